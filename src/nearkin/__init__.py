@@ -1,0 +1,12 @@
+"""Exact, fast instance-based learning that shows the examples behind every answer.
+
+The names in ``__all__`` are the public interface, with those of ``nearkin.diagnostics``, ``nearkin.plots`` and
+``nearkin.distributed``. Every other module is internal.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# Names load on first use, from the list in __init__.pyi, so that `nearkin --help` need not import scikit-learn.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+"""Hot loops: arrays in, arrays out. The only package that imports Numba."""
+
+__all__: list[str] = []

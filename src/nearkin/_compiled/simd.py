@@ -1,0 +1,232 @@
+"""Explicit SIMD for Numba.
+
+A vector may be wider than a register: LLVM splits it. Vectors support ``+ - * /``, and a scalar operand
+of any operation here is repeated across the lanes.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from numba.extending import intrinsic, models, overload, register_model
+
+
+def _register_file() -> tuple[int, int]:
+    """Float32 lanes per register, and registers, of the CPU that Numba compiles for (which may not be the host)."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    enabled = set(features.split(","))
+    if "+avx512f" in enabled:
+        return 16, 32
+    if "+avx" in enabled:
+        return 8, 16
+    return 4, 32 if triple.startswith(("aarch64", "arm64")) else 16
+
+
+LANES, REGISTERS = _register_file()
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(name=f"{dtype}x{width}")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.width))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, pointee: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _Vector) -> Any:
+    """Convert a scalar, or a vector of another precision, to the vector type."""
+    wanted = context.get_value_type(vector)
+    if given == vector:
+        return value
+    if isinstance(given, _Vector):
+        return (builder.fpext if given.dtype.bitwidth < vector.dtype.bitwidth else builder.fptrunc)(value, wanted)
+    scalar = context.cast(builder, value, given, vector.dtype)
+    first = builder.insert_element(ir.Constant(wanted, ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), vector.width), None))
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any, result: Any = None) -> Any:
+    """Signature and code of an operation in the precision of its widest vector operand."""
+    vector = max((each for each in operands if isinstance(each, _Vector)), key=lambda each: each.dtype.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, value, given, vector) for value, given in pairs))
+
+    return (result or vector)(*operands), generate
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *values: Any) -> Any:
+        kind = values[0].type
+        full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * len(values)), full_name
+        )
+        return builder.call(function, values)
+
+    return emit
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    """``width`` elements of a contiguous float array from a flat offset. ``width`` must be a constant."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    vector = _Vector(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, array, values[0], values[1], context.get_value_type(vector))
+        return builder.load(address, align=4)
+
+    return vector(array, types.intp, width), generate
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, like: Any, width: Any) -> Any:
+    """A vector of zeros in the precision of an array or scalar."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    vector = _Vector(getattr(like, "dtype", like), width.literal_value)
+    return vector(like, width), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Write a vector at a flat offset, in the array's precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = _as_vector(context, builder, values[2], vector, _Vector(array.dtype, vector.width))
+        builder.store(value, _address(context, builder, array, values[0], values[1], value.type), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, vector), generate
+
+
+@intrinsic
+def element(_: Any, array: Any, offset: Any) -> Any:
+    """One element at a flat offset, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values[0], values[1], context.get_data_type(array.dtype)))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch the cache line at a flat offset, which need not lie inside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, word = _address(context, builder, array, values[0], values[1], ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, position: Any) -> Any:
+    """The value in one lane."""
+    return vector.dtype(vector, types.intp), lambda context, builder, _, values: builder.extract_element(*values)
+
+
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """The same values in float64."""
+    wide = _Vector(types.float64, vector.width)
+    return wide(vector), lambda context, builder, _, values: _as_vector(context, builder, values[0], vector, wide)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """Sum of the lanes, adding neighbours pairwise. The width must be a power of two."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        parts = [builder.extract_element(value, ir.IntType(32)(position)) for position in range(vector.width)]
+        while len(parts) > 1:
+            parts = [builder.fadd(left, right) for left, right in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    return _lanewise(emit, vector, result=vector.dtype)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``, fused where the CPU can."""
+    return _lanewise(_llvm("fmuladd"), a, b, c)
+
+
+@intrinsic
+def magnitude(_: Any, a: Any) -> Any:
+    """Absolute value of each lane."""
+    return _lanewise(_llvm("fabs"), a)
+
+
+@intrinsic
+def root(_: Any, a: Any) -> Any:
+    """Square root of each lane."""
+    return _lanewise(_llvm("sqrt"), a)
+
+
+@intrinsic
+def greater(_: Any, a: Any, b: Any) -> Any:
+    """The larger value in each lane; ``b`` where either is NaN."""
+    return _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), a, b)
+
+
+@intrinsic
+def lesser(_: Any, a: Any, b: Any) -> Any:
+    """The smaller value in each lane; ``b`` where either is NaN."""
+    return _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b)
+
+
+@intrinsic
+def at_most(_: Any, a: Any, b: Any) -> Any:
+    """A mask whose bit i is set where ``a[i] <= b[i]``. The width must not exceed 64."""
+
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", x, y), ir.IntType(x.type.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return _lanewise(emit, a, b, result=types.int64)
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    """Number of set bits in a 64-bit integer."""
+    return types.int64(word), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+def _define_operator(instruction: str, *symbols: Any) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), a, b)
+
+    def select(a, b):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's.
+        return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) or isinstance(b, _Vector) else None
+
+    for symbol in symbols:
+        overload(symbol, jit_options={"forceinline": True, "_nrt": False})(select)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv)

@@ -1,0 +1,215 @@
+"""Turn callers' data and arguments into clean arrays and values, or into errors that name the culprit."""
+
+import numbers
+import warnings
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from nearkin._arrays import AnyArray, Data, FloatArray, Points
+
+_EXACT_INTEGERS = 2**53
+
+
+def check_points(
+    estimator: Any, X: Data, *, reset: bool, accept_sparse: bool = False, allow_nan: bool = False, copy: bool = False
+) -> Points:
+    """A C-contiguous float32 or float64 array, or a canonical float64 CSR array.
+
+    ``reset`` records the width and column names on the estimator; otherwise they are checked against it.
+    """
+    if _needs_no_conversion(estimator, X, reset):
+        points = X
+    else:
+        try:
+            points = validate_data(
+                estimator,
+                X,
+                reset=reset,
+                accept_sparse="csr" if accept_sparse else False,
+                dtype=[np.float32] if _fits_float32(X) else [np.float64, np.float32],
+                ensure_all_finite=False,
+            )
+        except ValueError as error:
+            if "could not convert" in str(error) and (cell := _first_non_number(X)):
+                raise ValueError(f"{error}, at {cell}. TableClassifier and TableRegressor take raw tables.") from None
+            raise
+        _warn_of_rounded_integers(X, points)
+    if sparse.issparse(points):
+        points = sparse.csr_array(points, dtype=np.float64, copy=True)
+        points.sum_duplicates()
+    else:
+        shared = copy and (points is X or not points.flags.owndata)
+        points = np.array(points, order="C", copy=True if shared else None)
+    check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
+    return points
+
+
+def check_finite(values: Points, name: str, *, allow_nan: bool = False, columns: Any = None) -> None:
+    """Refuse NaN and infinity, naming the first such cell."""
+    flat = values.data if sparse.issparse(values) else values.reshape(-1)
+    if not flat.size or (np.isfinite(flat.min()) and np.isfinite(flat.max())):
+        return
+    bad = np.isinf(flat) if allow_nan else ~np.isfinite(flat)
+    if not bad[first := int(bad.argmax())]:
+        return
+    if sparse.issparse(values):
+        cell = (int(np.searchsorted(values.indptr, first, side="right")) - 1, int(values.indices[first]))
+        place = _place(*cell, columns)
+    else:
+        place = _place(*divmod(first, values.shape[1]), columns) if values.ndim == 2 else f"row {first}"
+    raise ValueError(f"Input {name} contains {'NaN' if np.isnan(flat[first]) else 'infinity'} at {place}.")
+
+
+def check_targets(estimator: Any, y: Data, rows: int) -> FloatArray:
+    """A float64 copy of regression targets, of shape (rows,) or (rows, outputs)."""
+    given = _target_array(estimator, y, rows)
+    if given.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    try:
+        targets = np.array(given, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must be numeric for regression: {error}, at {_first_non_number(given)}.") from None
+    check_finite(targets, "y")
+    return targets
+
+
+def check_labels(estimator: Any, y: Data, rows: int) -> AnyArray:
+    """Class labels of shape (rows,) or (rows, outputs), none of them missing."""
+    labels = _target_array(estimator, y, rows)
+    if labels.dtype.kind == "f":
+        check_finite(labels, "y")
+    elif labels.dtype.kind == "O":
+        from pandas import isna
+
+        if (missing := isna(labels).reshape(rows, -1).any(axis=1)).any():
+            raise ValueError(f"Input y contains NaN or a missing label at row {missing.argmax()}.")
+        if not isinstance(labels.flat[0], str):
+            labels = np.array(labels.tolist())
+    # Integers and strings are always labels, and scikit-learn's check sorts them all.
+    if labels.dtype.kind not in "biuUS" and not all(isinstance(label, str) for label in labels.flat):
+        check_classification_targets(labels)
+    return labels
+
+
+def check_row_weights(sample_weight: Data, rows: int, *, allow_all_zero: bool = False) -> FloatArray | None:
+    """A float64 copy of non-negative row weights, or ``None`` if none were given."""
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(rows, weights)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows: expected ({rows},).")
+    check_finite(weights, "sample_weight")
+    if (weights < 0).any():
+        raise ValueError(f"Negative values in sample_weight: row {weights.argmin()} has {weights.min()}.")
+    if not (allow_all_zero or weights.any()):
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+def check_choice(name: str, value: Any, options: Collection[str]) -> str:
+    """``value``, if it is one of the named options."""
+    if isinstance(value, str) and value in options:
+        return value
+    close = get_close_matches(value, options, n=1) if isinstance(value, str) else []
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, sorted(options)))}; got {value!r}.{hint}")
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    """``value``, if it is an integer of at least ``minimum``."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def check_positive(name: str, value: Any, *, allow_zero: bool = False, allow_infinity: bool = False) -> float:
+    """``value``, if it is a positive number."""
+    number = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else np.nan
+    if not (number > 0 or (allow_zero and number == 0)) or (number == np.inf and not allow_infinity):
+        raise ValueError(f"{name} must be a {'non-negative' if allow_zero else 'positive'} number; got {value!r}.")
+    return number
+
+
+def check_level(level: Any) -> float:
+    """``level``, if it is a coverage strictly between 0 and 1."""
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.9; got {level!r}.")
+    return float(level)
+
+
+def check_jobs(n_jobs: Any) -> None:
+    """Refuse an ``n_jobs`` that names no number of threads."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
+
+
+def _needs_no_conversion(estimator: Any, X: Data, reset: bool) -> bool:
+    """Whether scikit-learn's validation, which costs more than a single query, would change and report nothing."""
+    return (
+        not reset
+        and type(X) is np.ndarray
+        and X.dtype in (np.float32, np.float64)
+        and X.ndim == 2
+        and len(X) > 0
+        and X.shape[1] == getattr(estimator, "n_features_in_", None)
+        and not hasattr(estimator, "feature_names_in_")
+    )
+
+
+def _fits_float32(X: Data) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.dtype.itemsize <= 2
+
+
+def _warn_of_rounded_integers(X: Data, points: Points) -> None:
+    if sparse.issparse(points) or points.dtype != np.float64 or getattr(X, "dtype", None) == np.float64:
+        return
+    if not (
+        np.fmax.reduce(points, axis=None) >= _EXACT_INTEGERS or np.fmin.reduce(points, axis=None) <= -_EXACT_INTEGERS
+    ):
+        return
+    table = nw.from_native(X, eager_only=True, pass_through=True)
+    columns = [each.to_numpy() for each in table.iter_columns()] if isinstance(table, nw.DataFrame) else np.asarray(X).T
+    for column, values in enumerate(columns):
+        if values.dtype.kind in "iuMm" and np.abs(points[:, column]).max() >= _EXACT_INTEGERS:
+            warnings.warn(
+                f"Column {column} holds integers beyond 2**53, so precision is lost in float64. "
+                "Subtract an offset, such as the earliest time, or use a coarser unit.",
+                stacklevel=4,
+            )
+            return
+
+
+def _target_array(estimator: Any, y: Data, rows: int) -> AnyArray:
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    values = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs); got {values.shape}.")
+    if len(values) != rows:
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {rows}, y {len(values)}.")
+    return values
+
+
+def _first_non_number(X: Data) -> str | None:
+    table = nw.from_native(X, eager_only=True, pass_through=True)
+    is_table = isinstance(table, nw.DataFrame)
+    for row, cells in enumerate(table.iter_rows() if is_table else X):
+        for column, cell in enumerate(cells if np.ndim(cells) else [cells]):
+            try:
+                float(cell if cell is not None else "nan")
+            except (TypeError, ValueError):
+                return _place(row, column, table.columns if is_table else None)
+    return None
+
+
+def _place(row: int, column: int, names: Any) -> str:
+    return f"row {row}, column {column if names is None else repr(str(names[column]))}"

@@ -1,0 +1,3 @@
+"""Internal: metrics, indexes and the stored instances."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Internal: column types, and how a table becomes vectors."""
+
+__all__: list[str] = []
