@@ -1,1 +1,3 @@
+from .files.penguins import load_penguins as load_penguins
+
 __version__: str
