@@ -1,0 +1,99 @@
+"""Cells as a file holds them, with what it takes to point a user at one."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+import polars as pl
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message says where, why, and what would settle it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, or one batch of it. Cells of CSV files are text as typed; other formats keep their own types."""
+
+    source: str
+    cells: pl.DataFrame
+    # Each row's number as an editor or a spreadsheet shows it.
+    rows: pl.Series
+    # Semicolons and tabs come from places where 1.234 may mean a thousand.
+    points_may_group: bool = False
+
+    @classmethod
+    def numbered(cls, source: str, cells: pl.DataFrame, first_row: int = 1, points_may_group: bool = False) -> "Table":
+        """Consecutive rows of a file, without the empty ones."""
+        table = cls(source, cells, pl.int_range(first_row, first_row + cells.height, eager=True), points_may_group)
+        filled = pl.repeat(False, cells.height, eager=True)
+        for column in cells.iter_columns():
+            filled |= is_filled(column)
+            if filled.all():
+                return table
+        return table.filter(filled)
+
+    def filter(self, keep: pl.Series) -> "Table":
+        return replace(self, cells=self.cells.filter(keep), rows=self.rows.filter(keep))
+
+    def place(self, position: int, column: str | None = None) -> str:
+        return f"{self.source}, row {self.rows[position]}" + ("" if column is None else f", column {column!r}")
+
+    def find(self, name: str, among: Sequence[str] | None = None) -> str:
+        """The column that a name means."""
+        return find_column(name, self.cells.columns if among is None else among, self.source)
+
+
+def is_filled(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return (column.str.strip_chars() != "").fill_null(False)
+    return column.is_not_null()
+
+
+def first_true(mask: pl.Series) -> int:
+    return int(mask.arg_true()[0])
+
+
+def quoted(value: object) -> str:
+    """A cell as a message shows it: in quotes, with control characters escaped, and cut short."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    shown = [quoted(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def matching_columns(name: str, columns: Sequence[str]) -> list[str]:
+    """The columns of that name or, failing that, those that differ only in letter case and spacing."""
+    if name in columns:
+        return [name]
+    spellings: tuple[Callable[[str], str], ...] = (_folded, _squeezed)
+    for spell in spellings:
+        if matches := [column for column in columns if spell(column) == spell(name)]:
+            return matches
+    return []
+
+
+def find_column(name: str, columns: Sequence[str], source: str) -> str:
+    """The one column that a name means, or an error that suggests the nearest."""
+    matches = matching_columns(name, columns)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(f"{source}: {name!r} could mean any of the columns {listed(matches)}. Spell it exactly.")
+    squeezed = {_squeezed(column): column for column in columns}
+    close = get_close_matches(_squeezed(name), squeezed, n=1)
+    hint = f" Did you mean {squeezed[close[0]]!r}?" if close else ""
+    raise InputError(f"{source} has no column {name!r}.{hint} Its columns are {listed(columns)}.")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", _folded(name))
