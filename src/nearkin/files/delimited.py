@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
@@ -45,7 +46,7 @@ def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Ta
 
 
 def _records(lines: Iterator[str], separator: str, options: ReadOptions, strict: bool) -> Iterator[list[str]]:
-    quoting = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
 
 

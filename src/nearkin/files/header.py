@@ -85,7 +85,7 @@ def _likeliest_header(sample: Rows) -> int:
 def _numeric_columns(rows: Rows) -> list[int]:
     rows = [row for row in rows if any(row)][-20:]
     numbers = Counter(column for row in rows for column, cell in enumerate(row) if _NUMBER.fullmatch(cell))
-    return [column for column, count in numbers.items() if 2 * count > len(rows)]
+    return [column for column, count in numbers.items() if 3 * count > len(rows)]
 
 
 def _could_be_names(cells: Sequence[str], below: Rows) -> bool:

@@ -1,5 +1,7 @@
 """Read a table in the format that its name says, whole or in batches."""
 
+import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -92,7 +94,7 @@ def _without_footer(table: Table, options: ReadOptions) -> Table:
     first, *others = table.cells.tail(_LONGEST_FOOTER).iter_columns()
     if len(others) < 2 or first.dtype != pl.String:
         return table
-    has_data = pl.DataFrame([is_filled(column) for column in others]).max_horizontal()
+    has_data = functools.reduce(operator.or_, map(is_filled, others))
     if has_data[-1] or not has_data.any():
         return table
     start = table.cells.height - first_true(has_data.reverse())
@@ -105,7 +107,7 @@ def _without_totals(table: Table, options: ReadOptions) -> Table:
     label = next((column for column in table.cells.iter_columns() if is_filled(column.tail(1))[0]), None)
     if label is None or label.dtype != pl.String or last < 2:
         return table
-    is_total = label.str.contains(r"(?i)^\s*((grand )?totals?|sum):?\s*$").fill_null(False)
+    is_total = label.alias("").str.contains(r"(?i)^\s*((grand )?totals?|sum):?\s*$").fill_null(False)
     if not is_total[last] or first_true(is_total) != last:
         return table
     options.note(f"{table.place(last)}: set aside a row of totals.")

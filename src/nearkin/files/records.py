@@ -46,7 +46,9 @@ def read_json_lines(path: Path, source: str, options: ReadOptions) -> Iterator[T
         check_width(source, len(schema))
     if not schema:
         raise InputError(f"{source} is empty.")
-    yield from _json_batches(path, source, options, {name: _common_type(dtype, dtype) for name, dtype in schema.items()})
+    yield from _json_batches(
+        path, source, options, {name: _common_type(dtype, dtype) for name, dtype in schema.items()}
+    )
 
 
 def _scan(path: Path) -> pl.LazyFrame:
@@ -94,4 +96,6 @@ def _strict_record(line: str, source: str, row: int) -> str:
         raise InputError(f"{source}, row {row} is not JSON: {reason}. Each line must hold one object.") from None
     if not isinstance(record, dict):
         raise InputError(f"{source}, row {row} is not a JSON object. Each line must hold one object.")
-    return json.dumps({key: json.dumps(cell) if isinstance(cell, list | dict) else cell for key, cell in record.items()})
+    return json.dumps(
+        {key: json.dumps(cell) if isinstance(cell, list | dict) else cell for key, cell in record.items()}
+    )

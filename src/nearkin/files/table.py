@@ -48,7 +48,8 @@ class Table:
 
 def is_filled(column: pl.Series) -> pl.Series:
     if column.dtype == pl.String:
-        return (column.str.strip_chars() != "").fill_null(False)
+        # Polars would take a name such as ^a$ for a pattern.
+        return (column.alias("").str.strip_chars() != "").fill_null(False)
     return column.is_not_null()
 
 

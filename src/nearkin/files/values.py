@@ -33,7 +33,7 @@ class Interpreter:
 
     def read(self, table: Table, name: str, kind: Kind | None = None) -> pl.Series:
         """A column as the given kind, or as the kind that its cells show. Missing cells are null."""
-        column = table.cells[name]
+        column = table.cells[name].alias("")
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
             raise InputError(f"{table.source}, column {name!r} holds {column.dtype}. Leave it out with --ignore.")
         if column.dtype.is_float():
@@ -43,6 +43,8 @@ class Interpreter:
             values = self._from_text(table, name, self._present(as_text(column)), kind)
         else:
             values = column.cast(pl.Float64) if column.dtype.is_decimal() else column
+            if self._options.na:
+                values = values.set(as_text(column).is_in(self._options.na).fill_null(False), None)
         if values.dtype.is_float() and (infinite := values.is_infinite()).any():
             position = first_true(infinite)
             raise InputError(f"{table.place(position, name)}: {quoted(column[position])} is not a finite number.")
