@@ -1,4 +1,7 @@
 from .estimators.least_squares import LeastSquaresRegressor as LeastSquaresRegressor
 from .files.penguins import load_penguins as load_penguins
+from .storage.container import ModelFileError as ModelFileError
+from .storage.models import load as load
+from .storage.models import save as save
 
 __version__: str

@@ -1,0 +1,1 @@
+"""Model files: arrays and JSON in an npz container, with no pickle."""
