@@ -1,11 +1,12 @@
 """What the eager models share: they keep a few coefficients instead of the rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.estimators.validation import check_row_weights
+from nearkin.estimators.validation import check_choice, check_row_weights
 
 
 def weighted_rows(
@@ -17,6 +18,14 @@ def weighted_rows(
         return points, targets, np.ones(len(points))
     kept = slice(None) if weights.all() else weights > 0
     return points[kept], targets[kept], weights[kept]
+
+
+def unless_auto(name: str, value: Any, check: Callable[..., Any], **options: Any) -> Any:
+    """``None`` for "auto", and otherwise the checked value."""
+    if isinstance(value, str):
+        check_choice(f"{name}, if it is a word,", value, ["auto"])
+        return None
+    return check(name, value, **options)
 
 
 def saved_array(state: dict[str, Any], key: str, *shape: int | None, finite: bool = True) -> FloatArray:

@@ -39,6 +39,15 @@ def binary_exponents(values: FloatArray) -> IntArray:
     return np.frexp(np.maximum(values.max(axis=0), -values.min(axis=0)))[1]
 
 
+def mean_and_spread(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each column's weighted mean and standard deviation, which is 0 if the column is constant but for rounding."""
+    exponents, shares = binary_exponents(values), weights / weights.max()
+    offsets, shares = np.ldexp(values - values[0], -exponents), shares / shares.sum()
+    means = shares @ offsets
+    spreads = np.sqrt(shares @ np.square(offsets - means))
+    return values[0] + np.ldexp(means, exponents), np.ldexp(np.where(spreads > EPSILON, spreads, 0.0), exponents)
+
+
 def reduce_by_qr(parts: Iterable[Block], intercept: bool) -> System:
     """Householder QR, a block of rows at a time."""
     triangle = np.empty((0, 0))
@@ -56,22 +65,27 @@ def reduce_by_qr(parts: Iterable[Block], intercept: bool) -> System:
     return System(rest[:, 1:end], rest[:, end:], means[1:end], means[end:], _or_one(norms), variance)
 
 
-def reduce_by_gram(parts: Iterable[Block], intercept: bool) -> System:
-    """The normal equations X'X b = X'y. Half the work of QR, but directions weaker than about 1e-7 are lost."""
+def centred_gram(parts: Iterable[Block], intercept: bool) -> tuple[FloatArray, FloatArray, float, FloatArray]:
+    """Weighted products of [features, targets] about their means; the means; 1 / total weight; the features' norms."""
     gram = np.zeros(())
     for part in parts:
         rows = _weighted_rows(part, intercept)
         gram = gram + rows.T @ rows
-    end = 1 + part[0].shape[1]
-    norms = _or_one(np.sqrt(gram.diagonal()[1:end]))
     variance = 1 / gram[0, 0] if intercept else 0.0
-    means = gram[0] * variance
-    centred = (gram - np.outer(means, gram[0]))[1:end] / norms[:, None]
-    packed, order, rank, _ = linalg.lapack.dpstrf(centred[:, 1:end] / norms, tol=EPSILON * (end + 32))
-    rank *= bool(packed[0, 0] ** 2 > EPSILON * (end + 32))  # LAPACK does not hold the first pivot to the tolerance.
+    means, norms = gram[0, 1:] * variance, np.sqrt(gram.diagonal()[1 : 1 + part[0].shape[1]])
+    return gram[1:, 1:] - np.outer(means, gram[0, 1:]), means, variance, norms
+
+
+def reduce_by_gram(parts: Iterable[Block], intercept: bool) -> System:
+    """The normal equations X'X b = X'y. Half the work of QR, but directions weaker than about 1e-7 are lost."""
+    gram, means, variance, norms = centred_gram(parts, intercept)
+    end, norms = len(norms), _or_one(norms)
+    scaled, tolerance = gram[:end] / norms[:, None], EPSILON * (end + 32)
+    packed, order, rank, _ = linalg.lapack.dpstrf(scaled[:, :end] / norms, tol=tolerance)
+    rank *= bool(packed[0, 0] ** 2 > tolerance)  # LAPACK does not hold the first pivot to the tolerance.
     triangle, order = np.triu(packed[:rank]), order - 1
-    targets = linalg.solve_triangular(triangle[:, :rank], centred[order[:rank], end:], trans="T")
-    return System(triangle[:, np.argsort(order)] * norms, targets, means[1:end], means[end:], norms, variance)
+    targets = linalg.solve_triangular(triangle[:, :rank], scaled[order[:rank], end:], trans="T")
+    return System(triangle[:, np.argsort(order)] * norms, targets, means[:end], means[end:], norms, variance)
 
 
 def drop_noise(system: System, noise: FloatArray | float = 0.0) -> System:

@@ -1,0 +1,53 @@
+"""Regression with a network of Gaussian units."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from nearkin._arrays import Data, FloatArray
+from nearkin.estimators.eager import weighted_rows
+from nearkin.estimators.rbf_base import RBFNetwork
+from nearkin.estimators.validation import check_points, check_targets
+from nearkin.learn.linear import mean_and_spread
+
+
+class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
+    """A radial basis function network: f(x) = intercept + sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
+
+    By default it chooses its own size, widths and ridge.
+
+    {parameters}
+    coef_ : ndarray of shape (units,) or (outputs, units)
+    intercept_ : float or ndarray of shape (outputs,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin import RBFNetworkRegressor
+    >>> x = np.linspace(0, 6, 50)
+    >>> model = RBFNetworkRegressor(10, random_state=0).fit(x[:, None], np.sin(x))
+    >>> model.predict([[np.pi / 2], [4.0]]).round(2)
+    array([ 1.  , -0.76])
+    """
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs). Weights count copies of a row."""
+        points = check_points(self, X, reset=True)
+        points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
+        table = targets.reshape(len(targets), -1)
+        offsets, spreads = mean_and_spread(table, weights)
+        spreads = np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))
+        layer, _ = self._train(points, table, weights, lambda values: (values - offsets) / spreads)
+        slopes, intercepts = layer.path.solve(layer.alpha)
+        slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
+        self.coef_, self.intercept_ = (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
+        return self
+
+    def predict(self, X: Data) -> FloatArray:
+        """Shape (queries,) or (queries, outputs)."""
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self.coef_.ndim == 1 else outputs
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._restore_layers(state, np.shape(state["intercept"])[:1])
