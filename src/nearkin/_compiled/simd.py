@@ -52,6 +52,8 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _Vect
     wanted = context.get_value_type(vector)
     if given == vector:
         return value
+    if isinstance(given, _Vector) and isinstance(given.dtype, types.Integer):
+        return builder.uitofp(value, wanted)
     if isinstance(given, _Vector):
         return (builder.fpext if given.dtype.bitwidth < vector.dtype.bitwidth else builder.fptrunc)(value, wanted)
     scalar = context.cast(builder, value, given, vector.dtype)
@@ -84,14 +86,14 @@ def _llvm(name: str) -> Callable[..., Any]:
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
-    """``width`` elements of a contiguous float array from a flat offset. ``width`` must be a constant."""
+    """``width`` elements of a contiguous array from a flat offset. ``width`` must be a constant."""
     if not isinstance(width, types.IntegerLiteral):
         return None
     vector = _Vector(array.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, array, values[0], values[1], context.get_value_type(vector))
-        return builder.load(address, align=4)
+        return builder.load(address, align=array.dtype.bitwidth // 8)
 
     return vector(array, types.intp, width), generate
 

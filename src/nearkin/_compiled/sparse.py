@@ -1,0 +1,149 @@
+"""Search sparse rows: a screen through an inverted index, and the one float64 routine that scores sparse pairs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin._arrays import FloatArray, IntArray
+from nearkin._compiled.candidates import Candidates, offer, settle
+from nearkin._compiled.distance import COSINE, JACCARD, SAFE_SUM, SQEUCLIDEAN
+from nearkin._compiled.jit import compiled, subroutine
+from nearkin._compiled.simd import (
+    at_most,
+    element,
+    greater,
+    lesser,
+    load,
+    multiply_add,
+    store,
+    trailing_zeros,
+    zeros,
+)
+
+STRIP = 32
+
+
+class Lists(NamedTuple):
+    """A CSR matrix: row i has the ``members`` and ``values`` from ``starts[i]`` to ``starts[i + 1]``."""
+
+    starts: IntArray
+    members: IntArray
+    values: FloatArray
+
+
+@compiled()
+def scan_postings(
+    jaccard: bool,
+    overlap: bool,
+    postings: Lists,
+    common: FloatArray,
+    bases: FloatArray,
+    queries: Lists,
+    sizes: FloatArray,
+    strangers: int,
+    totals: FloatArray,
+    found: Candidates,
+) -> None:
+    """Sum each query's products with every row (or minima, with ``overlap``), and offer the rows that pass.
+
+    Terms below ``len(common)`` occur in so many rows that they are kept as full columns. The other terms' rows are
+    ``postings``. At most ``strangers`` rows that share no term with the query are offered.
+    """
+    length = len(bases)
+    for q in range(len(sizes)):
+        first, end = queries.starts[q], queries.starts[q + 1]
+        rare = first
+        while rare < end and queries.members[rare] < len(common):
+            rare += 1
+        for entry in range(rare, end):
+            term, amount = queries.members[entry], queries.values[entry]
+            for at in range(postings.starts[term], postings.starts[term + 1]):
+                value = element(postings.values, at)
+                totals[np.uint64(element(postings.members, at))] += min(value, amount) if overlap else value * amount
+        limit, room = found.limits[q], strangers
+        for strip in range(0, length, STRIP):
+            shared = load(totals, strip, STRIP)
+            for entry in range(first, rare):
+                column = load(common, np.int64(element(queries.members, entry)) * length + strip, STRIP)
+                amount = element(queries.values, entry)
+                shared = shared + lesser(column, amount) if overlap else multiply_add(column, amount, shared)
+            if jaccard:
+                values = 0.0 - shared / greater(1.0, load(bases, strip, STRIP) + sizes[q] - shared)
+            else:
+                values = load(bases, strip, STRIP) - 2.0 * shared
+            lanes = at_most(values, limit)
+            if lanes:
+                unrelated = at_most(shared, 0.0) if strangers < length else 0
+                lanes &= -1 if room else ~unrelated
+                store(totals, strip, values)
+                while lanes:
+                    lane = trailing_zeros(lanes)
+                    lanes &= lanes - 1
+                    if element(totals, strip + lane) <= limit:
+                        room = max(0, room - (unrelated >> lane & 1))
+                        limit = offer(found, q, element(totals, strip + lane), strip + lane)
+            store(totals, strip, zeros(totals, STRIP))
+        settle(found, q)
+
+
+@subroutine(inline=True)
+def _merged_sums(
+    formula: int, p: float, points: Lists, row: int, queries: Lists, q: int, scale_x: float, scale_q: float
+) -> tuple[float, float, float]:
+    """Walk two rows in column order. Returns the formula's sums, the first being its numerator."""
+    a, a_end, b, b_end = points.starts[row], points.starts[row + 1], queries.starts[q], queries.starts[q + 1]
+    first = second = third = 0.0
+    while a < a_end or b < b_end:
+        column_x = element(points.members, a) if a < a_end else 1 << 62
+        column_q = element(queries.members, b) if b < b_end else 1 << 62
+        x = element(points.values, a) if column_x <= column_q else 0.0
+        y = element(queries.values, b) if column_q <= column_x else 0.0
+        a, b = a + (column_x <= column_q), b + (column_q <= column_x)
+        if formula == COSINE:
+            x, y = x * scale_x, y * scale_q
+            first, second, third = first + x * y, second + x * x, third + y * y
+        elif formula == JACCARD:
+            first, second = first + ((x != 0) != (y != 0)), second + ((x != 0) | (y != 0))
+        else:
+            gap = abs(x - y) * scale_x
+            first += gap if p == 1 else gap * gap
+    return first, second, third
+
+
+@compiled()
+def score_sparse_pairs(
+    formula: int,
+    p: float,
+    points: Lists,
+    queries: Lists,
+    starts: IntArray,
+    counts: IntArray,
+    rows: IntArray,
+    distances: FloatArray,
+) -> None:
+    """As ``score_pairs``, for Euclidean, Manhattan, cosine and Jaccard distances between sparse rows."""
+    for q in range(len(counts)):
+        for entry in range(starts[q], starts[q] + counts[q]):
+            scale_x = scale_q = 1.0
+            distance = 1.0
+            for attempt in range(3):  # Sums out of range are taken again, scaled by a power of two.
+                first, second, third = _merged_sums(formula, p, points, rows[entry], queries, q, scale_x, scale_q)
+                if formula == COSINE:
+                    if 1e-150 < second < 1e150 and 1e-150 < third < 1e150:
+                        distance = min(max(1 - first / math.sqrt(second * third), 0.0), 2.0)
+                        break
+                    scale_x *= 2.0**440 if second <= 1e-150 else 2.0**-440 if second >= 1e150 else 1.0
+                    scale_q *= 2.0**440 if third <= 1e-150 else 2.0**-440 if third >= 1e150 else 1.0
+                    continue
+                if formula == JACCARD:
+                    distance = first / max(second, 1.0)
+                elif formula == SQEUCLIDEAN or p == 1:
+                    distance = first
+                elif attempt or SAFE_SUM < first < math.inf:
+                    distance = math.sqrt(first) / scale_x
+                else:
+                    scale_x = 2.0**600 if first < 1 else 2.0**-600
+                    continue
+                break
+            distances[entry] = distance

@@ -1,0 +1,75 @@
+"""Find identical rows, so that a search visits each distinct point once however many rows share it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
+from nearkin.search.neighborhoods import starts_of
+from nearkin.search.threads import blocks
+
+_FEWEST_ROWS = 2000
+# Grouping pays once the average row has this many copies.
+_MANY_COPIES = 6
+_CELLS_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Site s is the identical rows ``members[starts[s]:starts[s + 1]]``, in order. Sites ascend by their first row."""
+
+    site_of: IntArray
+    starts: IntArray
+    members: IntArray
+
+    @property
+    def firsts(self) -> IntArray:
+        return self.members[self.starts[:-1]]
+
+
+def find_copies(points: Points, labels: IntArray | None) -> Copies | None:
+    """Group rows with equal points and labels, if a sample shows that many repeat."""
+    count = points.shape[0]
+    if count < _FEWEST_ROWS:
+        return None
+    sample = np.unique(np.random.default_rng(0).integers(count, size=3 * math.isqrt(count)))
+    repeats = np.unique(_fingerprints(points[sample], None), return_counts=True, equal_nan=False)[1]
+    if (repeats * (repeats - 1)).sum() / len(sample) ** 2 * count < _MANY_COPIES:
+        return None
+    _, firsts, alike = np.unique(_fingerprints(points, labels), return_index=True, return_inverse=True)
+    leaders = firsts[alike]
+    # Equal fingerprints prove nothing: a row that differs from its leader stands alone.
+    for span in _spans(points):
+        same = _equal_rows(points[span], points[leaders[span]])
+        if labels is not None:
+            same &= _equal_rows(labels[span], labels[leaders[span]])
+        leaders[span] = np.where(same, leaders[span], np.arange(span.start, span.stop))
+    site_of = (np.cumsum(leaders == np.arange(count)) - 1)[leaders]
+    narrow = site_of.astype(np.min_scalar_type(site_of.max()))  # NumPy sorts narrow integers by radix.
+    return Copies(site_of, starts_of(np.bincount(site_of)), np.argsort(narrow, kind="stable"))
+
+
+def _spans(points: Points) -> list[slice]:
+    return blocks(points.shape[0], _CELLS_AT_ONCE * points.shape[0] // max(1, points.size))
+
+
+def _fingerprints(points: Points, labels: IntArray | None) -> FloatArray:
+    """A number per row that identical rows share and other rows seldom do."""
+    with np.errstate(all="ignore"):
+        if sparse.issparse(points):
+            rows = np.repeat(np.arange(points.shape[0]), np.diff(points.indptr))
+            prints = np.bincount(rows, points.data * np.sin((points.indices + 1.0) ** 1.5), points.shape[0])
+        else:
+            origin = points[0].astype(np.float64)
+            spread = np.abs(points[:: -(-len(points) // 64)] - origin).max(axis=0)
+            direction = np.sin(np.arange(1, points.shape[1] + 1) ** 1.5) / np.where(spread > 1e-300, spread, 1)
+            prints = np.concatenate([np.einsum("ij,j", points[span] - origin, direction) for span in _spans(points)])
+    return prints if labels is None else prints + _fingerprints(labels.reshape(len(labels), -1), None) * math.pi
+
+
+def _equal_rows(these: Points, those: Points) -> BoolArray:
+    if sparse.issparse(these):
+        return np.diff((these != those).indptr) == 0
+    return (these == those).reshape(len(these), -1).all(axis=1)

@@ -1,0 +1,225 @@
+"""Map a metric onto a norm that the scan and the tree can compute, and bound the error of doing so.
+
+Rows become vectors ``(lift(x) - centre) * scale``. If D is the norm of the difference of two such vectors as stored,
+and T the ``reach`` of their float64 distance, then ``|D - T| <= error * (2 |q| + T) + blur``: each vector is off by a
+relative error, and ``|x| <= |q| + T``. For a loose embedding only ``D - T`` is bounded.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.distance import EARTH_RADIUS_KM
+from nearkin._compiled.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels
+from nearkin.search.exact import as_float64, formula_of, read_only
+from nearkin.search.metric import Metric
+from nearkin.search.screen import Margin
+from nearkin.search.threads import blocks, run
+
+_EPSILON = 2.0**-52
+# Coordinates are scaled to at most 2**40, and queries beyond 2**52 are not screened, so float32 never overflows.
+_TOP_EXPONENT = 40
+_FARTHEST_QUERY = 2.0**52
+_CELLS_PER_TASK = 2**19
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What a metric contributes to its embedding."""
+
+    norm: int = SQUARES
+    reach: Callable[[FloatArray], FloatArray] = np.asarray
+    lift: Callable[[AnyArray], FloatArray] | None = None
+    # Bounds the lifted coordinates, given a bound on the plain ones.
+    extent: Callable[[float], float] = float
+    stretch: FloatArray | float = 1.0
+    error: float = 0.0
+    blur: float = 0.0
+    loose: bool = False
+    is_centred: bool = False
+
+
+class Embedding:
+    """The vectors that stand for the rows of one data set under one metric."""
+
+    def __init__(self, points: AnyArray, shape: _Shape) -> None:
+        self.norm, self.loose, self.is_lifted = shape.norm, shape.loose, shape.lift is not None
+        self._shape = shape
+        self.centre = _median(self.lift(_sample(points))) * (not shape.is_centred)
+        self.width = len(self.centre)
+        extent = shape.extent(max(-float(points.min()), float(points.max())))
+        self._unit = 2.0 ** min(_TOP_EXPONENT - 1 - math.frexp(min(extent, 1e308))[1], 1000)
+        self.scale = np.full(self.width, self._unit) * shape.stretch
+
+    def lift(self, points: AnyArray) -> AnyArray:
+        """Coordinates before centring and scaling."""
+        return points if self._shape.lift is None else self._shape.lift(points)
+
+    def pack(self, points: AnyArray, rows: IntArray, lanes: int, dtype: Any, n_jobs: int | None) -> FloatArray:
+        """The vectors of ``rows`` in aligned panels of shape (panels, width, lanes). Row -1 pads."""
+        panels = aligned_empty((len(rows) // lanes, self.width, lanes), dtype)
+
+        def fill(span: slice) -> None:
+            source, wanted = points, rows[span.start * lanes : span.stop * lanes]
+            if self.is_lifted:
+                source = self.lift(points[wanted])
+                wanted = np.where(wanted < 0, -1, np.arange(len(wanted))).astype(rows.dtype)
+            pack_panels(read_only(source), wanted, self.centre, self.scale, panels[span])
+
+        per_task = max(1, _CELLS_PER_TASK // (lanes * self.width))
+        run(fill, blocks(len(panels), per_task, n_jobs, per_task // 4), n_jobs)
+        return panels
+
+    def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
+        """The queries' vectors and their norms. A query too far away gets zeros and an infinite norm."""
+        vectors = (self.lift(as_float64(queries)) - self.centre) * self.scale
+        far = None
+        if not -_FARTHEST_QUERY < vectors.min() <= vectors.max() < _FARTHEST_QUERY:
+            far = ~(np.abs(vectors).max(axis=1) < _FARTHEST_QUERY)
+            vectors[far] = 0
+        vectors = vectors.astype(dtype, copy=False)
+        if self.norm == SQUARES:
+            norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+        elif self.norm == ABSOLUTES:
+            norms = np.einsum("ij->i", np.abs(vectors), dtype=np.float64)
+        else:
+            norms = np.abs(vectors).max(axis=1).astype(np.float64)
+        if far is not None:
+            norms[far] = np.inf
+        return vectors, norms
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        """T, or T squared for the Euclidean norm."""
+        reach = self._shape.reach(distances) * self._unit
+        return reach * reach if self.norm == SQUARES else reach
+
+    def margin(self, norms: FloatArray, dtype: Any) -> Margin:
+        """The margin of a screen that sums the differences of the vectors directly, in ``dtype``."""
+        precision = np.finfo(dtype)
+        rounding = (self.width + 8) * float(precision.eps)
+        error = float(precision.eps) + self._shape.error + (self.width + 8) * _EPSILON
+        underflow = self.width * float(precision.tiny) * 4
+        gap = 2 * error * norms + ((self._shape.blur + 2.0**-1070) * self._unit + underflow)
+        if self.norm != SQUARES:
+            return Margin(np.zeros(len(norms)), 2 * gap, 2 * error + rounding)
+        # |D² - T²| <= 2 T gap + gap², and 2 T gap <= share T² + gap² / share for any share.
+        share = math.sqrt(precision.eps)
+        return Margin(np.zeros(len(norms)), gap * gap * (2 / share) + underflow, 2 * share + 4 * error + rounding)
+
+
+def embed(points: AnyArray, metric: Metric) -> Embedding | None:
+    """The embedding of dense points, or ``None`` if the metric has none."""
+    shape = _shape_of(metric, points) if formula_of(metric) is not None and points.shape[1] < 2**19 else None
+    return None if shape is None else Embedding(points, shape)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> FloatArray:
+    """An uninitialised array that starts on a cache line."""
+    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
+    raw = np.empty(size + 16, dtype)
+    first = -raw.ctypes.data % 64 // itemsize
+    return raw[first : first + size].reshape(shape)
+
+
+def _sample(points: AnyArray) -> AnyArray:
+    return points[:: -(-len(points) // 127)]
+
+
+def _median(sample: AnyArray) -> FloatArray:
+    """A centre that keeps most rows near the origin, where floats are finest, and that no row overflows from."""
+    middle = len(sample) // 2
+    return np.clip(np.partition(sample, middle, axis=0)[middle].astype(np.float64), -(2.0**960), 2.0**960)
+
+
+def _shape_of(metric: Metric, points: AnyArray) -> _Shape | None:
+    width = points.shape[1]
+    if metric.name in ("minkowski", "sqeuclidean"):
+        return _minkowski(metric, width)
+    if metric.name in ("cosine", "correlation"):
+        return _Shape(
+            reach=lambda distances: np.sqrt(2 * distances),
+            lift=lambda rows: _directions(rows, centred=metric.name == "correlation"),
+            extent=lambda _: 1.0,
+            blur=math.sqrt(8 * (width + 8) * _EPSILON),
+        )
+    if metric.name in ("haversine", "great_circle"):
+        angle, radius = (1.0, 1.0) if metric.name == "haversine" else (math.pi / 180, EARTH_RADIUS_KM)
+        return _Shape(
+            reach=lambda distances: 2 * np.sin(np.minimum(distances / radius, math.pi) / 2),
+            lift=lambda rows: _on_sphere(rows.astype(np.float64) * angle),
+            extent=lambda _: 1.0,
+            # Beyond the poles, which haversine only warns of, the formula cancels.
+            blur=2.0**-36 if np.abs(points[:, 0]).max() * angle <= math.pi / 2 else 2.0**-22,
+        )
+    if metric.inverse_covariance is not None:
+        return _whitened(metric.inverse_covariance, _median(_sample(points)))
+    return None
+
+
+def _minkowski(metric: Metric, width: int) -> _Shape | None:
+    """Any p is screened by the nearest of the norms r = 1, 2, infinity: ``|g|_r <= width^max(0, 1/r - 1/p) |g|_p``."""
+    p = metric.p
+    norm, r = (ABSOLUTES, 1.0) if p < 1.4 else (SQUARES, 2.0) if p < 6 else (LARGEST, math.inf)
+    factor = width ** max(0.0, 1 / r - 1 / p)
+    stretch: FloatArray | float = 1.0
+    if metric.weights is not None:
+        with np.errstate(all="ignore"):
+            roots = metric.weights if p == math.inf else metric.weights ** (1 / p)
+        if not 1e-100 < roots.max() < 1e100:
+            return None
+        stretch, factor = roots / roots.max(), factor / roots.max()
+    if p < 1e-6:
+        return None
+    error = (width + 2048) * _EPSILON / min(p, 1) if p != r else 0.0
+    if metric.name == "sqeuclidean":
+        return _Shape(reach=lambda distances: np.sqrt(distances) * factor, stretch=stretch, blur=2.0**-500 * factor)
+    return _Shape(norm, lambda distances: distances * factor, stretch=stretch, error=error, loose=p != r)
+
+
+def _whitened(inverse: FloatArray, origin: FloatArray) -> _Shape | None:
+    """Mahalanobis through a Cholesky factor, unless the matrix is too near singular for a useful margin."""
+    diagonal = np.diag(inverse)
+    if not (diagonal > 0).all():
+        return None
+    symmetric, units = (inverse + inverse.T) / 2, np.sqrt(np.outer(diagonal, diagonal))
+    smallest = np.linalg.eigvalsh(symmetric / units)[0]
+    error = 4 * (len(inverse) + 8) * _EPSILON * np.abs(inverse / units).sum(axis=1).max() / max(smallest, 1e-300)
+    if error > 1e-5:
+        return None
+    factor = np.linalg.cholesky(symmetric)
+    growth = 2 * float(np.abs(factor).sum(axis=0).max())
+    return _Shape(
+        lift=lambda rows: (rows - origin) @ factor,
+        extent=lambda bound: bound * growth,
+        error=error,
+        is_centred=True,
+    )
+
+
+def _directions(rows: AnyArray, centred: bool) -> FloatArray:
+    """Unit vectors. One more coordinate puts a row with no direction at right angles to the others."""
+    result = np.zeros((len(rows), rows.shape[1] + 1))
+    vectors = result[:, :-1]
+    vectors[:] = rows
+    if centred:
+        vectors -= rows[:, :1]
+        vectors -= vectors.mean(axis=1, keepdims=True)
+    with np.errstate(over="ignore", under="ignore"):
+        squares = np.einsum("ij,ij->i", vectors, vectors)
+        if (extreme := ~((squares > 1e-200) & (squares < 1e200))).any():
+            largest = np.abs(vectors[extreme]).max(axis=1, keepdims=True)
+            result[extreme, :-1] /= np.where(largest > 0, largest, 1)
+            result[extreme, -1] = largest[:, 0] == 0
+            squares[extreme] = np.einsum("ij,ij->i", result[extreme], result[extreme])
+        result /= np.sqrt(squares)[:, None]
+    return result
+
+
+def _on_sphere(angles: FloatArray) -> FloatArray:
+    latitude, longitude = angles.T
+    narrowing = np.cos(latitude)
+    return np.column_stack([narrowing * np.cos(longitude), narrowing * np.sin(longitude), np.sin(latitude)])

@@ -1,0 +1,100 @@
+"""Exact float64 distances under any metric: for listed pairs, or for a block of all pairs."""
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin._compiled import distance
+from nearkin._compiled.sparse import Lists, score_sparse_pairs
+from nearkin.search.metric import BOOLEAN_METRICS, Metric
+
+_FORMULAS = {
+    "minkowski": distance.MINKOWSKI,
+    "sqeuclidean": distance.SQEUCLIDEAN,
+    "cosine": distance.COSINE,
+    "correlation": distance.CORRELATION,
+    "mahalanobis": distance.MAHALANOBIS,
+    "haversine": distance.HAVERSINE,
+    "great_circle": distance.GREAT_CIRCLE,
+    "hamming": distance.HAMMING,
+    "jaccard": distance.JACCARD,
+    "nan_euclidean": distance.NAN_EUCLIDEAN,
+}
+
+
+def formula_of(metric: Metric) -> int | None:
+    """The compiled formula for a metric, if it has one."""
+    if metric.options or (metric.weights is not None and metric.name in ("cosine", "correlation")):
+        return None
+    return _FORMULAS.get(metric.name)
+
+
+def as_float64(queries: Points) -> FloatArray:
+    """Queries in the one dtype and layout that compiled code takes."""
+    return np.require(queries, np.float64, ["C", "W", "E"])
+
+
+def read_only(values: AnyArray) -> AnyArray:
+    """A read-only view, so that one compiled variant serves arrays from every source, memory maps included."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def as_lists(matrix: Points) -> Lists:
+    """A CSR matrix in the dtypes that compiled code takes."""
+    members = np.require(matrix.indices, np.int32, ["C", "W"])
+    return Lists(np.require(matrix.indptr, np.int64, ["C", "W"]), members, np.require(matrix.data, None, ["C", "W"]))
+
+
+def score_lists(
+    metric: Metric,
+    points: Points,
+    queries: Points,
+    starts: IntArray,
+    counts: IntArray,
+    rows: IntArray,
+    distances: FloatArray,
+) -> None:
+    """Write the distance from each query to each of its listed rows, for a metric with a compiled formula."""
+    formula = _FORMULAS[metric.name]
+    if sparse.issparse(queries):
+        stored = points if isinstance(points, Lists) else as_lists(points)
+        score_sparse_pairs(formula, metric.p, stored, as_lists(queries), starts, counts, rows, distances)
+        return
+    if metric.inverse_covariance is not None:
+        table = metric.inverse_covariance.reshape(-1)
+    else:
+        table = np.ones(points.shape[1]) if metric.weights is None else metric.weights
+    stored = read_only(points)
+    distance.score_pairs(
+        formula, metric.p, read_only(table), stored, as_float64(queries), starts, counts, rows, distances
+    )
+
+
+def all_distances(metric: Metric, points: Points, queries: Points) -> FloatArray:
+    """A new (queries, points) matrix, for blocks small enough to hold one. A pair with no distance is infinite."""
+    count, size = queries.shape[0], points.shape[0]
+    if formula_of(metric) is not None:
+        distances = np.empty(count * size)
+        starts, rows = np.arange(count + 1) * size, np.tile(np.arange(size), count)
+        score_lists(metric, points, queries, starts, np.full(count, size), rows, distances)
+        return distances.reshape(count, size)
+    matrix = np.array(_by_other_library(metric, points, queries), dtype=np.float64, order="C")
+    matrix[np.isnan(matrix)] = np.inf
+    return matrix
+
+
+def _by_other_library(metric: Metric, points: Points, queries: Points) -> FloatArray:
+    from scipy.spatial.distance import cdist
+    from sklearn.metrics import pairwise_distances
+
+    points, queries = points.astype(np.float64), queries.astype(np.float64)
+    if metric.function is not None and metric.name == "pairwise":
+        return metric.function(queries, points)
+    if metric.function is not None or metric.name == "nan_euclidean":
+        function = metric.function or metric.name
+        return pairwise_distances(queries, points, metric=function, ensure_all_finite=False, **metric.options)
+    if metric.name in BOOLEAN_METRICS:
+        points, queries = points != 0, queries != 0
+    return cdist(queries, points, metric.name, **({} if metric.weights is None else {"w": metric.weights}))

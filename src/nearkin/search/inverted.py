@@ -1,0 +1,135 @@
+"""The inverted index for sparse rows, such as documents."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import FloatArray, IntArray, Points
+from nearkin._compiled.candidates import Candidates
+from nearkin._compiled.sparse import STRIP, scan_postings
+from nearkin.search.embedding import aligned_empty
+from nearkin.search.exact import as_lists
+from nearkin.search.metric import Metric
+from nearkin.search.neighborhoods import EVERY_ROW, Request, starts_of
+from nearkin.search.screen import Margin, ScreenedIndex
+
+# A term in at least one row of eight is quicker as a full column, and at most four times the size of its postings.
+_COMMON_SHARE = 8
+# No product of two values underflows in float32, so a zero sum means that no term is shared.
+_LEAST_VALUE = 2.0**-60
+_FARTHEST_QUERY = 2.0**100
+
+
+@dataclass(frozen=True)
+class _RankedQueries:
+    """Each query's known terms, numbered by frequency, and its size, which counts unknown terms too."""
+
+    terms: Points
+    sizes: FloatArray
+
+    def __getitem__(self, which: IntArray) -> "_RankedQueries":
+        return _RankedQueries(self.terms[which], self.sizes[which])
+
+
+class InvertedIndex(ScreenedIndex):
+    """Visits only the rows that share a term with the query.
+
+    Screen values are ``base - 2 * shared``: the row's squared length and its product with the query (Euclidean), or its
+    sum and their common part (Manhattan), or zero and their cosine. Jaccard's is minus the similarity.
+    """
+
+    largest_block = 1024
+
+    def __init__(self, points: Points, metric: Metric) -> None:
+        super().__init__(points, metric)
+        rows = points.shape[0]
+        self._overlap = metric.name == "minkowski" and metric.p == 1
+        self._by_angle = metric.name in ("cosine", "jaccard")
+        self._unit = 2.0 ** min(30 - math.frexp(np.abs(points.data).max(initial=0))[1], 1000)
+        self._is_signed = bool((points.data < 0).any())
+        self._longest = int(np.diff(points.indptr).max())
+        values, terms = self._values(points), self._terms(points)
+        self._vocabulary, known, frequencies = np.unique(terms, return_inverse=True, return_counts=True)
+        by_frequency = np.argsort(-frequencies, kind="stable")
+        self._ranks = np.argsort(by_frequency).astype(np.int32)
+        shape = (rows, max(1, len(frequencies)))
+        postings = sparse.csr_array((values.astype(np.float32), self._ranks[known], points.indptr), shape).T.tocsr()
+        self._postings = as_lists(postings)
+        common = int((frequencies * _COMMON_SHARE >= rows).sum())
+        self._common = aligned_empty((common, -(-rows // STRIP) * STRIP), np.float32)
+        self._common[:] = 0
+        for term in range(common):
+            span = slice(postings.indptr[term], postings.indptr[term + 1])
+            self._common[term, postings.indices[span]] = postings.data[span]
+        self._bases = np.full(self._common.shape[1], np.nan, np.float32)
+        self._bases[:rows] = 0 if metric.name == "cosine" else self._sizes(points, values)
+        self.query_cost = rows + float(np.minimum(frequencies, rows / _COMMON_SHARE) @ frequencies) / rows
+
+    def _values(self, matrix: Points) -> FloatArray:
+        if self.metric.name == "jaccard":
+            return (matrix.data != 0).astype(np.float64)
+        if self.metric.name != "cosine":
+            return np.abs(matrix.data * self._unit) if self._overlap else matrix.data * self._unit
+        lengths = np.diff(matrix.indptr)
+        largest = abs(matrix).max(axis=1).toarray().reshape(-1)
+        values = matrix.data / np.repeat(np.where(largest > 0, largest, 1), lengths)
+        values /= np.repeat(np.sqrt(np.maximum(self._sizes(matrix, values), 1)), lengths)
+        return np.where(matrix.data > 0, np.maximum(values, _LEAST_VALUE), values)
+
+    def _terms(self, matrix: Points) -> Points:
+        """Under Manhattan only values of one sign have a common part, so each sign is a term of its own."""
+        return 2 * matrix.indices.astype(np.int64) + (matrix.data < 0) if self._overlap else matrix.indices
+
+    def _sizes(self, matrix: Points, values: FloatArray) -> FloatArray:
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        return np.bincount(rows, values if self._overlap else values * values, matrix.shape[0]).astype(np.float64)
+
+    def prepare(self, queries: Points) -> tuple[_RankedQueries, Margin]:
+        values, terms = self._values(queries), self._terms(queries)
+        sizes, lengths = self._sizes(queries, values), np.diff(queries.indptr)
+        far = ~(sizes < _FARTHEST_QUERY)
+        places = np.searchsorted(self._vocabulary, terms)
+        known = (places < len(self._vocabulary)) & ~np.repeat(far, lengths)
+        known[known] = self._vocabulary[places[known]] == terms[known]
+        ranked = sparse.csr_array(
+            (values[known].astype(np.float32), self._ranks[places[known]], starts_of(known)[queries.indptr]),
+            (len(sizes), max(1, len(self._vocabulary))),
+        )
+        ranked.sort_indices()
+        prepared = _RankedQueries(ranked, np.where(far, 0, sizes))
+        rounding = (lengths.max() + 8) * 2.0**-23 + self._longest * 2.0**-50
+        if self.metric.name == "jaccard":  # Two empty rows are at distance 0, which the screen cannot see.
+            return prepared, Margin(np.ones(len(sizes)), np.where(sizes > 0, 2.0**-21, 1.0), 0.0)
+        if self.metric.name == "cosine":
+            return prepared, Margin(np.full(len(sizes), 2.0), np.full(len(sizes), 2 * rounding), 0.0)
+        # As in the scan: the terms' sizes sum to at most 5 |q| + 3 S, in the units of the score S.
+        absolute = np.where(far, np.inf, 5 * rounding * sizes + 2.0**-80 + 2.0**-1000 * self._unit)
+        return prepared, Margin(prepared.sizes, absolute, min(3 * rounding, 0.5))
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        if self._by_angle:
+            return distances * (2 if self.metric.name == "cosine" else 1)
+        if self.metric.name == "sqeuclidean":
+            return distances * self._unit * self._unit
+        return distances * self._unit if self._overlap else (distances * self._unit) ** 2
+
+    def collect(self, prepared: _RankedQueries, request: Request, part: slice, found: Candidates) -> None:
+        # Rows that share nothing with a query are all at distance 1, so without ties the first k of them suffice.
+        unsigned = not self._is_signed and prepared.terms.data.min(initial=0) >= 0
+        alike = (
+            self._by_angle and unsigned and not request.ties and (self.metric.name == "cosine" or prepared.sizes.all())
+        )
+        scan_postings(
+            self.metric.name == "jaccard",
+            self._overlap,
+            self._postings,
+            self._common,
+            self._bases,
+            as_lists(prepared.terms),
+            prepared.sizes,
+            request.k if alike else EVERY_ROW,
+            np.zeros(len(self._bases), np.float32),
+            found,
+        )

@@ -1,0 +1,105 @@
+"""The KD-tree index."""
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.candidates import Candidates
+from nearkin._compiled.kdtree import (
+    FAN,
+    LEAF,
+    Tree,
+    bound_leaves,
+    find_leaves,
+    order_by_leaf,
+    search_tree,
+    split_subtrees,
+)
+from nearkin.search.embedding import Embedding, aligned_empty
+from nearkin.search.exact import as_float64, read_only
+from nearkin.search.metric import Metric
+from nearkin.search.neighborhoods import Request
+from nearkin.search.screen import Margin, ScreenedIndex
+from nearkin.search.threads import blocks, run
+
+# Subtrees of this many leaves fit the cache, and are built as one task.
+_TASK_LEAVES = 1024
+
+
+class KDTree(ScreenedIndex):
+    """Best where the data has few independent directions, however many columns it has."""
+
+    def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
+        super().__init__(points, metric)
+        self._embedding, self.loose = embedding, embedding.loose
+        # Float64 data may have detail that float32 would blur, such as metres on a world map.
+        self._dtype = np.float64 if points.dtype == np.float64 else np.float32
+        leaves = -(-len(points) // LEAF)
+        self._axes = np.zeros(1 << (leaves - 1).bit_length(), np.int32)
+        self._cuts = np.full(len(self._axes), np.nan)
+        rows = np.arange(leaves * LEAF, dtype=np.int32)
+        rows[len(points) :] = -1
+        self._split(rows[: len(points)], n_jobs)
+        panels = embedding.pack(points, rows, LEAF, self._dtype, n_jobs)
+        self._tree = Tree(panels, rows, *_nested_boxes(panels))
+        # Tasks stay short even if nothing can be pruned.
+        self._worst_cost = len(points) * (embedding.width + 4) * (4 if self.loose else 0.2)
+        self.query_cost = min(self._worst_cost, 250 * 1.7 ** min(embedding.width, 40))
+        self.visited_leaves = 0
+
+    def _split(self, rows: IntArray, n_jobs: int | None) -> None:
+        coordinates = read_only(self._embedding.lift(self.points))
+        keys = np.empty(len(rows), np.float64 if coordinates.dtype == np.float64 else np.float32)
+        size, scale = len(self._axes), self._embedding.scale
+        while size > 1:
+            smallest = size // 2 if size > _TASK_LEAVES else 1
+
+            def split(first: int, size: int = size, smallest: int = smallest) -> None:
+                split_subtrees(coordinates, scale, rows, keys, first, size, smallest, self._axes, self._cuts)
+
+            run(split, range(0, -(-len(rows) // LEAF), size), n_jobs)
+            size = smallest
+
+    def visiting_order(self, queries: AnyArray, n_jobs: int | None) -> IntArray:
+        spans = blocks(len(queries), 2**18 // self._embedding.width + 1, n_jobs, 4096)
+        homes = np.concatenate(run(lambda span: self._homes(queries[span]), spans, n_jobs))
+        order = np.empty(len(homes), np.int64)
+        order_by_leaf(homes, np.zeros(len(self._axes) + 1, np.int64), order)
+        return order
+
+    def _homes(self, queries: AnyArray) -> IntArray:
+        homes = np.zeros(len(queries), np.int64)
+        find_leaves(self._axes, self._cuts, as_float64(self._embedding.lift(queries)), homes)
+        return homes
+
+    def prepare(self, queries: AnyArray) -> tuple[AnyArray, Margin]:
+        vectors, norms = self._embedding.queries(queries, self._dtype)
+        prepared = np.empty(len(vectors), [("vector", self._dtype, vectors.shape[1:]), ("home", np.int64)])
+        prepared["vector"], prepared["home"] = vectors, self._homes(queries)
+        return prepared, self._embedding.margin(norms, self._dtype)
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        return self._embedding.scores(distances)
+
+    def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
+        depth = FAN * (len(self._tree.levels) + 1)
+        scratch = np.empty(LEAF, self._dtype), np.empty(depth), np.empty(depth, np.int64)
+        vectors, homes = prepared["vector"].copy(), prepared["home"].copy()
+        self.visited_leaves += search_tree(self._embedding.norm, self._tree, vectors, homes, *scratch, found)
+
+
+def _nested_boxes(panels: FloatArray) -> tuple[FloatArray, IntArray]:
+    """The bounding boxes of all levels, in groups of eight siblings, and the first group of each level."""
+    lows, highs = np.empty((2, *panels.shape[:2]), panels.dtype)
+    bound_leaves(panels, lows, highs)
+    groups = []
+    while len(lows) > 1:
+        sides = np.full((2, -(-len(lows) // FAN) * FAN, lows.shape[1]), np.nan, panels.dtype)
+        sides[0, : len(lows)], sides[1, : len(lows)] = lows, highs
+        sides = sides.reshape(2, -1, FAN, lows.shape[1])
+        groups.append(sides.transpose(1, 3, 0, 2))
+        lows, highs = np.fmin.reduce(sides[0], axis=1), np.fmax.reduce(sides[1], axis=1)
+    starts = np.cumsum([0, *map(len, groups)])
+    boxes = aligned_empty((starts[-1], panels.shape[1], 2, FAN), panels.dtype)
+    for start, group in zip(starts, groups, strict=False):
+        boxes[start : start + len(group)] = group
+    return boxes, starts[:-1].copy()

@@ -1,0 +1,171 @@
+"""Metrics as plain data: a canonical name and checked parameters."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import FloatArray, Points
+
+_POWERS = {
+    **dict.fromkeys(["euclidean", "l2"], 2.0),
+    **dict.fromkeys(["manhattan", "cityblock", "l1"], 1.0),
+    **dict.fromkeys(["chebyshev", "infinity"], math.inf),
+}
+BOOLEAN_METRICS = frozenset({"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"})
+_WEIGHTED = {"minkowski", "sqeuclidean", "hamming", "braycurtis", "canberra", "cosine", "correlation", *BOOLEAN_METRICS}
+_PARAMETERS = {
+    **{name: {"w"} for name in _WEIGHTED},
+    "seuclidean": {"V"},
+    "mahalanobis": {"V", "VI"},
+    "nan_euclidean": {"missing_values", "squared", "copy"},
+    "haversine": set(),
+    "great_circle": set(),
+    "precomputed": set(),
+}
+_ALIASES = {**dict.fromkeys([*_POWERS, "p"], "minkowski"), "sokalmichener": "rogerstanimoto"}
+METRIC_NAMES = frozenset({*_PARAMETERS, *_ALIASES, "pyfunc"})
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """``weights`` multiply each column's term, as SciPy's ``w`` does. ``options`` go to a function or to SciPy."""
+
+    name: str
+    p: float = 2.0
+    weights: FloatArray | None = None
+    inverse_covariance: FloatArray | None = None
+    function: Callable[..., Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def check(self, points: Points) -> None:
+        """Refuse instances or queries that this metric cannot measure."""
+        width = points.shape[1]
+        for label, given in (("weights or variances", self.weights), ("covariance rows", self.inverse_covariance)):
+            if given is not None and len(given) != width:
+                raise ValueError(f"metric_params has {len(given)} {label}, but X has {width} columns.")
+        if sparse.issparse(points) and not self.takes_sparse:
+            raise ValueError(
+                f"Metric {self.name!r} not valid for sparse input. Use cosine, euclidean, manhattan or jaccard "
+                "without attribute weights, or a callable."
+            )
+        if self.name in ("haversine", "great_circle"):
+            self._check_latitudes(points)
+        if self.name == "precomputed" and points.min() < 0:
+            row = int(np.unravel_index(points.argmin(), points.shape)[0])
+            raise ValueError(f"Negative values in data passed to precomputed distance matrix, at row {row}.")
+
+    def export(self) -> dict[str, Any]:
+        """Plain values for a model file."""
+        if self.function is not None:
+            raise ValueError("A model with a callable metric cannot be saved: a model file holds no code.")
+        given = {"w": self.weights, "VI": self.inverse_covariance, **self.options}
+        return {
+            "name": self.name,
+            "p": self.p,
+            "params": {key: each for key, each in given.items() if each is not None},
+        }
+
+    @staticmethod
+    def restore(state: Mapping[str, Any]) -> "Metric":
+        return resolve_metric(str(state["name"]), state["p"], state["params"])
+
+    @property
+    def takes_sparse(self) -> bool:
+        plain = self.name in ("cosine", "jaccard", "sqeuclidean") or (self.name == "minkowski" and self.p in (1, 2))
+        return (plain and self.weights is None) or self.name in ("precomputed", "callable")
+
+    def _check_latitudes(self, points: FloatArray) -> None:
+        if points.shape[1] != 2:
+            raise ValueError(f"{self.name} is only valid in 2 dimensions (latitude, longitude); got {points.shape[1]}.")
+        row = int(np.abs(points[:, 0]).argmax())
+        latitude = float(points[row, 0])
+        if self.name == "great_circle" and abs(latitude) > 90:
+            raise ValueError(
+                f"Latitude {latitude:g} at row {row} lies beyond 90 degrees. The columns are (latitude, longitude)."
+            )
+        if self.name == "haversine" and abs(latitude) > math.pi / 2 + 1e-6:
+            warnings.warn(
+                f"haversine takes radians, but row {row} has latitude {latitude:g}. "
+                "For degrees, use metric='great_circle'.",
+                stacklevel=5,
+            )
+
+
+def resolve_metric(
+    metric: Any = "euclidean", p: Any = 2, params: Mapping[str, Any] | None = None, points: Points = None
+) -> Metric:
+    """The metric that scikit-learn's arguments name. Variances or covariances not given are those of ``points``."""
+    params = dict(params or {})
+    if callable(metric):
+        return Metric("callable", function=metric, options=params)
+    if hasattr(metric, "pairwise"):  # scikit-learn's DistanceMetric
+        return Metric("pairwise", function=metric.pairwise)
+    if not isinstance(metric, str) or metric not in METRIC_NAMES:
+        close = get_close_matches(str(metric), METRIC_NAMES, n=1)
+        hint = (
+            f"Did you mean {close[0]!r}?" if close else f"Use a callable or one of {', '.join(sorted(METRIC_NAMES))}."
+        )
+        raise ValueError(f"Metric {metric!r} not valid. {hint}")
+    if metric == "pyfunc":
+        if not callable(params.get("func")):
+            raise ValueError("metric='pyfunc' needs a callable in metric_params={'func': ...}.")
+        return Metric("callable", function=params.pop("func"), options=params)
+    name = _ALIASES.get(metric, metric)
+    p = _POWERS.get(metric, params.pop("p", p)) if name == "minkowski" else 2.0
+    if not isinstance(p, numbers.Real) or not float(p) > 0:
+        raise ValueError(f"p must be a number greater than 0 for the Minkowski metric; got {p!r}.")
+    if unknown := sorted(set(params) - _PARAMETERS[name]):
+        raise ValueError(f"metric_params has {unknown}, which metric {metric!r} does not take.")
+    if name == "seuclidean":
+        return Metric("minkowski", weights=_inverse_variances(params.get("V"), points))
+    if name == "mahalanobis":
+        return Metric(name, inverse_covariance=_inverse_covariance(params, points))
+    weights = _checked_vector("w", params.pop("w")) if params.get("w") is not None else params.pop("w", None)
+    if weights is not None and p == math.inf:  # Only zero or non-zero matters in the limit.
+        weights = (weights > 0).astype(np.float64)
+    return Metric(name, float(p), weights, options=params)
+
+
+def _checked_vector(name: str, given: Any) -> FloatArray:
+    values = np.array(given, dtype=np.float64)
+    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"metric_params[{name!r}] must be a vector of finite, non-negative numbers, one per column.")
+    return values
+
+
+def _dense_for_estimate(points: Points, wanted: str) -> FloatArray:
+    if points is None or sparse.issparse(points) or len(points) < 2:
+        raise ValueError(f"This metric needs metric_params={{{wanted!r}: ...}}, or dense X with n_samples > 1.")
+    return points
+
+
+def _inverse_variances(given: Any, points: Points) -> FloatArray:
+    if given is None:
+        variances = _dense_for_estimate(points, "V").var(axis=0, ddof=1, dtype=np.float64)
+        variances[points.min(axis=0) == points.max(axis=0)] = np.inf  # A constant column tells no rows apart.
+    elif not (variances := _checked_vector("V", given)).all():
+        raise ValueError(f"metric_params['V'] is zero for column {variances.argmin()}; variances must be positive.")
+    return 1 / variances
+
+
+def _inverse_covariance(params: Mapping[str, Any], points: Points) -> FloatArray:
+    name = "VI" if params.get("VI") is not None else "V"
+    given = params.get(name)
+    if given is None:
+        given = np.atleast_2d(np.cov(_dense_for_estimate(points, "VI"), rowvar=False))
+    matrix = np.array(given, dtype=np.float64, order="C")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
+        raise ValueError(f"metric_params[{name!r}] must be a finite square matrix; got shape {matrix.shape}.")
+    if name == "VI":
+        return matrix
+    # Inverting the correlations keeps a column in small units from being taken for noise.
+    spreads = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), np.inf))
+    units = np.outer(spreads, spreads)
+    return np.linalg.pinv(matrix / units, rcond=1e-13) / units

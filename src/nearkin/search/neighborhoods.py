@@ -1,0 +1,154 @@
+"""The result of a search, and the request that it answers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
+from nearkin._compiled.selection import keep_nearest, scatter_lists
+from nearkin.search.threads import run
+
+EVERY_ROW = 2**60
+
+
+class TooCrowded(Exception):
+    """The queries have more neighbours between them than their request allows. Ask again with fewer."""
+
+
+@dataclass
+class Allowance:
+    """How many more neighbours the tasks of one request may return."""
+
+    left: float = math.inf
+
+    def check(self, entries: int) -> None:
+        if entries > self.left:
+            raise TooCrowded
+
+    def spend(self, entries: int) -> None:
+        self.check(entries)
+        self.left -= entries
+
+
+@dataclass(frozen=True)
+class Request:
+    """The ``k`` nearest rows within each query's radius; with ``ties``, also those at exactly the k-th distance."""
+
+    radii: FloatArray
+    k: int = EVERY_ROW
+    ties: bool = False
+    allowance: Allowance = field(default_factory=Allowance)
+
+    @classmethod
+    def of(cls, queries: int, k: int | None = None, radius: Any = math.inf, ties: bool = False) -> Self:
+        return cls(np.full(queries, radius, dtype=np.float64), EVERY_ROW if k is None else int(k), ties)
+
+    def part(self, queries: slice | AnyArray) -> Self:
+        return replace(self, radii=self.radii[queries])
+
+
+@dataclass(frozen=True)
+class Neighborhoods:
+    """Query q's neighbours are ``rows[starts[q]:starts[q + 1]]``, ordered by (distance, row)."""
+
+    starts: IntArray
+    rows: IntArray
+    distances: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def sizes(self) -> IntArray:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def queries(self) -> IntArray:
+        """The query of each entry."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def as_matrices(self) -> tuple[FloatArray, IntArray]:
+        """Distances and rows, each of shape (queries, k), when every query has k neighbours."""
+        return self.distances.reshape(len(self), -1), self.rows.reshape(len(self), -1)
+
+    def kth_distances(self, k: int) -> FloatArray:
+        """Each query's distance to its k-th neighbour; infinite where it has fewer."""
+        result = np.full(len(self), np.inf)
+        enough = self.sizes >= k
+        result[enough] = self.distances[self.starts[:-1][enough] + k - 1]
+        return result
+
+    def where(self, keep: BoolArray) -> "Neighborhoods":
+        """Only the entries marked in ``keep``."""
+        return Neighborhoods(starts_of(keep)[self.starts], self.rows[keep], self.distances[keep])
+
+    def of_queries(self, queries: IntArray) -> "Neighborhoods":
+        """Only the lists of these queries, in their order."""
+        sizes = self.sizes[queries]
+        entries = ranges(self.starts[queries], sizes)
+        return Neighborhoods(starts_of(sizes), self.rows[entries], self.distances[entries])
+
+    def with_rows(self, rows: IntArray) -> "Neighborhoods":
+        return Neighborhoods(self.starts, rows, self.distances)
+
+    def cut(self, request: Request) -> "Neighborhoods":
+        """What the request keeps of these lists, which need not be in order."""
+        return nearest_of(self.starts, self.sizes, self.rows.astype(np.int64), self.distances.copy(), request)
+
+
+def starts_of(sizes: AnyArray) -> IntArray:
+    """Where each list starts, and the last one ends, when lists of these sizes lie end to end."""
+    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranges(firsts: IntArray, sizes: IntArray) -> IntArray:
+    """The ranges that start at ``firsts``, end to end."""
+    starts = starts_of(sizes)
+    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
+
+
+def nearest_of(
+    starts: IntArray, counts: IntArray, rows: IntArray, distances: FloatArray, request: Request
+) -> Neighborhoods:
+    """Answer a request from unordered lists of scored rows, which are overwritten."""
+    longest = int(counts.max(initial=0))
+    new_starts = np.empty(len(counts) + 1, dtype=np.int64)
+    spares = np.empty(longest), np.empty(longest, dtype=np.int64)
+    keep_nearest(starts, counts, distances, rows, request.k, request.ties, request.radii, *spares, new_starts)
+    return Neighborhoods(new_starts, rows[: new_starts[-1]].copy(), distances[: new_starts[-1]].copy())
+
+
+def assemble(
+    pieces: Sequence[tuple[slice | IntArray, Neighborhoods]], queries: int, n_jobs: int | None = 1
+) -> Neighborhoods:
+    """Join the answers for some of the queries each. A query in several pieces gets their lists end to end."""
+    if len(pieces) == 1 and isinstance(pieces[0][0], slice) and len(pieces[0][1]) == queries:
+        return pieces[0][1]
+    sizes = np.zeros(queries, dtype=np.int64)
+    earlier = []
+    for which, piece in pieces:
+        earlier.append(sizes[which].copy())
+        sizes[which] = earlier[-1] + piece.sizes
+    starts = starts_of(sizes)
+    whole = Neighborhoods(starts, np.empty(starts[-1], dtype=np.int64), np.empty(starts[-1]))
+
+    def place(number: int) -> None:
+        which, piece = pieces[number]
+        targets = starts[:-1][which] + earlier[number]
+        scatter_lists(piece.starts, piece.distances, piece.rows, targets, whole.distances, whole.rows)
+
+    run(place, range(len(pieces)), n_jobs if starts[-1] > 100_000 else 1)
+    return whole
+
+
+def merge(parts: Sequence[Neighborhoods], request: Request) -> Neighborhoods:
+    """Answer a request from its answers over disjoint sets of rows."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = assemble([(slice(None), part) for part in parts], len(parts[0]))
+    return nearest_of(joined.starts, joined.sizes, joined.rows, joined.distances, request)

@@ -1,0 +1,87 @@
+"""The brute-force index: every row passes through a float32 register tile."""
+
+import math
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.candidates import Candidates
+from nearkin._compiled.panels import ABSOLUTES, SQUARES
+from nearkin._compiled.scan import PANEL, TILE_QUERIES, panel_bases, scan
+from nearkin._compiled.simd import LANES
+from nearkin.search.embedding import Embedding, aligned_empty
+from nearkin.search.metric import Metric
+from nearkin.search.neighborhoods import Request
+from nearkin.search.screen import Margin, ScreenedIndex
+
+_ROUNDING = 2.0**-24
+_CACHED_QUERY_BYTES = 2**18
+
+
+class Scan(ScreenedIndex):
+    """Best where the data has many independent directions."""
+
+    row_step = PANEL
+    smallest_block = 8 * TILE_QUERIES
+
+    def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
+        super().__init__(points, metric)
+        self._embedding, self.loose = embedding, embedding.loose
+        self._rows = scattered_rows(len(points))
+        self._panels = embedding.pack(points, self._rows, PANEL, np.float32, n_jobs)
+        self._bases = aligned_empty((len(self._rows),), np.float32)
+        panel_bases(embedding.norm, self._panels, self._bases)
+        self.query_cost = scan_cost(len(points), embedding.width) * (20 if self.loose else 1)
+        self.largest_block = min(1024, _CACHED_QUERY_BYTES // (4 * embedding.width))
+
+    def prepare(self, queries: AnyArray) -> tuple[FloatArray, Margin]:
+        vectors, norms = self._embedding.queries(queries, np.float32)
+        _, absolute, relative = self._embedding.margin(norms, np.float32)
+        # A sum of n terms is off by at most n roundings of the sum of their sizes, and |x| <= |q| + D.
+        rounding = 1.1 * (self._embedding.width + 2) * _ROUNDING
+        if self._embedding.norm == SQUARES:
+            # v = |x|² - 2 q.x. Both sums are off by rounding * (2 |x|² + 2 |q| |x|) <= rounding * (7 |q|² + 5 D²).
+            offset = np.where(norms < np.inf, norms * norms, 0)
+            return vectors * -2, Margin(offset, 2 * absolute + 7 * rounding * norms * norms, relative + 6 * rounding)
+        if self._embedding.norm == ABSOLUTES:
+            # v = sum(max(q, x) - x / 2) = (D + sum q) / 2, off by rounding * (2 |x| + |q|) <= rounding * (3 |q| + 2 D).
+            offset = vectors.sum(axis=1, dtype=np.float64) / -2
+            return vectors, Margin(offset, absolute + 3 * rounding * norms, relative + 5 * rounding)
+        return vectors, Margin(np.zeros(len(norms)), absolute, relative)
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        return self._embedding.scores(distances) * (0.5 if self._embedding.norm == ABSOLUTES else 1)
+
+    def collect(self, prepared: FloatArray, request: Request, part: slice, found: Candidates) -> None:
+        first, end = part.start // PANEL, -(-part.stop // PANEL)
+        lanes = slice(first * PANEL, end * PANEL)
+        tiles, limits = tiled_queries(prepared, found.limits)
+        spill = np.empty(TILE_QUERIES * PANEL, np.float32)
+        norm = self._embedding.norm
+        scan(norm, self._panels[first:end], self._bases[lanes], self._rows[lanes], tiles, limits, spill, found)
+
+
+def scan_cost(rows: int, width: int) -> float:
+    """Estimated nanoseconds for one query among many."""
+    return rows * (width + 2) / (6 * LANES)
+
+
+def scattered_rows(count: int) -> IntArray:
+    """The rows, padded with -1, with their panels in golden-ratio order: sorted data then finds near rows early."""
+    panels = -(-count // PANEL)
+    step = round(panels * 0.618034)
+    while math.gcd(step, panels) != 1:
+        step += 1
+    firsts = (np.arange(panels) * step % panels * PANEL).astype(np.int32)
+    rows = (firsts[:, None] + np.arange(PANEL, dtype=np.int32)).reshape(-1)
+    rows[rows >= count] = -1
+    return rows
+
+
+def tiled_queries(vectors: FloatArray, limits: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Queries in groups of shape (width, six), and their limits in float32. The padding has NaN limits."""
+    count, width = vectors.shape
+    padded = np.zeros((-(-count // TILE_QUERIES) * TILE_QUERIES, width), np.float32)
+    narrow_limits = np.full(len(padded), np.nan, np.float32)
+    padded[:count], narrow_limits[:count] = vectors, np.minimum(limits, 3e38)
+    return np.ascontiguousarray(padded.reshape(-1, TILE_QUERIES, width).transpose(0, 2, 1)), narrow_limits
