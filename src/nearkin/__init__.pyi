@@ -7,3 +7,13 @@ from .storage.models import load as load
 from .storage.models import save as save
 
 __version__: str
+from .estimators.explanation import Explanation as Explanation
+from .estimators.graphs import KNeighborsTransformer as KNeighborsTransformer
+from .estimators.graphs import RadiusNeighborsTransformer as RadiusNeighborsTransformer
+from .estimators.graphs import kneighbors_graph as kneighbors_graph
+from .estimators.graphs import radius_neighbors_graph as radius_neighbors_graph
+from .estimators.knn import KNeighborsClassifier as KNeighborsClassifier
+from .estimators.knn import KNeighborsRegressor as KNeighborsRegressor
+from .estimators.neighbors import NearestNeighbors as NearestNeighbors
+from .estimators.radius import RadiusNeighborsClassifier as RadiusNeighborsClassifier
+from .estimators.radius import RadiusNeighborsRegressor as RadiusNeighborsRegressor

@@ -2,7 +2,8 @@
 
 import numbers
 import warnings
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator, Set
 from difflib import get_close_matches
 from typing import Any
 
@@ -18,11 +19,19 @@ _EXACT_INTEGERS = 2**53
 
 
 def check_points(
-    estimator: Any, X: Data, *, reset: bool, accept_sparse: bool = False, allow_nan: bool = False, copy: bool = False
+    estimator: Any,
+    X: Data,
+    *,
+    reset: bool,
+    accept_sparse: bool = False,
+    allow_nan: bool = False,
+    copy: bool = False,
+    keep_bytes: bool = False,
 ) -> Points:
     """A C-contiguous float32 or float64 array, or a canonical float64 CSR array.
 
     ``reset`` records the width and column names on the estimator; otherwise they are checked against it.
+    With ``keep_bytes``, boolean and uint8 arrays become uint8, which the search reads at a quarter of the size.
     """
     if _needs_no_conversion(estimator, X, reset):
         points = X
@@ -33,7 +42,7 @@ def check_points(
                 X,
                 reset=reset,
                 accept_sparse="csr" if accept_sparse else False,
-                dtype=[np.float32] if _fits_float32(X) else [np.float64, np.float32],
+                dtype=_wanted_dtypes(X, keep_bytes),
                 ensure_all_finite=False,
             )
         except ValueError as error:
@@ -45,7 +54,7 @@ def check_points(
         points = sparse.csr_array(points, dtype=np.float64, copy=True)
         points.sum_duplicates()
     else:
-        shared = copy and (points is X or not points.flags.owndata)
+        shared = copy and not (isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype))
         points = np.array(points, order="C", copy=True if shared else None)
     check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
     return points
@@ -115,6 +124,23 @@ def check_row_weights(sample_weight: Data, rows: int, *, allow_all_zero: bool = 
     return weights
 
 
+def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> AnyArray:
+    """A copy of row ids: int64 if all are integers, otherwise Python integers and strings."""
+    if isinstance(ids, np.ndarray) and ids.dtype.kind == "i":
+        values = np.atleast_1d(ids).astype(np.int64)
+    else:
+        given = list(ids) if isinstance(ids, Set | Iterator) else ids
+        listed = np.atleast_1d(np.asarray(given, dtype=object))
+        values = np.array([_checked_id(each, at) for at, each in enumerate(listed.tolist())], dtype=object)
+        values = values.astype(np.int64) if all(isinstance(each, int) for each in values) else values
+    if values.ndim != 1 or (rows is not None and len(values) != rows):
+        raise ValueError(f"ids has shape {values.shape}; expected {'a list' if rows is None else f'{rows} ids'}.")
+    ascends = values.dtype.kind == "i" and (values[1:] > values[:-1]).all()
+    if unique and not ascends and (most := Counter(values.tolist()).most_common(1))[0][1] > 1:
+        raise ValueError(f"The id {most[0][0]!r} is given {most[0][1]} times; ids must be unique.")
+    return values
+
+
 def check_choice(name: str, value: Any, options: Collection[str]) -> str:
     """``value``, if it is one of the named options."""
     if isinstance(value, str) and value in options:
@@ -152,6 +178,14 @@ def check_jobs(n_jobs: Any) -> None:
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
 
 
+def _checked_id(value: Any, position: int) -> int | str:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 2**63 - 1 and value % 1 == 0:
+        return int(value)  # type: ignore[call-overload]
+    raise ValueError(f"An id must be a string or a 64-bit integer; got {value!r} at position {position}.")
+
+
 def _needs_no_conversion(estimator: Any, X: Data, reset: bool) -> bool:
     """Whether scikit-learn's validation, which costs more than a single query, would change and report nothing."""
     return (
@@ -165,8 +199,10 @@ def _needs_no_conversion(estimator: Any, X: Data, reset: bool) -> bool:
     )
 
 
-def _fits_float32(X: Data) -> bool:
-    return isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.dtype.itemsize <= 2
+def _wanted_dtypes(X: Data, keep_bytes: bool) -> list[type]:
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.dtype.itemsize <= 2:
+        return [np.uint8] if keep_bytes and X.dtype in (np.uint8, np.bool_) else [np.float32]
+    return [np.float64, np.float32]
 
 
 def _warn_of_rounded_integers(X: Data, points: Points) -> None:
