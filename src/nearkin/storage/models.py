@@ -144,7 +144,7 @@ def _encode_model(model: Any, encoder: Encoder, where: str) -> dict[str, Any] | 
 
 
 def _parameters(model: Any) -> dict[str, Any]:
-    return dict(model.get_params(deep=False))
+    return dict(model.get_params(deep=False)) if hasattr(model, "get_params") else {}
 
 
 def _decode_model(entry: dict[str, Any], decoder: Decoder) -> Any:
@@ -157,8 +157,10 @@ def _decode_model(entry: dict[str, Any], decoder: Decoder) -> Any:
     def named(values: dict[str, Any]) -> dict[str, Any]:
         return {key: decoder.decode(value) for key, value in values.items()}
 
-    model = getattr(nearkin, name)(**named(entry["parameters"]))
-    if "state" in entry:
+    kind = getattr(nearkin, name)
+    # A case base has no unfitted form: its state is all there is.
+    model = kind.__new__(kind) if name == "CaseBase" else kind(**named(entry["parameters"]))
+    if "state" in entry or name == "CaseBase":
         count, names = entry["n_features"], entry["feature_names"]
         if count is not None:
             if type(count) is not int or count < 0 or (names is not None and len(names) != count):
