@@ -1,3 +1,4 @@
+from .estimators.cases import CaseBase as CaseBase
 from .estimators.least_squares import LeastSquaresRegressor as LeastSquaresRegressor
 from .estimators.rbf_classifier import RBFNetworkClassifier as RBFNetworkClassifier
 from .estimators.rbf_regressor import RBFNetworkRegressor as RBFNetworkRegressor
