@@ -1,0 +1,80 @@
+"""The units in which LOESS measures distance: R's trimmed standard deviations, and powers of two against overflow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin._arrays import FloatArray
+
+# Scaled coordinates are clipped to this, so that no squared distance overflows.
+_FARTHEST = 1e150
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Coordinates are ``(X - centre) / divisor``; a distance between them, times ``unit``, is the one users see."""
+
+    centre: FloatArray
+    divisor: FloatArray
+    unit: float
+
+    @classmethod
+    def of(cls, X: FloatArray, normalize: bool) -> "Scales":
+        """R's scales. Unless several predictors are normalised, they round nothing."""
+        if not normalize or X.shape[1] == 1:
+            unit = binary_unit(X)
+            return cls(np.zeros(X.shape[1]), np.full(X.shape[1], unit), unit)
+        columns = np.sort(np.asarray(X, dtype=np.float64).T, axis=1)
+        return cls(columns[:, len(X) // 2].copy(), np.array([_deviation(column) for column in columns]), 1.0)
+
+    @np.errstate(over="ignore")
+    def apply(self, X: FloatArray) -> FloatArray:
+        return ((X - self.centre) / self.divisor).clip(-_FARTHEST, _FARTHEST)
+
+    def stretch_without_each(self, points: FloatArray) -> FloatArray:
+        """Row i holds the factors that turn these normalised coordinates into those of a fit without row i."""
+        stretch = np.empty_like(points)
+        for feature, values in enumerate(points.T):
+            order = np.argsort(values)
+            column = values[order]
+            trimmed = _deviations_without_each(column, math.ceil(0.1 * (len(column) - 1)))
+            if not trimmed.all():
+                trimmed = np.where(trimmed > 0, trimmed, _deviations_without_each(column, 0))
+            constant = 1.0 if column[0] == column[-1] else 1 / self.divisor[feature]
+            stretch[order, feature] = 1 / np.where(trimmed > 0, trimmed, constant)
+        return stretch
+
+
+def binary_unit(X: FloatArray) -> float:
+    """A power of two near the spread of most of the rows."""
+    sample = np.sort(X[:: 1 + len(X) // 1000], axis=0).astype(np.float64) / 2
+    cut = len(sample) // 10
+    spread = np.max(sample[-1 - cut] - sample[cut]) or np.max(X.max(axis=0) / 2 - X.min(axis=0) / 2) or np.abs(X).max()
+    return math.ldexp(1.0, math.frexp(spread)[1] - 1)
+
+
+def _deviation(column: FloatArray) -> float:
+    """Of a sorted column without a tenth at each end; of all of it if the rest is constant; 1 if all is."""
+    cut = math.ceil(0.1 * len(column))
+    return _sample_deviation(column[cut : len(column) - cut]) or _sample_deviation(column) or 1.0
+
+
+def _sample_deviation(column: FloatArray) -> float:
+    if len(column) < 2 or column[0] == column[-1]:
+        return 0.0
+    half_range = column[-1] / 2 - column[0] / 2
+    return float(np.std((column - column[len(column) // 2]) / half_range, ddof=1) * half_range)
+
+
+def _deviations_without_each(column: FloatArray, cut: int) -> FloatArray:
+    kept = column[cut : len(column) - cut]
+    count, whole = len(kept), _sample_deviation(kept)
+    if count < 3 or not whole:
+        return np.zeros(len(column))
+    scores = (kept - kept.mean()) / whole
+    deviations = whole * np.sqrt(np.maximum(count - 1 - scores**2 * count / (count - 1), 0) / (count - 2))
+    # An end may hold nearly all the variance, and subtracting its share would leave only rounding.
+    deviations[0], deviations[-1] = _sample_deviation(kept[1:]), _sample_deviation(kept[:-1])
+    # Without a row from a trimmed tail, the nearest kept row is trimmed in its stead.
+    return np.pad(deviations, cut, mode="edge")
