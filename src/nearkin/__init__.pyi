@@ -18,3 +18,6 @@ from .estimators.knn import KNeighborsRegressor as KNeighborsRegressor
 from .estimators.neighbors import NearestNeighbors as NearestNeighbors
 from .estimators.radius import RadiusNeighborsClassifier as RadiusNeighborsClassifier
 from .estimators.radius import RadiusNeighborsRegressor as RadiusNeighborsRegressor
+from .estimators.loess import LoessRegressor as LoessRegressor
+from .estimators.loess_classifier import LoessClassifier as LoessClassifier
+from .estimators.lowess import lowess as lowess

@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from nearkin import lowess
+from tests import loess_oracle
+
+
+def scatter(rows, seed=0):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=rows)
+    return x, np.sin(2 * x) + 0.3 * random.standard_t(3, rows)
+
+
+def test_matches_r(shared):
+    cars = pd.read_csv(shared / "data" / "cars.csv")
+    for case in json.loads((shared / "reference" / "lowess.json").read_text())["cases"]:
+        assert_allclose(lowess(cars.dist, cars.speed, case["f"], case["iter"])[:, 1], case["fitted"], rtol=1e-11)
+
+
+def test_matches_nist(shared):
+    table = pd.read_csv(shared / "reference" / "nist_loess_example.csv")
+    assert_allclose(lowess(table.y, table.x, frac=1 / 3, it=0)[:, 1], table.published_fit, atol=5e-5)
+
+
+@given(st.integers(0, 999), st.integers(40, 200), st.floats(0.25, 1), st.integers(0, 3), st.sampled_from([1, 3]))
+def test_equals_the_oracle(seed, rows, frac, it, skew):
+    x, y = scatter(rows, seed)
+    x, at = x**skew, np.array([7.0, -0.3, 0.1, -40.0])
+    result = lowess(y, x, frac, it, return_sorted=False)
+    assert_allclose(result, loess_oracle.lowess(x, y, x, frac, it), rtol=1e-8, atol=1e-8)
+    assert_allclose(lowess(y, x, frac, it, xvals=at), loess_oracle.lowess(x, y, at, frac, it), rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("frac", [0.001, 0.02, 0.6])
+def test_many_rows_equal_the_oracle_on_any_number_of_threads(frac):
+    x, y = scatter(30_000)
+    result = lowess(y, x, frac, it=0, n_jobs=2)
+    some = result[::599]
+    assert_allclose(some[:, 1], loess_oracle.lowess(x, y, some[:, 0], frac, 0), atol=1e-10)
+    assert_array_equal(result, lowess(y, x, frac, it=0, n_jobs=1))
+
+
+def test_a_huge_outlier_leaves_distant_fits_alone():
+    x, y = np.arange(2000.0), np.sin(np.arange(2000) / 100)
+    spoiled = np.where(x == 1000, 1e18, y)
+    far = np.abs(x - 1000) > 101
+    assert_allclose(lowess(spoiled, x, 0.1, 0)[far, 1], lowess(y, x, 0.1, 0)[far, 1], atol=1e-12)
+
+
+def test_delta_interpolates_between_exact_fits():
+    x = np.arange(23.0)
+    exact, quick = (lowess(np.sin(x), x, 0.4, 0, delta)[:, 1] for delta in (0, 5.5))
+    anchors = [0, 5, 10, 15, 20, 22]
+    assert_allclose(quick, np.interp(x, anchors, exact[anchors]), atol=1e-12)
+
+
+def test_return_shapes_and_missing_rows():
+    x, y = scatter(30)
+    clean = lowess(y, x, return_sorted=False)
+    gappy_x, gappy_y = np.append(x, [np.nan, 1]), np.append(y, [0, np.inf])
+    assert_array_equal(lowess(gappy_y, gappy_x), np.column_stack([x, clean])[np.argsort(x)])
+    assert_array_equal(lowess(gappy_y, gappy_x, return_sorted=False), [*clean, np.nan, np.nan])
+    assert_allclose(lowess(y, x, xvals=[x[3], np.nan, x[0]]), [clean[3], np.nan, clean[0]])
+    assert lowess(y, x, xvals=[]).shape == (0,)
+
+
+def test_zero_bandwidth_gives_group_means():
+    y = [0, 2, 4, 10, 1, 5, 7, 11, 3, 3, 9, 21]
+    assert_allclose(lowess(y, np.repeat([1, 2, 3], 4), 1 / 3, 0)[:, 1], np.repeat([4, 6, 9], 4))
+    assert_allclose(lowess(y, np.repeat([1, 2, 3], 4), 1 / 3, 0, xvals=[1.2, 1.5]), [4, 5])
+    assert_allclose(lowess([1, 2, 6], [5, 5, 5], it=0)[:, 1], 3)
+    assert_array_equal(lowess([4], [2]), [[2, 4]])
+
+
+@pytest.mark.parametrize("it", [1, 2, 3, 4])
+def test_zero_median_residual_does_not_oscillate(it):
+    assert_allclose(lowess(50.0 * (np.arange(21) == 10), np.arange(21), 1 / 3, it)[:, 1], 0, atol=1e-12)
+
+
+def test_new_points():
+    x = np.arange(12)
+    assert_allclose(lowess(0.3 * x + 1, x, 0.25, xvals=[2.5, 6, 9.5, 13]), [1.75, 2.8, 3.85, 4.9])
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e-9, 1e200])
+def test_units_do_not_matter(unit):
+    x, y = scatter(80)
+    assert_allclose(lowess(y * unit, x * unit, 0.3) / unit, lowess(y, x, 0.3), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"endog": [1, 2]}, "same length; got 3 and 2"),
+        ({"exog": [[1], [2], [3]]}, r"one-dimensional; got shape \(3, 1\)"),
+        ({"endog": ["a", 1, 2]}, "endog must be numeric"),
+        ({"endog": [], "exog": []}, "at least one row"),
+        ({"endog": [1, np.nan, 3], "missing": "raise"}, "endog contains NaN at row 1"),
+        ({"frac": 1.5}, "between 0 and 1"),
+        ({"it": -1}, "it must be"),
+        ({"delta": 1, "xvals": [1]}, "delta must be 0"),
+        ({"missing": "skip"}, "missing must be one of"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        lowess(**{"endog": [1, 2, 3], "exog": [1, 2, 3], **arguments})
