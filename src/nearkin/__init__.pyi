@@ -1,6 +1,7 @@
 from .estimators.cases import CaseBase as CaseBase
 from .estimators.least_squares import LeastSquaresRegressor as LeastSquaresRegressor
 from .estimators.rbf_classifier import RBFNetworkClassifier as RBFNetworkClassifier
+from .estimators.rbf_interpolant import RBFInterpolant as RBFInterpolant
 from .estimators.rbf_regressor import RBFNetworkRegressor as RBFNetworkRegressor
 from .files.penguins import load_penguins as load_penguins
 from .storage.container import ModelFileError as ModelFileError

@@ -158,6 +158,12 @@ def test_many_blocks_of_rows(solver):
     assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-10)
 
 
+def test_negligible_ridge_on_terms_that_agree_to_rounding():
+    X = np.random.default_rng(0).uniform(0, 3, (40, 2))
+    model = LeastSquaresRegressor(2, fit_intercept=False, alpha=0.1).fit(X + 1.7e9, X @ [1, 2])
+    assert_allclose(model.predict(X + 1.7e9), X @ [1, 2], atol=1e-5)
+
+
 def test_basis_functions_and_pure_powers():
     x = np.linspace(0, 6, 30)[:, None]
     y = 1 + 2 * np.sin(x[:, 0]) - 3 * np.cos(x[:, 0])

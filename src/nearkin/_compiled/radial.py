@@ -9,6 +9,7 @@ from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.simd import element, load, multiply_add, store, zeros
 
 WIDTH = 8
+FARTHEST = 1e50  # In units of a model's size. Farther queries are moved in, so that no power overflows.
 SQUARE, LINEAR, THIN_PLATE, CUBIC, QUINTIC, MULTIQUADRIC, INVERSE_MULTIQUADRIC, INVERSE_QUADRATIC, GAUSSIAN = range(9)
 
 # The C library's exp and log take one value at a time, at several times the cost of these, which vectorise.

@@ -1,12 +1,59 @@
 """What the eager models share: they keep a few coefficients instead of the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.estimators.explanation import Explanation, target_columns
 from nearkin.estimators.validation import check_choice, check_row_weights
+
+MOST_EXPLAINED = 20_000_000
+
+
+def check_explained(queries: int, terms: int) -> None:
+    """Refuse an explanation that would not fit in memory, before any of it is computed."""
+    if queries * terms > MOST_EXPLAINED:
+        raise ValueError(
+            f"Explaining {queries:,} queries by {terms:,} terms each passes the limit of {MOST_EXPLAINED:,} entries. "
+            "Explain fewer queries at a time."
+        )
+
+
+def explain_sum(
+    predictions: AnyArray,
+    *,
+    constants: FloatArray,
+    ids: AnyArray,
+    values: FloatArray,
+    weights: FloatArray,
+    note: str,
+    distances: FloatArray | None = None,
+    terms: Sequence[str] | None = None,
+) -> Explanation:
+    """Explain constant + sum of value x weight. The constant comes first, with id -1.
+
+    ``values`` is (queries, terms); ``ids`` and ``distances`` broadcast to that, ``weights`` to (queries, terms,
+    outputs), and ``constants`` to (queries, outputs).
+    """
+    (queries, count), outputs = values.shape, weights.shape[-1]
+
+    def listed(first: Any, rest: AnyArray, *shape: int) -> AnyArray:
+        table = np.empty((queries, 1 + count, *shape), dtype=rest.dtype)
+        table[:, 0], table[:, 1:] = first, rest
+        return table.reshape(-1, *shape)
+
+    columns = {"query": np.arange(queries).repeat(1 + count), "id": listed(-1, ids)}
+    if terms is not None:
+        columns["term"] = listed("1", np.array(terms, dtype=object))
+    if distances is not None:
+        columns["distance"] = listed(np.nan, distances)
+    columns["value"], every_weight = listed(1.0, values), listed(constants, weights, outputs)
+    columns |= target_columns(every_weight, "weight")
+    columns |= target_columns(every_weight * columns["value"][:, None], "contribution")
+    shown = [name for name in columns if name != "id" or terms is None]
+    return Explanation(columns, predictions, shown=shown, note=note)
 
 
 def weighted_rows(

@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray
-from nearkin.estimators.eager import saved_array, weighted_rows
+from nearkin.estimators.eager import check_explained, explain_sum, saved_array, weighted_rows
+from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.validation import (
     check_choice,
     check_count,
@@ -141,6 +142,30 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             errors = np.hypot(errors, self.residual_scale_)
         reach = errors * special.stdtrit(self.df_, (1 + level) / 2)
         return np.stack([predictions - reach, predictions + reach], axis=-1)
+
+    def explain(self, X: Data) -> Explanation:
+        """Each term's ``value``, its coefficient as ``weight``, and their product as ``contribution``.
+
+        The contributions add up to the prediction. Where plain terms would cancel too much for that, as powers of a
+        timestamp do, the terms are those of the centred, scaled columns.
+        """
+        check_is_fitted(self)
+        fit, columns, names = self._fit, self._columns(X, reset=False), self._column_names()
+        check_explained(len(columns), fit.shifted.size)
+        monomials = fit.monomials
+        if (values := fit.plain_terms(columns)) is not None:
+            coefficients = fit.coefficients
+        else:
+            values, coefficients, names = monomials.expand(columns), fit.shifted, monomials.column_formulas(names)
+        return explain_sum(
+            self._shaped(fit.predict(columns)),
+            constants=coefficients[:, 0],
+            ids=np.arange(len(self.terms_)),
+            terms=monomials.names(names)[1:],
+            values=values[:, 1:],
+            weights=coefficients.T[1:],
+            note="The contributions, value x weight, add up to the prediction.",
+        )
 
     def _columns(self, X: Data, *, reset: bool) -> FloatArray:
         """The given columns, or those that the basis makes of them."""

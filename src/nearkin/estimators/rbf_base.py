@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOu
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.estimators.eager import saved_array, unless_auto
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.estimators.eager import check_explained, explain_sum, saved_array, unless_auto
+from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.validation import (
     check_choice,
     check_count,
@@ -95,12 +96,8 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
 
     def transform(self, X: Data) -> FloatArray:
         """The units' activations, of shape (queries, units)."""
-        return self._units.activations(self._queries(X), self.n_jobs)
-
-    @property
-    def _units(self) -> GaussianUnits:
-        check_is_fitted(self)
-        return self._fitted_units
+        points = self._queries(X)
+        return self._units.activations(points, self.n_jobs)
 
     @property
     def _n_features_out(self) -> int:
@@ -115,6 +112,20 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         points, units, slopes = self._queries(X), self._units, np.atleast_2d(self.coef_).T
         sums = map_blocks(lambda part: units.activations(part) @ slopes, points, len(slopes), self.n_jobs)
         return sums + self.intercept_
+
+    def _explain(self, X: Data, predictions: AnyArray, scores: IntArray, total: str) -> Explanation:
+        """``scores`` says which rows of the output layer to explain, in a shape that broadcasts to (queries, any)."""
+        points = self._queries(X)
+        check_explained(len(points), len(self.widths_) * scores.shape[-1])
+        return explain_sum(
+            predictions,
+            constants=np.atleast_1d(self.intercept_)[scores],
+            ids=np.arange(len(self.widths_)),
+            distances=self._units.distances(points),
+            values=self._units.activations(points),
+            weights=np.atleast_2d(self.coef_)[scores].swapaxes(-1, -2),
+            note=f"The contributions, value x weight, add up to {total}. Id -1 is the intercept.",
+        )
 
     def _train(
         self,
@@ -136,7 +147,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         return layer, rows
 
     def _publish(self, units: GaussianUnits, alpha: float) -> None:
-        self._fitted_units, self.alpha_ = units, alpha
+        self._units, self.alpha_ = units, alpha
         self.centers_, self.widths_, self.scales_ = units.centers, units.widths, units.scales
 
     def _recipe(self, points: FloatArray, sites: int, weight_unit: float, loss: Loss | None) -> Recipe:

@@ -8,6 +8,7 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.eager import saved_array, weighted_rows
+from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.rbf_base import RBFNetwork
 from nearkin.estimators.validation import check_labels, check_points
 from nearkin.learn.class_scores import CURVE_TERMS, ClassCoding, calibrated_probabilities
@@ -66,6 +67,17 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         pairs = zip(self._probabilities(self._outputs(X), self._curves), self._classes, strict=True)
         labels = [classes[probabilities.argmax(axis=1)] for probabilities, classes in pairs]
         return np.column_stack(labels) if len(labels) > 1 else labels[0]
+
+    def explain(self, X: Data) -> Explanation:
+        """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
+
+        Id -1 is the intercept. The contributions add up to the predicted class's entry in ``decision_function``; with
+        two classes, to the one score, which is positive for the second class.
+        """
+        outputs = self._outputs(X)
+        two, scores = self._coding.class_counts == (2,), self._coding.deciding_scores(outputs)
+        total = "a score that is positive for the second class" if two else "the predicted class's score"
+        return self._explain(X, self.predict(X), scores, total)
 
     def _encode_labels(self, y: Data, rows: int) -> tuple[list[AnyArray], AnyArray]:
         columns = check_labels(self, y, rows).reshape(rows, -1).T

@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin
 
 from nearkin._arrays import Data, FloatArray
 from nearkin.estimators.eager import weighted_rows
+from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.rbf_base import RBFNetwork
 from nearkin.estimators.validation import check_points, check_targets
 from nearkin.learn.linear import mean_and_spread
@@ -48,6 +49,13 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         """Shape (queries,) or (queries, outputs)."""
         outputs = self._outputs(X)
         return outputs[:, 0] if self.coef_.ndim == 1 else outputs
+
+    def explain(self, X: Data) -> Explanation:
+        """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
+
+        Id -1 is the intercept. The contributions add up to the prediction.
+        """
+        return self._explain(X, self.predict(X), np.arange(np.size(self.intercept_)), "the prediction")
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._restore_layers(state, np.shape(state["intercept"])[:1])

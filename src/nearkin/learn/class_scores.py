@@ -41,6 +41,11 @@ class ClassCoding:
         pairs = zip(np.split(scores, np.cumsum(self.widths)[:-1], axis=1), self.class_counts, strict=True)
         return [(1 + part * [-1, 1]) / 2 if count == 2 else part for part, count in pairs]
 
+    def deciding_scores(self, scores: FloatArray) -> IntArray:
+        """For each row and output, the position of the score that gives the winner."""
+        starts = np.cumsum([0, *self.widths[:-1]])
+        return starts + np.column_stack([part.argmax(axis=1) for part in np.split(scores, starts[1:], axis=1)])
+
     def fit_curves(self, scores: FloatArray, codes: IntArray, weights: FloatArray) -> FloatArray:
         """A curve per output, from scores that were made without their own rows."""
         return np.array([_fit_curve(*pair, weights).x for pair in zip(self.split(scores), codes.T, strict=True)])

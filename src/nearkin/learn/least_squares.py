@@ -38,6 +38,16 @@ class PolynomialFit:
         lengths = [np.linalg.norm(terms @ self.spread, axis=1) for terms in self._terms(points)]
         return np.outer(np.concatenate(lengths), self.residual_scale)
 
+    def plain_terms(self, points: FloatArray) -> FloatArray | None:
+        """The terms in the caller's units, unless their sum with ``coefficients`` would lose its digits."""
+        monomials = self.monomials
+        with np.errstate(all="ignore"):
+            terms = Monomials.plain(monomials.degree, points.shape[1], monomials.interactions).expand(points)
+            products = np.abs(terms) @ np.abs(self.coefficients.T)
+            error = np.abs(terms @ self.coefficients.T - self.predict(points)) + linear.EPSILON * products
+        size = np.abs(monomials.expand(points)) @ np.abs(self.shifted.T)
+        return terms if (error <= 1e-12 * size).all() else None
+
     def _terms(self, points: FloatArray) -> Iterator[FloatArray]:
         return (self.monomials.expand(points[rows]) for rows in linear.row_blocks(len(points), len(self.spread)))
 
@@ -122,7 +132,11 @@ class PolynomialProblem:
         fraction, exponent = math.frexp(math.sqrt(alpha))
         exponents = exponent - self._root_weight_exponent - self._monomials.term_exponents[1:, None]
         exponents = np.clip(exponents, -_PENALTY_EXPONENT_LIMIT, _PENALTY_EXPONENT_LIMIT)
-        return np.ldexp(fraction * self._monomials.unshifting[1:, 1:].toarray(), exponents)
+        penalty, system = np.ldexp(fraction * self._monomials.unshifting[1:, 1:].toarray(), exponents), self._system
+        if len(system.factor) == len(penalty):
+            return penalty
+        # A ridge too weak to register would let coefficients grow along the dropped directions until they cancel.
+        return np.vstack([penalty, np.diag(64 * linear.EPSILON * system.norms)])
 
     def _with_constant(self, slopes: FloatArray) -> FloatArray:
         """All coefficients as (outputs, terms, 2) pairs of high and low parts."""

@@ -28,6 +28,11 @@ class Monomials:
     exponents: IntArray
     shifts: FloatArray
 
+    @classmethod
+    def plain(cls, degree: int, columns: int, interactions: bool = True) -> "Monomials":
+        """Terms in the columns as they are."""
+        return cls(degree, interactions, np.zeros(columns, dtype=np.int32), np.zeros(columns))
+
     @cached_property
     def terms(self) -> list[tuple[int, ...]]:
         """The columns that each term multiplies: (), (0,), (1,), (0, 0), (0, 1), ..."""
@@ -63,6 +68,14 @@ class Monomials:
             " ".join(columns[column] + (f"^{power}" if power > 1 else "") for column, power in Counter(term).items())
             or "1"
             for term in self.terms
+        ]
+
+    def column_formulas(self, columns: Sequence[str]) -> list[str]:
+        """Such as "((a - 1990.5) / 16)"."""
+        centres, scales = np.ldexp(self.shifts, self.exponents).tolist(), np.ldexp(1.0, self.exponents).tolist()
+        return [
+            f"(({name} {'+' if centre < 0 else '-'} {abs(centre)}) / {scale:g})"
+            for name, centre, scale in zip(columns, centres, scales, strict=True)
         ]
 
     def unshift(self, coefficients: FloatArray) -> FloatArray:

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from nearkin._arrays import FloatArray
-from nearkin._compiled.radial import GAUSSIAN, SQUARE, WIDTH, apply_radial, fill_squares
+from nearkin._compiled.radial import FARTHEST, GAUSSIAN, SQUARE, WIDTH, apply_radial, fill_squares
 from nearkin.search.threads import blocks, run
 
 _CACHED_VALUES = 2**16
-_FARTHEST = 1e50  # In units of the model's size. Farther queries are moved in, so that no power overflows.
 
 
 def radial_values(
@@ -19,7 +18,7 @@ def radial_values(
 ) -> FloatArray:
     """The kernel at r² = factor x squared distance, of shape (points, centers), with contiguous columns."""
     columns = np.zeros((points.shape[1], len(points) + -len(points) % WIDTH))
-    np.clip(points.T, -_FARTHEST, _FARTHEST, out=columns[:, : len(points)])
+    np.clip(points.T, -FARTHEST, FARTHEST, out=columns[:, : len(points)])
     values = np.empty((len(centers), columns.shape[1]))
     centers, each_factor = np.require(centers, np.float64, ["C", "W"]), np.full(len(centers), factors, dtype=np.float64)
 
@@ -76,7 +75,8 @@ class GaussianUnits:
 
     def _values(self, kernel: int, points: FloatArray, n_jobs: int | None) -> FloatArray:
         origin, divisors, centers, factors = self._frame
-        return radial_values(kernel, centers, factors, (points - origin) / divisors, n_jobs)
+        with np.errstate(over="ignore"):
+            return radial_values(kernel, centers, factors, (points - origin) / divisors, n_jobs)
 
     @cached_property
     def _frame(self) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:

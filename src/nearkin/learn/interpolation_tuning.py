@@ -1,0 +1,107 @@
+"""Choose an interpolant's epsilon and smoothing by leave-one-out, and check the result for overshoot."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin._arrays import FloatArray, IntArray
+from nearkin.learn.interpolation import Form, GlobalSystem, LocalInterpolant
+from nearkin.learn.ladder import climb_down
+from nearkin.learn.sites import SURROUNDING, Sites
+
+# A chosen setting must leave rounding errors far below the level at which a system is regularised.
+_MOST_CHOSEN_NOISE = 1e-10
+_MOST_WHOLE, _PATCHES, _PATCH_SITES = 1200, 4, 500
+_MOST_SCORED = 2000
+_STEEPEST_PAIRS = 32
+
+
+def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: bool) -> Form:
+    """``form`` with the marked settings chosen. ``k`` is the number of neighbours, or ``None`` for a global fit."""
+    spacing, power = float(np.median(sites.closest[0])), form.kernel.power
+    if epsilon:
+        # Without a shape to choose, epsilon is only the unit of the smoothing.
+        form = replace(form, epsilon=1.0 if power and not smoothing else 1 / spacing)
+    if len(sites) < 3 or not (smoothing or (epsilon and not power)):
+        return replace(form, smoothing=0.0) if smoothing else form
+    error = functools.cache(_global_error(sites) if k is None else _local_error(sites, k))
+    log_smoothing = -1.0
+
+    @functools.cache
+    def settle(shape: Form) -> Form:
+        nonlocal log_smoothing
+        if not smoothing:
+            return shape
+        unit = (shape.epsilon * spacing) ** power / float(np.median(sites.slacks))
+        log_smoothing = climb_down(
+            lambda exponent: error(replace(shape, smoothing=unit * 10**exponent)), round(log_smoothing), -14, 16, 2
+        )
+        return replace(shape, smoothing=unit * 10**log_smoothing)
+
+    if power or not epsilon:
+        return settle(form)
+
+    def shaped(exponent: float) -> Form:
+        return settle(replace(form, epsilon=2**exponent / spacing))
+
+    flattest, sharpest = math.log2(spacing / sites.extent) - 6, math.log2(spacing / sites.closest[0].min()) + 3
+    return shaped(climb_down(lambda exponent: error(shaped(exponent)), -2, flattest, sharpest, 2))
+
+
+def probes(sites: Sites) -> tuple[FloatArray, IntArray]:
+    """Points between the sites where an interpolant is likeliest to overshoot, and the sites that they surround."""
+    gaps, partners = sites.closest
+    rises = np.abs(sites.values - sites.values[partners]) / _ranges(sites)
+    steepest = np.argsort(-rises.max(axis=1) * (gaps.min() / gaps))[:_STEEPEST_PAIRS]
+    around = sites.nearest(sites.points[steepest], SURROUNDING)[1]
+    middles = sites.points[steepest, None] / 2 + sites.points[around] / 2
+    return middles.reshape(-1, sites.points.shape[1]), steepest.repeat(around.shape[1])
+
+
+def _global_error(sites: Sites) -> Callable[[Form], float]:
+    """By Rippa's formula. Large sets are tried in patches, which keep the spacing that a random sample would lose."""
+    patches, scored = [sites], len(sites)
+    if len(sites) > _MOST_WHOLE:
+        seeds = np.random.default_rng(0).choice(len(sites), _PATCHES, replace=False)
+        patches = [sites[patch] for patch in sites.nearest(sites.points[seeds], _PATCH_SITES)[1]]
+        scored = _PATCH_SITES // 2  # The outer half has an edge that the whole set lacks.
+
+    def error(form: Form) -> float:
+        total = 0.0
+        for patch in patches:
+            system = GlobalSystem(patch, form, nuggets=(0.0,))
+            if not system.noise <= _MOST_CHOSEN_NOISE:
+                return math.inf
+            predictions, unsure = system.leave_one_out()
+            if unsure.all():
+                return math.inf
+            total += _squared_errors(patch, predictions, _ranges(sites))[:scored].sum()
+        return total
+
+    return error
+
+
+def _local_error(sites: Sites, k: int) -> Callable[[Form], float]:
+    count = min(len(sites), _MOST_SCORED, max(50, 10**9 // k**3))
+    which = np.random.default_rng(0).choice(len(sites), count, replace=False)
+
+    def error(form: Form) -> float:
+        predictions, noises = LocalInterpolant(form, sites, k).leave_one_out(which)
+        if not noises.max() <= _MOST_CHOSEN_NOISE:
+            return math.inf
+        return float(_squared_errors(sites[which], predictions, _ranges(sites)).sum())
+
+    return error
+
+
+def _squared_errors(sites: Sites, predictions: FloatArray, ranges: FloatArray) -> FloatArray:
+    weights = sites.slacks.min() / sites.slacks if sites.slacks.all() else 1.0
+    return weights * np.square((predictions - sites.values) / ranges).sum(axis=1)
+
+
+def _ranges(sites: Sites) -> FloatArray:
+    ranges = np.ptp(sites.values, axis=0)
+    return np.where(ranges > 0, ranges, np.inf)

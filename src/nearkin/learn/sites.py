@@ -1,0 +1,94 @@
+"""The distinct sites of an interpolant, each with its value and the smoothing that it gets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import FloatArray, IntArray
+from nearkin.learn.rows import sort_rows
+from nearkin.search.choice import build_index
+from nearkin.search.index import Index
+from nearkin.search.metric import resolve_metric
+
+SURROUNDING = 9
+# Two sites are one if they are this much closer to each other than to the sites around them.
+_INDISTINGUISHABLE = 1e-10
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Points (sites, columns) and values (sites, outputs). A site's smoothing is the model's times its ``slack``."""
+
+    points: FloatArray
+    values: FloatArray
+    slacks: FloatArray
+    ids: IntArray  # The first training row at each site.
+    n_jobs: int | None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, which: IntArray) -> "Sites":
+        return Sites(self.points[which], self.values[which], self.slacks[which], self.ids[which], self.n_jobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def nearest(self, queries: FloatArray, k: int) -> tuple[FloatArray, IntArray]:
+        """Distances and sites, each of shape (queries, k), or narrower if there are fewer sites."""
+        distances, sites = self._index.nearest(queries, min(k, len(self)), n_jobs=self.n_jobs).as_matrices()
+        return distances, sites.astype(np.int64, copy=False)
+
+    @cached_property
+    def closest(self) -> tuple[FloatArray, IntArray]:
+        """Each site's distance to the nearest other, and that site. A lone site is its own, at distance 1."""
+        distances, sites = self.nearest(self.points, 2)
+        return distances[:, -1] + (len(self) == 1), sites[:, -1]
+
+    @cached_property
+    def extent(self) -> float:
+        """Half the longest side of the sites' box; 1 for a lone site."""
+        return float((self.points.max(axis=0) / 2 - self.points.min(axis=0) / 2).max()) or 1.0
+
+    @cached_property
+    def _index(self) -> Index:
+        return build_index(self.points, resolve_metric(), n_jobs=self.n_jobs)
+
+    def merged(self, groups: IntArray, weights: FloatArray) -> "Sites":
+        """One site per group, numbered from 0, which acts as its members would together.
+
+        Members count by 1 / slack. Where some have no slack, only they count, by their ``weights``.
+        """
+        count = groups.max() + 1
+        least = np.full(count, np.inf)
+        np.minimum.at(least, groups, self.slacks)
+        firm = least[groups] == 0
+        shares = np.where(firm, weights * (self.slacks == 0), least[groups] / np.where(firm, 1.0, self.slacks))
+        totals = np.bincount(groups, shares)
+        means = sparse.csr_array((shares / totals[groups], (groups, np.arange(len(self))))) @ self.values
+        firsts = np.unique(groups, return_index=True)[1]
+        return Sites(self.points[firsts], means, least / totals, self.ids[firsts], self.n_jobs)
+
+
+def repeated_groups(points: FloatArray) -> IntArray:
+    """The number of each row's site, where equal rows share one."""
+    order, firsts = sort_rows(points)
+    groups = np.empty(len(points), dtype=np.int64)
+    groups[order] = np.cumsum(firsts) - 1
+    return groups
+
+
+def nearly_repeated_groups(sites: Sites) -> IntArray | None:
+    """Likewise for sites so close that no kernel can tell them apart; ``None`` if there are none."""
+    reach = 2 * sites.extent * np.sqrt(sites.points.shape[1])
+    suspects = np.flatnonzero(sites.closest[0] < _INDISTINGUISHABLE * reach)
+    if not len(suspects):
+        return None
+    distances, around = sites.nearest(sites.points[suspects], SURROUNDING)
+    pairs = np.nonzero(distances < _INDISTINGUISHABLE * distances[:, -1:])
+    links = sparse.coo_array((np.ones(len(pairs[0])), (suspects[pairs[0]], around[pairs])), shape=(len(sites),) * 2)
+    count, groups = sparse.csgraph.connected_components(links, directed=False)
+    return groups if count < len(sites) else None
