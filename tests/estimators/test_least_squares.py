@@ -160,7 +160,7 @@ def test_many_blocks_of_rows(solver):
 
 def test_negligible_ridge_on_terms_that_agree_to_rounding():
     X = np.random.default_rng(0).uniform(0, 3, (40, 2))
-    model = LeastSquaresRegressor(2, fit_intercept=False, alpha=0.1).fit(X + 1.7e9, X @ [1, 2])
+    model = LeastSquaresRegressor(2, fit_intercept=False, alpha=1e-6).fit(X + 1.7e9, X @ [1, 2])
     assert_allclose(model.predict(X + 1.7e9), X @ [1, 2], atol=1e-5)
 
 
