@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import maximum_filter1d
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.learn.local_polynomial import LocalFit, Want
@@ -18,7 +19,8 @@ MOST_FEATURES = 3
 _ROUGH, _CLOSE, _SETTLED = range(3)
 _SAMPLE = 20_000
 # Midpoints must be within this share of the tolerance, since a kink can put the worst error elsewhere in a cell.
-_MARGIN = 0.4
+# On a line the fit is at its most jagged, and knots are at their cheapest.
+_MARGIN, _MARGIN_ON_A_LINE = 0.7, 0.15
 
 
 @dataclass
@@ -111,7 +113,8 @@ class Surface:
             knots, self._fit_crossings(knots), np.full([*(len(each) - 1 for each in knots), len(knots)], _ROUGH)
         )
         size = np.abs(targets).max(axis=0) + 1e-300
-        allowed = size * (_MARGIN * self.tolerance * (targets / size).std(axis=0) + 1e-13)
+        margin = _MARGIN if len(knots) > 1 else _MARGIN_ON_A_LINE
+        allowed = size * (margin * self.tolerance * (targets / size).std(axis=0) + 1e-13)
         idle, axes = 0, itertools.cycle(range(len(knots)))
         while idle < len(knots):
             idle = 0 if self._refine(grid, next(axes), sample, rows / len(sample), allowed) else idle + 1
@@ -131,14 +134,16 @@ class Surface:
         errors = np.abs(grid.table.take(split, axis) / 2 + grid.table.take(split + 1, axis) / 2 - fits)
         errors[..., :-3] /= allowed
         errors[..., -3:] /= (
-            20 * _MARGIN * self.tolerance * fits[..., -3:] + 1e-300
+            20 * self.tolerance * fits[..., -3:] + 1e-300
         )  # Variances: ten times that in their roots.
         worst = errors.max(axis=-1)
         for other in set(range(worst.ndim)) - {axis}:  # From the edges of the cells to the cells.
             worst = np.maximum(np.delete(worst, 0, other), np.delete(worst, -1, other))
+        # The bandwidth zigzags from row to row, and so does the fit: the next intervals' midpoints are evidence too.
+        worst = maximum_filter1d(np.nan_to_num(worst, nan=np.inf), 3, axis)
         passed_before = grid.states[..., axis].take(split, axis) != _ROUGH
         grid.states[..., axis][(slice(None),) * axis + (split,)] = np.where(
-            (worst <= 1) & passed_before, _SETTLED, np.where(worst <= 8, _CLOSE, _ROUGH)
+            (worst <= 1) & passed_before, _SETTLED, np.where(worst <= 6, _CLOSE, _ROUGH)
         )
         grid.states = np.insert(grid.states, split, grid.states.take(split, axis), axis)
         grid.table = np.insert(grid.table, split + 1, fits, axis)
