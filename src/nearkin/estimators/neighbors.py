@@ -77,9 +77,13 @@ class NeighborsBase(LazyEstimator):
         if metric.name == "precomputed" and self.max_instances is not None:
             raise ValueError("max_instances cannot be used with precomputed distances.")
         store = self._fit_store(points, y, sample_weight, metric, self.algorithm)
-        store.segments[0].built(self.n_jobs)
+        self._prepare(store)
         self._store = store
         return self
+
+    def _prepare(self, store: Store) -> None:
+        """The work of ``fit`` beyond storing."""
+        store.segments[0].built(self.n_jobs)
 
 
 class KNeighborsMixin(NeighborsBase):
