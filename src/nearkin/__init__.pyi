@@ -22,3 +22,5 @@ from .estimators.radius import RadiusNeighborsRegressor as RadiusNeighborsRegres
 from .estimators.loess import LoessRegressor as LoessRegressor
 from .estimators.loess_classifier import LoessClassifier as LoessClassifier
 from .estimators.lowess import lowess as lowess
+from .estimators.shepard import ShepardClassifier as ShepardClassifier
+from .estimators.shepard import ShepardRegressor as ShepardRegressor
