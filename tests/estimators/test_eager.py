@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.model_selection import LeaveOneOut, ParameterGrid, cross_val_predict
 
 import nearkin
 from nearkin import LeastSquaresRegressor, RBFInterpolant, RBFNetworkClassifier, RBFNetworkRegressor
@@ -86,3 +87,35 @@ def test_model_files(model, tmp_path):
     loaded = nearkin.load(tmp_path / "model.nearkin")
     assert_array_equal(loaded.predict(table + 0.1), model.predict(table + 0.1))
     assert repr(loaded.explain(table)) == repr(model.explain(table))
+
+
+CENTERS = sample(8, seed=2)[0]
+SWEEPS = [
+    (LeastSquaresRegressor(2), {"alpha": [0, 0.5]}),
+    (LeastSquaresRegressor(basis=[np.sin, lambda X: X[:, 0] == 2.95]), {"alpha": [0]}),
+    (RBFNetworkRegressor(centers=CENTERS), {"width": [0.7, 2, "spacing"], "alpha": [0, 0.1]}),
+    (RBFNetworkRegressor(4, centers="greedy", alpha=0.1), {"width": [1.0]}),
+    (RBFInterpolant(), {"smoothing": [0, 0.3]}),
+    (RBFInterpolant("gaussian", n_neighbors=7), {"epsilon": [1, 3], "smoothing": [0, 0.3]}),
+    (RBFInterpolant("multiquadric"), {"epsilon": [1, 3], "smoothing": [np.linspace(0, 1, 24).round()]}),
+]
+
+
+@pytest.mark.parametrize(("model", "grid"), SWEEPS)
+def test_shortcut_equals_refitting_with_repeats_and_weights(model, grid):
+    (X, y), weights = sample(24), np.linspace(0, 2, 24)
+    X[[3, 4, 20]], y[4], X[7, 0] = X[5], y[5], 2.95
+    settings = list(ParameterGrid(grid))
+    shortcuts = clone(model).set_params(**settings[0]).fit(X, y, weights)._leave_rows_out(settings, X, y, weights)
+    for setting, found in zip(settings, shortcuts, strict=True):
+        if isinstance(model, RBFNetworkRegressor) and isinstance(model.centers, str):
+            assert found is None  # Centres that were chosen by the targets would give each row away.
+            continue
+        refits = (clone(model).set_params(**setting).fit(X, y, weights * (np.arange(24) != row)) for row in range(24))
+        assert_allclose(found, [refit.predict(X[[row]])[0] for row, refit in enumerate(refits)], atol=1e-8)
+
+
+def test_shortcut_where_one_site_alone_supports_the_tail():
+    X, y = np.array([[0, 0], [1, 0], [2, 0], [3.5, 0], [1, 2]]), np.array([1.0, 3, 2, 5, 9])
+    found = next(RBFInterpolant().fit(X, y)._leave_rows_out([{}], X, y))
+    assert_allclose(found, cross_val_predict(RBFInterpolant(), X, y, cv=LeaveOneOut()))

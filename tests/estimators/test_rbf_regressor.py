@@ -73,7 +73,9 @@ def test_every_placement_learns_and_repeats(centers, normalize):
     assert model.centers_.shape == (40, 2)
     assert rms(model, *hills(500, seed=1, noise=0)) < 0.05
     assert_allclose(model.transform(X), activations(X, model.centers_, model.widths_, normalize), atol=1e-12)
-    assert_allclose(RBFNetworkRegressor(40, **settings, n_jobs=1).fit(X[::-1], y[::-1]).predict(X), model.predict(X))
+    reversed_rows = RBFNetworkRegressor(40, **settings, n_jobs=1).fit(X[::-1], y[::-1])
+    assert_allclose(reversed_rows.predict(X), model.predict(X), rtol=0, atol=1e-9)
+    assert_array_equal(RBFNetworkRegressor(40, **settings).fit(X, y).coef_, model.coef_)
     if centers in ("instances", "greedy"):
         assert len(np.unique(model.centers_, axis=0)) == 40
         assert not cdist(model.centers_, X).min(axis=1).any()

@@ -7,7 +7,7 @@ import numpy as np
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.radial import FARTHEST, WIDTH, apply_radial, fill_squares
-from nearkin._compiled.simd import element, load, multiply_add, store
+from nearkin._compiled.simd import element, load, multiply_add, store, zeros
 
 EPSILON = 2.0**-52
 # A system is ill-conditioned if rounding in its sums would exceed this share of the values' range. It then gets the
@@ -89,31 +89,37 @@ def orthonormalise(terms: FloatArray, sites: int) -> int:
 
 @subroutine()
 def _eliminate(system: FloatArray, size: int, outputs: int) -> None:
-    """Gaussian elimination with partial pivoting. The solutions replace the columns from ``size`` on."""
+    """Gaussian elimination with partial pivoting. The solutions replace the columns from ``size`` on.
+
+    Rows go four at a time, so ``system`` needs three spare ones.
+    """
     stride, end = system.shape[1], size + outputs
     for step in range(size):
         pivot, largest = step, 0.0
         for row in range(step, size):
             entry = abs(element(system, row * stride + step))
-            if entry > largest:
-                pivot, largest = row, entry
+            pivot, largest = row if entry > largest else pivot, max(largest, entry)
         # Entries left of the diagonal are never read again, so whole vectors may run over them.
         for column in range(step & -_LANES, end, _LANES):
             moved = load(system, pivot * stride + column, _LANES)
             store(system, pivot * stride + column, load(system, step * stride + column, _LANES))
             store(system, step * stride + column, moved)
         inverse = -1 / element(system, step * stride + step)
-        for row in range(step + 1, size):
-            factor = element(system, row * stride + step) * inverse
+        for row in range(step + 1, size, 4):
+            a, b, c, d = row * stride, (row + 1) * stride, (row + 2) * stride, (row + 3) * stride
+            factor_a, factor_b = element(system, a + step) * inverse, element(system, b + step) * inverse
+            factor_c, factor_d = element(system, c + step) * inverse, element(system, d + step) * inverse
             for column in range((step + 1) & -_LANES, end, _LANES):
-                above, at = load(system, step * stride + column, _LANES), row * stride + column
-                store(system, at, multiply_add(above, factor, load(system, at, _LANES)))
+                above = load(system, step * stride + column, _LANES)
+                store(system, a + column, multiply_add(above, factor_a, load(system, a + column, _LANES)))
+                store(system, b + column, multiply_add(above, factor_b, load(system, b + column, _LANES)))
+                store(system, c + column, multiply_add(above, factor_c, load(system, c + column, _LANES)))
+                store(system, d + column, multiply_add(above, factor_d, load(system, d + column, _LANES)))
     for column in range(size, end):
-        for row in range(size - 1, -1, -1):
-            rest = element(system, row * stride + column)
-            for later in range(size - 1, row, -1):
-                rest -= element(system, row * stride + later) * element(system, later * stride + column)
-            system[row, column] = rest / element(system, row * stride + row)
+        for step in range(size - 1, -1, -1):
+            solution = system[step, column] = system[step, column] / system[step, step]
+            for row in range(step):
+                system[row, column] -= element(system, row * stride + step) * solution
 
 
 @subroutine()
@@ -185,7 +191,7 @@ def solve_neighborhoods(
     padded, most = (k + WIDTH) & -WIDTH, k + min(k, term_count)
     columns, centers, offsets = np.zeros((width, padded)), np.zeros((k, width)), np.zeros((width, k))
     axes, terms, noise, factors = np.zeros((width, width)), np.zeros((term_count, k + 1)), np.empty(width), np.empty(k)
-    matrix, system = np.zeros((k, padded)), np.zeros((most, (most + outputs + _LANES) & -_LANES))
+    matrix, system = np.zeros((k, padded)), np.zeros((most + 3, (most + outputs + _LANES) & -_LANES))
     for query in range(len(queries)):
         rows = neighbors[query]
         extent = _gather(sites, rows, queries[query], columns, noise)
@@ -221,15 +227,17 @@ def _assemble(
     matrix: FloatArray, terms: FloatArray, values: FloatArray, rows: IntArray, size: int, system: FloatArray
 ) -> None:
     """[[K, P, values], [P', 0, 0]]"""
-    k = len(rows)
-    for row in range(size):
-        source, start = (matrix, row * matrix.shape[1]) if row < k else (terms, (row - k) * terms.shape[1])
-        for column in range(k):
-            system[row, column] = element(source, start + column)
+    k, stride = len(rows), system.shape[1]
+    for row in range(len(system)):
+        for column in range(0, stride, _LANES):
+            copied = row < k and column < k
+            vector = load(matrix, row * matrix.shape[1] + column, _LANES) if copied else zeros(system, _LANES)
+            store(system, row * stride + column, vector)
+    for site in range(k):
         for term in range(size - k):
-            system[row, k + term] = terms[term, row] if row < k else 0.0
-        for output in range(system.shape[1] - size):
-            system[row, size + output] = values[rows[row], output] if row < k and output < values.shape[1] else 0.0
+            system[site, k + term] = system[k + term, site] = terms[term, site]
+        for output in range(values.shape[1]):
+            system[site, size + output] = values[rows[site], output]
 
 
 @subroutine()

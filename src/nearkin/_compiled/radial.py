@@ -16,18 +16,25 @@ SQUARE, LINEAR, THIN_PLATE, CUBIC, QUINTIC, MULTIQUADRIC, INVERSE_MULTIQUADRIC, 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
+_ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 _ROOT_HALF_BITS, _ROUNDER_BITS = np.array([math.sqrt(0.5), _ROUNDER]).view(np.int64).tolist()
 _VANISHING = 345.0  # Beyond it, products of two values would be subnormal and slow.
+
+
+@subroutine(inline=True, reorder_sums=True)
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """Horner's rule on the odd and even powers side by side. Only here may sums be fused or reordered."""
+    odd, even = coefficients[0], coefficients[1]
+    for position in range(2, len(coefficients), 2):
+        odd, even = odd * (x * x) + coefficients[position], even * (x * x) + coefficients[position + 1]
+    return odd * x + even
 
 
 @subroutine(inline=True)
 def _exp_of_minus(x: float) -> float:
     rounded = _ROUNDER - x * (1 / math.log(2))
     twos = rounded - _ROUNDER
-    rest, series = (-x - twos * _LN2_HIGH) - twos * _LN2_LOW, 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
+    series = _polynomial(_EXP_SERIES, (-x - twos * _LN2_HIGH) - twos * _LN2_LOW)
     power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
     return series * power if x < _VANISHING else 0.0
 
@@ -38,9 +45,8 @@ def _log(x: float) -> float:
     bits = np.float64(x).view(np.int64)
     twos = (bits - _ROOT_HALF_BITS) >> 52
     fraction = np.int64(bits - (twos << 52)).view(np.float64)
-    ratio, series = (fraction - 1) / (fraction + 1), 0.0
-    for coefficient in _ATANH_SERIES:
-        series = series * (ratio * ratio) + coefficient
+    ratio = (fraction - 1) / (fraction + 1)
+    series = _polynomial(_ATANH_SERIES, ratio * ratio)
     return (np.int64(twos + _ROUNDER_BITS).view(np.float64) - _ROUNDER) * math.log(2) + series * ratio
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
 from nearkin.estimators.explanation import Explanation, target_columns
 from nearkin.estimators.validation import check_choice, check_row_weights
 
@@ -56,13 +57,27 @@ def explain_sum(
     return Explanation(columns, predictions, shown=shown, note=note)
 
 
+def every_weight(sample_weight: Data, rows: int) -> FloatArray:
+    """The checked row weights, or ones."""
+    weights = check_row_weights(sample_weight, rows)
+    return np.ones(rows) if weights is None else weights
+
+
+def complete_by_refits(
+    model: Any, predictions: FloatArray, unsure: BoolArray, points: FloatArray, targets: FloatArray, weights: FloatArray
+) -> FloatArray:
+    """Leave-one-out predictions in the targets' shape, refitting without each row where the closed form is unsure."""
+    for row in np.flatnonzero(unsure):
+        others = np.where(np.arange(len(points)) == row, 0.0, weights)
+        predictions[row] = clone(model).fit(points, targets, others).predict(points[[row]])[0]
+    return predictions.reshape(targets.shape)
+
+
 def weighted_rows(
     sample_weight: Data, points: FloatArray, targets: AnyArray
 ) -> tuple[FloatArray, AnyArray, FloatArray]:
     """The points, targets and weights of the rows whose weight is not zero."""
-    weights = check_row_weights(sample_weight, len(points))
-    if weights is None:
-        return points, targets, np.ones(len(points))
+    weights = every_weight(sample_weight, len(points))
     kept = slice(None) if weights.all() else weights > 0
     return points[kept], targets[kept], weights[kept]
 

@@ -1,17 +1,24 @@
 """Linear and polynomial least squares."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray
-from nearkin.estimators.eager import check_explained, explain_sum, saved_array, weighted_rows
+from nearkin.estimators.eager import (
+    check_explained,
+    complete_by_refits,
+    every_weight,
+    explain_sum,
+    saved_array,
+    weighted_rows,
+)
 from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.validation import (
     check_choice,
@@ -82,6 +89,8 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> model.intercept_, model.coef_, model.terms_
     (1.0, array([2., 3.]), ['x0', 'x0^2'])
     """
+
+    _swept = frozenset({"alpha"})
 
     def __init__(
         self,
@@ -228,6 +237,20 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _shaped(self, values: FloatArray) -> FloatArray:
         return values[:, 0] if self._flat else values
+
+    def _leave_rows_out(
+        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[FloatArray]:
+        """Each row's prediction from the others, for each setting. The rows are reduced once for all ridges."""
+        points, columns = check_points(self, X, reset=False), self._columns(X, reset=False)
+        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        problem, kept = self._problem(*weighted_rows(weights, columns, targets)), weights > 0
+        for setting in settings:
+            model, unsure = clone(self).set_params(**setting), np.zeros(len(points), dtype=bool)
+            alpha = check_positive("alpha", model.alpha, allow_zero=True)
+            predictions = problem.solve(alpha)[0].predict(columns)
+            predictions[kept], unsure[kept] = problem.leave_one_out(alpha, predictions[kept])
+            yield complete_by_refits(model, predictions, unsure, points, targets, weights)
 
     def _export(self) -> dict[str, Any]:
         fit = self._fit

@@ -66,6 +66,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
 
     coef_: FloatArray
     intercept_: Any
+    _swept = frozenset({"width", "alpha"})
 
     def __init__(
         self,

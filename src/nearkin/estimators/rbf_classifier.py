@@ -1,5 +1,6 @@
 """Classification with a network of Gaussian units."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -7,12 +8,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.estimators.eager import saved_array, weighted_rows
+from nearkin.estimators.eager import every_weight, saved_array, weighted_rows
 from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.rbf_base import RBFNetwork
+from nearkin.estimators.rbf_held_out import held_out_outputs
 from nearkin.estimators.validation import check_labels, check_points
 from nearkin.learn.class_scores import CURVE_TERMS, ClassCoding, calibrated_probabilities
 from nearkin.learn.rbf_network import SCORED_ROWS
+from nearkin.learn.rows import Rows
 
 _MOST_CALIBRATED_SCORES = 2_000_000
 
@@ -59,14 +62,11 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
 
     def predict_proba(self, X: Data) -> Any:
         """Shape (queries, classes), or a list of such arrays for several outputs."""
-        probabilities = self._probabilities(self._outputs(X), self._curves)
-        return probabilities if len(probabilities) > 1 else probabilities[0]
+        return self._probabilities(self._outputs(X), self._curves)
 
     def predict(self, X: Data) -> AnyArray:
         """The most probable class, of shape (queries,) or (queries, outputs)."""
-        pairs = zip(self._probabilities(self._outputs(X), self._curves), self._classes, strict=True)
-        labels = [classes[probabilities.argmax(axis=1)] for probabilities, classes in pairs]
-        return np.column_stack(labels) if len(labels) > 1 else labels[0]
+        return self._labels_from(self.predict_proba(X))
 
     def explain(self, X: Data) -> Explanation:
         """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
@@ -84,8 +84,25 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         classes, codes = zip(*(np.unique(column, return_inverse=True) for column in columns), strict=True)
         return list(classes), np.column_stack(codes)
 
-    def _probabilities(self, scores: FloatArray, curves: FloatArray) -> list[FloatArray]:
-        return list(map(calibrated_probabilities, self._coding.split(scores), curves))
+    def _probabilities(self, scores: FloatArray, curves: FloatArray) -> Any:
+        each = list(map(calibrated_probabilities, self._coding.split(scores), curves))
+        return each if len(each) > 1 else each[0]
+
+    def _labels_from(self, probabilities: Any) -> AnyArray:
+        if not isinstance(probabilities, list):
+            return self._classes[0][probabilities.argmax(axis=1)]
+        pairs = zip(self._classes, probabilities, strict=True)
+        return np.column_stack([classes[each.argmax(axis=1)] for classes, each in pairs])
+
+    def _leave_rows_out(
+        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[Any]:
+        points = self._queries(X)
+        codes, weights = self._encode_labels(y, len(points))[1], every_weight(sample_weight, len(points))
+        for scores in held_out_outputs(self, settings, y, Rows.as_given(points, codes, weights, self._coding.encode)):
+            yield (
+                None if scores is None else self._probabilities(scores, self._coding.fit_curves(scores, codes, weights))
+            )
 
     def _publish_classes(self, classes: list[AnyArray], curves: FloatArray) -> None:
         self._classes, self._curves, self._coding = classes, curves, ClassCoding(tuple(map(len, classes)))

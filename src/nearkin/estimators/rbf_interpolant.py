@@ -1,15 +1,24 @@
 """Scattered-data interpolation with radial basis functions."""
 
 import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray, IntArray
-from nearkin.estimators.eager import check_explained, explain_sum, saved_array, unless_auto, weighted_rows
+from nearkin.estimators.eager import (
+    check_explained,
+    complete_by_refits,
+    every_weight,
+    explain_sum,
+    saved_array,
+    unless_auto,
+    weighted_rows,
+)
 from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.validation import (
     check_choice,
@@ -27,7 +36,7 @@ from nearkin.learn.interpolation import (
     GlobalSystem,
     LocalInterpolant,
 )
-from nearkin.learn.interpolation_tuning import probes, tune
+from nearkin.learn.interpolation_tuning import leave_rows_out, probes, tune
 from nearkin.learn.monomials import count_terms
 from nearkin.learn.sites import Sites, nearly_repeated_groups, repeated_groups
 
@@ -80,6 +89,8 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
     array([2., 5.])
     """
 
+    _swept = frozenset({"epsilon", "smoothing"})
+
     def __init__(
         self,
         kernel: str = "thin_plate_spline",
@@ -109,7 +120,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if form.degree < form.kernel.least_degree and form.degree != -1:
             message = f"With degree below {form.kernel.least_degree}, the {self.kernel} kernel may have no solution."
             warnings.warn(message, stacklevel=2)
-        sites, _ = self._sites(points, targets, sample_weight)
+        sites = self._sites(points, targets, sample_weight)[0]
         k, auto_epsilon = self._neighbors(len(sites)), isinstance(self.epsilon, str)
         form = tune(sites, form, k, epsilon=auto_epsilon, smoothing=isinstance(self.smoothing, str))
         if k is None:
@@ -181,8 +192,10 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError(f"n_neighbors must be at most {MOST_NEIGHBORS:,}, or None for all sites; got {k:,}.")
         return k
 
-    def _sites(self, points: FloatArray, targets: FloatArray, sample_weight: Data) -> tuple[Sites, IntArray]:
-        """The distinct sites, and the site of each row that has weight."""
+    def _sites(
+        self, points: FloatArray, targets: FloatArray, sample_weight: Data
+    ) -> tuple[Sites, IntArray, FloatArray]:
+        """The distinct sites; and for each row that has weight, its site and its share in that site."""
         slacks = np.ones(len(points))
         if np.ndim(self.smoothing):
             slacks = np.asarray(self.smoothing, dtype=np.float64)
@@ -196,14 +209,14 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         rows = Sites(points.astype(np.float64, copy=False), values, slacks[ids] / weights, ids, self.n_jobs)
         sites = rows.merged(groups, weights)
         if (close := nearly_repeated_groups(sites)) is None:
-            return sites, groups
+            return sites, groups, rows.shares(groups, weights)
         merged = rows.merged(close[groups], weights)
         moves = np.abs(sites.values - merged.values[close]) > MOST_NOISE * np.ptp(sites.values, axis=0)
         if moves.any():
             row = sites.ids[moves.any(axis=1)].min()
             message = f"Row {row} nearly repeats another site with a different value. Such sites are merged."
             warnings.warn(message, stacklevel=3)
-        return merged, close[groups]
+        return merged, close[groups], rows.shares(close[groups], weights)
 
     def _solve(self, sites: Sites, form: Form, *, may_sharpen: bool) -> GlobalInterpolant:
         # An epsilon that suited patches of the sites can be too flat for all of them.
@@ -247,6 +260,21 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._model, self._ids, self._flat = model, ids, flat
         self.centers_ = model.sites.points if isinstance(model, LocalInterpolant) else model.points
         self.epsilon_, self.smoothing_, self.degree_ = model.form.epsilon, model.form.smoothing, model.form.degree
+
+    def _leave_rows_out(
+        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[FloatArray]:
+        """Each row's prediction from the others, for each setting. What "auto" chose from all the rows stays fixed."""
+        points = self._queries(X)
+        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        kept, values = weights > 0, targets.reshape(len(points), -1)
+        for setting in settings:
+            model = clone(self).set_params(**setting).fit(points, targets, weights)
+            (sites, groups, shares), form = model._sites(points, targets, weights), model._model.form
+            predictions, unsure = values.copy() if kept.all() else model._evaluate(points)[0], np.zeros_like(kept)
+            found = leave_rows_out(sites, form, self._neighbors(len(sites)), values[kept], groups, shares)
+            predictions[kept], unsure[kept] = found
+            yield complete_by_refits(model, predictions, unsure, points, targets, weights)
 
     def _export(self) -> dict[str, Any]:
         model = self._model

@@ -1,16 +1,19 @@
 """Regression with a network of Gaussian units."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from nearkin._arrays import Data, FloatArray
-from nearkin.estimators.eager import weighted_rows
+from nearkin.estimators.eager import every_weight, weighted_rows
 from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.rbf_base import RBFNetwork
+from nearkin.estimators.rbf_held_out import held_out_outputs
 from nearkin.estimators.validation import check_points, check_targets
 from nearkin.learn.linear import mean_and_spread
+from nearkin.learn.rows import Rows
 
 
 class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
@@ -37,8 +40,7 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         points = check_points(self, X, reset=True)
         points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
         table = targets.reshape(len(targets), -1)
-        offsets, spreads = mean_and_spread(table, weights)
-        spreads = np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))
+        offsets, spreads = _target_scales(table, weights)
         layer, _ = self._train(points, table, weights, lambda values: (values - offsets) / spreads)
         slopes, intercepts = layer.path.solve(layer.alpha)
         slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
@@ -57,5 +59,21 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         """
         return self._explain(X, self.predict(X), np.arange(np.size(self.intercept_)), "the prediction")
 
+    def _leave_rows_out(
+        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[FloatArray | None]:
+        points = self._queries(X)
+        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        offsets, spreads = _target_scales(table := targets.reshape(len(targets), -1), weights)
+        rows = Rows.as_given(points, table, weights, lambda values: (values - offsets) / spreads)
+        for outputs in held_out_outputs(self, settings, y, rows):
+            yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)
+
     def _restore(self, state: dict[str, Any]) -> None:
         self._restore_layers(state, np.shape(state["intercept"])[:1])
+
+
+def _target_scales(targets: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Offsets and divisors that give every output the same say in the choice of widths and ridge."""
+    offsets, spreads = mean_and_spread(targets, weights)
+    return offsets, np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))

@@ -153,8 +153,8 @@ class GlobalSystem:
         sites = self._sites
         return GlobalInterpolant(self._form, sites.points, self._origin, sites.extent, self._axes, coefficients, tail)
 
-    def leave_one_out(self) -> tuple[FloatArray, BoolArray]:
-        """Rippa's formula: each site's value as the others predict it, and where that is lost to rounding.
+    def leave_one_out(self) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Rippa's formula: each site's value as the others predict it, its leverage, and where these are unsure.
 
         This uses up the factors.
         """
@@ -165,7 +165,7 @@ class GlobalSystem:
         unsure = (np.square(self._basis).sum(axis=0) > 1 - 1e-6) | (diagonal == 0)
         unsure |= not np.abs(diagonal).max() * self._largest * EPSILON < 1e-3
         residuals = np.divide(self._solution[:count].T, diagonal, out=self._values.T.copy(), where=~unsure).T
-        return self._sites.values - residuals * self._scales, unsure
+        return self._sites.values - residuals * self._scales, 1 - self._smoothing * diagonal, unsure
 
     def _supported_tail(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The tail's axes, its orthonormal terms at the sites, and those terms as mixtures of the monomials."""
@@ -187,8 +187,8 @@ class GlobalSystem:
             matrix[:count, units], self._largest = values, max(self._largest, values.max(), -values.min())
         self._largest = float(self._largest) or 1.0
         matrix[count:, :count], matrix[:count, count:], matrix[count:, count:] = self._basis, self._basis.T, 0.0
-        smoothing = form.smoothing * smoothing_factor * self._sites.slacks
-        matrix[np.diag_indices(count)] += smoothing + self.nugget * self._largest
+        self._smoothing = form.smoothing * smoothing_factor * self._sites.slacks + self.nugget * self._largest
+        matrix[np.diag_indices(count)] += self._smoothing
 
 
 @dataclass(frozen=True)

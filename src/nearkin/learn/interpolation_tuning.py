@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearkin._arrays import FloatArray, IntArray
-from nearkin.learn.interpolation import Form, GlobalSystem, LocalInterpolant
+from nearkin._arrays import BoolArray, FloatArray, IntArray
+from nearkin.learn.interpolation import NUGGETS, Form, GlobalSystem, LocalInterpolant
 from nearkin.learn.ladder import climb_down
 from nearkin.learn.sites import SURROUNDING, Sites
+from nearkin.search.threads import blocks
 
 # A chosen setting must leave rounding errors far below the level at which a system is regularised.
 _MOST_CHOSEN_NOISE = 1e-10
@@ -51,6 +52,29 @@ def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: b
     return shaped(climb_down(lambda exponent: error(shaped(exponent)), -2, flattest, sharpest, 2))
 
 
+def leave_rows_out(
+    sites: Sites, form: Form, k: int | None, values: FloatArray, groups: IntArray, shares: FloatArray
+) -> tuple[FloatArray, BoolArray]:
+    """Each row's value as the other rows predict it, and where only a refit can tell.
+
+    ``groups`` gives each row's site, and ``shares`` its share in that site.
+    """
+    if k is None:
+        apart, leverages, unsure = GlobalSystem(sites, form).leave_one_out()
+        if unsure.all():  # Singular to working precision, though the values are too smooth to show it.
+            apart, leverages, unsure = GlobalSystem(sites, form, NUGGETS[2:]).leave_one_out()
+    else:
+        model, every = LocalInterpolant(form, sites, k), np.arange(len(sites))
+        parts = blocks(len(sites), 2**20 // k) if len(sites) > 1 else []
+        apart = np.concatenate([model.leave_one_out(every[part])[0] for part in parts] or [sites.values])
+        leverages, unsure = np.ones(len(sites)), (np.bincount(groups) > 1) & (form.smoothing > 0)
+    # A row that shares its site is one more term of a least-squares fit, with its share of the site's leverage.
+    fitted, alone = apart + leverages[:, None] * (sites.values - apart), np.bincount(groups)[groups] == 1
+    slack = 1 - shares * leverages[groups]
+    shared = values - (values - fitted[groups]) / np.maximum(slack, 1e-6)[:, None]
+    return np.where(alone[:, None], apart[groups], shared), unsure[groups] | (~alone & (slack < 1e-6))
+
+
 def probes(sites: Sites) -> tuple[FloatArray, IntArray]:
     """Points between the sites where an interpolant is likeliest to overshoot, and the sites that they surround."""
     gaps, partners = sites.closest
@@ -75,7 +99,7 @@ def _global_error(sites: Sites) -> Callable[[Form], float]:
             system = GlobalSystem(patch, form, nuggets=(0.0,))
             if not system.noise <= _MOST_CHOSEN_NOISE:
                 return math.inf
-            predictions, unsure = system.leave_one_out()
+            predictions, _, unsure = system.leave_one_out()
             if unsure.all():
                 return math.inf
             total += _squared_errors(patch, predictions, _ranges(sites))[:scored].sum()

@@ -104,13 +104,13 @@ class PolynomialProblem:
         fit = self._describe(coefficients, self._residual_sums(coefficients)[:, -1], root, penalty is not None)
         return fit, steps, converged
 
-    def leave_one_out(self, alpha: float) -> tuple[FloatArray, BoolArray]:
+    def leave_one_out(self, alpha: float, fitted: FloatArray) -> tuple[FloatArray, BoolArray]:
         """Each row's prediction from the others, and which rows have too much leverage for that to be accurate."""
-        fit, root = self.solve(alpha)[0], self._full_root(linear.invert(self._system, self._penalty(alpha))[1])
+        root = self._full_root(linear.invert(self._system, self._penalty(alpha))[1])
         lengths = [np.square(self._monomials.expand(self._points[rows]) @ root).sum(axis=1) for rows in self._blocks]
         slack = 1 - self._weights * np.concatenate(lengths)
         targets, unsure = np.ldexp(self._targets, self._target_exponents), slack < 1e-6
-        return targets - (targets - fit.predict(self._points)) / np.where(unsure, 1.0, slack)[:, None], unsure
+        return targets - (targets - fitted) / np.where(unsure, 1.0, slack)[:, None], unsure
 
     def _centre(self, degree: int, interactions: bool) -> Monomials:
         """Terms in columns that lie within about [-1, 1]. Without an intercept a shift would change the model."""
@@ -120,7 +120,8 @@ class PolynomialProblem:
             return Monomials(degree, interactions, exponents, np.zeros(len(exponents)))
         ends, parts = np.ldexp(ends, -exponents), linear.row_blocks(*self._points.shape)
         # Summing offsets from one end keeps the mean of a constant column exact.
-        total = sum(self._weights[rows] @ (np.ldexp(self._points[rows], -exponents) - ends[0]) for rows in parts)
+        offsets = (linear.scaled_columns(self._points[rows], exponents) - ends[0, :, None] for rows in parts)
+        total = sum(part @ self._weights[rows] for part, rows in zip(offsets, parts, strict=True))
         means = ends[0] + total / self._weights.sum()
         spreads = linear.binary_exponents(ends - means)
         return Monomials(degree, interactions, exponents + spreads, np.ldexp(means, -spreads))
@@ -178,7 +179,7 @@ class PolynomialProblem:
         for rows in self._blocks:
             count = rows.stop - rows.start
             table = np.zeros((columns + outputs + 1, count + -count % WIDTH))
-            np.ldexp(self._points[rows].T, -monomials.exponents[:, None], out=table[:columns, :count], dtype=float)
+            linear.scaled_columns(self._points[rows], monomials.exponents, out=table[:columns, :count])
             table[:columns, count:] = monomials.shifts[:, None]
             table[columns:-1, :count], table[-1, :count] = self._targets[rows].T, self._weights[rows]
             sum_residuals(table, monomials.shifts, monomials.recipes, coefficients, scratch, sums)

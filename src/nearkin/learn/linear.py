@@ -39,6 +39,13 @@ def binary_exponents(values: FloatArray) -> IntArray:
     return np.frexp(np.maximum(values.max(axis=0), -values.min(axis=0)))[1]
 
 
+def scaled_columns(points: FloatArray, exponents: IntArray, out: FloatArray | None = None) -> FloatArray:
+    """points.T / 2**exponents, with contiguous rows. Two factors cannot overflow, and are much quicker than ldexp."""
+    half = exponents[:, None] // 2
+    out = np.multiply(points.T, np.ldexp(1.0, -half), out=out, order="C")
+    return np.multiply(out, np.ldexp(1.0, half - exponents[:, None]), out=out)
+
+
 def mean_and_spread(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each column's weighted mean and standard deviation, which is 0 if the column is constant but for rounding."""
     exponents, shares = binary_exponents(values), weights / weights.max()

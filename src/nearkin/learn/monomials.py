@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import FloatArray, IntArray
+from nearkin.learn.linear import scaled_columns
 
 
 def count_terms(columns: int, degree: int, interactions: bool = True) -> int:
@@ -56,7 +57,7 @@ class Monomials:
         values = np.empty((len(self.terms), len(points)))
         values[0], end = 1.0, 1 + len(self.shifts)
         if self.degree:
-            np.ldexp(points.T, -self.exponents[:, None], out=values[1:end], dtype=np.float64)
+            scaled_columns(points, self.exponents, out=values[1:end])
             values[1:end] -= self.shifts[:, None]
         for term, (parent, column) in enumerate(self.recipes[end - 1 :].tolist(), start=end):
             np.multiply(values[parent], values[1 + column], out=values[term])

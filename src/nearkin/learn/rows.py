@@ -41,6 +41,13 @@ class Rows:
     priorities: FloatArray
 
     @classmethod
+    def as_given(
+        cls, points: FloatArray, targets: AnyArray, weights: FloatArray, encode: Callable[[AnyArray], FloatArray]
+    ) -> "Rows":
+        """Every row in the caller's order, which suits streaming but not sampling."""
+        return cls(points, targets, encode, np.arange(len(points)), weights, weights)
+
+    @classmethod
     def distinct(
         cls,
         points: FloatArray,

@@ -57,20 +57,20 @@ class Sites:
     def _index(self) -> Index:
         return build_index(self.points, resolve_metric(), n_jobs=self.n_jobs)
 
-    def merged(self, groups: IntArray, weights: FloatArray) -> "Sites":
-        """One site per group, numbered from 0, which acts as its members would together.
-
-        Members count by 1 / slack. Where some have no slack, only they count, by their ``weights``.
-        """
-        count = groups.max() + 1
-        least = np.full(count, np.inf)
+    def shares(self, groups: IntArray, weights: FloatArray) -> FloatArray:
+        """Each member's share in its group: by 1 / slack, or where some have no slack, among those by ``weights``."""
+        least = np.full(groups.max() + 1, np.inf)
         np.minimum.at(least, groups, self.slacks)
         firm = least[groups] == 0
         shares = np.where(firm, weights * (self.slacks == 0), least[groups] / np.where(firm, 1.0, self.slacks))
-        totals = np.bincount(groups, shares)
-        means = sparse.csr_array((shares / totals[groups], (groups, np.arange(len(self))))) @ self.values
-        firsts = np.unique(groups, return_index=True)[1]
-        return Sites(self.points[firsts], means, least / totals, self.ids[firsts], self.n_jobs)
+        return shares / np.bincount(groups, shares)[groups]
+
+    def merged(self, groups: IntArray, weights: FloatArray) -> "Sites":
+        """One site per group, numbered from 0, which acts as its members would together."""
+        shares, firsts = self.shares(groups, weights), np.unique(groups, return_index=True)[1]
+        means = sparse.csr_array((shares, (groups, np.arange(len(self))))) @ self.values
+        slacks = np.bincount(groups, shares * shares * self.slacks).astype(np.float64, copy=False)
+        return Sites(self.points[firsts], means, slacks, self.ids[firsts], self.n_jobs)
 
 
 def repeated_groups(points: FloatArray) -> IntArray:
