@@ -155,6 +155,12 @@ def test_columns_in_different_units_are_standardised():
     assert rms(RBFNetworkRegressor(40, standardize=False, random_state=0).fit(X * units, y), new * units, truth) > 0.3
 
 
+def test_one_wild_value_does_not_silence_its_column():
+    (X, y), (new, truth), units = hills(300), hills(300, seed=1, noise=0), np.array([1e4, 1e-3])
+    X[0, 0] = 1e6
+    assert rms(RBFNetworkRegressor(40, random_state=0).fit(X * units, y), new * units, truth) < 0.05
+
+
 def test_small_noisy_columns_are_not_magnified():
     X, y = hills(300)
     X = np.hstack([X, np.random.default_rng(1).normal(0, 1e-3, (300, 5))])

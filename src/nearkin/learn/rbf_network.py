@@ -104,21 +104,26 @@ def _column_scales(rows: Rows, sites: Rows, recipe: Recipe, random: np.random.Ge
     if not (free or recipe.standardize):
         return ones
     sample = rows.sample(SCORED_ROWS)
-    spreads = mean_and_spread(sample.points, sample.weights)[1]
+    spreads = mean_and_spread(points := sample.points, sample.weights)[1]
     if not spreads.any():
         return ones
     scales = np.where(spreads > 0, spreads, spreads.max())
     if recipe.standardize:
         return scales
-    if scales.max() <= _UNLIKE_SPREADS * scales.min():
+    # A few wild values can inflate a standard deviation until the column no longer counts.
+    tamed = mean_and_spread(np.clip(points, *np.quantile(points, [0.02, 0.98], axis=0)), sample.weights)[1]
+    varies, options = spreads > 0, [ones]
+    for option in (scales, np.where(tamed > 0, tamed, scales)):
+        if all(np.ptp(np.log(option / earlier)[varies]) > math.log(_UNLIKE_SPREADS) for earlier in options):
+            options.append(option)
+    if len(options) == 1:
         return ones
     count = min(recipe.count or _PILOT_UNITS, _PILOT_UNITS, len(sites))
     pilot, sample = replace(recipe, count=count, centers="kmeans"), rows.sample(20 * _PILOT_UNITS)
-    raw, scaled = (
-        _judge(sample, _design(sample, sites.sample(len(sample)), pilot, each, random), pilot)
-        for each in (ones, scales)
-    )
-    return scales if scaled < _CLEAR_GAIN * raw else ones
+    errors = [
+        _judge(sample, _design(sample, sites.sample(len(sample)), pilot, each, random), pilot) for each in options
+    ]
+    return options[np.argmin(errors / _CLEAR_GAIN ** np.arange(len(options)))]
 
 
 def _design(rows: Rows, sites: Rows, recipe: Recipe, scales: FloatArray, random: np.random.Generator) -> GaussianUnits:
