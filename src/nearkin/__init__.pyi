@@ -24,3 +24,7 @@ from .estimators.loess_classifier import LoessClassifier as LoessClassifier
 from .estimators.lowess import lowess as lowess
 from .estimators.shepard import ShepardClassifier as ShepardClassifier
 from .estimators.shepard import ShepardRegressor as ShepardRegressor
+from .estimators.table_base import StaleCalibrationWarning as StaleCalibrationWarning
+from .estimators.table_classifier import TableClassifier as TableClassifier
+from .estimators.table_encoder import TableEncoder as TableEncoder
+from .estimators.table_regressor import TableRegressor as TableRegressor

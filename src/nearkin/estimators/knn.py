@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from nearkin._arrays import Data, Points
 from nearkin.estimators.neighbors import KNeighborsMixin
-from nearkin.estimators.voting import VotingClassifier, VotingRegressor, check_ties, check_weights
+from nearkin.estimators.uncertainty import NeighborIntervals, NeighborSets
+from nearkin.estimators.voting import check_ties, check_weights
 from nearkin.learn.vote import Weighting
 from nearkin.search.store import Store
 
@@ -34,7 +35,7 @@ class _KNeighborsVoting(KNeighborsMixin):
         return Weighting(check_weights(settings.get("weights", self.weights)), k, fair=check_ties(self.ties))
 
 
-class KNeighborsClassifier(_KNeighborsVoting, VotingClassifier):
+class KNeighborsClassifier(_KNeighborsVoting, NeighborSets):
     """A vote among the k nearest stored rows.
 
     Parameters
@@ -82,7 +83,7 @@ class KNeighborsClassifier(_KNeighborsVoting, VotingClassifier):
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
 
-class KNeighborsRegressor(_KNeighborsVoting, VotingRegressor):
+class KNeighborsRegressor(_KNeighborsVoting, NeighborIntervals):
     """The weighted mean target of the k nearest stored rows.
 
     Parameters

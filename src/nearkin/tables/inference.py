@@ -16,6 +16,7 @@ SET_ASIDE_KINDS = ("id", "constant", "ignore")
 _ID_WORDS = {"id", "uuid", "guid", "key", "serial", "rowid", "unnamed"}
 _CODE_WORDS = {"zip", "zipcode", "postcode", "postal"}
 _MEASURE_WORDS = {"x", "y", "t", "time", "year", "month", "week", "day", "hour", "minute", "second", "age", "step"}
+_TEXT_WORDS = {"text", "comment", "description", "review", "message", "note", "doc", "document", "summary"}
 _LATITUDE_WORDS = {"lat", "latitude"}
 _LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -38,11 +39,12 @@ class ColumnTypes:
     notes: list[str] = field(default_factory=list)
 
 
-def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None) -> ColumnTypes:
+def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_column: str | None = None) -> ColumnTypes:
     """The kinds of a table's columns. An override is a kind, or an ordered category's levels, lowest first."""
     if overrides is not None and not isinstance(overrides, Mapping):
         raise ValueError(f"column_types must be a dict from column names to types; got {overrides!r}.")
     given = {table.find(name): kind for name, kind in (overrides or {}).items()}
+    given |= {} if id_column is None else {id_column: "id"}
     types = ColumnTypes()
     for name, column in table.columns.items():
         kind = _given_kind(column, given[name], types) if name in given else _kind_of(column, table.named, types)
@@ -144,9 +146,9 @@ def _kind_of_words(column: Column, words_per_cell: float) -> str:
     if _names_an_id(column.name):
         return "id" if distinct > present / 2 else "category"
     varied = distinct > present / 2
-    if words_per_cell >= 6 or (words_per_cell >= 3 and (varied or distinct > 50)):
-        return "text"
-    if words_per_cell >= 1.5 and varied and distinct >= _FEWEST_IDS:
+    is_phrases = varied or distinct > 30 or (words_per_cell >= 4 and distinct >= 4) or words_per_cell >= 6
+    is_named = bool({word.rstrip("s") for word in _name_words(column.name)} & _TEXT_WORDS)
+    if (words_per_cell >= 3 and is_phrases) or (words_per_cell >= 1.5 and (is_named or (varied and distinct >= 12))):
         return "text"
     return "id" if distinct > _MOSTLY * present and distinct >= _FEWEST_IDS else "category"
 

@@ -1,0 +1,127 @@
+"""From a clean table and its targets to a weighted encoding, and to honest trials of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin.learn.evidence import MOST_RECORDED
+from nearkin.search.store import Store
+from nearkin.tables.columns import Table
+from nearkin.tables.encoding import Encoding, LeftOut, fit_encoding, take_left_out
+from nearkin.tables.inference import ColumnTypes
+from nearkin.tables.rule import Search
+from nearkin.tables.sample import Sample
+from nearkin.tables.weights import learn_weights
+
+_FEWEST_TO_LEARN = 15
+_LARGEST_SAMPLE = 25_000
+_MOST_SAMPLE_CELLS = 2**24
+_FEWEST_TO_PRUNE = 20_000
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has settled; ``None`` is to be learned. A column absent from ``attribute_weights`` has weight 1."""
+
+    attribute_weights: Mapping[str, float] | None
+    p: int | None
+    linear: bool | None
+    random_state: np.random.RandomState
+    n_jobs: int | None
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """A weighted encoding of a table, the ridges if local fits are to slope, and the folds that it was learned in."""
+
+    table: Table
+    encoding: Encoding
+    left_out: LeftOut
+    shuffled: IntArray
+    ridges: FloatArray | None = None
+    folds: tuple[tuple[Encoding, IntArray], ...] = ()
+
+    def trials(self, store: Store, n_jobs: int | None) -> list[Search]:
+        """Searches for stored rows whose own targets have had next to no say in their distances.
+
+        Each fold of a small table is searched under the weights learned without it. A large table cannot be
+        overfitted so, and offers the rows that were last in line for learning.
+        """
+
+        def search(store: Store, encoding: Encoding, rows: IntArray) -> Search:
+            left_out = take_left_out(self.left_out, rows)
+            queries = encoding.points(self.table.take(rows), queries=True, left_out=left_out)
+            return Search(store, encoding, queries, rows, n_jobs)
+
+        if sum(len(rows) for _, rows in self.folds) < self.table.rows:
+            return [search(store, self.encoding, self.shuffled[::-1][:MOST_RECORDED].copy())]
+        columns = {name: store.column(name) for name in ("targets", "weights")}
+        return [search(Store(each.points(self.table), columns, store.metric), each, rows) for each, rows in self.folds]
+
+
+def weigh_table(table: Table, types: ColumnTypes, targets: AnyArray | None, wishes: Wishes) -> Weighed:
+    """Fit scales and learn attribute weights. ``targets`` are numbers, integer class codes, or ``None``."""
+    classes = targets is not None and targets.dtype.kind != "f"
+    targets = targets if targets is None or classes else _standardised(targets)
+    encoding, left_out = fit_encoding(table, types, _target_matrix(targets, classes))
+    if wishes.attribute_weights is not None:
+        given = [
+            np.mean([wishes.attribute_weights.get(name, 1.0) for name in each.columns]) for each in encoding.codings
+        ]
+        encoding = replace(encoding, multipliers=encoding.multipliers * np.array(given)[encoding.attributes])
+    if encoding.has_text and wishes.p == 1:
+        raise ValueError("Text is compared by cosine, which needs metric='euclidean' or 'auto'.")
+    orders = (2,) if encoding.has_text else (wishes.p,) if wishes.p else (1, 2)
+    shuffled = wishes.random_state.permutation(table.rows)
+    plain = Weighed(table, replace(encoding, p=orders[-1]), left_out, shuffled)
+    weighted = wishes.attribute_weights is None and len(encoding.parts) > 1
+    sloping = not classes and wishes.linear is not False and any(part.linear for part in encoding.parts)
+    varies = targets is not None and (targets != targets[0]).any()
+    if targets is None or not (varies and table.rows >= _FEWEST_TO_LEARN and len(encoding.owners)):
+        return replace(plain, ridges=_plain_ridges(encoding) if sloping and wishes.linear else None)
+    if not (weighted or sloping or len(orders) > 1):
+        return plain
+
+    width = sum(part.width for part in encoding.parts if part.name != "terms")
+    rows = shuffled[: min(_LARGEST_SAMPLE, max(2000, _MOST_SAMPLE_CELLS // max(1, width)))]
+    sample = Sample(encoding, table.take(rows), take_left_out(left_out, rows), targets[rows], classes, wishes.n_jobs)
+    fits = learn_weights(sample, orders, weighted, False if classes else wishes.linear).fits
+    p = fits[0].p
+    by_fold = [fit.multipliers(encoding) for fit in fits]
+    ridges = None if fits[0].sloped is None else np.exp(np.mean([np.log(fit.part_ridges()) for fit in fits], axis=0))
+    # The folds' mean is steadier than any one fit to a small table.
+    learned = replace(encoding, p=p, multipliers=np.mean([each / each.sum() for each in by_fold], axis=0))
+    if not weighted:
+        learned = replace(encoding, p=p)
+    elif table.rows >= _FEWEST_TO_PRUNE:
+        idle = sample.negligible(learned.multipliers, p) & (True if ridges is None else ridges == np.inf)
+        learned = replace(learned, multipliers=np.where(idle, 0, learned.multipliers))
+    if weighted:
+        learned = replace(learned, multipliers=learned.multipliers / max(learned.column_weights().values()))
+    folds = tuple(
+        (replace(learned, multipliers=each * learned.multipliers.sum() / each.sum()), rows[held_out])
+        for each, (_, held_out) in zip(by_fold, sample.folds, strict=True)
+    )
+    return Weighed(table, learned, left_out, shuffled, ridges, folds if weighted else ())
+
+
+def _standardised(targets: FloatArray) -> FloatArray:
+    """Targets in standard deviations of their body, so that a few wild ones do not set the scale."""
+    scaled = targets / (np.abs(targets).max() or 1.0)
+    low, high = np.quantile(scaled, [0.02, 0.98])
+    body = np.clip(scaled, low, high) if low < high else scaled
+    return np.clip((scaled - body.mean()) / (body.std() or 1.0), -30, 30)
+
+
+def _target_matrix(targets: AnyArray | None, classes: bool) -> Points | None:
+    if targets is None or not classes:
+        return None if targets is None else np.clip(targets, -5, 5)[:, None]
+    return sparse.csr_array((np.ones(len(targets)), targets, np.arange(len(targets) + 1)))
+
+
+def _plain_ridges(encoding: Encoding) -> FloatArray | None:
+    sloped = np.array([part.linear for part in encoding.parts]) & (encoding.multipliers > 0)
+    return np.where(sloped, 0.01, np.inf) if sloped.any() else None

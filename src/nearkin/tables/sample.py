@@ -1,0 +1,90 @@
+"""The rows that attribute weights are learned on: their folds, their neighbours and their differences."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
+from nearkin.search.choice import build_index
+from nearkin.search.metric import resolve_metric
+from nearkin.tables.columns import Table
+from nearkin.tables.encoding import Encoding, LeftOut, part_scores
+
+MOST_QUERIES = 3000
+_FOLDS = 5
+_PROBES = 200
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows in random order, with class codes or standardised targets."""
+
+    encoding: Encoding
+    table: Table
+    left_out: LeftOut
+    targets: AnyArray
+    classes: bool
+    n_jobs: int | None
+
+    @functools.cached_property
+    def folds(self) -> list[tuple[IntArray, IntArray]]:
+        """Training and held-out rows. A large sample needs only one fold for enough held-out rows."""
+        rows = np.arange(self.table.rows)
+        is_small = len(rows) <= max(1000, min(20 * len(self.encoding.parts), 3000))
+        count = _FOLDS if is_small else 2 if len(rows) <= 4000 else 1
+        return [(rows[rows % _FOLDS != fold], rows[fold::_FOLDS][:MOST_QUERIES]) for fold in range(count)]
+
+    @functools.cached_property
+    def _by_order(self) -> dict[int, tuple[Points, Points]]:
+        return {}
+
+    def vectors(self, p: int) -> tuple[Points, Points]:
+        """The unweighted rows as instances, and as queries that do not know their own targets."""
+        if p not in self._by_order:
+            plain = replace(self.encoding, p=p, multipliers=np.sign(self.encoding.multipliers), compact=True)
+            instances = plain.points(self.table)
+            differ = self.left_out or plain.has_text
+            queries = plain.points(self.table, queries=True, left_out=self.left_out) if differ else instances
+            self._by_order[p] = instances, queries
+        return self._by_order[p]
+
+    def nearest(self, multipliers: FloatArray, p: int, queries: IntArray, among: IntArray, k: int) -> IntArray:
+        """The nearest others of some rows, of shape (queries, k)."""
+        scales = multipliers[self.encoding.owners].astype(np.float32)
+        stored, asked = (
+            _scaled(points[rows], scales) for points, rows in zip(self.vectors(p), (among, queries), strict=True)
+        )
+        index = build_index(stored, resolve_metric("minkowski", p), n_jobs=self.n_jobs)
+        found = among[index.nearest(asked, k + 1, n_jobs=self.n_jobs).as_matrices()[1]]
+        own = found == queries[:, None]
+        own[~own.any(axis=1), -1] = True
+        return found[~own].reshape(len(queries), k)
+
+    def terms(self, p: int, queries: IntArray, found: IntArray) -> FloatArray:
+        instances, asked = self.vectors(p)
+        pairs = asked[queries.repeat(found.shape[1])], instances[found.ravel()]
+        terms = part_scores(*pairs, self.encoding.owners, len(self.encoding.parts), p)
+        return terms.astype(np.float32, copy=False).reshape(*found.shape, -1)
+
+    def probe(self, multipliers: FloatArray | None, p: int, k: int) -> FloatArray:
+        """The terms between a few rows and their k nearest others or, without multipliers, k strangers."""
+        everyone = np.arange(self.table.rows)
+        queries, k = everyone[:_PROBES], min(k, len(everyone) - 1)
+        if multipliers is None:
+            return self.terms(p, queries, (queries[:, None] + np.arange(1, k + 1)) % len(everyone))
+        return self.terms(p, queries, self.nearest(multipliers, p, queries, everyone, k))
+
+    def negligible(self, multipliers: FloatArray, p: int) -> BoolArray:
+        """The parts in which even strangers differ, all told, by little beside the distance between neighbours."""
+        radius = np.median(self.probe(multipliers, p, 20)[:, -1] @ multipliers**p)
+        sizes = self.probe(None, p, 20).mean(axis=(0, 1)) * multipliers**p
+        order = np.argsort(sizes)
+        return (np.cumsum(sizes[order]) < 0.3 * radius)[np.argsort(order)] & (multipliers < 0.1 * multipliers.max())
+
+
+def _scaled(points: Points, scales: FloatArray) -> Points:
+    if sparse.issparse(points):
+        return sparse.csr_array((points.data * scales[points.indices], points.indices, points.indptr), points.shape)
+    return points * scales
