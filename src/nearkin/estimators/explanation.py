@@ -116,6 +116,6 @@ def target_columns(targets: AnyArray, name: str = "target") -> dict[str, AnyArra
 def _cell(value: Any) -> str:
     """Short text in which control characters are spelled out, so that none reaches a terminal."""
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.4g}"
     text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value)[: _SHOWN_CHARACTERS + 1])
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."

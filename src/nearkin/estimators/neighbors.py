@@ -127,9 +127,9 @@ class KNeighborsMixin(NeighborsBase):
     def _checked_k(self, k: Any, store: Store, queries: Points | None) -> int:
         if not isinstance(k, numbers.Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        if k <= 0:
+        if int(k) <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if k > len(store) - (queries is None):
+        if int(k) > len(store) - (queries is None):
             raise ValueError(
                 f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k}, "
                 f"n_samples_fit = {len(store)}, n_samples = {len(store) if queries is None else queries.shape[0]}"

@@ -72,7 +72,7 @@ def check_finite(values: Points, name: str, *, allow_nan: bool = False, columns:
         cell = (int(np.searchsorted(values.indptr, first, side="right")) - 1, int(values.indices[first]))
         place = _place(*cell, columns)
     else:
-        place = _place(*divmod(first, values.shape[1]), columns) if values.ndim == 2 else f"row {first}"
+        place = _place(first // values.shape[1], first % values.shape[1], columns) if values.ndim == 2 else f"row {first}"
     raise ValueError(f"Input {name} contains {'NaN' if np.isnan(flat[first]) else 'infinity'} at {place}.")
 
 
@@ -181,9 +181,10 @@ def check_jobs(n_jobs: Any) -> None:
 def _checked_id(value: Any, position: int) -> int | str:
     if isinstance(value, str):
         return str(value)
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 2**63 - 1 and value % 1 == 0:
-        return int(value)  # type: ignore[call-overload]
-    raise ValueError(f"An id must be a string or a 64-bit integer; got {value!r} at position {position}.")
+    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if is_number and abs(value) < 2**62 and value % 1 == 0:
+        return int(value)
+    raise ValueError(f"An id must be a string or an integer below 2**62; got {value!r} at position {position}.")
 
 
 def _needs_no_conversion(estimator: Any, X: Data, reset: bool) -> bool:

@@ -71,7 +71,7 @@ class VotingRegressor(Voting, LazyRegressor):
     def _means(self, store: Store, queries: Points | None, weightings: Sequence[Weighting]) -> list[FloatArray]:
         lookup = self._lookup(store, queries, *weightings)
         shape = store.segments[0].columns["targets"].shape[1:]
-        results = [np.empty((len(lookup), *shape)) for _ in weightings]
+        results: list[FloatArray] = [np.empty((len(lookup), *shape)) for _ in weightings]
         for span, voters in lookup.voters(_CELLS_PER_WAVE // ((lookup.k or 16) * int(np.prod(shape)))):
             for result, weighting in zip(results, weightings, strict=True):
                 result[span] = weighting.ballot(voters).means()
@@ -171,7 +171,7 @@ class VotingClassifier(Voting, LazyClassifier):
         """Probabilities for queries whose neighbours have no weight: the classes' shares among all rows."""
         labels = store.facts[output]
         classes, weights = labels.class_of_code[store.column("targets")[:, output]], store.column("weights")
-        totals = np.tile(np.bincount(classes, weights, len(labels.classes)), (len(queries), 1))
+        totals: AnyArray = np.tile(np.bincount(classes, weights, len(labels.classes)), (len(queries), 1))
         if left_out is not None:
             totals[np.arange(len(queries)), classes[left_out]] -= weights[left_out]
         if (class_weights := self._class_weights(store)[output]) is not None:

@@ -76,7 +76,7 @@ class Weighting:
             argument.reshape(-1)[filled] = distances
             result = np.asarray(function(argument), dtype=np.float64)
             is_shaped = result.shape == argument.shape
-            weights = result.reshape(-1)[filled] if is_shaped else result
+            weights: FloatArray = result.reshape(-1)[filled] if is_shaped else result
         else:
             lists = function(object_array(distances, starts_of(sizes)))
             is_shaped = np.iterable(lists) and [np.size(each) for each in lists] == sizes.tolist()

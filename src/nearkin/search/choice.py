@@ -21,6 +21,8 @@ from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.scan import Scan, scan_cost
 
+_Kind = Callable[..., BlockIndex]
+
 ALGORITHMS = ("auto", "ball_tree", "brute", "kd_tree")
 MOST_ROWS = 2**31 - 128
 
@@ -63,8 +65,8 @@ class Adaptive(Index):
         super().__init__(points, metric)
         self._embedding = embedding
         self._lock = threading.Lock()
-        self._built: dict[type, BlockIndex] = {}
-        self._chosen: dict[int, type] = {}
+        self._built: dict[_Kind, BlockIndex] = {}
+        self._chosen: dict[int, _Kind] = {}
         self._queries_seen = 0
         self._default = KDTree if embedding.width <= _NARROW and len(points) >= _FEWEST_TREE_ROWS else Scan
         if points.size > _SMALL_DATA:
@@ -87,7 +89,7 @@ class Adaptive(Index):
                 self._built = {kind: index for kind, index in self._built.items() if kind in self._chosen.values()}
             return self._index(self._chosen.get(size_class) or next(iter(self._built), self._default), n_jobs)
 
-    def _index(self, kind: Callable[..., BlockIndex], n_jobs: int | None) -> BlockIndex:
+    def _index(self, kind: _Kind, n_jobs: int | None) -> BlockIndex:
         if kind not in self._built:
             self._built[kind] = kind(self.points, self.metric, self._embedding, n_jobs)
         return self._built[kind]
@@ -99,7 +101,7 @@ class Adaptive(Index):
         building = rows * (6 * math.log2(rows / LEAF) + 3 * width)
         return self._queries_seen * scan_cost(rows, width) > max(1.5 * building, 1e7)
 
-    def _trial(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> type:
+    def _trial(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> _Kind:
         if KDTree not in self._built and self._projected_share(pilot, request, n_jobs) > _HOPELESS_SHARE:
             return Scan
         scan_time = _seconds(self._index(Scan, n_jobs), pilot, request)

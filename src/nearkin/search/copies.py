@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
+from nearkin._arrays import AnyArray, BoolArray, IntArray, Points
 from nearkin.search.neighborhoods import starts_of
 from nearkin.search.threads import blocks
 
@@ -55,7 +55,7 @@ def _spans(points: Points) -> list[slice]:
     return blocks(points.shape[0], _CELLS_AT_ONCE * points.shape[0] // max(1, points.size))
 
 
-def _fingerprints(points: Points, labels: IntArray | None) -> FloatArray:
+def _fingerprints(points: Points, labels: IntArray | None) -> AnyArray:
     """A number per row that identical rows share and other rows seldom do."""
     with np.errstate(all="ignore"):
         if sparse.issparse(points):

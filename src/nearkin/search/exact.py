@@ -59,8 +59,7 @@ def score_lists(
     """Write the distance from each query to each of its listed rows, for a metric with a compiled formula."""
     formula = _FORMULAS[metric.name]
     if sparse.issparse(queries):
-        stored = points if isinstance(points, Lists) else as_lists(points)
-        score_sparse_pairs(formula, metric.p, stored, as_lists(queries), starts, counts, rows, distances)
+        score_sparse_pairs(formula, metric.p, as_lists(points), as_lists(queries), starts, counts, rows, distances)
         return
     if metric.inverse_covariance is not None:
         table = metric.inverse_covariance.reshape(-1)

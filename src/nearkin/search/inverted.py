@@ -90,7 +90,7 @@ class InvertedIndex(ScreenedIndex):
         values, terms = self._values(queries), self._terms(queries)
         sizes, lengths = self._sizes(queries, values), np.diff(queries.indptr)
         far = ~(sizes < _FARTHEST_QUERY)
-        places = np.searchsorted(self._vocabulary, terms)
+        places = np.asarray(np.searchsorted(self._vocabulary, terms))
         known = (places < len(self._vocabulary)) & ~np.repeat(far, lengths)
         known[known] = self._vocabulary[places[known]] == terms[known]
         ranked = sparse.csr_array(

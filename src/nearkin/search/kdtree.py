@@ -1,5 +1,7 @@
 """The KD-tree index."""
 
+from typing import Any
+
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
@@ -31,8 +33,7 @@ class KDTree(ScreenedIndex):
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self._embedding, self.loose = embedding, embedding.loose
-        # Float64 data may have detail that float32 would blur, such as metres on a world map.
-        self._dtype = np.float64 if points.dtype == np.float64 else np.float32
+        self._dtype = _precision_for(points)
         leaves = -(-len(points) // LEAF)
         self._axes = np.zeros(1 << (leaves - 1).bit_length(), np.int32)
         self._cuts = np.full(len(self._axes), np.nan)
@@ -48,7 +49,7 @@ class KDTree(ScreenedIndex):
 
     def _split(self, rows: IntArray, n_jobs: int | None) -> None:
         coordinates = read_only(self._embedding.lift(self.points))
-        keys = np.empty(len(rows), np.float64 if coordinates.dtype == np.float64 else np.float32)
+        keys = np.empty(len(rows), _precision_for(coordinates))
         size, scale = len(self._axes), self._embedding.scale
         while size > 1:
             smallest = size // 2 if size > _TASK_LEAVES else 1
@@ -85,6 +86,11 @@ class KDTree(ScreenedIndex):
         scratch = np.empty(LEAF, self._dtype), np.empty(depth), np.empty(depth, np.int64)
         vectors, homes = prepared["vector"].copy(), prepared["home"].copy()
         self.visited_leaves += search_tree(self._embedding.norm, self._tree, vectors, homes, *scratch, found)
+
+
+def _precision_for(points: AnyArray) -> Any:
+    """Float64 data may have detail that float32 would blur, such as metres on a world map."""
+    return np.float64 if points.dtype == np.float64 else np.float32
 
 
 def _nested_boxes(panels: FloatArray) -> tuple[FloatArray, IntArray]:

@@ -120,7 +120,8 @@ class Lookup:
             found = merge(parts, request)
             return found.with_rows(store.rows_in(found.rows)), None
         found = merge(parts, replace(request, ties=True))
-        of_entry, sizes, members = np.empty(len(found.rows), dtype=np.int64), [], []
+        of_entry, members = np.empty(len(found.rows), dtype=np.int64), []
+        sizes: list[IntArray] = []
         for segment, offset, dead in zip(store.segments, offsets, deaths, strict=False):
             inside = (found.rows >= offset) & (found.rows < offset + len(segment))
             groups, starts, slots = segment.members(found.rows[inside] - offset, dead)

@@ -73,7 +73,7 @@ def scattered_rows(count: int) -> IntArray:
     while math.gcd(step, panels) != 1:
         step += 1
     firsts = (np.arange(panels) * step % panels * PANEL).astype(np.int32)
-    rows = (firsts[:, None] + np.arange(PANEL, dtype=np.int32)).reshape(-1)
+    rows = np.add.outer(firsts, np.arange(PANEL, dtype=np.int32)).reshape(-1)
     rows[rows >= count] = -1
     return rows
 

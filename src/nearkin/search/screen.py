@@ -102,7 +102,7 @@ def _candidates(
     count = len(limits)
     if places is None:
         each = (2 * k if k > SORTED_K else k) + _SPARE_PLACES if k else max(_FIRST_GUESS, _ENTRIES_AT_ONCE // count)
-        starts = np.arange(0, (count + 1) * each, each, dtype=np.int64)
+        starts: IntArray = np.arange(0, (count + 1) * each, each, dtype=np.int64)
     else:
         starts = starts_of(places)
     counts, dropped = np.zeros((2, count), dtype=np.int64)

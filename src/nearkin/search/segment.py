@@ -56,7 +56,8 @@ class Segment:
         index, copies = self.built(n_jobs)
         request = request if copies is None else replace(request, ties=True)
         extra = min(len(dead), 4)
-        pending, pieces = np.arange(queries.shape[0]), []
+        pending = np.arange(queries.shape[0])
+        pieces: list[tuple[IntArray, Neighborhoods]] = []
         while True:
             wider = replace(request.part(pending), k=min(request.k + extra, EVERY_ROW))
             found = index.search(queries[pending] if pieces else queries, wider, n_jobs)
@@ -76,6 +77,7 @@ class Segment:
     def members(self, firsts: IntArray, dead: IntArray) -> tuple[IntArray, IntArray, IntArray]:
         """The living rows behind search results: each result's group, and the groups as (starts, rows)."""
         copies = self.built()[1]
+        starts: IntArray
         if copies is None:
             groups, starts, rows = np.arange(len(firsts)), np.arange(len(firsts) + 1), firsts
         else:
