@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from nearkin._arrays import FloatArray, IntArray
+from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.candidates import Candidates, offer, settle
 from nearkin._compiled.jit import compiled, subroutine
+from nearkin._compiled.pairs import add_halves, add_pair_excess, add_pair_products
 from nearkin._compiled.panels import ABSOLUTES, LARGEST, SQUARES
 from nearkin._compiled.simd import (
     LANES,
     REGISTERS,
     at_most,
+    by_precision,
     element,
     greater,
     load,
@@ -18,6 +20,7 @@ from nearkin._compiled.simd import (
     prefetch,
     store,
     trailing_zeros,
+    zeros,
 )
 
 # Six queries by four registers on AVX-512 and NEON, and by two on AVX2 and SSE, leave room for the operands.
@@ -26,7 +29,14 @@ PANEL = LANES * (4 if REGISTERS >= 32 else 2)
 
 
 @subroutine(inline=True)
-def _step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
+def _pair_step(norm: int, totals: Any, coordinate: int, column: Any) -> Any:
+    if norm == SQUARES:
+        return add_pair_products(totals, coordinate, column)
+    return add_pair_excess(totals, coordinate, column)
+
+
+@subroutine(inline=True)
+def _float_step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
     if norm == SQUARES:
         return multiply_add(coordinate, column, totals)
     if norm == ABSOLUTES:  # |a - b| = 2 max(a, b) - a - b takes one operation fewer.
@@ -35,9 +45,23 @@ def _step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
 
 
 @subroutine(inline=True)
+def _pair_finish(norm: int, start: Any, totals: Any) -> Any:
+    return totals if norm == SQUARES else add_halves(start, totals)
+
+
+@subroutine(inline=True)
+def _float_finish(norm: int, start: Any, totals: Any) -> Any:
+    return start + totals if norm == ABSOLUTES else totals
+
+
+_step = by_precision(2, floats=_float_step, integers=_pair_step)
+_finish = by_precision(2, floats=_float_finish, integers=_pair_finish)
+
+
+@subroutine(inline=True)
 def tile(norm: int, start: Any, panels: FloatArray, at: int, width: int, queries: FloatArray, first: int) -> Any:
     """Screen values of six queries, from a flat offset, against the panel at another."""
-    a = b = c = d = e = f = start
+    a = b = c = d = e = f = zeros(panels, PANEL) if norm == ABSOLUTES else start
     for j in range(width):
         column, base = load(panels, at + j * PANEL, PANEL), first + j * TILE_QUERIES
         a = _step(norm, a, element(queries, base), column)
@@ -46,7 +70,8 @@ def tile(norm: int, start: Any, panels: FloatArray, at: int, width: int, queries
         d = _step(norm, d, element(queries, base + 3), column)
         e = _step(norm, e, element(queries, base + 4), column)
         f = _step(norm, f, element(queries, base + 5), column)
-    return a, b, c, d, e, f
+    a, b, c = _finish(norm, start, a), _finish(norm, start, b), _finish(norm, start, c)
+    return a, b, c, _finish(norm, start, d), _finish(norm, start, e), _finish(norm, start, f)
 
 
 @subroutine(inline=True)
@@ -72,18 +97,18 @@ def spill_hits(totals: Any, limits: FloatArray, q: int, spill: FloatArray) -> in
 @compiled()
 def scan(
     norm: int,
-    panels: FloatArray,
-    bases: FloatArray,
+    panels: AnyArray,
+    bases: AnyArray,
     rows: IntArray,
-    queries: FloatArray,
-    limits: FloatArray,
-    spill: FloatArray,
+    queries: AnyArray,
+    limits: AnyArray,
+    spill: AnyArray,
     found: Candidates,
 ) -> None:
     """Offer each query the rows that pass its limit.
 
-    ``queries`` is packed in panels of six. ``limits`` mirrors the candidates' limits in float32, with NaN for padding.
-    Rounding a limit to float32 loses no float32 value that is within it.
+    ``queries`` is packed in panels of six. ``limits`` mirrors the candidates' limits in the panels' type, which is float32
+    or pairs of integers. Rounding a limit to that type loses no value of the type that is within it.
     """
     count, width, _ = panels.shape
     size = width * PANEL
@@ -113,7 +138,7 @@ def scan(
                     value = element(spill, i * PANEL + lane)
                     if value <= limit:
                         limit = offer(found, q, value, element(rows, panel * PANEL + lane))
-                limits[q] = limit
+                limits[q] = min(limit, element(limits, q))
     for q in range(len(found.counts)):
         settle(found, q)
 

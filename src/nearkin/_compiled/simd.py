@@ -16,18 +16,18 @@ from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from numba.extending import intrinsic, models, overload, register_model
 
 
-def _register_file() -> tuple[int, int]:
-    """Float32 lanes per register, and registers, of the CPU that Numba compiles for (which may not be the host)."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+def register_file(triple: str, features: str) -> tuple[int, int, bool]:
+    """Float32 lanes per register, the number of registers, and whether one instruction multiplies 16-bit pairs."""
     enabled = set(features.split(","))
     if "+avx512f" in enabled:
-        return 16, 32
+        return 16, 32, "+avx512bw" in enabled
     if "+avx" in enabled:
-        return 8, 16
-    return 4, 32 if triple.startswith(("aarch64", "arm64")) else 16
+        return 8, 16, "+avx2" in enabled
+    return 4, 32 if triple.startswith(("aarch64", "arm64")) else 16, False
 
 
-LANES, REGISTERS = _register_file()
+# These describe the CPU that Numba compiles for, which need not be the host.
+LANES, REGISTERS, HAS_PAIR_PRODUCTS = register_file(*cpu_target.target_context.codegen().magic_tuple()[::2])
 
 
 class _Vector(types.Type):
@@ -61,7 +61,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _Vect
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), vector.width), None))
 
 
-def _lanewise(emit: Callable[..., Any], *operands: Any, result: Any = None) -> Any:
+def lanewise(emit: Callable[..., Any], *operands: Any, result: Any = None) -> Any:
     """Signature and code of an operation in the precision of its widest vector operand."""
     vector = max((each for each in operands if isinstance(each, _Vector)), key=lambda each: each.dtype.bitwidth)
 
@@ -166,37 +166,37 @@ def total(_: Any, vector: Any) -> Any:
             parts = [builder.fadd(left, right) for left, right in zip(parts[::2], parts[1::2], strict=True)]
         return parts[0]
 
-    return _lanewise(emit, vector, result=vector.dtype)
+    return lanewise(emit, vector, result=vector.dtype)
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``, fused where the CPU can."""
-    return _lanewise(_llvm("fmuladd"), a, b, c)
+    return lanewise(_llvm("fmuladd"), a, b, c)
 
 
 @intrinsic
 def magnitude(_: Any, a: Any) -> Any:
     """Absolute value of each lane."""
-    return _lanewise(_llvm("fabs"), a)
+    return lanewise(_llvm("fabs"), a)
 
 
 @intrinsic
 def root(_: Any, a: Any) -> Any:
     """Square root of each lane."""
-    return _lanewise(_llvm("sqrt"), a)
+    return lanewise(_llvm("sqrt"), a)
 
 
 @intrinsic
 def greater(_: Any, a: Any, b: Any) -> Any:
     """The larger value in each lane; ``b`` where either is NaN."""
-    return _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), a, b)
+    return lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), a, b)
 
 
 @intrinsic
 def lesser(_: Any, a: Any, b: Any) -> Any:
     """The smaller value in each lane; ``b`` where either is NaN."""
-    return _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b)
+    return lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b)
 
 
 @intrinsic
@@ -204,10 +204,11 @@ def at_most(_: Any, a: Any, b: Any) -> Any:
     """A mask whose bit i is set where ``a[i] <= b[i]``. The width must not exceed 64."""
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<=", x, y), ir.IntType(x.type.count))
+        compare = builder.icmp_signed if isinstance(x.type.element, ir.IntType) else builder.fcmp_ordered
+        bits = builder.bitcast(compare("<=", x, y), ir.IntType(x.type.count))
         return builder.zext(bits, ir.IntType(64))
 
-    return _lanewise(emit, a, b, result=types.int64)
+    return lanewise(emit, a, b, result=types.int64)
 
 
 @intrinsic
@@ -216,10 +217,25 @@ def count_bits(_: Any, word: Any) -> Any:
     return types.int64(word), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
+def by_precision(position: int, *, floats: Any, integers: Any) -> Callable[..., Any]:
+    """A function for compiled code that calls one of two subroutines, by the type of the argument at ``position``."""
+
+    def choose(*arguments: Any) -> Any:
+        raise TypeError("Only compiled code can call this function.")
+
+    def select(*arguments):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's.
+        given = arguments[0].types[position] if len(arguments) == 1 else arguments[position]
+        chosen = integers if isinstance(getattr(given, "dtype", given), types.Integer) else floats
+        return lambda *arguments: chosen(*arguments)
+
+    overload(choose, jit_options={"forceinline": True, "_nrt": False})(select)
+    return choose
+
+
 def _define_operator(instruction: str, *symbols: Any) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), a, b)
+        return lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), a, b)
 
     def select(a, b):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's.
         return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) or isinstance(b, _Vector) else None

@@ -11,6 +11,7 @@ from scipy import sparse
 from nearkin._arrays import AnyArray, Points
 from nearkin._compiled.kdtree import LEAF
 from nearkin.search.bits import BitScan
+from nearkin.search.coarse import best_scan
 from nearkin.search.embedding import Embedding, embed
 from nearkin.search.exact import formula_of
 from nearkin.search.exhaustive import Exhaustive, Precomputed
@@ -19,7 +20,7 @@ from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import KDTree
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
-from nearkin.search.scan import Scan, scan_cost
+from nearkin.search.scan import scan_cost
 
 _Kind = Callable[..., BlockIndex]
 
@@ -52,7 +53,7 @@ def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs:
     if (embedding := embed(points, metric)) is None:
         return Exhaustive(points, metric)
     if algorithm == "brute":
-        return Scan(points, metric, embedding, n_jobs)
+        return best_scan(points, metric, embedding, n_jobs)
     if algorithm == "kd_tree":
         return KDTree(points, metric, embedding, n_jobs)
     return Adaptive(points, metric, embedding, n_jobs)
@@ -68,7 +69,7 @@ class Adaptive(Index):
         self._built: dict[_Kind, BlockIndex] = {}
         self._chosen: dict[int, _Kind] = {}
         self._queries_seen = 0
-        self._default = KDTree if embedding.width <= _NARROW and len(points) >= _FEWEST_TREE_ROWS else Scan
+        self._default = KDTree if embedding.width <= _NARROW and len(points) >= _FEWEST_TREE_ROWS else best_scan
         if points.size > _SMALL_DATA:
             self._index(self._default, n_jobs)
 
@@ -103,11 +104,11 @@ class Adaptive(Index):
 
     def _trial(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> _Kind:
         if KDTree not in self._built and self._projected_share(pilot, request, n_jobs) > _HOPELESS_SHARE:
-            return Scan
-        scan_time = _seconds(self._index(Scan, n_jobs), pilot, request)
-        if Scan not in self._chosen.values():
-            del self._built[Scan]  # Holding both at once would take a third copy of the data.
-        return KDTree if _seconds(self._index(KDTree, n_jobs), pilot, request) < scan_time else Scan
+            return best_scan
+        scan_time = _seconds(self._index(best_scan, n_jobs), pilot, request)
+        if best_scan not in self._chosen.values():
+            del self._built[best_scan]  # Holding both at once would take a third copy of the data.
+        return KDTree if _seconds(self._index(KDTree, n_jobs), pilot, request) < scan_time else best_scan
 
     def _projected_share(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> float:
         """The share of all rows that a tree would visit, from trees over ever larger samples."""

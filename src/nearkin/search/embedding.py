@@ -63,16 +63,26 @@ class Embedding:
         """The vectors of ``rows`` in aligned panels of shape (panels, width, lanes). Row -1 pads."""
         panels = aligned_empty((len(rows) // lanes, self.width, lanes), dtype)
 
-        def fill(span: slice) -> None:
+        def fill(span: slice, source: AnyArray, wanted: IntArray) -> None:
+            pack_panels(source, wanted, self.centre, self.scale, panels[span])
+
+        self.for_panels(fill, points, rows, lanes, n_jobs)
+        return panels
+
+    def for_panels(
+        self, fill: Callable[..., Any], points: AnyArray, rows: IntArray, lanes: int, n_jobs: int | None
+    ) -> list[Any]:
+        """Call ``fill(span of panels, lifted points, their rows in it)`` on threads."""
+
+        def task(span: slice) -> Any:
             source, wanted = points, rows[span.start * lanes : span.stop * lanes]
             if self.is_lifted:
                 source = self.lift(points[wanted])
                 wanted = np.where(wanted < 0, -1, np.arange(len(wanted))).astype(rows.dtype)
-            pack_panels(read_only(source), wanted, self.centre, self.scale, panels[span])
+            return fill(span, read_only(source), wanted)
 
         per_task = max(1, _CELLS_PER_TASK // (lanes * self.width))
-        run(fill, blocks(len(panels), per_task, n_jobs, per_task // 4), n_jobs)
-        return panels
+        return run(task, blocks(len(rows) // lanes, per_task, n_jobs, per_task // 4), n_jobs)
 
     def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
         """The queries' vectors and their norms. A query too far away gets zeros and an infinite norm."""
@@ -82,33 +92,36 @@ class Embedding:
             far = ~(np.abs(vectors).max(axis=1) < _FARTHEST_QUERY)
             vectors[far] = 0
         vectors = vectors.astype(dtype, copy=False)
-        if self.norm == SQUARES:
-            norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-        elif self.norm == ABSOLUTES:
-            norms = np.einsum("ij->i", np.abs(vectors), dtype=np.float64)
-        else:
-            norms = np.abs(vectors).max(axis=1).astype(np.float64)
+        norms = self.norms(vectors)
         if far is not None:
             norms[far] = np.inf
         return vectors, norms
+
+    def norms(self, vectors: FloatArray) -> FloatArray:
+        if self.norm == SQUARES:
+            return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+        if self.norm == ABSOLUTES:
+            return np.einsum("ij->i", np.abs(vectors), dtype=np.float64)
+        return np.abs(vectors).max(axis=1).astype(np.float64)
 
     def scores(self, distances: FloatArray) -> FloatArray:
         """T, or T squared for the Euclidean norm."""
         reach = self._shape.reach(distances) * self._unit
         return reach * reach if self.norm == SQUARES else reach
 
-    def margin(self, norms: FloatArray, dtype: Any) -> Margin:
-        """The margin of a screen that sums the differences of the vectors directly, in ``dtype``."""
+    def margin(self, norms: FloatArray, dtype: Any, grain: FloatArray | None = None) -> Margin:
+        """The margin of a screen that sums differences in ``dtype``, of vectors moved by up to ``grain`` in all."""
         precision = np.finfo(dtype)
         rounding = (self.width + 8) * float(precision.eps)
         error = float(precision.eps) + self._shape.error + (self.width + 8) * _EPSILON
         underflow = self.width * float(precision.tiny) * 4
         gap = 2 * error * norms + ((self._shape.blur + 2.0**-1070) * self._unit + underflow)
+        gap = gap if grain is None else gap + grain
         if self.norm != SQUARES:
-            return Margin(np.zeros(len(norms)), 2 * gap, 2 * error + rounding)
+            return Margin(np.zeros(len(norms)), 1.01 * gap, 2 * error + rounding)
         # |D² - T²| <= 2 T gap + gap², and 2 T gap <= share T² + gap² / share for any share.
-        share = math.sqrt(precision.eps)
-        return Margin(np.zeros(len(norms)), gap * gap * (2 / share) + underflow, 2 * share + 4 * error + rounding)
+        share = math.sqrt(precision.eps) if grain is None else 2.0**-10
+        return Margin(np.zeros(len(norms)), gap * gap * (1.1 / share) + underflow, 1.1 * share + 4 * error + rounding)
 
 
 def embed(points: AnyArray, metric: Metric) -> Embedding | None:
@@ -117,7 +130,7 @@ def embed(points: AnyArray, metric: Metric) -> Embedding | None:
     return None if shape is None else Embedding(points, shape)
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> FloatArray:
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> AnyArray:
     """An uninitialised array that starts on a cache line."""
     size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
     raw = np.empty(size + 16, dtype)

@@ -28,13 +28,16 @@ class Scan(ScreenedIndex):
         super().__init__(points, metric)
         self._embedding, self.loose = embedding, embedding.loose
         self._rows = scattered_rows(len(points))
-        self._panels = embedding.pack(points, self._rows, PANEL, np.float32, n_jobs)
-        self._bases = aligned_empty((len(self._rows),), np.float32)
-        panel_bases(embedding.norm, self._panels, self._bases)
         self.query_cost = scan_cost(len(points), embedding.width) * (20 if self.loose else 1)
         self.largest_block = min(1024, _CACHED_QUERY_BYTES // (4 * embedding.width))
+        self._pack(n_jobs)
 
-    def prepare(self, queries: AnyArray) -> tuple[FloatArray, Margin]:
+    def _pack(self, n_jobs: int | None) -> None:
+        self._panels = self._embedding.pack(self.points, self._rows, PANEL, np.float32, n_jobs)
+        self._bases = aligned_empty((len(self._rows),), np.float32)
+        panel_bases(self._embedding.norm, self._panels, self._bases)
+
+    def prepare(self, queries: AnyArray) -> tuple[AnyArray, Margin]:
         vectors, norms = self._embedding.queries(queries, np.float32)
         _, absolute, relative = self._embedding.margin(norms, np.float32)
         # A sum of n terms is off by at most n roundings of the sum of their sizes, and |x| <= |q| + D.
@@ -52,13 +55,21 @@ class Scan(ScreenedIndex):
     def scores(self, distances: FloatArray) -> FloatArray:
         return self._embedding.scores(distances) * (0.5 if self._embedding.norm == ABSOLUTES else 1)
 
-    def collect(self, prepared: FloatArray, request: Request, part: slice, found: Candidates) -> None:
+    def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
         first, end = part.start // PANEL, -(-part.stop // PANEL)
         lanes = slice(first * PANEL, end * PANEL)
-        tiles, limits = tiled_queries(prepared, found.limits)
-        spill = np.empty(TILE_QUERIES * PANEL, np.float32)
+        padded = np.zeros((-(-len(prepared) // TILE_QUERIES) * TILE_QUERIES, prepared.shape[1]), prepared.dtype)
+        padded[: len(prepared)] = prepared
+        tiles = np.ascontiguousarray(padded.reshape(-1, TILE_QUERIES, padded.shape[1]).transpose(0, 2, 1))
+        limits, spill = self._narrow_limits(found, len(padded)), np.empty(TILE_QUERIES * PANEL, prepared.dtype)
         norm = self._embedding.norm
         scan(norm, self._panels[first:end], self._bases[lanes], self._rows[lanes], tiles, limits, spill, found)
+
+    def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
+        """The limits in the panels' type. No row passes those of the queries that pad the last tile."""
+        limits = np.full(padded, np.nan, np.float32)
+        limits[: len(found.limits)] = np.minimum(found.limits, 3e38)
+        return limits
 
 
 def scan_cost(rows: int, width: int) -> float:
@@ -76,12 +87,3 @@ def scattered_rows(count: int) -> IntArray:
     rows = np.add.outer(firsts, np.arange(PANEL, dtype=np.int32)).reshape(-1)
     rows[rows >= count] = -1
     return rows
-
-
-def tiled_queries(vectors: FloatArray, limits: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Queries in groups of shape (width, six), and their limits in float32. The padding has NaN limits."""
-    count, width = vectors.shape
-    padded = np.zeros((-(-count // TILE_QUERIES) * TILE_QUERIES, width), np.float32)
-    narrow_limits = np.full(len(padded), np.nan, np.float32)
-    padded[:count], narrow_limits[:count] = vectors, np.minimum(limits, 3e38)
-    return np.ascontiguousarray(padded.reshape(-1, TILE_QUERIES, width).transpose(0, 2, 1)), narrow_limits

@@ -69,17 +69,17 @@ class ScreenedIndex(BlockIndex):
             slack = growth * (margin.offset + margin.absolute) + margin.absolute - margin.offset
         found = _candidates(k, growth, slack, limits)
         self.collect(prepared, request, part, found)
-        if not found.dropped.any():
-            return self._score(queries, found, request)
-        return self._retry_overflowed(queries, prepared, request, part, found)
+        return self._finish(queries, prepared, request, part, found)
 
-    def _retry_overflowed(
+    def _finish(
         self, queries: Points, prepared: Any, request: Request, part: slice, found: Candidates
     ) -> Neighborhoods:
-        """Screen again, a few queries at a time, those whose lists were too short. Their sizes are now known."""
+        """Score the candidates. Queries whose lists were too short, by a number now known, are screened again."""
         overflowed = np.flatnonzero(found.dropped)
         sizes = (found.counts + found.dropped)[overflowed]
         found.counts[overflowed] = 0
+        if not len(overflowed):
+            return self._score(queries, found, request)
         pieces: list[tuple[slice | IntArray, Neighborhoods]] = [(slice(None), self._score(queries, found, request))]
         breaks = np.flatnonzero(np.diff(starts_of(sizes)[:-1] // _ENTRIES_AT_ONCE)) + 1
         kept = 0

@@ -1,0 +1,120 @@
+"""The scan on 16-bit integers: twice the arithmetic per instruction, for data that this resolution can tell apart."""
+
+import threading
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.candidates import Candidates
+from nearkin._compiled.panels import LARGEST, PADDING_BASE, SQUARES, round_panels
+from nearkin._compiled.scan import PANEL
+from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
+from nearkin.search.embedding import Embedding, aligned_empty
+from nearkin.search.metric import Metric
+from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble
+from nearkin.search.scan import Scan
+from nearkin.search.screen import Margin
+
+_FEWEST_ROWS = 4096
+_NARROWEST = 6
+# The largest norms of a row and of a query. Euclidean: |x|²/2 + |q||x| < 2**30. Manhattan: |x| + |q| < 2**16.
+_ROW_NORM = {True: 20_000, False: 28_000}
+_QUERY_NORM = {True: 32_000, False: 37_000}
+_HEADROOM = 1.3
+
+
+def best_scan(points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> Scan:
+    """The 16-bit scan where the CPU and the shape favour it, otherwise the float32 one."""
+    suits = embedding.norm != LARGEST and len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
+    return (CoarseScan if suits and HAS_PAIR_PRODUCTS else Scan)(points, metric, embedding, n_jobs)
+
+
+class CoarseScan(Scan):
+    """Integer sums are exact, so the only error is the rounding of the vectors, which is measured as they are packed.
+
+    Queries that the grid is too small or too coarse for go to a float32 scan, built on first need.
+    """
+
+    def _pack(self, n_jobs: int | None) -> None:
+        self._squares = self._embedding.norm == SQUARES
+        self._lock = threading.Lock()
+        self._fine: Scan | None = None
+        self._is_tried = self._is_too_coarse = False
+        self._panels = aligned_empty((len(self._rows) // PANEL, -(-self._embedding.width // 2), PANEL), np.int32)
+        self._bases = aligned_empty((len(self._rows),), np.int32)
+        sample = self.points[:: -(-len(self.points) // 1024)]
+        largest = float(self._embedding.queries(sample, np.float64)[1].max())
+        # Coordinates are at most 2**40, so no norm overflows, and a row beyond the sample costs one more pass.
+        self._gain = _ROW_NORM[self._squares] / (_HEADROOM * max(largest, 1e-100))
+        while (norm := self._round(n_jobs)) > _ROW_NORM[self._squares]:
+            self._gain *= 0.95 * _ROW_NORM[self._squares] / norm
+        self.query_cost /= 2
+
+    def _round(self, n_jobs: int | None) -> float:
+        centre, scale = self._embedding.centre, self._embedding.scale * self._gain
+
+        def fill(span: slice, source: AnyArray, rows: IntArray) -> tuple[float, float]:
+            pairs, bases = np.zeros(self._panels.shape[1], np.int32), self._bases[span.start * PANEL : span.stop * PANEL]
+            cells = self._panels[span]
+            return round_panels(self._squares, source, rows, centre, scale, cells, bases, pairs.view(np.int16), pairs)
+
+        sizes = np.max(self._embedding.for_panels(fill, self.points, self._rows, PANEL, n_jobs), axis=0)
+        norm, self._grain = np.sqrt(sizes) if self._squares else sizes
+        return float(norm)
+
+    def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
+        if not self._is_tried and len(queries) > 200:  # Six queries show cheaply what a whole block would show dearly.
+            self._is_tried, few = True, slice(None, None, -(-len(queries) // 6))
+            super().search(queries[few], Request(request.radii[few], request.k, False, Allowance()), n_jobs)
+        if self._is_too_coarse:
+            return self._fine_scan(n_jobs).search(queries, request, n_jobs)
+        return super().search(queries, request, n_jobs)
+
+    def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
+        vectors, norms = self._embedding.queries(queries, np.float64)
+        vectors *= self._gain
+        rounded = np.rint(vectors)
+        errors, sizes = self._embedding.norms(vectors - rounded), self._embedding.norms(rounded)
+        far = ~(sizes <= _QUERY_NORM[self._squares]) | np.isinf(norms)
+        rounded[far], sizes[far], norms[far] = 0, 0, np.inf
+        _, absolute, relative = self._embedding.margin(norms, np.float64, (errors + self._grain + 1e-6) / self._gain)
+        halves = np.zeros((len(queries), 2 * self._panels.shape[1]), np.int16)
+        if self._squares:  # v = |x|²/2 - q.x = (D² - |q|²) / 2
+            halves[:, : rounded.shape[1]], offset = -rounded, sizes * sizes / 2
+        else:  # v = sum(max(q - x, 0) + x/2) = (D + sum q) / 2
+            halves[:, : rounded.shape[1]], offset = rounded.astype(np.int16) ^ np.int16(-0x8000), rounded.sum(axis=1) / -2
+        # Halving the bases rounds them by a half.
+        return halves.view(np.int32), Margin(offset, absolute * self._score_unit + 1, relative)
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        return self._embedding.scores(distances) * self._score_unit
+
+    @property
+    def _score_unit(self) -> float:
+        return (self._gain * self._gain if self._squares else self._gain) / 2
+
+    def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
+        far = np.isinf(found.slack)
+        found.dropped[far] = len(self.points)
+        limits = np.full(padded, -PADDING_BASE, np.int32)
+        limits[: len(far)] = np.where(far, -PADDING_BASE, np.clip(found.limits, -PADDING_BASE, PADDING_BASE - 1))
+        return limits
+
+    def _finish(
+        self, queries: AnyArray, prepared: IntArray, request: Request, part: slice, found: Candidates
+    ) -> Neighborhoods:
+        """Scoring more than a row in a hundred would cost more than the finer scan does."""
+        hopeless = np.flatnonzero(found.dropped > (part.stop - part.start) // 100 + 4 * min(request.k, 256))
+        if not len(hopeless):
+            return super()._finish(queries, prepared, request, part, found)
+        self._is_too_coarse |= len(hopeless) > max(2, len(queries) / 3)
+        found.dropped[hopeless] = found.counts[hopeless] = 0
+        rest = super()._finish(queries, prepared, request, part, found)
+        finer = self._fine_scan(None).search_block(queries[hopeless], request.part(hopeless), part)
+        return assemble([(slice(None), rest), (hopeless, finer)], len(queries))
+
+    def _fine_scan(self, n_jobs: int | None) -> Scan:
+        with self._lock:
+            if self._fine is None:
+                self._fine = Scan(self.points, self.metric, self._embedding, n_jobs)
+            return self._fine
