@@ -28,3 +28,4 @@ from .estimators.table_base import StaleCalibrationWarning as StaleCalibrationWa
 from .estimators.table_classifier import TableClassifier as TableClassifier
 from .estimators.table_encoder import TableEncoder as TableEncoder
 from .estimators.table_regressor import TableRegressor as TableRegressor
+from .tuning import LeaveOneOutSearch as LeaveOneOutSearch

@@ -10,6 +10,7 @@ from nearkin._compiled.panels import ABSOLUTES, LARGEST, SQUARES
 from nearkin._compiled.simd import (
     LANES,
     REGISTERS,
+    any_at_most,
     at_most,
     by_precision,
     element,
@@ -59,10 +60,10 @@ _finish = by_precision(2, floats=_float_finish, integers=_pair_finish)
 
 
 @subroutine(inline=True)
-def tile(norm: int, start: Any, panels: FloatArray, at: int, width: int, queries: FloatArray, first: int) -> Any:
-    """Screen values of six queries, from a flat offset, against the panel at another."""
-    a = b = c = d = e = f = zeros(panels, PANEL) if norm == ABSOLUTES else start
-    for j in range(width):
+def add_columns(norm: int, totals: Any, panels: AnyArray, at: int, count: int, queries: AnyArray, first: int) -> Any:
+    """Add some columns to the totals of six queries against a panel, each read from a flat offset."""
+    a, b, c, d, e, f = totals
+    for j in range(count):
         column, base = load(panels, at + j * PANEL, PANEL), first + j * TILE_QUERIES
         a = _step(norm, a, element(queries, base), column)
         b = _step(norm, b, element(queries, base + 1), column)
@@ -70,28 +71,70 @@ def tile(norm: int, start: Any, panels: FloatArray, at: int, width: int, queries
         d = _step(norm, d, element(queries, base + 3), column)
         e = _step(norm, e, element(queries, base + 4), column)
         f = _step(norm, f, element(queries, base + 5), column)
-    a, b, c = _finish(norm, start, a), _finish(norm, start, b), _finish(norm, start, c)
-    return a, b, c, _finish(norm, start, d), _finish(norm, start, e), _finish(norm, start, f)
+    return a, b, c, d, e, f
 
 
 @subroutine(inline=True)
-def spill_hits(totals: Any, limits: FloatArray, q: int, spill: FloatArray) -> int:
-    """A bit for each query of a tile that has a row within its limit. If there is any, the tile goes to ``spill``."""
-    a, b = at_most(totals[0], element(limits, q)), at_most(totals[1], element(limits, q + 1))
-    c, d = at_most(totals[2], element(limits, q + 2)), at_most(totals[3], element(limits, q + 3))
-    e, f = at_most(totals[4], element(limits, q + 4)), at_most(totals[5], element(limits, q + 5))
-    if not a | b | c | d | e | f:
-        return 0
+def any_within(totals: Any, limits: AnyArray, q: int) -> bool:
+    """Whether any pair of a tile is within its query's limit."""
+    a, b = any_at_most(totals[0], element(limits, q)), any_at_most(totals[1], element(limits, q + 1))
+    c, d = any_at_most(totals[2], element(limits, q + 2)), any_at_most(totals[3], element(limits, q + 3))
+    e, f = any_at_most(totals[4], element(limits, q + 4)), any_at_most(totals[5], element(limits, q + 5))
+    return (a | b | c | d | e | f) != 0
+
+
+@subroutine(inline=True)
+def offer_tile(
+    totals: Any, limits: AnyArray, first: int, spill: AnyArray, rows: IntArray, panel: int, found: Candidates
+) -> None:
+    """Offer the pairs of a tile that are within their limits, and bring the limits up to date."""
     store(spill, 0, totals[0])
     store(spill, PANEL, totals[1])
     store(spill, 2 * PANEL, totals[2])
     store(spill, 3 * PANEL, totals[3])
     store(spill, 4 * PANEL, totals[4])
     store(spill, 5 * PANEL, totals[5])
+    _offer_spilled(spill, limits, first, rows, panel, found)
+
+
+@subroutine(inline=True)
+def _offer_spilled(spill: AnyArray, limits: AnyArray, first: int, rows: IntArray, panel: int, found: Candidates) -> None:
     hits = 0
     for i in range(TILE_QUERIES):
-        hits |= (at_most(load(spill, i * PANEL, PANEL), element(limits, q + i)) != 0) << i
-    return hits
+        hits |= (any_at_most(load(spill, i * PANEL, PANEL), element(limits, first + i)) != 0) << i
+    while hits:
+        i = trailing_zeros(hits)
+        hits &= hits - 1
+        q = first + i
+        lanes, limit = at_most(load(spill, i * PANEL, PANEL), element(limits, q)), element(found.limits, q)
+        while lanes:
+            lane = trailing_zeros(lanes)
+            lanes &= lanes - 1
+            value = element(spill, i * PANEL + lane)
+            if value <= limit:
+                limit = offer(found, q, value, element(rows, panel * PANEL + lane))
+        limits[q] = min(limit, element(limits, q))
+
+
+@subroutine(inline=True)
+def _scan_panel(
+    norm: int, panel: int, panels: AnyArray, bases: AnyArray, queries: AnyArray, group: int, limits: AnyArray
+) -> tuple[int, Any]:
+    """Go through the groups of queries from ``group`` until one has a hit. Returns that group and its totals."""
+    width = panels.shape[1]
+    at, start = panel * width * PANEL, load(bases, panel * PANEL, PANEL)
+    a = zeros(panels, PANEL) if norm == ABSOLUTES else start
+    fresh = totals = a, a, a, a, a, a
+    while group < len(queries):
+        if group < width:  # The next panel is fetched a column with each tile.
+            prefetch(panels, at + (width + group) * PANEL)
+        a, b, c, d, e, f = add_columns(norm, fresh, panels, at, width, queries, group * TILE_QUERIES * width)
+        a, b, c = _finish(norm, start, a), _finish(norm, start, b), _finish(norm, start, c)
+        totals = a, b, c, _finish(norm, start, d), _finish(norm, start, e), _finish(norm, start, f)
+        if any_within(totals, limits, group * TILE_QUERIES):
+            break
+        group += 1
+    return group, totals
 
 
 @compiled()
@@ -110,35 +153,18 @@ def scan(
     ``queries`` is packed in panels of six. ``limits`` mirrors the candidates' limits in the panels' type, which is float32
     or pairs of integers. Rounding a limit to that type loses no value of the type that is within it.
     """
-    count, width, _ = panels.shape
-    size = width * PANEL
-    # The next panel is fetched a little with each tile.
-    share = -(-size // (16 * len(queries))) * 16 if len(queries) > 4 else 0
-    for panel in range(count):
-        at = panel * size
-        for group in range(len(queries)):
-            for ahead in range(group * share, min(group * share + share, size), 16):
-                prefetch(panels, at + size + ahead)
-            start, first = load(bases, panel * PANEL, PANEL), group * TILE_QUERIES
+    for panel in range(len(panels)):
+        group = 0
+        while group < len(queries):
             if norm == SQUARES:
-                hits = spill_hits(tile(SQUARES, start, panels, at, width, queries, first * width), limits, first, spill)
+                group, totals = _scan_panel(SQUARES, panel, panels, bases, queries, group, limits)
             elif norm == ABSOLUTES:
-                totals = tile(ABSOLUTES, start, panels, at, width, queries, first * width)
-                hits = spill_hits(totals, limits, first, spill)
+                group, totals = _scan_panel(ABSOLUTES, panel, panels, bases, queries, group, limits)
             else:
-                hits = spill_hits(tile(LARGEST, start, panels, at, width, queries, first * width), limits, first, spill)
-            while hits:
-                i = trailing_zeros(hits)
-                hits &= hits - 1
-                q = first + i
-                lanes, limit = at_most(load(spill, i * PANEL, PANEL), element(limits, q)), element(found.limits, q)
-                while lanes:
-                    lane = trailing_zeros(lanes)
-                    lanes &= lanes - 1
-                    value = element(spill, i * PANEL + lane)
-                    if value <= limit:
-                        limit = offer(found, q, value, element(rows, panel * PANEL + lane))
-                limits[q] = min(limit, element(limits, q))
+                group, totals = _scan_panel(LARGEST, panel, panels, bases, queries, group, limits)
+            if group < len(queries):
+                offer_tile(totals, limits, group * TILE_QUERIES, spill, rows, panel, found)
+            group += 1
     for q in range(len(found.counts)):
         settle(found, q)
 

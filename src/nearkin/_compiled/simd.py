@@ -203,12 +203,33 @@ def lesser(_: Any, a: Any, b: Any) -> Any:
 def at_most(_: Any, a: Any, b: Any) -> Any:
     """A mask whose bit i is set where ``a[i] <= b[i]``. The width must not exceed 64."""
 
+    return lanewise(lambda builder, x, y: _as_mask(builder, _compared(builder, "<=", x, y)), a, b, result=types.int64)
+
+
+@intrinsic
+def any_at_most(_: Any, a: Any, b: Any) -> Any:
+    """Non-zero if any lane of ``a`` is at most the scalar ``b``. Lanes that hold NaN must come last."""
+
     def emit(builder: Any, x: Any, y: Any) -> Any:
-        compare = builder.icmp_signed if isinstance(x.type.element, ir.IntType) else builder.fcmp_ordered
-        bits = builder.bitcast(compare("<=", x, y), ir.IntType(x.type.count))
-        return builder.zext(bits, ir.IntType(64))
+        def register(vector: Any, first: int) -> Any:
+            positions = ir.Constant(ir.VectorType(ir.IntType(32), LANES), list(range(first, first + LANES)))
+            return builder.shuffle_vector(vector, vector, positions)
+
+        least = register(x, 0)
+        for first in range(LANES, x.type.count, LANES):
+            other = register(x, first)
+            least = builder.select(_compared(builder, "<", other, least), other, least)
+        return _as_mask(builder, _compared(builder, "<=", least, register(y, 0)))
 
     return lanewise(emit, a, b, result=types.int64)
+
+
+def _compared(builder: Any, relation: str, x: Any, y: Any) -> Any:
+    return (builder.icmp_signed if isinstance(x.type.element, ir.IntType) else builder.fcmp_ordered)(relation, x, y)
+
+
+def _as_mask(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(64))
 
 
 @intrinsic

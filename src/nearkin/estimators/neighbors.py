@@ -10,9 +10,10 @@ from sklearn import get_config
 
 from nearkin._arrays import Data, FloatArray, Points
 from nearkin.estimators.lazy import LazyEstimator
-from nearkin.estimators.validation import check_choice, check_count, check_points, check_positive
+from nearkin.estimators.validation import check_choice, check_count, check_finite, check_points, check_positive
 from nearkin.learn.vote import object_array
 from nearkin.search.choice import ALGORITHMS
+from nearkin.search.in_place import row_blocks
 from nearkin.search.lookup import Lookup
 from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Neighborhoods
@@ -57,6 +58,14 @@ class NeighborsBase(LazyEstimator):
         allow_nan = self.metric == "nan_euclidean"
         return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_bytes=True)
 
+    def _check_in_place(self, X: Data) -> Points:
+        if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf") or self.max_instances is not None:
+            raise ValueError("algorithm='in_place' needs a 2-D numeric array or memory map, and no max_instances.")
+        self._check_points(X[:1], reset=True)
+        for span in row_blocks(X):
+            check_finite(X[span], "X", allow_nan=self.metric == "nan_euclidean", first_row=span.start)
+        return X
+
     def _check_settings(self) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_count("leaf_size", self.leaf_size)
@@ -68,7 +77,10 @@ class NeighborsBase(LazyEstimator):
 
     def _fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         self._check_settings()
-        points = self._check_points(_points_of(X), reset=True, copy=True)
+        if self.algorithm == "in_place":
+            points = self._check_in_place(X)
+        else:
+            points = self._check_points(_points_of(X), reset=True, copy=True)
         metric = resolve_metric(self.metric, self.p, self.metric_params, points)
         if metric.name == "precomputed" and points.shape[0] != points.shape[1]:
             raise ValueError(
@@ -212,8 +224,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
     ----------
     n_neighbors : int, default=5
     radius : float, default=1.0
-    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree", "in_place"}, default="auto"
         Only speed depends on it. ``"brute"`` is the SIMD scan, and ``"ball_tree"`` means ``"auto"``.
+        ``"in_place"`` keeps no copy: it reads ``X``, such as a memory map, block by block for every search.
     leaf_size : int, default=30
         Accepted for scikit-learn's sake. Leaves are sized for the CPU's registers.
     metric : str or callable, default="minkowski"

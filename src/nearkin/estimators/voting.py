@@ -136,6 +136,13 @@ class VotingClassifier(Voting, LazyClassifier):
     def _predict_proba(self, store: Store, queries: Points | None) -> Any:
         return _joined(list(self._shares(store, queries)))
 
+    def _labels_from(self, probabilities: Any) -> AnyArray:
+        """What ``predict`` says, given what ``predict_proba`` says."""
+        store = self._snapshot()
+        if len(store.facts) == 1:
+            return self._winners(store, 0, probabilities)
+        return np.column_stack([self._winners(store, output, table) for output, table in enumerate(probabilities)])
+
     def _winners(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
         return store.facts[output].classes[probabilities.argmax(axis=1)]
 

@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from scipy import sparse
@@ -20,22 +19,22 @@ from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import KDTree
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
-from nearkin.search.scan import scan_cost
+from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
+from nearkin.search.scan import Scan, scan_cost
 
-_Kind = Callable[..., BlockIndex]
-
-ALGORITHMS = ("auto", "ball_tree", "brute", "kd_tree")
+ALGORITHMS = ("auto", "ball_tree", "brute", "in_place", "kd_tree")
 MOST_ROWS = 2**31 - 128
 
 # Below this many cells times queries, scoring every pair is quicker than preparing a screen.
 _TINY_JOB = 60_000
 _SMALL_DATA = 20_000
+_LARGE_BYTES = 2**26
 # Up to this width the tree wins on any data that is large enough to matter.
 _NARROW = 4
 _FEWEST_TREE_ROWS = 1024
 _PILOT_QUERIES = 24
 # A tree that visits more than this share of its rows cannot beat the scan.
-_HOPELESS_SHARE = 0.4
+_HOPELESS_SHARE = 0.2
 
 
 def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs: int | None = None) -> Index:
@@ -50,7 +49,7 @@ def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs:
         return InvertedIndex(points, metric)
     if BitScan.serves(points, metric):
         return BitScan(points, metric)
-    if (embedding := embed(points, metric)) is None:
+    if (embedding := embed(points, metric, n_jobs)) is None:
         return Exhaustive(points, metric)
     if algorithm == "brute":
         return best_scan(points, metric, embedding, n_jobs)
@@ -60,55 +59,80 @@ def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs:
 
 
 class Adaptive(Index):
-    """Starts with the scan, and tries the tree once the queries so far would have paid for building it."""
+    """Starts with the scan. It tries the tree, and then sketches, once the queries so far would have paid for them."""
 
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self._embedding = embedding
         self._lock = threading.Lock()
-        self._built: dict[_Kind, BlockIndex] = {}
-        self._chosen: dict[int, _Kind] = {}
+        self._scan: Scan | None = None
+        self._tree: KDTree | None = None
+        # By size class of k: the index that won a trial, and the trials that the scan has survived.
+        self._winners: dict[int, BlockIndex] = {}
+        self._tried: set[tuple[str, int]] = set()
         self._queries_seen = 0
-        self._default = KDTree if embedding.width <= _NARROW and len(points) >= _FEWEST_TREE_ROWS else best_scan
+        self._is_narrow = embedding.width <= _NARROW and len(points) >= _FEWEST_TREE_ROWS
         if points.size > _SMALL_DATA:
-            self._index(self._default, n_jobs)
+            self._default(n_jobs)
 
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         return self.choose(queries, request, n_jobs).search(queries, request, n_jobs)
 
     def choose(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Index:
         """The index that will answer this request."""
-        if len(queries) * (self.points.size + 8 * len(self.points)) < _TINY_JOB and not self._built:
+        if len(queries) * (self.points.size + 8 * len(self.points)) < _TINY_JOB and not (self._scan or self._tree):
             return Exhaustive(self.points, self.metric)
         size_class = min(request.k, len(self.points)).bit_length() // 2
         with self._lock:
             self._queries_seen += len(queries)
-            if size_class not in self._chosen and self._trial_is_due():
-                stride = -(-len(queries) // _PILOT_QUERIES)
-                pilot = replace(request.part(slice(None, None, stride)), allowance=Allowance())
-                self._chosen[size_class] = self._trial(queries[::stride], pilot, n_jobs)
-                self._built = {kind: index for kind, index in self._built.items() if kind in self._chosen.values()}
-            return self._index(self._chosen.get(size_class) or next(iter(self._built), self._default), n_jobs)
+            for name, is_due, trial in (
+                ("tree", self._tree_is_due, self._try_tree),
+                ("sketches", self._sketches_are_due, self._try_sketches),
+            ):
+                if size_class not in self._winners and (name, size_class) not in self._tried and is_due():
+                    few = slice(None, None, -(-len(queries) // _PILOT_QUERIES))
+                    winner = trial(queries[few], replace(request.part(few), allowance=Allowance()), n_jobs)
+                    self._tried.add((name, size_class))
+                    self._winners.update({size_class: winner} if winner else {})
+            return self._winners.get(size_class) or self._default(n_jobs)
 
-    def _index(self, kind: _Kind, n_jobs: int | None) -> BlockIndex:
-        if kind not in self._built:
-            self._built[kind] = kind(self.points, self.metric, self._embedding, n_jobs)
-        return self._built[kind]
+    def _default(self, n_jobs: int | None) -> BlockIndex:
+        return self._built_tree(n_jobs) if self._is_narrow else self._built_scan(n_jobs)
 
-    def _trial_is_due(self) -> bool:
+    def _built_scan(self, n_jobs: int | None) -> Scan:
+        self._scan = self._scan or best_scan(self.points, self.metric, self._embedding, n_jobs)
+        return self._scan
+
+    def _built_tree(self, n_jobs: int | None) -> KDTree:
+        self._tree = self._tree or KDTree(self.points, self.metric, self._embedding, n_jobs)
+        return self._tree
+
+    def _sketches_are_due(self) -> bool:
+        return self._scan is not None and could_pay(self._scan, self._queries_seen)
+
+    def _try_sketches(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> BlockIndex | None:
+        axes = useful_axes(self._built_scan(n_jobs), pilot, request, self._queries_seen)
+        return None if axes is None else PrincipalAxes(self._built_scan(n_jobs), axes, n_jobs)
+
+    def _tree_is_due(self) -> bool:
         rows, width = len(self.points), self._embedding.width
-        if self._default is KDTree or rows < _FEWEST_TREE_ROWS:
+        if self._is_narrow or rows < _FEWEST_TREE_ROWS:
             return False
         building = rows * (6 * math.log2(rows / LEAF) + 3 * width)
-        return self._queries_seen * scan_cost(rows, width) > max(1.5 * building, 1e7)
+        each = self._scan.query_cost if self._scan else scan_cost(rows, width)
+        return self._queries_seen * each > max(building, 1e7)
 
-    def _trial(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> _Kind:
-        if KDTree not in self._built and self._projected_share(pilot, request, n_jobs) > _HOPELESS_SHARE:
-            return best_scan
-        scan_time = _seconds(self._index(best_scan, n_jobs), pilot, request)
-        if best_scan not in self._chosen.values():
-            del self._built[best_scan]  # Holding both at once would take a third copy of the data.
-        return KDTree if _seconds(self._index(KDTree, n_jobs), pilot, request) < scan_time else best_scan
+    def _try_tree(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> BlockIndex | None:
+        if self._tree is None and self._projected_share(pilot, request, n_jobs) > _HOPELESS_SHARE:
+            return None
+        scan_time = _seconds(self._built_scan(n_jobs), pilot, request)
+        if self.points.nbytes > _LARGE_BYTES:
+            self._scan = None  # Holding both at once would take a third copy of the data.
+        if _seconds(self._built_tree(n_jobs), pilot, request) < scan_time:
+            return self._tree
+        if self._tree not in self._winners.values():
+            self._tree = None
+        return None
 
     def _projected_share(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> float:
         """The share of all rows that a tree would visit, from trees over ever larger samples."""
@@ -120,7 +144,7 @@ class Adaptive(Index):
             shares.append((stride, tree.visited_leaves * LEAF / len(pilot) / len(sample)))
             if len(sample) >= 2000 and shares[-1][1] > 0.98:
                 return 1.0
-            if shares[-1][1] < _HOPELESS_SHARE / 4:
+            if shares[-1][1] < _HOPELESS_SHARE / 2:
                 return shares[-1][1]
         # Eight times the rows typically halve the share, and more so the smaller it already is.
         return shares[-1][1] ** 1.5 / 2

@@ -13,7 +13,7 @@ from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble
 from nearkin.search.scan import Scan
-from nearkin.search.screen import Margin
+from nearkin.search.screen import Block, Margin
 
 _FEWEST_ROWS = 4096
 _NARROWEST = 6
@@ -25,7 +25,8 @@ _HEADROOM = 1.3
 
 def best_scan(points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> Scan:
     """The 16-bit scan where the CPU and the shape favour it, otherwise the float32 one."""
-    suits = embedding.norm != LARGEST and len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
+    is_large = len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
+    suits = is_large and embedding.norm != LARGEST and not embedding.loose
     return (CoarseScan if suits and HAS_PAIR_PRODUCTS else Scan)(points, metric, embedding, n_jobs)
 
 
@@ -36,14 +37,14 @@ class CoarseScan(Scan):
     """
 
     def _pack(self, n_jobs: int | None) -> None:
-        self._squares = self._embedding.norm == SQUARES
+        self._squares = self.embedding.norm == SQUARES
         self._lock = threading.Lock()
         self._fine: Scan | None = None
         self._is_tried = self._is_too_coarse = False
-        self._panels = aligned_empty((len(self._rows) // PANEL, -(-self._embedding.width // 2), PANEL), np.int32)
+        self._panels = aligned_empty((len(self._rows) // PANEL, -(-self.embedding.width // 2), PANEL), np.int32)
         self._bases = aligned_empty((len(self._rows),), np.int32)
         sample = self.points[:: -(-len(self.points) // 1024)]
-        largest = float(self._embedding.queries(sample, np.float64)[1].max())
+        largest = float(self.embedding.queries(sample, np.float64)[1].max())
         # Coordinates are at most 2**40, so no norm overflows, and a row beyond the sample costs one more pass.
         self._gain = _ROW_NORM[self._squares] / (_HEADROOM * max(largest, 1e-100))
         while (norm := self._round(n_jobs)) > _ROW_NORM[self._squares]:
@@ -51,14 +52,14 @@ class CoarseScan(Scan):
         self.query_cost /= 2
 
     def _round(self, n_jobs: int | None) -> float:
-        centre, scale = self._embedding.centre, self._embedding.scale * self._gain
+        centre, scale = self.embedding.centre, self.embedding.scale * self._gain
 
         def fill(span: slice, source: AnyArray, rows: IntArray) -> tuple[float, float]:
             pairs, bases = np.zeros(self._panels.shape[1], np.int32), self._bases[span.start * PANEL : span.stop * PANEL]
             cells = self._panels[span]
             return round_panels(self._squares, source, rows, centre, scale, cells, bases, pairs.view(np.int16), pairs)
 
-        sizes = np.max(self._embedding.for_panels(fill, self.points, self._rows, PANEL, n_jobs), axis=0)
+        sizes = np.max(self.embedding.for_panels(fill, self.points, self._rows, PANEL, n_jobs), axis=0)
         norm, self._grain = np.sqrt(sizes) if self._squares else sizes
         return float(norm)
 
@@ -71,13 +72,13 @@ class CoarseScan(Scan):
         return super().search(queries, request, n_jobs)
 
     def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
-        vectors, norms = self._embedding.queries(queries, np.float64)
+        vectors, norms = self.embedding.queries(queries, np.float64)
         vectors *= self._gain
         rounded = np.rint(vectors)
-        errors, sizes = self._embedding.norms(vectors - rounded), self._embedding.norms(rounded)
+        errors, sizes = self.embedding.norms(vectors - rounded), self.embedding.norms(rounded)
         far = ~(sizes <= _QUERY_NORM[self._squares]) | np.isinf(norms)
         rounded[far], sizes[far], norms[far] = 0, 0, np.inf
-        _, absolute, relative = self._embedding.margin(norms, np.float64, (errors + self._grain + 1e-6) / self._gain)
+        _, absolute, relative = self.embedding.margin(norms, np.float64, (errors + self._grain + 1e-6) / self._gain)
         halves = np.zeros((len(queries), 2 * self._panels.shape[1]), np.int16)
         if self._squares:  # v = |x|²/2 - q.x = (D² - |q|²) / 2
             halves[:, : rounded.shape[1]], offset = -rounded, sizes * sizes / 2
@@ -87,7 +88,7 @@ class CoarseScan(Scan):
         return halves.view(np.int32), Margin(offset, absolute * self._score_unit + 1, relative)
 
     def scores(self, distances: FloatArray) -> FloatArray:
-        return self._embedding.scores(distances) * self._score_unit
+        return self.embedding.scores(distances) * self._score_unit
 
     @property
     def _score_unit(self) -> float:
@@ -95,26 +96,24 @@ class CoarseScan(Scan):
 
     def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
         far = np.isinf(found.slack)
-        found.dropped[far] = len(self.points)
         limits = np.full(padded, -PADDING_BASE, np.int32)
         limits[: len(far)] = np.where(far, -PADDING_BASE, np.clip(found.limits, -PADDING_BASE, PADDING_BASE - 1))
         return limits
 
-    def _finish(
-        self, queries: AnyArray, prepared: IntArray, request: Request, part: slice, found: Candidates
-    ) -> Neighborhoods:
+    def _finish(self, block: Block, found: Candidates) -> Neighborhoods:
         """Scoring more than a row in a hundred would cost more than the finer scan does."""
-        hopeless = np.flatnonzero(found.dropped > (part.stop - part.start) // 100 + 4 * min(request.k, 256))
+        queries, request, part = block[:3]
+        affordable = (part.stop - part.start) // 100 + 4 * min(request.k, 256)
+        hopeless = np.flatnonzero((found.dropped > affordable) | np.isinf(found.slack))
         if not len(hopeless):
-            return super()._finish(queries, prepared, request, part, found)
+            return super()._finish(block, found)
         self._is_too_coarse |= len(hopeless) > max(2, len(queries) / 3)
         found.dropped[hopeless] = found.counts[hopeless] = 0
-        rest = super()._finish(queries, prepared, request, part, found)
         finer = self._fine_scan(None).search_block(queries[hopeless], request.part(hopeless), part)
-        return assemble([(slice(None), rest), (hopeless, finer)], len(queries))
+        return assemble([(slice(None), super()._finish(block, found)), (hopeless, finer)], len(queries))
 
     def _fine_scan(self, n_jobs: int | None) -> Scan:
         with self._lock:
             if self._fine is None:
-                self._fine = Scan(self.points, self.metric, self._embedding, n_jobs)
+                self._fine = Scan(self.points, self.metric, self.embedding, n_jobs)
             return self._fine

@@ -15,7 +15,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.distance import EARTH_RADIUS_KM
 from nearkin._compiled.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels
-from nearkin.search.exact import as_float64, formula_of, read_only
+from nearkin.search.exact import formula_of, read_only
 from nearkin.search.metric import Metric
 from nearkin.search.screen import Margin
 from nearkin.search.threads import blocks, run
@@ -46,18 +46,24 @@ class _Shape:
 class Embedding:
     """The vectors that stand for the rows of one data set under one metric."""
 
-    def __init__(self, points: AnyArray, shape: _Shape) -> None:
+    def __init__(self, points: AnyArray, shape: _Shape, n_jobs: int | None) -> None:
         self.norm, self.loose, self.is_lifted = shape.norm, shape.loose, shape.lift is not None
         self._shape = shape
         self.centre = _median(self.lift(_sample(points))) * (not shape.is_centred)
         self.width = len(self.centre)
-        extent = shape.extent(max(-float(points.min()), float(points.max())))
+        extent = shape.extent(largest_magnitude(points, n_jobs))
         self._unit = 2.0 ** min(_TOP_EXPONENT - 1 - math.frexp(min(extent, 1e308))[1], 1000)
         self.scale = np.full(self.width, self._unit) * shape.stretch
 
     def lift(self, points: AnyArray) -> AnyArray:
         """Coordinates before centring and scaling."""
         return points if self._shape.lift is None else self._shape.lift(points)
+
+    def vectors(self, points: AnyArray) -> FloatArray:
+        """A new float64 array of the rows' vectors."""
+        vectors = np.subtract(self.lift(points), self.centre, dtype=np.float64)
+        vectors *= self.scale
+        return vectors
 
     def pack(self, points: AnyArray, rows: IntArray, lanes: int, dtype: Any, n_jobs: int | None) -> FloatArray:
         """The vectors of ``rows`` in aligned panels of shape (panels, width, lanes). Row -1 pads."""
@@ -86,7 +92,7 @@ class Embedding:
 
     def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
         """The queries' vectors and their norms. A query too far away gets zeros and an infinite norm."""
-        vectors = (self.lift(as_float64(queries)) - self.centre) * self.scale
+        vectors = self.vectors(queries)
         far = None
         if not -_FARTHEST_QUERY < vectors.min() <= vectors.max() < _FARTHEST_QUERY:
             far = ~(np.abs(vectors).max(axis=1) < _FARTHEST_QUERY)
@@ -124,10 +130,19 @@ class Embedding:
         return Margin(np.zeros(len(norms)), gap * gap * (1.1 / share) + underflow, 1.1 * share + 4 * error + rounding)
 
 
-def embed(points: AnyArray, metric: Metric) -> Embedding | None:
+def embed(points: AnyArray, metric: Metric, n_jobs: int | None = None) -> Embedding | None:
     """The embedding of dense points, or ``None`` if the metric has none."""
     shape = _shape_of(metric, points) if formula_of(metric) is not None and points.shape[1] < 2**19 else None
-    return None if shape is None else Embedding(points, shape)
+    return None if shape is None else Embedding(points, shape, n_jobs)
+
+
+def largest_magnitude(values: AnyArray, n_jobs: int | None = None) -> float:
+    """The largest absolute value, or NaN if there is one. Blocks that fit the cache are read from memory once."""
+
+    def of(span: slice) -> float:
+        return np.maximum(-float(values[span].min()), float(values[span].max()))
+
+    return float(np.max(run(of, blocks(len(values), 2**18 * len(values) // values.size), n_jobs)))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> AnyArray:

@@ -53,7 +53,7 @@ class BlockIndex(Index):
 
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         count = queries.shape[0]
-        spans, parts = self._plan(count, min(request.k, 1024), n_jobs)
+        spans, parts = self._tasks(count, min(request.k, 1024), n_jobs)
         order = self.visiting_order(queries, n_jobs) if len(spans) > 1 else None
         groups = [span if order is None else order[span] for span in spans]
 
@@ -66,7 +66,7 @@ class BlockIndex(Index):
 
         return assemble(list(zip(groups, run(answer, groups, n_jobs), strict=True)), count, n_jobs)
 
-    def _plan(self, count: int, k: int, n_jobs: int | None) -> tuple[list[slice], list[slice]]:
+    def _tasks(self, count: int, k: int, n_jobs: int | None) -> tuple[list[slice], list[slice]]:
         """Slices of the queries and of the rows."""
         rows = self.points.shape[0]
         cost = self.query_cost + 30 * k

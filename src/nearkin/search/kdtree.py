@@ -27,6 +27,35 @@ from nearkin.search.threads import blocks, run
 _TASK_LEAVES = 1024
 
 
+class Splits:
+    """The tree's cuts. Making them reorders ``rows``, so that each run of ``LEAF`` rows is a leaf."""
+
+    def __init__(self, coordinates: AnyArray, scale: FloatArray, rows: IntArray, n_jobs: int | None) -> None:
+        leaves = -(-len(rows) // LEAF)
+        size = 1 << (leaves - 1).bit_length()
+        self._axes, self._cuts = np.zeros(size, np.int32), np.full(size, np.nan)
+        coordinates, keys = read_only(coordinates), np.empty(len(rows), _precision_for(coordinates))
+        while size > 1:
+            smallest = size // 2 if size > _TASK_LEAVES else 1
+
+            def split(first: int, size: int = size, smallest: int = smallest) -> None:
+                split_subtrees(coordinates, scale, rows, keys, first, size, smallest, self._axes, self._cuts)
+
+            run(split, range(0, leaves, size), n_jobs)
+            size = smallest
+
+    def leaves_of(self, coordinates: AnyArray) -> IntArray:
+        leaves = np.zeros(len(coordinates), np.int64)
+        find_leaves(self._axes, self._cuts, as_float64(coordinates), leaves)
+        return leaves
+
+    def order_of(self, leaves: IntArray) -> IntArray:
+        """The order that sorts ``leaves``."""
+        order = np.empty(len(leaves), np.int64)
+        order_by_leaf(leaves, np.zeros(len(self._axes) + 1, np.int64), order)
+        return order
+
+
 class KDTree(ScreenedIndex):
     """Best where the data has few independent directions, however many columns it has."""
 
@@ -34,12 +63,9 @@ class KDTree(ScreenedIndex):
         super().__init__(points, metric)
         self._embedding, self.loose = embedding, embedding.loose
         self._dtype = _precision_for(points)
-        leaves = -(-len(points) // LEAF)
-        self._axes = np.zeros(1 << (leaves - 1).bit_length(), np.int32)
-        self._cuts = np.full(len(self._axes), np.nan)
-        rows = np.arange(leaves * LEAF, dtype=np.int32)
+        rows = np.arange(-(-len(points) // LEAF) * LEAF, dtype=np.int32)
         rows[len(points) :] = -1
-        self._split(rows[: len(points)], n_jobs)
+        self._splits = Splits(embedding.lift(points), embedding.scale, rows[: len(points)], n_jobs)
         panels = embedding.pack(points, rows, LEAF, self._dtype, n_jobs)
         self._tree = Tree(panels, rows, *_nested_boxes(panels))
         # Tasks stay short even if nothing can be pruned.
@@ -47,30 +73,12 @@ class KDTree(ScreenedIndex):
         self.query_cost = min(self._worst_cost, 250 * 1.7 ** min(embedding.width, 40))
         self.visited_leaves = 0
 
-    def _split(self, rows: IntArray, n_jobs: int | None) -> None:
-        coordinates = read_only(self._embedding.lift(self.points))
-        keys = np.empty(len(rows), _precision_for(coordinates))
-        size, scale = len(self._axes), self._embedding.scale
-        while size > 1:
-            smallest = size // 2 if size > _TASK_LEAVES else 1
-
-            def split(first: int, size: int = size, smallest: int = smallest) -> None:
-                split_subtrees(coordinates, scale, rows, keys, first, size, smallest, self._axes, self._cuts)
-
-            run(split, range(0, -(-len(rows) // LEAF), size), n_jobs)
-            size = smallest
-
     def visiting_order(self, queries: AnyArray, n_jobs: int | None) -> IntArray:
         spans = blocks(len(queries), 2**18 // self._embedding.width + 1, n_jobs, 4096)
-        homes = np.concatenate(run(lambda span: self._homes(queries[span]), spans, n_jobs))
-        order = np.empty(len(homes), np.int64)
-        order_by_leaf(homes, np.zeros(len(self._axes) + 1, np.int64), order)
-        return order
+        return self._splits.order_of(np.concatenate(run(lambda span: self._homes(queries[span]), spans, n_jobs)))
 
     def _homes(self, queries: AnyArray) -> IntArray:
-        homes = np.zeros(len(queries), np.int64)
-        find_leaves(self._axes, self._cuts, as_float64(self._embedding.lift(queries)), homes)
-        return homes
+        return self._splits.leaves_of(self._embedding.lift(queries))
 
     def prepare(self, queries: AnyArray) -> tuple[AnyArray, Margin]:
         vectors, norms = self._embedding.queries(queries, self._dtype)

@@ -26,50 +26,60 @@ class Scan(ScreenedIndex):
 
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
-        self._embedding, self.loose = embedding, embedding.loose
+        self.embedding, self.loose = embedding, embedding.loose
         self._rows = scattered_rows(len(points))
         self.query_cost = scan_cost(len(points), embedding.width) * (20 if self.loose else 1)
         self.largest_block = min(1024, _CACHED_QUERY_BYTES // (4 * embedding.width))
         self._pack(n_jobs)
 
     def _pack(self, n_jobs: int | None) -> None:
-        self._panels = self._embedding.pack(self.points, self._rows, PANEL, np.float32, n_jobs)
+        self._panels = self.embedding.pack(self.points, self._rows, PANEL, np.float32, n_jobs)
         self._bases = aligned_empty((len(self._rows),), np.float32)
-        panel_bases(self._embedding.norm, self._panels, self._bases)
+        panel_bases(self.embedding.norm, self._panels, self._bases)
 
     def prepare(self, queries: AnyArray) -> tuple[AnyArray, Margin]:
-        vectors, norms = self._embedding.queries(queries, np.float32)
-        _, absolute, relative = self._embedding.margin(norms, np.float32)
+        vectors, norms = self.embedding.queries(queries, np.float32)
+        _, absolute, relative = self.embedding.margin(norms, np.float32)
         # A sum of n terms is off by at most n roundings of the sum of their sizes, and |x| <= |q| + D.
-        rounding = 1.1 * (self._embedding.width + 2) * _ROUNDING
-        if self._embedding.norm == SQUARES:
+        rounding = 1.1 * (self.embedding.width + 2) * _ROUNDING
+        if self.embedding.norm == SQUARES:
             # v = |x|² - 2 q.x. Both sums are off by rounding * (2 |x|² + 2 |q| |x|) <= rounding * (7 |q|² + 5 D²).
             offset = np.where(norms < np.inf, norms * norms, 0)
             return vectors * -2, Margin(offset, 2 * absolute + 7 * rounding * norms * norms, relative + 6 * rounding)
-        if self._embedding.norm == ABSOLUTES:
+        if self.embedding.norm == ABSOLUTES:
             # v = sum(max(q, x) - x / 2) = (D + sum q) / 2, off by rounding * (2 |x| + |q|) <= rounding * (3 |q| + 2 D).
             offset = vectors.sum(axis=1, dtype=np.float64) / -2
             return vectors, Margin(offset, absolute + 3 * rounding * norms, relative + 5 * rounding)
         return vectors, Margin(np.zeros(len(norms)), absolute, relative)
 
     def scores(self, distances: FloatArray) -> FloatArray:
-        return self._embedding.scores(distances) * (0.5 if self._embedding.norm == ABSOLUTES else 1)
+        return self.embedding.scores(distances) * (0.5 if self.embedding.norm == ABSOLUTES else 1)
 
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
         first, end = part.start // PANEL, -(-part.stop // PANEL)
         lanes = slice(first * PANEL, end * PANEL)
-        padded = np.zeros((-(-len(prepared) // TILE_QUERIES) * TILE_QUERIES, prepared.shape[1]), prepared.dtype)
-        padded[: len(prepared)] = prepared
-        tiles = np.ascontiguousarray(padded.reshape(-1, TILE_QUERIES, padded.shape[1]).transpose(0, 2, 1))
-        limits, spill = self._narrow_limits(found, len(padded)), np.empty(TILE_QUERIES * PANEL, prepared.dtype)
-        norm = self._embedding.norm
+        tiles = tiled(prepared)
+        limits = self._narrow_limits(found, len(tiles) * TILE_QUERIES)
+        spill = np.empty(TILE_QUERIES * PANEL, prepared.dtype)
+        norm = self.embedding.norm
         scan(norm, self._panels[first:end], self._bases[lanes], self._rows[lanes], tiles, limits, spill, found)
 
     def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
         """The limits in the panels' type. No row passes those of the queries that pad the last tile."""
-        limits = np.full(padded, np.nan, np.float32)
-        limits[: len(found.limits)] = np.minimum(found.limits, 3e38)
-        return limits
+        return float_limits(found, padded)
+
+
+def float_limits(found: Candidates, padded: int) -> FloatArray:
+    limits = np.full(padded, np.nan, np.float32)
+    limits[: len(found.limits)] = np.minimum(found.limits, 3e38)
+    return limits
+
+
+def tiled(queries: AnyArray) -> AnyArray:
+    """Queries in groups of shape (width, six), padded with zeros."""
+    padded = np.zeros((-(-len(queries) // TILE_QUERIES) * TILE_QUERIES, queries.shape[1]), queries.dtype)
+    padded[: len(queries)] = queries
+    return np.ascontiguousarray(padded.reshape(-1, TILE_QUERIES, padded.shape[1]).transpose(0, 2, 1))
 
 
 def scan_cost(rows: int, width: int) -> float:

@@ -8,7 +8,6 @@ distance. Each screen states a `Margin` such that ``|v + offset - S| <= relative
 """
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +35,20 @@ class Margin(NamedTuple):
         return (1 + self.relative) * scores + self.absolute - self.offset
 
 
+class Block(NamedTuple):
+    """Some queries on their way through a screen, against a part of the rows."""
+
+    queries: Points
+    request: Request
+    part: slice
+    prepared: Any
+    margin: Margin
+
+    def only(self, which: IntArray) -> "Block":
+        margin = Margin(self.margin.offset[which], self.margin.absolute[which], self.margin.relative)
+        return Block(self.queries[which], self.request.part(which), self.part, self.prepared[which], margin)
+
+
 class ScreenedIndex(BlockIndex):
     """An index that screens, and then scores the candidates exactly."""
 
@@ -56,52 +69,68 @@ class ScreenedIndex(BlockIndex):
 
     def search_block(self, queries: Points, request: Request, part: slice) -> Neighborhoods:
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            prepared, margin = self.prepare(queries)
-            limits = margin.limits(self.scores(request.radii))
+            block = Block(queries, request, part, *self.prepare(queries))
+            offset, absolute, relative = block.margin
+            limits = block.margin.limits(self.scores(request.radii))
             k = request.k if request.k < part.stop - part.start else 0
             if k and self.loose:
                 # Any k rows give a radius. Those that look nearest give a good one.
-                likely = _candidates(2 * k + 8, 1.0, np.zeros(len(limits)), limits.copy())
-                self.collect(prepared, request, part, likely)
-                radii = self._score(queries, likely, replace(request, ties=False)).kth_distances(k)
-                limits, k = np.minimum(limits, margin.limits(self.scores(radii))), 0
-            growth = (1 + margin.relative) / (1 - margin.relative)
-            slack = growth * (margin.offset + margin.absolute) + margin.absolute - margin.offset
-        found = _candidates(k, growth, slack, limits)
-        self.collect(prepared, request, part, found)
-        return self._finish(queries, prepared, request, part, found)
+                likely = _candidates(part, k + k // 4 + 5, 1.0, np.zeros(len(limits)), limits.copy())
+                self.collect(block.prepared, request, part, likely)
+                limits, k = self._limits_from(block, _in_order(likely)), 0
+            growth = (1 + relative) / (1 - relative)
+            found = _candidates(part, k, growth, growth * (offset + absolute) + absolute - offset, limits)
+            self.collect(block.prepared, request, part, found)
+            return self._finish(block, found)
 
-    def _finish(
-        self, queries: Points, prepared: Any, request: Request, part: slice, found: Candidates
-    ) -> Neighborhoods:
+    def _finish(self, block: Block, found: Candidates) -> Neighborhoods:
         """Score the candidates. Queries whose lists were too short, by a number now known, are screened again."""
         overflowed = np.flatnonzero(found.dropped)
-        sizes = (found.counts + found.dropped)[overflowed]
-        found.counts[overflowed] = 0
         if not len(overflowed):
-            return self._score(queries, found, request)
-        pieces: list[tuple[slice | IntArray, Neighborhoods]] = [(slice(None), self._score(queries, found, request))]
+            return self._score(block, found)
+        sizes = (found.counts + found.dropped)[overflowed]
+        found.counts[overflowed] = kept = 0
+        pieces: list[tuple[slice | IntArray, Neighborhoods]] = [(slice(None), self._score(block, found))]
         breaks = np.flatnonzero(np.diff(starts_of(sizes)[:-1] // _ENTRIES_AT_ONCE)) + 1
-        kept = 0
         for which, places in zip(np.split(overflowed, breaks), np.split(sizes, breaks), strict=True):
-            again = _candidates(0, 1.0, found.slack[which], found.limits[which], places)
-            self.collect(prepared[which], request, part, again)
-            pieces.append((which, self._score(queries[which], again, request.part(which))))
+            few, again = block.only(which), _candidates(block.part, 0, 1.0, found.slack[which], found.limits[which], places)
+            self.collect(few.prepared, few.request, few.part, again)
+            pieces.append((which, self._score(few, again)))
             kept += len(pieces[-1][1].rows)
-            request.allowance.check(kept)
+            block.request.allowance.check(kept)
         return assemble(pieces, len(found.counts))
 
-    def _score(self, queries: Points, found: Candidates, request: Request) -> Neighborhoods:
-        score_lists(self.metric, self.points, queries, found.starts, found.counts, found.rows, found.values)
-        return nearest_of(found.starts, found.counts, found.rows, found.values, request)
+    def _score(self, block: Block, found: Candidates) -> Neighborhoods:
+        if not self.loose or block.request.k >= len(self.points):
+            return self._exact(block, found.starts, found.counts, found.rows, found.values)
+        # The most promising candidates tighten the limit for the others.
+        ranked = _in_order(found)
+        best = ranked.cut(Request.of(len(ranked), block.request.k + 3))
+        ranked = ranked.where(ranked.distances <= np.repeat(self._limits_from(block, best), ranked.sizes))
+        return self._exact(block, ranked.starts, ranked.sizes, ranked.rows, ranked.distances)
+
+    def _limits_from(self, block: Block, some: Neighborhoods) -> FloatArray:
+        """Limits for rows no farther than the k-th of some rows."""
+        scored = self._exact(block, some.starts, some.sizes, some.rows, some.distances)
+        return block.margin.limits(self.scores(np.minimum(block.request.radii, scored.kth_distances(block.request.k))))
+
+    def _exact(self, block: Block, starts: IntArray, counts: IntArray, rows: IntArray, out: FloatArray) -> Neighborhoods:
+        score_lists(self.metric, self.points, block.queries, starts, counts, rows, out)
+        return nearest_of(starts, counts, rows, out, block.request)
+
+
+def _in_order(found: Candidates) -> Neighborhoods:
+    """The candidates by rising screen value, which takes the place of the distance."""
+    return nearest_of(found.starts, found.counts, found.rows, found.values, Request.of(len(found.counts)))
 
 
 def _candidates(
-    k: int, growth: float, slack: FloatArray, limits: FloatArray, places: IntArray | None = None
+    part: slice, k: int, growth: float, slack: FloatArray, limits: FloatArray, places: IntArray | None = None
 ) -> Candidates:
     count = len(limits)
     if places is None:
         each = (2 * k if k > SORTED_K else k) + _SPARE_PLACES if k else max(_FIRST_GUESS, _ENTRIES_AT_ONCE // count)
+        each = each if k else min(each, part.stop - part.start)
         starts: IntArray = np.arange(0, (count + 1) * each, each, dtype=np.int64)
     else:
         starts = starts_of(places)

@@ -12,6 +12,7 @@ from scipy import sparse
 from nearkin._arrays import AnyArray, BoolArray, IntArray, Points
 from nearkin.search.choice import build_index
 from nearkin.search.copies import Copies, find_copies
+from nearkin.search.in_place import InPlace
 from nearkin.search.index import Index
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import EVERY_ROW, Neighborhoods, Request, assemble, ranges, starts_of
@@ -42,14 +43,17 @@ class Segment:
         """The index over the distinct points, and the rows behind each if many repeat."""
         with self._lock:
             if self._built is None:
-                copies = None
-                if self.metric.name not in ("precomputed", "callable") and self.algorithm != "in_place":
-                    targets = self.columns.get("targets")
-                    is_labelled = targets is not None and targets.dtype.kind in "iu"
-                    copies = find_copies(self.points, targets if is_labelled else None)
-                points = self.points if copies is None else self.points[copies.firsts]
-                self._built = build_index(points, self.metric, self.algorithm, n_jobs), copies
+                self._built = self._build(n_jobs)
             return self._built
+
+    def _build(self, n_jobs: int | None) -> tuple[Index, Copies | None]:
+        if self.algorithm == "in_place" and self.metric.name != "precomputed":
+            return InPlace(self.points, self.metric), None
+        copies, targets = None, self.columns.get("targets")
+        if self.metric.name not in ("precomputed", "callable"):
+            copies = find_copies(self.points, targets if targets is not None and targets.dtype.kind in "iu" else None)
+        points = self.points if copies is None else self.points[copies.firsts]
+        return build_index(points, self.metric, self.algorithm, n_jobs), copies
 
     def search(self, queries: Points, request: Request, dead: IntArray, n_jobs: int | None) -> Neighborhoods:
         """At least the requested sites, each named by its first row, that have a row not among the sorted ``dead``."""

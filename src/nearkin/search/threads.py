@@ -3,14 +3,16 @@
 Numba's own ``parallel=True`` is unsafe after a fork and under several calling threads, so it is never used.
 """
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -24,9 +26,12 @@ class _Workers:
         self.lock = threading.Lock()
         self.busy = 0
         self.inside = threading.local()
+        self.blas_users = 0
+        self.blas_limits: Any = None
 
 
 _workers = functools.cache(_Workers)
+_libraries = functools.cache(ThreadpoolController)
 _usable_cores = functools.cache(joblib.cpu_count)
 if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but none of its threads.
     os.register_at_fork(after_in_child=_workers.cache_clear)
@@ -48,6 +53,23 @@ def blocks(count: int, largest: int, n_jobs: int | None = 1, smallest: int = 1) 
     needed = -(-count // max(1, largest))
     parts = max(needed, min(-(-needed // threads) * threads, count // max(1, smallest)))
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS from starting threads of its own inside our tasks. The last of several callers restores it."""
+    workers = _workers()
+    with workers.lock:
+        if not workers.blas_users:
+            workers.blas_limits = _libraries().limit(limits=1, user_api="blas")
+        workers.blas_users += 1
+    try:
+        yield
+    finally:
+        with workers.lock:
+            workers.blas_users -= 1
+            if not workers.blas_users:
+                workers.blas_limits.restore_original_limits()
 
 
 def run(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None) -> list[Result]:

@@ -1,0 +1,119 @@
+"""Score leave-one-out answers with any scikit-learn scorer."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+
+_JACKKNIFE_GROUPS = 20
+
+
+class HeldOut(BaseEstimator):
+    """Stands in for a fitted estimator before a scorer, and answers for each row as if fitted without it.
+
+    ``responses`` are the predictions or probabilities from a shortcut. Without them, it refits when first asked.
+    """
+
+    def __init__(self, model: Any, responses: Any, X: Data, y: Data, fit_params: Any, n_jobs: int | None) -> None:
+        self.model, self.responses, self.X, self.y = model, responses, X, y
+        self.fit_params, self.n_jobs = fit_params, n_jobs
+        self._rows: slice | IntArray = slice(None)
+        self._answers: dict[str, Any] = {}
+        if responses is not None:
+            self._answers["predict_proba" if is_classifier(model) else "predict"] = responses
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.model)
+
+    @property
+    def classes_(self) -> Any:
+        if self.responses is not None:
+            return self.model.classes_
+        labels = np.asarray(self.y)
+        return [np.unique(each) for each in labels.T] if labels.size > len(labels) else np.unique(labels)
+
+    def only(self, rows: IntArray) -> "HeldOut":
+        part = copy.copy(self)
+        part._rows = rows
+        return part
+
+    def predict(self, X: Data = None) -> AnyArray:
+        if "predict" not in self._answers and self.responses is not None:
+            self._answers["predict"] = self._most_probable()
+        return self._answer("predict")
+
+    @available_if(lambda self: hasattr(self.model, "predict_proba"))
+    def predict_proba(self, X: Data = None) -> Any:
+        return self._answer("predict_proba")
+
+    @available_if(lambda self: self.responses is None and hasattr(self.model, "decision_function"))
+    def decision_function(self, X: Data = None) -> Any:
+        return self._answer("decision_function")
+
+    def score(self, X: Data, y: Data) -> float:
+        return float((ClassifierMixin if is_classifier(self.model) else RegressorMixin).score(self, X, y))
+
+    def _most_probable(self) -> AnyArray:
+        if hasattr(self.model, "_labels_from"):
+            return self.model._labels_from(self.responses)
+        return self.model.classes_[self.responses.argmax(axis=1)]
+
+    def _answer(self, method: str) -> Any:
+        if method not in self._answers:
+            options = {"cv": LeaveOneOut(), "n_jobs": self.n_jobs, "params": self.fit_params, "method": method}
+            self._answers[method] = cross_val_predict(self.model, self.X, self.y, **options)
+        answer = self._answers[method]
+        return [each[self._rows] for each in answer] if isinstance(answer, list) else answer[self._rows]
+
+
+class Scoring:
+    """A scorer bound to the rows. The commonest scores are taken row by row, which is quicker and gives their spread."""
+
+    def __init__(self, estimator: Any, scoring: Any, X: Data, y: Data) -> None:
+        if isinstance(scoring, list | tuple | set | dict):
+            raise ValueError("scoring must be one scorer: a name or a callable.")
+        self._scorer = check_scoring(estimator, scoring)
+        self._name = scoring or ("accuracy" if is_classifier(estimator) else "r2")
+        self._X, self._y = X, np.asarray(y)
+
+    def score(self, answers: HeldOut) -> tuple[float, float]:
+        """The score, and the standard deviation of the rows' own scores, or NaN if they have none."""
+        by_row = self._by_row(answers)
+        if by_row is None:
+            return float(self._scorer(answers, self._X, self._y)), np.nan
+        return float(by_row.mean()), float(by_row.std())
+
+    def standard_error(self, answers: HeldOut) -> float:
+        """From the rows' own scores, or else by a jackknife over interleaved groups of rows."""
+        rows = np.arange(len(self._y))
+        if (by_row := self._by_row(answers)) is not None:
+            return float(by_row.std() / np.sqrt(max(1, len(rows) - 1)))
+        groups, scores = min(_JACKKNIFE_GROUPS, len(rows)), []
+        for group in range(groups):
+            kept = rows[rows % groups != group]
+            try:
+                scores.append(self._scorer(answers.only(kept), _safe_indexing(self._X, kept), self._y[kept]))
+            except ValueError:  # The group held the only rows of a class.
+                continue
+        finite = np.array(scores)[np.isfinite(scores)]
+        return float(np.sqrt(groups - 1) * finite.std()) if len(finite) else 0.0
+
+    def _by_row(self, answers: HeldOut) -> FloatArray | None:
+        if self._y.ndim != 1:
+            return None
+        if self._name == "accuracy":
+            return (answers.predict() == self._y).astype(np.float64)
+        if self._name not in ("r2", "neg_mean_squared_error", "neg_mean_absolute_error"):
+            return None
+        targets = self._y.astype(np.float64)
+        errors = np.abs(answers.predict() - targets)
+        if self._name == "r2":
+            return 1 - errors**2 / targets.var() if np.ptp(targets) > 0 else None
+        return -(errors**2) if self._name == "neg_mean_squared_error" else -errors

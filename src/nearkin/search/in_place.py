@@ -1,0 +1,40 @@
+"""Search an array where it lies, such as a memory map larger than memory."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin._arrays import AnyArray
+from nearkin.search.choice import build_index
+from nearkin.search.index import Index
+from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, merge
+from nearkin.search.threads import blocks
+
+_CELLS_PER_BLOCK = 2**23
+
+
+def row_blocks(points: AnyArray) -> list[slice]:
+    return blocks(len(points), _CELLS_PER_BLOCK // points.shape[1])
+
+
+def searchable(block: AnyArray) -> AnyArray:
+    """The block itself if the compiled code can read it, otherwise a converted copy."""
+    readable = block.dtype in (np.uint8, np.float32, np.float64)
+    return np.require(block, None if readable else np.float32 if block.itemsize <= 2 else np.float64, ["C", "E", "A"])
+
+
+class InPlace(Index):
+    """Indexes one block of rows at a time, for the length of one search. Each block narrows the radius for the next."""
+
+    def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
+        queries, best = searchable(queries), None
+        for span in row_blocks(self.points):
+            index = build_index(searchable(self.points[span]), self.metric, "auto", n_jobs)
+            found = index.search(queries, replace(request, allowance=Allowance(request.allowance.left)), n_jobs)
+            found = found.with_rows(found.rows + span.start)
+            best = found if best is None else merge([best, found], request)
+            request.allowance.check(len(best.rows))
+            request = replace(request, radii=np.minimum(request.radii, best.kth_distances(request.k)))
+        assert best is not None
+        request.allowance.spend(len(best.rows))
+        return best
