@@ -116,7 +116,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
         self, settings: Sequence[dict[str, Any]], X: Data, y: Data, fit_params: dict[str, Any], errors: list[ValueError]
     ) -> Iterator[tuple[int, HeldOut]]:
         """Each setting's leave-one-out answers, from one fit per group of settings that differ in swept parameters."""
-        swept = getattr(self.estimator, "_swept", frozenset())
+        swept: frozenset[str] = getattr(self.estimator, "_swept", frozenset())
         groups: dict[Any, list[int]] = {}
         for position, setting in enumerate(settings):
             shared = tuple((name, None if name in swept else _identity(value)) for name, value in setting.items())
@@ -139,7 +139,9 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
                 else:
                     errors.append(error)
 
-    def _record(self, settings: Sequence[dict[str, Any]], scores: FloatArray, spreads: FloatArray, error: float) -> None:
+    def _record(
+        self, settings: Sequence[dict[str, Any]], scores: FloatArray, spreads: FloatArray, error: float
+    ) -> None:
         ranked = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
         self.cv_results_: dict[str, Any] = {}
         for name in sorted({name for setting in settings for name in setting}):
@@ -154,7 +156,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
         self.best_index_ = int(ranked.argmax())
         self.best_params_, self.best_score_ = settings[self.best_index_], float(scores[self.best_index_])
         self.best_score_error_ = error
-        close = np.flatnonzero(ranked >= self.best_score_ - error)
+        close = np.flatnonzero(ranked >= self.best_score_ - error).tolist()
         self.one_se_params_ = settings[max(close, key=lambda at: (_smoothness(settings[at]), scores[at]))]
 
     def _best(self) -> Any:

@@ -98,7 +98,9 @@ def offer_tile(
 
 
 @subroutine(inline=True)
-def _offer_spilled(spill: AnyArray, limits: AnyArray, first: int, rows: IntArray, panel: int, found: Candidates) -> None:
+def _offer_spilled(
+    spill: AnyArray, limits: AnyArray, first: int, rows: IntArray, panel: int, found: Candidates
+) -> None:
     hits = 0
     for i in range(TILE_QUERIES):
         hits |= (any_at_most(load(spill, i * PANEL, PANEL), element(limits, first + i)) != 0) << i
@@ -150,7 +152,7 @@ def scan(
 ) -> None:
     """Offer each query the rows that pass its limit.
 
-    ``queries`` is packed in panels of six. ``limits`` mirrors the candidates' limits in the panels' type, which is float32
+    ``queries`` is packed in panels of six. ``limits`` mirrors the candidates' limits in the panels' type: float32,
     or pairs of integers. Rounding a limit to that type loses no value of the type that is within it.
     """
     for panel in range(len(panels)):

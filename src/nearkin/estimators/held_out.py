@@ -74,7 +74,7 @@ class HeldOut(BaseEstimator):
 
 
 class Scoring:
-    """A scorer bound to the rows. The commonest scores are taken row by row, which is quicker and gives their spread."""
+    """A scorer bound to the rows. Common scores are taken row by row, which is quicker and gives their spread."""
 
     def __init__(self, estimator: Any, scoring: Any, X: Data, y: Data) -> None:
         if isinstance(scoring, list | tuple | set | dict):

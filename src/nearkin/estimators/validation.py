@@ -60,7 +60,9 @@ def check_points(
     return points
 
 
-def check_finite(values: Points, name: str, *, allow_nan: bool = False, columns: Any = None, first_row: int = 0) -> None:
+def check_finite(
+    values: Points, name: str, *, allow_nan: bool = False, columns: Any = None, first_row: int = 0
+) -> None:
     """Refuse NaN and infinity, naming the first such cell. ``first_row`` numbers a block of a larger array."""
     flat = values.data if sparse.issparse(values) else values.reshape(-1)
     if flat.dtype.kind != "f" or np.isfinite(np.einsum("i->", flat)):  # One quick pass settles the usual case.
@@ -72,7 +74,11 @@ def check_finite(values: Points, name: str, *, allow_nan: bool = False, columns:
         cell = (int(np.searchsorted(values.indptr, first, side="right")) - 1, int(values.indices[first]))
         place = _place(*cell, columns)
     else:
-        place = _place(first_row + first // values.shape[1], first % values.shape[1], columns) if values.ndim == 2 else f"row {first}"
+        place = (
+            _place(first_row + first // values.shape[1], first % values.shape[1], columns)
+            if values.ndim == 2
+            else f"row {first}"
+        )
     raise ValueError(f"Input {name} contains {'NaN' if np.isnan(flat[first]) else 'infinity'} at {place}.")
 
 

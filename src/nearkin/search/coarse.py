@@ -55,7 +55,10 @@ class CoarseScan(Scan):
         centre, scale = self.embedding.centre, self.embedding.scale * self._gain
 
         def fill(span: slice, source: AnyArray, rows: IntArray) -> tuple[float, float]:
-            pairs, bases = np.zeros(self._panels.shape[1], np.int32), self._bases[span.start * PANEL : span.stop * PANEL]
+            pairs, bases = (
+                np.zeros(self._panels.shape[1], np.int32),
+                self._bases[span.start * PANEL : span.stop * PANEL],
+            )
             cells = self._panels[span]
             return round_panels(self._squares, source, rows, centre, scale, cells, bases, pairs.view(np.int16), pairs)
 
@@ -83,7 +86,10 @@ class CoarseScan(Scan):
         if self._squares:  # v = |x|²/2 - q.x = (D² - |q|²) / 2
             halves[:, : rounded.shape[1]], offset = -rounded, sizes * sizes / 2
         else:  # v = sum(max(q - x, 0) + x/2) = (D + sum q) / 2
-            halves[:, : rounded.shape[1]], offset = rounded.astype(np.int16) ^ np.int16(-0x8000), rounded.sum(axis=1) / -2
+            halves[:, : rounded.shape[1]], offset = (
+                rounded.astype(np.int16) ^ np.int16(-0x8000),
+                rounded.sum(axis=1) / -2,
+            )
         # Halving the bases rounds them by a half.
         return halves.view(np.int32), Margin(offset, absolute * self._score_unit + 1, relative)
 

@@ -120,7 +120,11 @@ class PrincipalAxes(ScreenedIndex):
             leading = self._leading(self.points, n_jobs)
             self._splits = Splits(leading, np.ones(_GROUPING_AXES), self._rows[:count], n_jobs)
             spans = blocks(len(self._panels), _CELLS_PER_TASK // (PANEL * self._embedding.width) + 1, n_jobs)
-            run(lambda span: fill(span, self._vectors(self._rows[span.start * PANEL : span.stop * PANEL])), spans, n_jobs)
+            run(
+                lambda span: fill(span, self._vectors(self._rows[span.start * PANEL : span.stop * PANEL])),
+                spans,
+                n_jobs,
+            )
 
     def _vectors(self, rows: IntArray) -> FloatArray:
         return self._embedding.pack(self.points, rows, 1, np.float32, 1)[:, :, 0]
@@ -188,7 +192,9 @@ def _strongest_axes(vectors: FloatArray) -> Axes:
     for _ in range(2):
         basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
     reduced = sample @ basis
-    columns = (basis @ np.linalg.eigh((reduced.T @ reduced).astype(np.float64))[1][:, : -count - 1 : -1]).astype(np.float32)
+    columns = (basis @ np.linalg.eigh((reduced.T @ reduced).astype(np.float64))[1][:, : -count - 1 : -1]).astype(
+        np.float32
+    )
     defect = np.linalg.norm(columns.T.astype(np.float64) @ columns - np.eye(count))
     # Each coordinate is a float32 sum of `width` products, whose sizes add up to at most |x|.
     error = float(defect) + (width + 2) * _ROUNDING * (math.sqrt(count) + 2)

@@ -33,7 +33,7 @@ class Scan(ScreenedIndex):
         self._pack(n_jobs)
 
     def _pack(self, n_jobs: int | None) -> None:
-        self._panels = self.embedding.pack(self.points, self._rows, PANEL, np.float32, n_jobs)
+        self._panels: AnyArray = self.embedding.pack(self.points, self._rows, PANEL, np.float32, n_jobs)
         self._bases = aligned_empty((len(self._rows),), np.float32)
         panel_bases(self.embedding.norm, self._panels, self._bases)
 

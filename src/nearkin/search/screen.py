@@ -93,7 +93,10 @@ class ScreenedIndex(BlockIndex):
         pieces: list[tuple[slice | IntArray, Neighborhoods]] = [(slice(None), self._score(block, found))]
         breaks = np.flatnonzero(np.diff(starts_of(sizes)[:-1] // _ENTRIES_AT_ONCE)) + 1
         for which, places in zip(np.split(overflowed, breaks), np.split(sizes, breaks), strict=True):
-            few, again = block.only(which), _candidates(block.part, 0, 1.0, found.slack[which], found.limits[which], places)
+            few, again = (
+                block.only(which),
+                _candidates(block.part, 0, 1.0, found.slack[which], found.limits[which], places),
+            )
             self.collect(few.prepared, few.request, few.part, again)
             pieces.append((which, self._score(few, again)))
             kept += len(pieces[-1][1].rows)
@@ -114,7 +117,9 @@ class ScreenedIndex(BlockIndex):
         scored = self._exact(block, some.starts, some.sizes, some.rows, some.distances)
         return block.margin.limits(self.scores(np.minimum(block.request.radii, scored.kth_distances(block.request.k))))
 
-    def _exact(self, block: Block, starts: IntArray, counts: IntArray, rows: IntArray, out: FloatArray) -> Neighborhoods:
+    def _exact(
+        self, block: Block, starts: IntArray, counts: IntArray, rows: IntArray, out: FloatArray
+    ) -> Neighborhoods:
         score_lists(self.metric, self.points, block.queries, starts, counts, rows, out)
         return nearest_of(starts, counts, rows, out, block.request)
 
