@@ -80,7 +80,7 @@ class LocalFit:
     def take(self, queries: IntArray) -> "LocalFit":
         """The results of the given queries, in their order."""
         values, gradients, spread = (
-            each[queries] if len(each) else each for each in (self.values, self.gradients, self.spread)
+            each.take(queries, axis=0) if len(each) else each for each in (self.values, self.gradients, self.spread)
         )
         if not len(self.starts):
             return LocalFit(values, gradients, spread, self.starts, self.rows, self.distances, self.influence)

@@ -20,6 +20,8 @@ from nearkin.search.threads import blocks
 # Up to this many rows, tr M² comes from M itself.
 DENSE_ROWS = 3000
 _PROBES = 7
+# Where the fit spends less than this share of the rows, tr M² is tr M to about a thousandth.
+_FEW_PARAMETERS = 0.005
 _INFLUENCES_AT_ONCE = 500_000
 
 
@@ -79,8 +81,11 @@ class Loess:
         """(tr M)² / tr M²: the degrees of freedom of the t distribution that intervals use."""
         if math.isnan(self.residual_df):
             return math.nan
-        second = self._second_trace() if len(self._rows) <= DENSE_ROWS else self._estimate_second_trace()
-        return self.residual_df**2 / second
+        if len(self._rows) <= DENSE_ROWS:
+            return self.residual_df**2 / self._second_trace()
+        if max(self.trace, self._at_rows.spread[:, 1].sum()) < _FEW_PARAMETERS * len(self._rows):
+            return self.residual_df
+        return self.residual_df**2 / self._estimate_second_trace()
 
     @cached_property
     def _plain(self) -> Smoother | Surface:
@@ -146,7 +151,7 @@ class Loess:
         A probe z has random signs on a sample of the rows. With v = (I - L)'z, z'M(M - I)z = |(I - L)v|² - |v|².
         """
         random, rows, stored = np.random.default_rng(0), self._rows, self.exact.stored
-        sampled = int(np.clip(2 * _INFLUENCES_AT_ONCE // self.exact.reached, 4, len(rows)))
+        sampled = int(np.clip(_INFLUENCES_AT_ONCE // (4 * self.exact.reached), 4, len(rows)))
         probes = np.zeros((len(stored.points), _PROBES))
         for probe in probes.T:
             chosen, signs = random.choice(rows, sampled, replace=False), random.choice([-1.0, 1.0], sampled)

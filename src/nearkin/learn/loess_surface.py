@@ -70,7 +70,7 @@ class Surface:
         corners = list(grid.corners(queries.clip(lowest, highest), cells))
         outputs = grid.table.shape[-1] - 3
         table = grid.table.reshape(-1, outputs + 3)[:, : None if Want.SPREAD in want else outputs]
-        blend = np.asarray(sum(table[places] * weights[:, None] for places, weights in corners))
+        blend = np.asarray(sum(table.take(places, axis=0) * weights[:, None] for places, weights in corners))
         fit = LocalFit.blank(len(queries), outputs, queries.shape[1], want)
         fit.values = blend[:, :outputs]
         if Want.SPREAD in want:
@@ -133,9 +133,7 @@ class Surface:
         fits = self._fit_crossings([middles[split] if each == axis else other for each, other in enumerate(grid.knots)])
         errors = np.abs(grid.table.take(split, axis) / 2 + grid.table.take(split + 1, axis) / 2 - fits)
         errors[..., :-3] /= allowed
-        errors[..., -3:] /= (
-            20 * self.tolerance * fits[..., -3:] + 1e-300
-        )  # Variances: ten times that in their roots.
+        errors[..., -3:] /= 20 * self.tolerance * fits[..., -3:] + 1e-300  # Variances: ten times that in their roots.
         worst = errors.max(axis=-1)
         for other in set(range(worst.ndim)) - {axis}:  # From the edges of the cells to the cells.
             worst = np.maximum(np.delete(worst, 0, other), np.delete(worst, -1, other))

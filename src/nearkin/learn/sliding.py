@@ -1,5 +1,7 @@
 """Local polynomials in one predictor from sliding power sums, in time that does not grow with the neighbourhood."""
 
+from functools import cached_property
+
 import numpy as np
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
@@ -75,74 +77,85 @@ def offset_of(targets: FloatArray) -> FloatArray:
 
 
 def can_slide(window: Window, features: int, want: Want) -> bool:
-    """Whether ``fit_sliding`` serves this kind of fit."""
+    """Whether ``SlidingSums`` serves this kind of fit."""
     mixed = window.size > 0 and window.bandwidth > 0
     return features == 1 and window.kernel != GAUSSIAN and not mixed and Want.INFLUENCE not in want
 
 
-def fit_sliding(
-    stored: Stored,
-    rows: IntArray,
-    queries: FloatArray,
-    window: Window,
-    degree: int,
-    want: Want,
-    left_out: IntArray | None,
-    n_jobs: int | None,
-) -> LocalFit:
-    """Fit at sorted ``queries`` from ``rows``, which are in order of x. Values are NaN where the sums are too coarse.
+class SlidingSums:
+    """The stored rows in order of x, as the channels whose sums a fit needs."""
 
-    A row that is left out must lie at its query.
-    """
-    x, targets = stored.points[rows, 0], stored.targets[rows]
-    prior = stored.weights if len(stored.weights) else np.ones(len(stored.points))
-    robustness = stored.robustness if len(stored.robustness) else np.ones(len(stored.points))
-    every_weight, offset = prior * robustness, offset_of(targets)
-    weights, outputs = every_weight[rows], targets.shape[1]
-    columns = [weights, *((targets - offset) * weights[:, None]).T]
-    channels = [as_channels(*columns[first : first + CHANNELS]) for first in range(0, len(columns), CHANNELS)]
-    squares = as_channels(weights**2, weights * robustness[rows]) if Want.SPREAD in want else None
-    running_weight = np.concatenate([[0.0], np.cumsum(weights)])
-    if left_out is not None and window.size:
-        window = window._replace(size=window.size + 1)
-    kernel = POLYNOMIALS[window.kernel]
+    def __init__(self, stored: Stored, order: IntArray) -> None:
+        self._stored, self._order, self._x = stored, order, stored.points[:, 0].take(order)
+        self._offset = offset_of(stored.targets)
+        self._weights = np.ones(len(order))
+        for factor in (stored.weights, stored.robustness):
+            self._weights *= factor if len(factor) else 1.0
+        weights = self._weights.take(order)
+        columns = [weights, *((stored.targets.take(order, axis=0) - self._offset).T * weights)]
+        self._channels = [as_channels(*columns[at : at + CHANNELS]) for at in range(0, len(columns), CHANNELS)]
+        self._running_weight = np.concatenate([[0.0], np.cumsum(weights)])
+
+    def fit(
+        self, at: FloatArray, window: Window, degree: int, want: Want, left_out: IntArray | None, n_jobs: int | None
+    ) -> LocalFit:
+        """Fit at sorted values. Results are NaN where the sums are too coarse. A row left out must lie at its query."""
+        if left_out is not None and window.size:
+            window = window._replace(size=window.size + 1)
+        squares = self._squares if Want.SPREAD in want else None
+
+        def fit(part: slice) -> LocalFit:
+            return self._fit_part(at[part], window, degree, want, None if left_out is None else left_out[part], squares)
+
+        return LocalFit.join(run(fit, query_blocks(len(at), window.size), n_jobs))
+
+    @cached_property
+    def _squares(self) -> FloatArray:
+        """The channels for sum(influence²) and sum(influence² / row weight)."""
+        weights, robustness = self._channels[0][:, 0], self._stored.robustness
+        return as_channels(weights**2, weights * robustness[self._order] if len(robustness) else weights)
 
     @np.errstate(all="ignore")  # Whatever overflows or divides by zero fails the test of the pivots.
-    def fit(part: slice) -> LocalFit:
-        windows = Windows(x, queries[part], window)
+    def _fit_part(
+        self,
+        at: FloatArray,
+        window: Window,
+        degree: int,
+        want: Want,
+        left_out: IntArray | None,
+        squares: FloatArray | None,
+    ) -> LocalFit:
+        windows, kernel, outputs = Windows(self._x, at, window), POLYNOMIALS[window.kernel], len(self._offset)
         reach = windows.widths * (1 - EDGE if window.kernel != UNIFORM else 1 if window.size else 1 + EDGE)
         low, middle, high = windows.beyond(np.nextafter(-reach, -np.inf)), windows.edge(0.0), windows.beyond(reach)
-        sides = [(middle, low, -1), (middle, high, 1)]
-        parts = [windows.moments(each, 2 * degree + 1, *((*side, kernel) for side in sides)) for each in channels]
-        moments = [each[:, :, channel] for each in parts for channel in range(CHANNELS)][: 1 + outputs]
+
+        def moments(channels: FloatArray, polynomial: tuple[float, ...]) -> FloatArray:
+            sides = (middle, low, -1, polynomial), (middle, high, 1, polynomial)
+            return np.moveaxis(windows.moments(channels, 2 * degree + 1, *sides), 2, 0)
+
+        plain, *targeted = [sums for each in self._channels for sums in moments(each, kernel)][: 1 + outputs]
         if left_out is not None:
-            own = every_weight[left_out[part]]
-            moments[0][0] -= own
-            for output in range(outputs):
-                moments[1 + output][0] -= own * (stored.targets[left_out[part], output] - offset[output])
-        mass = running_weight[high] - running_weight[low] + 1e-9 * running_weight[high]
-        inverse, trusted = _invert(moments[0], degree + 1, LEAST_PIVOT * mass)
+            plain[0] -= self._weights[left_out]
+            for sums, own in zip(targeted, (self._stored.targets[left_out] - self._offset).T, strict=True):
+                sums[0] -= self._weights[left_out] * own
+        mass = (1 + 1e-9) * self._running_weight[high] - self._running_weight[low]
+        inverse, trusted = _invert(plain, degree + 1, LEAST_PIVOT * mass)
         if window.kernel == UNIFORM and window.size:
             trusted &= high - low == window.size  # Rows tied for the last places would share them.
 
-        result = LocalFit.blank(len(low), outputs, 1, want)
-        for output, sums in enumerate(moments[1:]):
-            result.values[:, output] = offset[output] + (inverse[0] * sums[: degree + 1]).sum(axis=0)
+        fit = LocalFit.blank(len(at), outputs, 1, want)
+        for output, sums in enumerate(targeted):
+            fit.values[:, output] = self._offset[output] + (inverse[0] * sums[: degree + 1]).sum(axis=0)
             if Want.GRADIENTS in want:
                 slopes = (inverse[1] * sums[: degree + 1]).sum(axis=0) / windows.widths if degree else 0.0
-                result.gradients[:, output, 0] = slopes
+                fit.gradients[:, output, 0] = slopes
         if squares is not None:
-            squared = tuple(np.convolve(kernel, kernel).tolist())
-            sums = windows.moments(squares, 2 * degree + 1, *((*side, squared) for side in sides))
-            result.spread[:, 0] = inverse[0, 0]
-            result.spread[:, 1:] = sum(
-                (inverse[0, i] * inverse[0, j])[:, None] * sums[i + j, :, :2] for i, j in np.ndindex(inverse.shape[:2])
-            )
-            trusted &= (result.spread > 0).all(axis=1) & np.isfinite(result.spread).all(axis=1)
-        result.values[~trusted] = np.nan
-        return result
-
-    return LocalFit.join(run(fit, query_blocks(len(queries), window.size), n_jobs))
+            fit.spread[:, 0], pairs = inverse[0, 0], list(np.ndindex(inverse.shape[:2]))
+            for column, sums in enumerate(moments(squares, tuple(np.convolve(kernel, kernel).tolist()))[:2], 1):
+                fit.spread[:, column] = sum(inverse[0, i] * inverse[0, j] * sums[i + j] for i, j in pairs)
+            trusted &= ((fit.spread > 0) & (fit.spread < np.inf)).all(axis=1)
+        fit.values[~trusted] = np.nan
+        return fit
 
 
 def _invert(moments: FloatArray, size: int, least: FloatArray) -> tuple[FloatArray, BoolArray]:

@@ -27,7 +27,7 @@ from nearkin.learn.local_polynomial import (
     monomials,
     task_size,
 )
-from nearkin.learn.sliding import can_slide, fit_sliding
+from nearkin.learn.sliding import SlidingSums, can_slide
 from nearkin.search.lookup import Lookup
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.search.store import Store
@@ -85,7 +85,9 @@ class Smoother:
         """Fit at each of the scaled queries."""
         asked = queries if isinstance(queries, Queries) else Queries(queries)
         count, features = asked.points.shape
-        if can_slide(self.window, features, want) and count * (self.reached + 300) > 30 * len(self.store) + 1e6:
+        rows = len(self.store)
+        measured = self.reached + 300 + (rows // 2 if 30 * self.reached > rows else 0)
+        if can_slide(self.window, features, want) and count * measured > 20 * rows + 1e6:
             return self._slide(asked, want)
         return self._fit_directly(asked, want)
 
@@ -106,12 +108,15 @@ class Smoother:
         distances = cdist(sample[:32], sample[32:] if len(sample) > 64 else sample)
         return min(rows, 1 + int(rows * np.mean(distances <= self._radius(0.0))))
 
+    @cached_property
+    def _sliding_sums(self) -> SlidingSums:
+        return SlidingSums(self.stored, self.store.cached("rows by x", lambda: np.argsort(self.stored.points[:, 0])))
+
     def _slide(self, asked: Queries, want: Want) -> LocalFit:
-        rows = self.store.cached("rows by x", lambda: np.argsort(self.stored.points[:, 0]))
         order = np.argsort(asked.points[:, 0])
         ordered = asked[order]
         at = ordered.points[:, 0]
-        fit = fit_sliding(self.stored, rows, at, self.window, self.degree, want, ordered.left_out, self.n_jobs)
+        fit = self._sliding_sums.fit(at, self.window, self.degree, want, ordered.left_out, self.n_jobs)
         if len(coarse := np.flatnonzero(np.isnan(fit.values).any(axis=1))):
             # Coarse sums are typical of a few much repeated values, which need fitting only once each.
             _, firsts, copies = np.unique(at[coarse], return_index=True, return_inverse=True)
