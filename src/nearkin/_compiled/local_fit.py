@@ -8,7 +8,7 @@ import numpy as np
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.kernels import GAUSSIAN, TRICUBE, UNIFORM, kernel_value
-from nearkin._compiled.local_reach import EDGE, Window, squared_distances, squared_reach
+from nearkin._compiled.local_reach import EDGE, Window, keep_within, squared_distances, squared_reach
 from nearkin._compiled.local_solve import (
     WELL_CONDITIONED,
     ZERO,
@@ -23,7 +23,7 @@ from nearkin._compiled.local_solve import (
     solve_lower,
     solve_upper,
 )
-from nearkin._compiled.simd import greater, lane, load, root, store, zeros
+from nearkin._compiled.simd import at_most, greater, lane, load, root, store, trailing_zeros, zeros
 
 # Rows of the design that are built at a time, so that their moments are summed from the cache.
 _CHUNK = 256
@@ -128,10 +128,7 @@ def fit_local(stored: Stored, asked: Asked, window: Window, terms: Terms, work: 
             for i in range(len(rows)):
                 squared[i] = np.nan if rows[i] == ignored else squared[i]
         reach = squared_reach(squared, len(rows), window, ZERO, reach, work.near, work.picked)
-        count = ZERO
-        for i in range(len(rows)):
-            work.picked[count], work.near[count] = i, squared[i]
-            count += squared[i] <= reach
+        count = keep_within(squared, len(rows), reach, work.picked, work.near)
         anchor, peak = _weigh(window, reach, count, weighted, work)
         if len(answers.starts):
             answers.starts[query + 1] = answers.starts[query]
@@ -169,7 +166,7 @@ def fit_local(stored: Stored, asked: Asked, window: Window, terms: Terms, work: 
                 answers.spread[query, 0] = dot(work.solution, work.solution, rank) / peak
             if not orthonormal:
                 solve_upper(work.factor, work.order, rank, work.solution)
-            _trace(rank, count, anchor, rows, query, work, answers)
+            _trace(rank, count, anchor, rows, query, len(stored.weights) > 0, work, answers)
 
 
 @subroutine()
@@ -206,8 +203,9 @@ def _weigh(window: Window, reach: float, count: int, weighted: bool, work: Scrat
         peak = max(max(lane(most, 0), lane(most, 1)), max(lane(most, 2), lane(most, 3)))
         if peak > 1e-300:
             anchor = ZERO
-            while weights[anchor] != peak:
-                anchor += 1
+            while not at_most(peak, load(weights, anchor, 4)):
+                anchor += 4
+            anchor += trailing_zeros(at_most(peak, load(weights, anchor, 4)))
             for i in range(0, count, 4):
                 store(weights, i, root(load(weights, i, 4) * (1.0 / peak)))
             return anchor, peak
@@ -289,7 +287,7 @@ def _combine(work: Scratch, rank: int, column: int) -> float:
 
 
 @subroutine()
-def _trace(rank: int, count: int, anchor: int, rows: IntArray, query: int, work: Scratch, answers: Answers) -> None:
+def _trace(rank: int, count: int, anchor: int, rows: IntArray, query: int, weighted: bool, work: Scratch, answers: Answers) -> None:
     """Each picked row's influence on the fitted value, from the coefficients of the design's rows in the solution."""
     influence = work.squared
     fill(influence[:count], 0.0)
@@ -300,10 +298,11 @@ def _trace(rank: int, count: int, anchor: int, rows: IntArray, query: int, work:
     multiply_into(influence, influence, work.weights, count)
     influence[anchor] += rest
     if len(answers.spread):
-        prior, variance = work.table[len(work.table) - 2], 0.0
-        for i in range(count):
+        prior, squares = work.table[len(work.table) - 2], dot(influence, influence, count)
+        variance = 0.0 if weighted else squares
+        for i in range(count if weighted else 0):
             variance += influence[i] * influence[i] / max(prior[np.uint64(work.picked[i])], 1e-300)
-        answers.spread[query, 1], answers.spread[query, 2] = dot(influence, influence, count), variance
+        answers.spread[query, 1], answers.spread[query, 2] = squares, variance
     if len(answers.starts):
         end = answers.starts[query]
         for i in range(count):

@@ -46,6 +46,17 @@ def squared_distances(
 
 
 @subroutine()
+def keep_within(squared: FloatArray, count: int, limit: float, places: IntArray, kept: FloatArray) -> int:
+    """Copy out the squared distances of at most ``limit``, and their places. Returns how many there are."""
+    found = np.uint64(0)
+    for i in range(count):
+        value = squared[i]
+        places[found], kept[found] = i, value
+        found += np.uint64(value <= limit)
+    return np.int64(found)  # type: ignore[return-value]
+
+
+@subroutine()
 def _smallest(squared: FloatArray, count: int, rank: int, guess: float, keys: FloatArray, items: IntArray) -> float:
     """The ``rank``-th smallest value, counting from 1. A good guess only makes it quicker to find."""
     # Counting is ten times quicker than partitioning, so first close in on the value by secant steps.
@@ -121,9 +132,9 @@ def narrow(
         squared_distances(table, count, centre, ones, squared)
         reach = squared_reach(squared, count, window, spare, reach, keys, items)
         limit = ((slack * (math.sqrt(reach) + radius) + radius) * (1.0 + EDGE)) ** 2
-        for i in range(count):
-            kept[found] = rows[i]
-            found += squared[i] <= limit
+        for i in range(keep_within(squared, count, limit, items, keys)):
+            kept[found] = rows[items[i]]
+            found += 1
         starts[part + 1] = found
     return starts, kept[:found]
 

@@ -20,7 +20,7 @@ _ROUGH, _CLOSE, _SETTLED = range(3)
 _SAMPLE = 20_000
 # Midpoints must be within this share of the tolerance, since a kink can put the worst error elsewhere in a cell.
 # On a line the fit is at its most jagged, and knots are at their cheapest.
-_MARGIN, _MARGIN_ON_A_LINE = 0.7, 0.15
+_MARGIN, _MARGIN_ON_A_LINE = 1.0, 0.15
 
 
 @dataclass
