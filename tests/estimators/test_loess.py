@@ -11,9 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nearkin import KNeighborsRegressor, LoessRegressor
+from nearkin.learn.smoother import Smoother
 from tests import loess_oracle
 
 
@@ -27,9 +29,8 @@ def column(values):
     return np.asarray(values, dtype=float)[:, None]
 
 
-# Degree 1, because the checks' tables of 10 columns have too few rows for the 66 terms of a quadratic.
 @parametrize_with_checks(
-    [LoessRegressor(degree=1), LoessRegressor(bandwidth=3.0, kernel="gaussian", degree=1, robust_iterations=1)],
+    [LoessRegressor(), LoessRegressor(bandwidth=3.0, kernel="gaussian", degree=1, robust_iterations=1)],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "as in R, weights affect neither the span nor the scales"
     },
@@ -224,6 +225,31 @@ def test_rows_without_weight_change_nothing_through_their_targets():
     clean = model.fit(X, y, weights).predict_interval(X)
     assert np.isfinite(clean).all()
     assert_allclose(model.fit(X, np.where(weights, y, 1e6), weights).predict_interval(X), clean)
+
+
+def test_fewer_rows_with_weight_than_the_neighbourhood_holds():
+    x = np.arange(400.0)
+    model = LoessRegressor(0.2, 1).fit(column(x), np.where(x < 40, 2 * x, 1e6), x < 40)
+    assert_allclose(model.predict(column(x[80:])), 2 * x[80:], atol=1e-7)
+
+
+def test_values_that_differ_only_by_rounding_support_no_slope():
+    model = LoessRegressor(n_neighbors=5).fit(column([0.3, 0.3, 0.1 * 3, 0.1 * 3, 1, 1]), [1, 3, 5, 7, 0, 0])
+    assert model.predict([[0.35]]) == pytest.approx(4)
+
+
+def test_statistics_wait_until_they_are_asked_for(monkeypatch):
+    X, y, _ = sample(30, 1)
+    monkeypatch.setattr(Smoother, "evaluate", lambda *_: pytest.fail("a fit was computed"))
+    assert "LoessRegressor" in LoessRegressor(robust_iterations=1).fit(X, y)._repr_html_()
+
+
+def test_a_failed_refit_leaves_the_model_unfitted():
+    model = LoessRegressor().fit(*sample(30, 1))
+    with pytest.raises(ValueError, match="inconsistent"):
+        model.fit(np.eye(3), [1, 2])
+    with pytest.raises(NotFittedError):
+        model.predict(np.eye(3))
 
 
 def test_tiny_input():

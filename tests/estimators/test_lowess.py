@@ -46,6 +46,13 @@ def test_many_rows_equal_the_oracle_on_any_number_of_threads(frac):
     assert_array_equal(result, lowess(y, x, frac, it=0, n_jobs=1))
 
 
+@pytest.mark.parametrize("gap", [30, 200, 5000])
+def test_distant_clusters_equal_the_oracle(gap):
+    x, y = scatter(300)
+    x += gap * (np.arange(300) % 2)
+    assert_allclose(lowess(y, x, return_sorted=False), loess_oracle.lowess(x, y, x, 2 / 3, 3), atol=1e-8)
+
+
 def test_a_huge_outlier_leaves_distant_fits_alone():
     x, y = np.arange(2000.0), np.sin(np.arange(2000) / 100)
     spoiled = np.where(x == 1000, 1e18, y)

@@ -27,6 +27,8 @@ from nearkin._compiled.simd import at_most, greater, lane, load, root, store, tr
 
 # Rows of the design that are built at a time, so that their moments are summed from the cache.
 _CHUNK = 256
+# Rows that span less than this share of their distance from the query support no slope.
+_LEAST_EXTENT = 1e-10
 
 
 class Terms(NamedTuple):
@@ -70,7 +72,7 @@ class Answers(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working space. The first six have a place per candidate, and the rest a place per term."""
+    """Working space. The first six have a place per candidate, two a row per feature, and the rest per term."""
 
     table: FloatArray  # Feature-major: coordinates, targets, weights, robustness.
     design: FloatArray
@@ -79,6 +81,7 @@ class Scratch(NamedTuple):
     weights: FloatArray
     picked: IntArray
     offsets: FloatArray
+    units: FloatArray
     moments: FloatArray
     factor: FloatArray
     order: IntArray
@@ -99,6 +102,7 @@ def make_scratch(candidates: int, features: int, terms: int, outputs: int) -> Sc
         weights=np.empty(length),
         picked=np.empty(length, np.int64),
         offsets=np.empty((features, _CHUNK + 8)),
+        units=np.empty(features),
         moments=np.empty((terms + 2, columns)),
         factor=np.empty((terms, columns)),
         order=np.empty(terms, np.int64),
@@ -136,25 +140,24 @@ def fit_local(stored: Stored, asked: Asked, window: Window, terms: Terms, work: 
             continue
 
         # Centred on its heaviest row, a feature that is constant here is exactly zero, however far off the query is.
-        origin, unit = work.picked[anchor], 1.0 / math.sqrt(reach) if 1e-300 < reach < 1e300 else 1.0
-        if not window.size:
-            unit = max(unit, 1.0)
-        _build_design(terms, outputs, count, origin, unit, traced, work)
+        origin, unit = work.picked[anchor], 1.0 / math.sqrt(reach) if 1e-300 < reach < np.inf else 1.0
+        _set_units(point, origin, unit if window.size else max(unit, 1.0), count, work)
+        _build_design(terms, outputs, count, origin, traced, work)
         rank = cholesky(work.moments, size, columns, work.factor, work.order, WELL_CONDITIONED)
         orthonormal = rank == 0
         if orthonormal:
             if not traced and count > _CHUNK:
-                _build_design(terms, outputs, count, origin, unit, orthonormal, work)
+                _build_design(terms, outputs, count, origin, orthonormal, work)
             rank = orthogonalise(
                 work.design, count, terms.degrees, columns, work.moments, work.factor, work.order, work.other
             )
         work.at_query[0] = 1.0
         for term in range(1, size):
             feature = terms.features[term]
-            offset = (point[feature] - work.table[feature, origin]) * unit
+            offset = (point[feature] - work.table[feature, origin]) * work.units[feature]
             work.at_query[term] = work.at_query[terms.parents[term]] * offset
         for feature in range(features if len(answers.gradients) else 0):
-            _differentiate(terms, feature, unit, work.at_query, work.other)
+            _differentiate(terms, feature, work.units[feature], work.at_query, work.other)
             solve_lower(work.factor, work.order, rank, work.other, work.solution)
             for output in range(outputs):
                 answers.gradients[query, output, feature] = _combine(work, rank, size + output)
@@ -241,8 +244,20 @@ def _apply_kernel(window: Window, kernel: int, reach: float, near: FloatArray, c
             weights[i] *= share if near[i] == reach else 1.0
 
 
+@subroutine(inline=True)
+def _set_units(point: FloatArray, origin: int, unit: float, count: int, work: Scratch) -> None:
+    """The factor on each feature's offsets: 0 if, seen from the query, its values differ only as rounding would."""
+    for feature in range(len(point)):
+        column, work.units[feature] = work.table[feature], 0.0
+        least = _LEAST_EXTENT * abs(point[feature] - column[origin])
+        for i in range(count):
+            if work.weights[i] > 0.0 and abs(column[work.picked[i]] - column[origin]) > least:
+                work.units[feature] = unit
+                break
+
+
 @subroutine()
-def _build_design(terms: Terms, outputs: int, count: int, origin: int, unit: float, whole: bool, work: Scratch) -> None:
+def _build_design(terms: Terms, outputs: int, count: int, origin: int, whole: bool, work: Scratch) -> None:
     """Sum the moments of the weighted terms and targets. Unless ``whole``, each chunk overwrites the one before."""
     features, size = len(work.offsets), len(terms.parents)
     for term in range(len(work.moments)):
@@ -252,7 +267,7 @@ def _build_design(terms: Terms, outputs: int, count: int, origin: int, unit: flo
         picked, roots = work.picked[start:], work.weights[start:]
         for feature in range(features if size > 1 else 0):
             column, offsets = work.table[feature], work.offsets[feature]
-            centre = column[origin]
+            centre, unit = column[origin], work.units[feature]
             for i in range(length):
                 offsets[i] = (column[np.uint64(picked[i])] - centre) * unit
         scale_into(work.design[0, place:], 1.0, roots, length)
@@ -287,7 +302,9 @@ def _combine(work: Scratch, rank: int, column: int) -> float:
 
 
 @subroutine()
-def _trace(rank: int, count: int, anchor: int, rows: IntArray, query: int, weighted: bool, work: Scratch, answers: Answers) -> None:
+def _trace(
+    rank: int, count: int, anchor: int, rows: IntArray, query: int, weighted: bool, work: Scratch, answers: Answers
+) -> None:
     """Each picked row's influence on the fitted value, from the coefficients of the design's rows in the solution."""
     influence = work.squared
     fill(influence[:count], 0.0)

@@ -58,7 +58,7 @@ def keep_within(squared: FloatArray, count: int, limit: float, places: IntArray,
 
 @subroutine()
 def _smallest(squared: FloatArray, count: int, rank: int, guess: float, keys: FloatArray, items: IntArray) -> float:
-    """The ``rank``-th smallest value, counting from 1. A good guess only makes it quicker to find."""
+    """The ``rank``-th smallest value, counting from 1, or else the largest. A good guess only makes it quicker."""
     # Counting is ten times quicker than partitioning, so first close in on the value by secant steps.
     low, high, below, upto, trial = -1.0, np.inf, 0, count, guess
     for _ in range(8):
@@ -77,12 +77,16 @@ def _smallest(squared: FloatArray, count: int, rank: int, guess: float, keys: Fl
         else:
             trial = max(low, 0.0) + (high - max(low, 0.0)) * (aim - below) / (upto - below)
     found = ZERO
-    for i in range(0, count, WIDTH):
-        values = load(squared, i, WIDTH)
-        between = at_most(values, high) & ~at_most(values, low)
-        while between:
-            keys[found] = squared[i + trailing_zeros(between)]
-            found, between = found + 1, between & (between - 1)
+    for _ in range(2):
+        for i in range(0, count, WIDTH):
+            values = load(squared, i, WIDTH)
+            between = at_most(values, high) & ~at_most(values, low)
+            while between:
+                keys[found] = squared[i + trailing_zeros(between)]
+                found, between = found + 1, between & (between - 1)
+        if found:
+            break
+        low, below = -1.0, 0  # There are fewer than ``rank`` values, and the search has passed them all.
     place = min(rank - below, found) - 1
     if place < 0:
         return 0.0

@@ -134,12 +134,12 @@ def orthogonalise(
         last, best = first, 0.0
         while last < terms and degrees[last] == degrees[first]:
             best, last = max(best, left[last]), last + 1
-        if best <= _SUPPORTED:
+        if not best > _SUPPORTED:
             first = last
             continue
         # The first term that is nearly the best, so that rounding does not choose among equals.
         chosen = first
-        while left[chosen] < 0.3 * best:
+        while not left[chosen] >= 0.3 * best:
             chosen += 1
         axis = design[chosen]
         for step in range(rank):  # A second pass restores the orthogonality that cancellation has cost.

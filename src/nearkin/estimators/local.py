@@ -1,6 +1,6 @@
 """What the LOESS estimators share: the scales, the neighbourhood and its leave-one-out queries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -43,6 +43,7 @@ class LocalEstimator(LazyEstimator):
         sample_weight : array-like of shape (rows,), optional
             Multiplies each row's kernel weight. As in R, it affects neither the scales nor the neighbourhoods.
         """
+        vars(self).pop("_store", None)  # Should this fail, the old rows must not meet queries of a new width.
         points = check_points(self, X, reset=True)
         settings = self._checked_settings(self.get_params(), points.shape[1])
         newest = len(points) if self.max_instances is None else check_count("max_instances", self.max_instances)
@@ -107,7 +108,7 @@ class LocalEstimator(LazyEstimator):
             asked = replace(asked, stretch=scales.stretch_without_each(store.points))
         return asked if most is None or len(rows) <= most else asked[np.random.default_rng(0).permutation(rows)[:most]]
 
-    def _leave_one_out(self, settings: list[dict[str, Any]]) -> Iterator[AnyArray | None]:
+    def _leave_one_out(self, settings: Sequence[Mapping[str, Any]]) -> Iterator[AnyArray | None]:
         store = self._snapshot().compact()
         asked = self._left_out(store, self._scales)
         for changes in settings:

@@ -187,6 +187,11 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
         model = self._model()
         return _shaped(model, model.robustness)
 
+    def __dir__(self) -> list[str]:
+        """Without the statistics. A notebook's display reads every attribute listed, and these can take minutes."""
+        costly = {"residual_scale_", "trace_hat_", "df_", "robustness_weights_"}
+        return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
+
     def _model(self) -> Loess:
         store, settings = self._snapshot(), self._settings
 

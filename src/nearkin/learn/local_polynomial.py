@@ -1,8 +1,6 @@
 """A weighted polynomial fitted round each query, over rows that the caller has already found."""
 
 import functools
-import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -14,6 +12,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin._compiled.local_fit import Answers, Asked, Stored, Terms, fit_local, make_scratch
 from nearkin._compiled.local_reach import Window
+from nearkin.learn.monomials import Monomials, count_terms
 from nearkin.search.neighborhoods import Neighborhoods, ranges, starts_of
 from nearkin.search.threads import blocks, run
 
@@ -178,18 +177,14 @@ def fit_groups(
 @functools.lru_cache(maxsize=32)
 def monomials(features: int, degree: int) -> Terms:
     """Every product of at most ``degree`` features, lowest degree first."""
-    if (count := math.comb(features + degree, degree)) > MOST_TERMS:
+    if (count := 1 + count_terms(features, degree)) > MOST_TERMS:
         raise ValueError(
             f"A polynomial of degree {degree} in {features} predictors has {count:,} terms, and a local fit takes at "
             f"most {MOST_TERMS:,}. Lower the degree, or use fewer predictors."
         )
-    products = [each for d in range(degree + 1) for each in itertools.combinations_with_replacement(range(features), d)]
-    places = {product: place for place, product in enumerate(products)}
-    return Terms(
-        parents=frozen([places[product[:-1]] for product in products], np.int64),
-        features=frozen([product[-1] if product else 0 for product in products], np.int64),
-        degrees=frozen([len(product) for product in products], np.int64),
-    )
+    recipes = np.vstack([[0, 0], Monomials(degree, True, np.zeros(features, np.int64), np.zeros(features)).recipes])
+    degrees = np.searchsorted([count_terms(features, each) for each in range(degree + 1)], np.arange(count))
+    return Terms(*(frozen(each, np.int64) for each in (*recipes.T, degrees)))
 
 
 def as_stored(

@@ -10,6 +10,7 @@ from nearkin._arrays import FloatArray
 from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin._compiled.local_reach import Window
 from nearkin.learn.loess import Loess
+from nearkin.learn.monomials import count_terms
 from nearkin.learn.smoother import Queries, Smoother
 
 # Spans are compared on at most this many rows, each predicted from all the others.
@@ -77,7 +78,7 @@ def best_regression_span(smoother: Smoother, settings: Settings, asked: Queries)
     With robust passes, a first choice by absolute error finds the outliers, and a second gives them less weight.
     """
     rows, stored, scored = len(smoother.store), smoother.stored, np.asarray(asked.left_out)
-    terms = math.comb(stored.points.shape[1] + settings.degree, settings.degree)
+    terms = 1 + count_terms(stored.points.shape[1], settings.degree)
     targets = stored.targets / (np.abs(stored.targets).max(axis=0) + 1e-300)
     deviations = targets.std(axis=0)
     targets = targets / np.where(deviations > 1e-14, deviations, 1.0)

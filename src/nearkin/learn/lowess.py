@@ -6,7 +6,6 @@ from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.kernels import TRICUBE, UNIFORM
 from nearkin._compiled.local_reach import Window
 from nearkin._compiled.sliding_moments import fit_lines
-from nearkin.learn.local_polynomial import frozen
 from nearkin.learn.loess_scales import binary_unit
 from nearkin.learn.robustness import bisquare_weights, residual_bound
 from nearkin.learn.sliding import LEAST_PIVOT, POLYNOMIALS, Windows, as_channels, offset_of, query_blocks
@@ -59,15 +58,21 @@ class _Lines:
             windows = Windows(x, queries[part], Window(TRICUBE, size, 0.0, 1.0))
             return windows, [windows.edge(share) for share in (-_END, -_FLAT, _FLAT, _END)]
 
+        self._x, self._queries, self._size, self._n_jobs = x, queries, size, n_jobs
+        self._least_spread = _LEAST_SPREAD * (x[-1] - x[0])
         self._parts = run(find, query_blocks(len(queries), size), n_jobs)
-        self._least_spread, self._size, self._n_jobs = _LEAST_SPREAD * (x[-1] - x[0]), size, n_jobs
 
     def fit(self, y: FloatArray, robustness: FloatArray) -> FloatArray:
         channels = as_channels(robustness, robustness * y, y)
-        return np.concatenate(run(lambda part: self._fit_part(*part, channels), self._parts, self._n_jobs))
+        values = np.concatenate(run(lambda part: self._from_sums(*part, channels), self._parts, self._n_jobs))
+        if len(coarse := np.flatnonzero(~np.isfinite(values))):
+            parts = [coarse[part] for part in blocks(len(coarse), 10_000_000 // self._size)]
+            values[coarse] = np.concatenate(run(lambda part: self._directly(part, channels), parts, self._n_jobs))
+        return values
 
-    @np.errstate(all="ignore")  # Whatever overflows or divides by zero is fitted again directly.
-    def _fit_part(self, windows: Windows, edges: list[IntArray], channels: FloatArray) -> FloatArray:
+    @np.errstate(all="ignore")
+    def _from_sums(self, windows: Windows, edges: list[IntArray], channels: FloatArray) -> FloatArray:
+        """NaN where the power sums are too coarse."""
         (low, left, right, high), tricube = edges, POLYNOMIALS[TRICUBE]
         pieces = (left, low, -1, tricube), (left, right, 1, POLYNOMIALS[UNIFORM]), (right, high, 1, tricube)
         moments = windows.moments(channels, 3, *pieces)
@@ -75,14 +80,15 @@ class _Lines:
         centre, mean = moments[1, :, 0] / total, moments[0, :, 1] / total
         variance = moments[2, :, 0] / total - centre**2
         slope = (moments[1, :, 1] / total - centre * mean) / variance
-        values = np.where(variance * windows.widths**2 > self._least_spread**2, mean - centre * slope, mean)
+        least_variance = (self._least_spread / windows.widths) ** 2
+        values = np.where(variance > least_variance, mean - centre * slope, mean)
+        # A variance below the least that gives a slope need not be accurate.
+        pivot = total * np.minimum(1, np.maximum(variance, least_variance) * 100)
+        return np.where(pivot > LEAST_PIVOT * (high - low), values, np.nan)
 
-        coarse = np.flatnonzero(~((total * variance > LEAST_PIVOT * (high - low)) & (total > 0) & np.isfinite(values)))
-        for part in blocks(len(coarse), 10_000_000 // self._size):
-            which = coarse[part]
-            queries, widths, direct = frozen(windows.queries[which]), windows.widths[which], np.empty(len(which))
-            ends = Windows(windows.x, queries, Window(TRICUBE, 0, 0.0, 1.0))
-            first, last = ends.beyond(np.nextafter(-widths, -np.inf)), ends.beyond(widths)
-            fit_lines(windows.x, channels, queries, widths, first, last, _FLAT, _END, self._least_spread, direct)
-            values[which] = direct
+    def _directly(self, which: IntArray, channels: FloatArray) -> FloatArray:
+        windows = Windows(self._x, self._queries[which], Window(TRICUBE, self._size, 0.0, 1.0))
+        x, queries, widths, values = windows.x, windows.queries, windows.widths, np.empty(len(which))
+        first, last = windows.beyond(np.nextafter(-widths, -np.inf)), windows.beyond(widths)
+        fit_lines(x, channels, queries, widths, first, last, _FLAT, _END, self._least_spread, values)
         return values
