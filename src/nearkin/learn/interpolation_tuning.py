@@ -102,7 +102,7 @@ def _global_error(sites: Sites) -> Callable[[Form], float]:
             predictions, _, unsure = system.leave_one_out()
             if unsure.all():
                 return math.inf
-            total += _squared_errors(patch, predictions, _ranges(sites))[:scored].sum()
+            total += _absolute_errors(patch, predictions, _ranges(sites))[:scored].sum()
         return total
 
     return error
@@ -116,14 +116,15 @@ def _local_error(sites: Sites, k: int) -> Callable[[Form], float]:
         predictions, noises = LocalInterpolant(form, sites, k).leave_one_out(which)
         if not noises.max() <= _MOST_CHOSEN_NOISE:
             return math.inf
-        return float(_squared_errors(sites[which], predictions, _ranges(sites)).sum())
+        return float(_absolute_errors(sites[which], predictions, _ranges(sites)).sum())
 
     return error
 
 
-def _squared_errors(sites: Sites, predictions: FloatArray, ranges: FloatArray) -> FloatArray:
+def _absolute_errors(sites: Sites, predictions: FloatArray, ranges: FloatArray) -> FloatArray:
+    """Squares would let the few sites at the edge, which the others must extrapolate to, decide alone."""
     weights = sites.slacks.min() / sites.slacks if sites.slacks.all() else 1.0
-    return weights * np.square((predictions - sites.values) / ranges).sum(axis=1)
+    return weights * np.abs((predictions - sites.values) / ranges).sum(axis=1)
 
 
 def _ranges(sites: Sites) -> FloatArray:
