@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.model_selection import LeaveOneOut, ParameterGrid, cross_val_predict
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, ParameterGrid, cross_val_predict
 
 import nearkin
-from nearkin import LeastSquaresRegressor, RBFInterpolant, RBFNetworkClassifier, RBFNetworkRegressor
+from nearkin import LeastSquaresRegressor, LeaveOneOutSearch, RBFInterpolant, RBFNetworkClassifier, RBFNetworkRegressor
 
 REGRESSORS = [
     LeastSquaresRegressor(3),
@@ -119,3 +119,21 @@ def test_shortcut_where_one_site_alone_supports_the_tail():
     X, y = np.array([[0, 0], [1, 0], [2, 0], [3.5, 0], [1, 2]]), np.array([1.0, 3, 2, 5, 9])
     found = next(RBFInterpolant().fit(X, y)._leave_rows_out([{}], X, y))
     assert_allclose(found, cross_val_predict(RBFInterpolant(), X, y, cv=LeaveOneOut()))
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (LeastSquaresRegressor(), {"alpha": [0, 1], "degree": [1, 2]}),
+        (RBFNetworkRegressor(centers=CENTERS), {"width": [0.5, 2], "alpha": [1e-3, 1]}),
+        (RBFInterpolant("gaussian"), {"epsilon": [1, 2], "smoothing": [0, 0.1]}),
+        (RBFNetworkClassifier(centers=CENTERS), {"width": [0.3, 2], "alpha": [1e-3, 5]}),
+    ],
+)
+def test_search_equals_grid_search(model, grid, monkeypatch):
+    (X, y), scoring = sample(20), "neg_mean_squared_error"
+    if isinstance(model, RBFNetworkClassifier):
+        y, scoring = np.digitize(y, np.quantile(y, [0.3, 0.6])), "accuracy"
+    expected = GridSearchCV(model, grid, scoring=scoring, cv=LeaveOneOut()).fit(X, y).cv_results_["mean_test_score"]
+    monkeypatch.delattr("nearkin.estimators.held_out.cross_val_predict")
+    assert_allclose(LeaveOneOutSearch(model, grid, scoring=scoring).fit(X, y).cv_results_["mean_test_score"], expected)
