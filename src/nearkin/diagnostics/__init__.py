@@ -1,0 +1,36 @@
+"""Answers to the questions that come up about an instance-based model and its data.
+
+Every tool takes a raw table, which goes through :class:`~nearkin.TableEncoder`, or a numeric array or sparse matrix,
+whose Euclidean distances are used as they are.
+"""
+
+from nearkin.diagnostics._bayes import BayesErrorBounds, bayes_error_bounds
+from nearkin.diagnostics._bias_variance import BiasVariance, bias_variance
+from nearkin.diagnostics._compare import Comparison, compare
+from nearkin.diagnostics._condense import Condensed, condense
+from nearkin.diagnostics._dimensionality import Dimensionality, dimensionality
+from nearkin.diagnostics._evaluate import Evaluation, evaluate
+from nearkin.diagnostics._learning_curve import LearningCurve, learning_curve
+from nearkin.diagnostics._suspects import SuspectLabels, suspect_labels
+from nearkin.diagnostics._voronoi import VoronoiCells, voronoi_cells
+
+__all__ = [
+    "BayesErrorBounds",
+    "BiasVariance",
+    "Comparison",
+    "Condensed",
+    "Dimensionality",
+    "Evaluation",
+    "LearningCurve",
+    "SuspectLabels",
+    "VoronoiCells",
+    "bayes_error_bounds",
+    "bias_variance",
+    "compare",
+    "condense",
+    "dimensionality",
+    "evaluate",
+    "learning_curve",
+    "suspect_labels",
+    "voronoi_cells",
+]

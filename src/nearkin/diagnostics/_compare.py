@@ -1,0 +1,163 @@
+"""Lazy or eager?"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+
+import nearkin
+from nearkin._arrays import Data
+from nearkin.diagnostics import _trial as trial
+from nearkin.diagnostics._problem import Problem, read_problem
+from nearkin.estimators.validation import check_choice
+
+_ENOUGH_HELD_OUT = 1000
+_FEWEST_ROWS = 10
+_LOCAL_AXES, _SPARSE_AXES = 12, 50
+_LOGISTIC_NEIGHBORS = 50
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The result of :func:`compare`. Each dict is keyed by method.
+
+    Attributes
+    ----------
+    scores, standard_errors : dict
+        On the held-out rows.
+    fit_seconds : dict
+        For one fold, tuning included: the shortest of the folds' times, since the first may compile.
+    query_seconds : dict
+        For one row of a batch, likewise.
+    scoring : {"accuracy", "R²"}
+    n_train : int
+        The training rows in a fold.
+    """
+
+    scores: dict[str, float]
+    standard_errors: dict[str, float]
+    fit_seconds: dict[str, float]
+    query_seconds: dict[str, float]
+    scoring: str
+    n_train: int
+
+    @property
+    def best(self) -> str:
+        """The method with the highest score."""
+        return max(self.scores, key=self.scores.__getitem__)
+
+    @property
+    def verdict(self) -> str:
+        """What the scores mean, in a sentence."""
+        best, floor = self.best, self.scores[self.best] - self.standard_errors[self.best]
+        close = [name for name, score in self.scores.items() if name != best and score >= floor]
+        rest = f"; within one standard error of it: {', '.join(close)}" if close else ""
+        return (
+            f"With {self.n_train:,} training rows the best {self.scoring} is {self.scores[best]:.3f}, by {best}{rest}."
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A pandas frame with a row per method."""
+        columns = {"score": self.scores, "standard_error": self.standard_errors}
+        columns |= {"fit_seconds": self.fit_seconds, "query_seconds": self.query_seconds}
+        kinds = ["lazy" if name in _LAZY else "eager" for name in self.scores]
+        values = {heading: list(column.values()) for heading, column in columns.items()}
+        return pd.DataFrame({"method": list(self.scores), "kind": kinds, **values})
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n{self.to_frame().to_string(index=False, float_format='{:.3g}'.format)}"
+
+
+def compare(
+    X: Data,
+    y: Data,
+    *,
+    methods: Sequence[str] | None = None,
+    task: str = "auto",
+    cv: int = 5,
+    max_rows: int | None = 3000,
+    random_state: Any = 0,
+) -> Comparison:
+    """Score and time lazy and eager methods on the same folds and the same vectors, each tuned by leave-one-out.
+
+    LOESS fits local lines, on the 12 principal axes of wider data; its classifier uses 50 neighbours. The RBF network
+    gets 50 principal axes of sparse data.
+
+    Parameters
+    ----------
+    X : table, array or sparse matrix of shape (rows, columns)
+    y : labels or numbers of shape (rows,)
+    methods : list of str, optional
+        Some of "constant", "linear", "k-NN", "Shepard", "LOESS" and "RBF"; by default all.
+    task : {"auto", "classification", "regression"}
+    cv : int
+        The number of folds. At least two are used, and more until 1,000 rows have been held out.
+    max_rows : int or None
+        Larger data is sampled.
+    random_state : int, Generator or None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin.diagnostics import compare
+    >>> x = np.linspace(0, 10, 200)
+    >>> compare(x[:, None], np.sin(x), methods=["linear", "LOESS"]).best
+    'LOESS'
+    """
+    rng = np.random.default_rng(random_state)
+    names = [check_choice("methods", name, _METHODS) for name in methods or _METHODS]
+    problem = read_problem(X, y, task).sample(max_rows, rng)
+    if len(problem) < _FEWEST_ROWS:
+        raise ValueError(f"A comparison needs at least {_FEWEST_ROWS} rows; got {len(problem)}.")
+    folds = problem.folds(cv, rng)
+    folds = folds[: max(2, -(-_ENOUGH_HELD_OUT // len(folds[0][1])))]
+    parts = [problem.split(*fold, encode=True) for fold in folds]
+    actual = np.concatenate([test.y for _, test in parts])
+    result = Comparison({}, {}, {}, {}, trial.scoring_of(problem), len(parts[0][0]))
+    for name in names:
+        trials = [trial.run_trial(_METHODS[name](train), train, test) for train, test in parts]
+        merits = trial.merits(problem, actual, trials)
+        result.scores[name] = float(merits.mean())
+        result.standard_errors[name] = trial.score_error(problem, actual, merits)
+        result.fit_seconds[name] = min(each.fit_seconds for each in trials)
+        result.query_seconds[name] = min(each.query_seconds / len(each.predicted) for each in trials)
+    return result
+
+
+def _shepard(train: Problem) -> Any:
+    return (nearkin.ShepardClassifier if train.has_classes else nearkin.ShepardRegressor)(power="auto")
+
+
+def _loess(train: Problem) -> Any:
+    # Scaling the columns again would undo the attribute weights.
+    if train.has_classes:
+        model: Any = nearkin.LoessClassifier(n_neighbors=min(_LOGISTIC_NEIGHBORS, len(train)), normalize=False)
+    else:
+        model = nearkin.LoessRegressor("auto", degree=1, normalize=False)
+    is_narrow = train.n_columns <= _LOCAL_AXES and not sparse.issparse(train.X)
+    return model if is_narrow else _on_principal_axes(model, train, _LOCAL_AXES)
+
+
+def _rbf(train: Problem) -> Any:
+    model = (nearkin.RBFNetworkClassifier if train.has_classes else nearkin.RBFNetworkRegressor)(random_state=0)
+    return _on_principal_axes(model, train, _SPARSE_AXES) if sparse.issparse(train.X) else model
+
+
+def _on_principal_axes(model: Any, train: Problem, axes: int) -> Any:
+    return make_pipeline(PCA(min(axes, len(train) - 1, train.n_columns - 1), random_state=0), model)
+
+
+_METHODS: dict[str, Callable[[Problem], Any]] = {
+    "constant": trial.constant_model,
+    "linear": trial.linear_model,
+    "k-NN": trial.tuned_neighbors,
+    "Shepard": _shepard,
+    "LOESS": _loess,
+    "RBF": _rbf,
+}
+_LAZY = ("k-NN", "Shepard", "LOESS")

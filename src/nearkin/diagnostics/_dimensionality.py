@@ -1,0 +1,127 @@
+"""Do distances still mean anything?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import Data, FloatArray, IntArray, Points
+from nearkin.diagnostics._problem import first_equal_rows, index_of, read_problem
+from nearkin.estimators.validation import check_count
+
+_PAIRS = 10_000
+_CELLS_PER_BLOCK = 2**22
+# A uniform cube with 2,000 points passes these at about 10 and 40 dimensions.
+_CLEAR, _WEAK = 1.5, 0.45
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dimensionality:
+    """The result of :func:`dimensionality`.
+
+    Attributes
+    ----------
+    intrinsic : float
+        The number of directions in which the data varies locally: Levina and Bickel's estimate, pooled over the rows.
+        It runs low above about 10, and is infinite if all near neighbours are equally far.
+    contrast : float
+        The median distance between two rows over the median distance to the nearest row, less 1. Near 0, the nearest
+        row is hardly nearer than any other.
+    hubness : float
+        The skewness of ``occurrences``. Above about 2, a few rows turn up in most answers.
+    occurrences : ndarray of shape (n_rows,)
+        The number of rows that have each row among their nearest.
+    rows : ndarray of shape (n_rows,)
+        The positions in X of the distinct rows that were measured.
+    nearest_distances, pair_distances : ndarray
+        Each row's distance to its nearest, and distances between random pairs.
+    n_columns : int
+    """
+
+    intrinsic: float
+    contrast: float
+    hubness: float
+    occurrences: IntArray
+    rows: IntArray
+    nearest_distances: FloatArray
+    pair_distances: FloatArray
+    n_columns: int
+
+    @property
+    def verdict(self) -> str:
+        """What the figures mean, in a sentence."""
+        if self.contrast >= _CLEAR:
+            return "Distances are informative: a row's nearest neighbour is much nearer than a typical row."
+        if self.contrast >= _WEAK:
+            return "Distances are still informative, though the nearest neighbour does not stand out by much."
+        return "Distances say little: the nearest neighbour is almost as far away as a typical row."
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.verdict}\nIntrinsic dimension {self.intrinsic:.1f} in {self.n_columns:,} columns, "
+            f"contrast {self.contrast:.3g}, hubness {self.hubness:.2f}, from {len(self.rows):,} distinct rows."
+        )
+
+
+def dimensionality(
+    X: Data, y: Data = None, *, n_neighbors: int = 10, max_rows: int | None = 10_000, random_state: Any = 0
+) -> Dimensionality:
+    """Measure the curse of dimensionality: intrinsic dimension, contrast and hubness. Repeated rows count once.
+
+    Parameters
+    ----------
+    X : table, array or sparse matrix of shape (rows, columns)
+    y : array of shape (rows,), optional
+        If given, a table's columns are weighted by how well they predict it, as a table model's would be.
+    n_neighbors : int
+        The size of the neighbourhoods that are measured.
+    max_rows : int or None
+        Larger data is sampled.
+    random_state : int, Generator or None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin.diagnostics import dimensionality
+    >>> r = np.random.default_rng(0)
+    >>> round(dimensionality(r.uniform(size=(2000, 3)) @ r.normal(size=(3, 40))).intrinsic)
+    3
+    """
+    k, rng = check_count("n_neighbors", n_neighbors, 2), np.random.default_rng(random_state)
+    problem = read_problem(X, y, needs_target=False).sample(max_rows, rng)
+    points = problem.encoded()
+    # Ties go to the earliest row, so in sorted data they would make hubs of the first rows.
+    distinct = rng.permutation(np.unique(first_equal_rows(points)))
+    points, count = points[distinct], len(distinct)
+    if count < 3:
+        raise ValueError(f"Dimensionality needs at least 3 distinct rows; got {count}.")
+    k = min(k, count - 1)
+    distances, rows = (each[:, 1:] for each in index_of(points).nearest(points, k + 1).as_matrices())
+    growth = float(np.log(distances[:, -1:] / distances[:, :-1]).mean())
+    pairs = _pair_distances(points, rng)
+    occurrences = np.bincount(rows.ravel(), minlength=count)
+    excess, order = occurrences - k, np.argsort(distinct)
+    return Dimensionality(
+        intrinsic=1 / growth if growth > 1e-12 else np.inf,
+        contrast=float(np.median(pairs) / np.median(distances[:, 0]) - 1),
+        hubness=float((excess**3).mean() / (excess.std() ** 3 or 1)),
+        occurrences=occurrences[order],
+        rows=problem.rows[distinct[order]],
+        nearest_distances=distances[order, 0],
+        pair_distances=pairs,
+        n_columns=problem.n_columns,
+    )
+
+
+def _pair_distances(points: Points, rng: np.random.Generator) -> FloatArray:
+    count = points.shape[0]
+    first = rng.integers(count, size=_PAIRS)
+    second = (first + rng.integers(1, count, size=_PAIRS)) % count
+    parts = 1 if sparse.issparse(points) else -(-_PAIRS * points.shape[1] // _CELLS_PER_BLOCK)
+    distances = []
+    for part in np.array_split(np.arange(_PAIRS), min(parts, _PAIRS)):
+        differences = points[first[part]].astype(np.float64) - points[second[part]]
+        unit = abs(differences).max() or 1.0
+        distances.append(unit * np.sqrt(((differences / unit) ** 2).sum(axis=1)))
+    return np.concatenate(distances)

@@ -1,0 +1,137 @@
+"""Would more data help?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin._arrays import Data, FloatArray, IntArray
+from nearkin.diagnostics import _trial as trial
+from nearkin.diagnostics._evaluate import model_for
+from nearkin.diagnostics._problem import read_problem
+
+_DOUBLINGS = 5
+_FEWEST_ROWS = 15
+_ENOUGH_HELD_OUT = 2000
+_NEGLIGIBLE_GAIN = 0.002
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearningCurve:
+    """The result of :func:`learning_curve`.
+
+    Attributes
+    ----------
+    sizes : ndarray of shape (sizes,)
+        Numbers of training rows, rising.
+    scores, standard_errors : ndarray of shape (sizes,)
+        The held-out score at each.
+    scoring : {"accuracy", "R²"}
+    gain, gain_error : float
+        What the last step in size added to the score, and its standard error.
+    """
+
+    sizes: IntArray
+    scores: FloatArray
+    standard_errors: FloatArray
+    scoring: str
+    gain: float
+    gain_error: float
+
+    @property
+    def more_data_helps(self) -> bool:
+        """Whether the last gain is clear: above two standard errors, and above 0.002."""
+        return self.gain > max(2 * self.gain_error, _NEGLIGIBLE_GAIN)
+
+    @property
+    def verdict(self) -> str:
+        """What the curve means, in a sentence."""
+        step = f"going from {self.sizes[-2]:,} to {self.sizes[-1]:,} rows"
+        change = f"changed the {self.scoring} by {self.gain:+.3f} ± {self.gain_error:.3f}"
+        return (
+            f"{'More data should help' if self.more_data_helps else 'More data shows no clear gain'}: {step} {change}."
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A pandas frame of ``size``, ``score`` and ``standard_error``."""
+        return pd.DataFrame({"size": self.sizes, "score": self.scores, "standard_error": self.standard_errors})
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n{self.to_frame().to_string(index=False, float_format='{:.4f}'.format)}"
+
+
+def learning_curve(
+    X: Data,
+    y: Data,
+    estimator: Any = None,
+    *,
+    sizes: Any = None,
+    task: str = "auto",
+    cv: int = 5,
+    max_rows: int | None = 50_000,
+    random_state: Any = 0,
+) -> LearningCurve:
+    """Score a model on the same held-out rows as its training set grows.
+
+    Parameters
+    ----------
+    X : table, array or sparse matrix of shape (rows, columns)
+    y : labels or numbers of shape (rows,)
+    estimator : estimator, optional
+        As for :func:`evaluate`. The default tunes itself anew at each size.
+    sizes : list of int, or of fractions of the largest size, optional
+        By default, up to five halvings of the largest.
+    task : {"auto", "classification", "regression"}
+    cv : int
+        The number of folds. They are used until 2,000 rows have been held out.
+    max_rows : int or None
+        Larger data is sampled.
+    random_state : int, Generator or None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin.diagnostics import learning_curve
+    >>> X = np.random.default_rng(0).uniform(size=(500, 2))
+    >>> learning_curve(X, np.sin(12 * X).prod(axis=1)).more_data_helps
+    True
+    """
+    rng = np.random.default_rng(random_state)
+    problem = read_problem(X, y, task, estimator).sample(max_rows, rng)
+    folds = problem.folds(cv, rng)
+    folds = folds[: -(-_ENOUGH_HELD_OUT // len(folds[0][1]))]
+    counts = _training_sizes(sizes, len(folds[0][0]))
+    actual = problem.y[np.concatenate([test for _, test in folds])]
+    merits = []
+    for count in counts:
+        # Each fold starts from other rows, so that one unlucky small sample does not shape the curve.
+        starts = [train[np.roll(np.arange(len(train)), -at * count)[:count]] for at, (train, _) in enumerate(folds)]
+        parts = [
+            problem.split(np.sort(train), fold[1], encode=False) for train, fold in zip(starts, folds, strict=True)
+        ]
+        trials = [trial.run_trial(model_for(train, estimator), train, test) for train, test in parts]
+        merits.append(trial.merits(problem, actual, trials))
+    gains = merits[-1] - merits[-2]
+    return LearningCurve(
+        sizes=counts,
+        scores=np.mean(merits, axis=1),
+        standard_errors=np.array([trial.score_error(problem, actual, each) for each in merits]),
+        scoring=trial.scoring_of(problem),
+        gain=float(gains.mean()),
+        gain_error=trial.standard_error(gains),
+    )
+
+
+def _training_sizes(sizes: Any, largest: int) -> IntArray:
+    if sizes is None:
+        halvings = largest >> np.arange(_DOUBLINGS, -1, -1)
+        counts = halvings[halvings >= min(_FEWEST_ROWS, largest // 2)]
+    else:
+        given = np.asarray(sizes, dtype=np.float64)
+        counts = np.unique(np.round(given * largest if (given <= 1).all() else given)).astype(np.intp)
+    if len(counts) < 2 or counts[0] < 2 or counts[-1] > largest:
+        raise ValueError(
+            f"A learning curve needs two or more sizes from 2 up to the {largest} training rows; got {counts.tolist()}."
+        )
+    return counts
