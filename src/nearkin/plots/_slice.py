@@ -1,0 +1,81 @@
+"""Vary one or two columns of a table, and hold the others at typical values, to see what a model predicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.tables.columns import Column, Table, read_column, read_table
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A table, and the columns of it that are drawn."""
+
+    model: Any
+    table: Table
+    names: list[str]
+
+    @property
+    def points(self) -> FloatArray:
+        """The drawn columns, of shape (rows, columns). Dates are days since 1970, as matplotlib counts them."""
+        columns = [self.table[name] for name in self.names]
+        return np.column_stack([each.seconds() / 86_400 if is_date(each) else each.numbers() for each in columns])
+
+    @property
+    def note(self) -> str | None:
+        return "Other columns at typical values" if len(self.table.columns) > len(self.names) else None
+
+    def queries(self, points: FloatArray) -> Data:
+        """Whole rows for the model, in the form that it was fitted on."""
+        cells = {name: _typical(column).repeat(len(points)) for name, column in self.table.columns.items()}
+        for name, values in zip(self.names, points.T, strict=True):
+            cells[name] = (values * 86_400e6).astype("datetime64[us]") if is_date(self.table[name]) else values
+        frame = pd.DataFrame(cells)
+        return frame if hasattr(self.model, "feature_names_in_") else frame.to_numpy()
+
+
+def slice_of(model: Any, X: Data, columns: Sequence[Any] | None, count: int) -> Slice:
+    """The named ``columns`` of X, or else the ``count`` numeric ones that the model weighs most, or else the first."""
+    table = read_table(np.asarray(X)[:, None] if isinstance(X, list | np.ndarray) and np.ndim(X) == 1 else X)
+    known = [str(name) for name in getattr(model, "feature_names_in_", [])]
+    if not table.named and len(known) == len(table.columns):
+        columns = columns and [known[each] if isinstance(each, int) else each for each in columns]
+        table = Table(dict(zip(known, table.columns.values(), strict=True)), table.rows)
+    if columns is None:
+        weights = getattr(model, "attribute_weights_", {})
+        numeric = [name for name, each in table.columns.items() if each.values.dtype.kind in "iufM"]
+        heaviest = sorted(numeric, key=lambda name: -weights.get(name, 0))[:count]
+        columns = [name for name in numeric if name in heaviest]
+    if len(columns) != count or not table.rows:
+        raise ValueError(
+            f"This plot needs rows with {count} numeric columns; got {list(columns)} in {table.rows} rows."
+        )
+    return Slice(model, table, [table.find(name) for name in columns])
+
+
+def target_of(y: Data, rows: int) -> Column:
+    """A target under its own name, or "y"."""
+    name = getattr(y, "name", None)
+    values = np.asarray(y)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must have shape ({rows},), a value for each row of X; got {values.shape}.")
+    return read_column(str(name or getattr(y, "columns", ["y"])[0]), values.ravel())
+
+
+def is_date(column: Column) -> bool:
+    return column.values.dtype.kind == "M"
+
+
+def _typical(column: Column) -> AnyArray:
+    """The median, or the commonest label, as an array of one cell."""
+    present = column.take(~column.missing)
+    if not len(present.values):
+        return column.values[:1]
+    if present.values.dtype.kind in "iufM":
+        return np.sort(present.values)[[len(present.values) // 2]]
+    codes, _ = present.distinct
+    return present.values[codes == np.bincount(codes).argmax()][:1]

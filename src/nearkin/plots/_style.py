@@ -1,0 +1,140 @@
+"""Colours, axes and labels that all the plots share.
+
+The colours are Okabe and Ito's, and classes differ by marker as well. Labels are never parsed as mathematics, so a
+column called ``cost ($) / day ($)`` is drawn as typed.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
+from matplotlib.colors import to_rgb
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from nearkin._arrays import FloatArray
+
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#f0e442",
+)
+INK, GREY = "#222222", "#8a8a8a"
+SEQUENTIAL = "viridis"
+DIVERGING = "RdBu_r"
+FIGURE_SIZE = (6.0, 4.2)
+
+_CLASS_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, INK)
+# Nine markers against eight colours: no pair repeats within 72 classes.
+_CLASS_MARKERS = "os^DvPX<>"
+_MANY_POINTS = 500
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure, without the upper and right frame lines."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=FIGURE_SIZE, layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(value: Any, width: int = 56) -> str:
+    """A value as one printable line of at most ``width`` characters."""
+    text = "".join(character if character.isprintable() else " " for character in str(value))
+    if len(text) <= width:
+        return text
+    # Long names often differ only at their ends.
+    tail = width // 3
+    return f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+
+def label(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> Axes:
+    """Name the axes and the plot."""
+    if x is not None:
+        ax.set_xlabel(plain(x), parse_math=False)
+    if y is not None:
+        ax.set_ylabel(plain(y, 44), parse_math=False)
+    if title is not None:
+        ax.set_title(plain(title), parse_math=False, fontsize="medium")
+    return ax
+
+
+def name_ticks(axis: Any, names: Sequence[Any], width: int = 26, **text: Any) -> None:
+    """Put a name at each of the positions 0, 1, 2..."""
+    axis.set_ticks(range(len(names)), [plain(name, width) for name in names], parse_math=False, **text)
+
+
+def log_ticks(ax: Axes) -> None:
+    """A logarithmic horizontal axis whose ticks are ordinary numbers."""
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 400 * low else (1,)))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.7g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def date_ticks(axis: Any) -> None:
+    """Show an axis of days since 1970 as dates."""
+    axis.set_major_locator(locator := AutoDateLocator())
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, *, outside: bool = False) -> None:
+    """A legend of (artist, name) pairs; ``outside`` puts it to the right of a plot that has no empty corner."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0), "frameon": False} if outside else {}
+    # Names are set afterwards, because matplotlib hides those that start with an underscore.
+    box = ax.legend(
+        [artist for artist, _ in entries],
+        ["-"] * len(entries),
+        fontsize="small",
+        title_fontsize="small",
+        title=None if title is None else plain(title, 22),
+        ncols=1 + (len(entries) - 1) // 16,
+        **place,
+    )
+    for text, (_, name) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=plain(name, 22 if outside else 44), parse_math=False)
+    box.get_title().set_parse_math(False)
+    for handle in box.legend_handles:
+        if isinstance(handle, PathCollection):
+            handle.set_sizes([30])
+
+
+def colour_bar(ax: Axes, colours: ScalarMappable, name: Any, extend: str = "neither") -> None:
+    """A labelled scale beside the axes, as tall as they are drawn."""
+    bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.035, 1)), extend=extend)
+    bar.set_label(plain(name, 44), parse_math=False)
+    bar.outline.set_visible(False)
+
+
+def class_style(position: int) -> dict[str, Any]:
+    """The colour and marker of a class."""
+    return {
+        "color": _CLASS_COLOURS[position % len(_CLASS_COLOURS)],
+        "marker": _CLASS_MARKERS[position % len(_CLASS_MARKERS)],
+    }
+
+
+def class_tints(count: int) -> FloatArray:
+    """Pale RGB versions of the class colours, for regions behind the markers."""
+    return 0.68 + 0.32 * np.array([to_rgb(class_style(position)["color"]) for position in range(count)])
+
+
+def dots(count: int) -> dict[str, Any]:
+    """Scatter options under which ``count`` points stay legible, and a vector file stays small."""
+    many = count > _MANY_POINTS
+    return {
+        "s": float(np.clip(900 / np.sqrt(max(count, 1)) / 2, 3, 30)),
+        "edgecolors": "white",
+        "linewidths": 0 if many else 0.5,
+        "rasterized": many,
+    }
