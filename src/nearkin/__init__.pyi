@@ -1,4 +1,5 @@
 from .estimators.cases import CaseBase as CaseBase
+from .report.page import write_report as write_report
 from .estimators.least_squares import LeastSquaresRegressor as LeastSquaresRegressor
 from .estimators.rbf_classifier import RBFNetworkClassifier as RBFNetworkClassifier
 from .estimators.rbf_interpolant import RBFInterpolant as RBFInterpolant

@@ -1,0 +1,1 @@
+"""One self-contained web page on how well a model predicts a table, and why."""

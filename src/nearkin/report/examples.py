@@ -1,0 +1,79 @@
+"""A few held-out predictions, with the rows or terms that made them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.diagnostics._evaluate import innermost
+from nearkin.report.blocks import Figures, Grid, Section, cell, rounded
+from nearkin.report.study import Study
+
+_ROWS_SHOWN = 5
+
+
+def explained(study: Study) -> Section:
+    title, result = "Some predictions, explained", study.evaluation
+    if not hasattr(study.predictor, "explain"):
+        return Section(title, ["This model does not explain its predictions."])
+    # The first fold's rows come first, and they are the ones that the kept model has not seen.
+    first = slice(len(result.test_rows))
+    actual, predicted = result.actual[first], result.predicted[first]
+    if result.classes is None:
+        badness = np.abs(actual - predicted)
+    else:
+        sureness = 1 if result.probabilities is None else result.probabilities[first].max(axis=1)
+        badness = np.where(actual == predicted, -sureness, sureness)
+    order = np.argsort(badness, kind="stable")
+    hardest = "The worst miss" if badness.max() > 0 else "The closest call"
+    chosen = {order[len(order) // 2]: "A typical row", order[len(order) * 9 // 10]: "A harder row", order[-1]: hardest}
+    parts = [_example(study, int(at), name) for at, name in chosen.items()]
+    return Section(title, [f"They are chosen from {len(order):,} rows that the model had not seen."], parts=parts)
+
+
+def _example(study: Study, at: int, title: str) -> Section:
+    result, names = study.evaluation, study.shown_columns()
+    row = result.test_rows[at]
+    predictor, query = innermost(result.model, study.rows([row]))
+    frame = predictor.explain(query).to_frame()
+    answer = rounded(result.predicted[at]) if result.classes is None else f"“{cell(result.predicted[at])}”"
+    truth = cell(result.actual[at]) if result.classes is None else f"“{cell(result.actual[at])}”"
+    odds = "" if result.probabilities is None else f" with probability {result.probabilities[at].max():.1%}"
+    text = f"For row {cell(study.row_names[row])} the model predicts {answer}{odds}. The truth is {truth}."
+    if "target" not in frame:
+        return Section(title, [f"{text} These are the largest parts of its sum."], grid=_terms(frame))
+
+    heaviest = _largest(frame, frame["weight"]).sort_values("distance", kind="stable")
+    rows: list[list[Any]] = [[study.row_names[row], None, None, result.actual[at], *study.cells(row, names)]]
+    for own_id, distance, weight in heaviest[["id", "distance", "weight"]].itertuples(index=False):
+        its = _position(study, own_id)
+        figures = [rounded(distance), Figures(f"{weight:.0%}")]
+        rows.append([study.row_names[its], *figures, study.problem.y[its], *study.cells(its, names)])
+    text += f" Below it are the {len(heaviest)} weightiest of its {len(frame):,} neighbours." * (
+        len(frame) > len(heaviest)
+    )
+    text += " Below it are its neighbours." * (0 < len(frame) == len(heaviest))
+    return Section(title, [text], grid=Grid(["row", "distance", "weight", result.target, *names], rows, 0))
+
+
+def _position(study: Study, own_id: Any) -> int:
+    """Where a row that the model stores lies in the caller's table."""
+    kept = study.predictor.ids_
+    return int(study.evaluation.training_rows[-len(kept) :][kept == own_id][0])
+
+
+def _terms(frame: pd.DataFrame) -> Grid:
+    """An eager model's units or terms; of a model with several outputs, each one's largest contribution."""
+    contributions = frame.filter(regex="^contribution").to_numpy() if "contribution_0" in frame else None
+    if contributions is not None:
+        largest = np.abs(contributions).argmax(axis=1)
+        frame = frame.assign(contribution=contributions[np.arange(len(frame)), largest])
+    shown = _largest(frame, frame.get("contribution", frame.get("weight")))
+    names = shown["term"] if "term" in shown else [f"unit {each}" if each >= 0 else "constant" for each in shown["id"]]
+    headings = [name for name in ("distance", "value", "weight", "contribution") if name in shown]
+    rows = [[name, *map(rounded, values)] for name, values in zip(names, shown[headings].to_numpy(), strict=True)]
+    return Grid(["part", *headings], rows)
+
+
+def _largest(frame: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
+    return frame.iloc[np.argsort(-sizes.abs().to_numpy(), kind="stable")[:_ROWS_SHOWN]]

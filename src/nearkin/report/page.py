@@ -1,0 +1,129 @@
+"""Evaluate a model, gather the sections, and write the page."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import numpy as np
+from scipy import sparse
+
+import nearkin
+from nearkin._arrays import Data
+from nearkin._atomic import replacing
+from nearkin.diagnostics import Evaluation, evaluate
+from nearkin.diagnostics._problem import Problem, known_warnings_ignored, read_problem, setting_of
+from nearkin.report import performance
+from nearkin.report.blocks import Section, cell
+from nearkin.report.examples import explained
+from nearkin.report.questions import FOR_CLASSES_ONLY, QUESTIONS, Question
+from nearkin.report.study import Study
+from nearkin.tables.columns import read_table
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("nearkin.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["cell"] = cell
+
+
+def write_report(
+    X: Data,
+    y: Data,
+    path: str | os.PathLike[str],
+    estimator: Any = None,
+    *,
+    task: str = "auto",
+    cv: Any = 5,
+    level: float = 0.9,
+    target: str | None = None,
+    source: str | None = None,
+    row_names: Data = None,
+    progress: Callable[[str], Any] | None = None,
+    random_state: Any = 0,
+) -> Evaluation:
+    """Write one self-contained web page on how well a model predicts ``y``, and why.
+
+    It has a verdict in plain words, held-out scores against baselines, the columns that matter, confusion or
+    residuals, calibration, the diagnostics, and three explained predictions. It quotes some rows of the table.
+
+    Parameters
+    ----------
+    X : table or dense array of shape (rows, columns)
+    y : labels or numbers of shape (rows,)
+    path : str or path-like
+        An existing file is replaced whole or not at all.
+    estimator, task, cv, level, random_state
+        As for :func:`nearkin.diagnostics.evaluate`.
+    target, source : str, optional
+        What to call ``y`` and the table. By default ``y`` goes by its own name.
+    row_names : array of shape (rows,), optional
+        What to call each row. By default the estimator's ``id_column``, or positions from 0.
+    progress : callable, optional
+        Called with a few words as each step starts.
+
+    Returns
+    -------
+    Evaluation
+        The held-out scores and predictions that the page reports.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import nearkin
+    >>> table = nearkin.load_penguins()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result = nearkin.write_report(table.drop(columns="species"), table["species"], f"{folder}/penguins.html")
+    >>> result.score > 0.97
+    True
+    """
+    if sparse.issparse(X):
+        raise TypeError("A report needs a table or a dense array. For documents, give a table with a column of text.")
+    problem = read_problem(X, y, task, estimator)
+    problem = problem if target is None else dataclasses.replace(problem, target=target)
+    names, tell = _row_names(problem, estimator, row_names), progress or (lambda step: None)
+    # Opened first, so that a path that cannot be written is refused before the work.
+    with replacing(path) as draft, known_warnings_ignored():
+        tell("Scoring held-out rows")
+        result = evaluate(problem, None, estimator, cv=cv, level=level, random_state=random_state)
+        study = Study(problem, estimator, result, names, random_state)
+        tell("Weighing the columns")
+        makers = performance.scores, performance.columns, performance.mistakes, performance.calibration
+        sections, answers = [make(study) for make in makers], []
+        for title, question in QUESTIONS.items():
+            if problem.has_classes or question not in FOR_CLASSES_ONLY:
+                tell(title)
+                answers.append(_answered(study, title, question))
+        tell("Writing the page")
+        page = _TEMPLATES.get_template("page.html").render(
+            problem=problem,
+            source=source,
+            model=type(study.predictor).__name__,
+            findings=performance.verdict(study),
+            sections=[*sections, Section("Diagnostics", parts=answers), explained(study)],
+            numbered=row_names is None and setting_of(estimator, "id_column") is None,
+            version=nearkin.__version__,
+        )
+        draft.write_text(page, encoding="utf-8", errors="replace")
+    return result
+
+
+def _answered(study: Study, title: str, question: Question) -> Section:
+    """A table can be too small or too uniform for one diagnostic, and the rest of the page is still of use."""
+    try:
+        return question(study, title)
+    except ValueError as error:
+        return Section(title, [f"This could not be worked out. {error}"])
+
+
+def _row_names(problem: Problem, estimator: Any, given: Data) -> Any:
+    if given is None:
+        id_column = setting_of(estimator, "id_column")
+        return problem.rows if id_column is None else read_table(problem.X)[id_column].values
+    if np.shape(given) != (len(problem),):
+        raise ValueError(f"row_names must have shape ({len(problem)},); got {np.shape(given)}.")
+    return np.asarray(given)

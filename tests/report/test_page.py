@@ -1,0 +1,112 @@
+import base64
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import nearkin
+from nearkin.report.questions import QUESTIONS
+
+MARKUP, DOLLARS = "<script>alert(1)</script>", '$a^^$ "&" 価格\x01'
+
+
+class Page(HTMLParser):
+    """A report's text, tags, tables and the text of its pictures."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.tags, self.addresses, self.tables, self.drawn = "", set(), [], [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+        if tag == "table":
+            self.tables.append([])
+        elif tag == "tr":
+            self.tables[-1].append([])
+        elif tag == "img":
+            image = ElementTree.fromstring(base64.b64decode(self.addresses[-1].partition(",")[2]))
+            self.drawn += [each.text for each in image.iterfind(".//{*}text")]
+
+    def handle_data(self, data):
+        self.text += data
+        if self.lasttag in ("td", "th") and data.strip():
+            self.tables[-1][-1].append(data)
+
+
+@pytest.fixture(scope="module")
+def table():
+    r = np.random.default_rng(0)
+    frame = pd.DataFrame({MARKUP: r.normal(size=90), DOLLARS: r.normal(size=90), "kind": r.choice(["<i>", "$"], 90)})
+    frame.loc[3, DOLLARS] = np.nan
+    return frame.assign(name=[f"<u>{row}" for row in range(90)])
+
+
+@pytest.fixture(scope="module")
+def classes(table, tmp_path_factory):
+    y = pd.Series(np.where(table[MARKUP] > 0, "<b>", "$x^^$"), name="</title><em>")
+    y[table[MARKUP].idxmax()] = "$x^^$"
+    path = tmp_path_factory.mktemp("report") / "classes.html"
+    result = nearkin.write_report(table, y, path, nearkin.TableClassifier(id_column="name"), cv=2, source="<s>.csv")
+    return Page(path), result, y
+
+
+def test_the_page_has_every_section_and_the_evaluations_scores(classes):
+    page, result, _ = classes
+    for title in ("Verdict", "Columns that matter", "Confusion", "Calibration", *QUESTIONS, "The worst miss"):
+        assert title in page.text
+    assert "could not be worked out" not in page.text
+    assert f"right {result.score:.1%} of the time" in page.text
+    assert [row[1][:5] for row in page.tables[0][1:]] == [f"{each['score']:.3f}" for each in result.scores.values()]
+    assert f"relies most on “{MARKUP}”" in page.text
+
+
+def test_users_text_stays_text_and_nothing_is_fetched(classes):
+    page = classes[0]
+    assert not page.tags & {"script", "b", "i", "u", "s", "em", "link", "iframe"}
+    assert all(address.startswith(("data:image/svg+xml;base64,", "#")) for address in page.addresses)
+    assert "Predicting </title><em>" in page.text
+    assert {MARKUP, DOLLARS.replace("\x01", " "), "<b>", "$x^^$"} <= set(page.drawn)
+
+
+def test_quoted_rows_are_the_tables_own(classes, table):
+    page, result, y = classes
+    suspects = next(each for each in page.tables if "neighbours say" in each[0])
+    assert suspects[1][0] == f"<u>{table[MARKUP].idxmax()}"
+    for headings, query, *neighbours in page.tables[-3:]:
+        assert int(query[0][3:]) in result.test_rows
+        for cells in neighbours:
+            row = int(cells[0][3:])
+            assert row in result.training_rows
+            assert (cells[3], cells[headings.index(MARKUP)]) == (y[row], f"{table[MARKUP][row]:.5g}")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "heading"), [(nearkin.KNeighborsRegressor(), "distance"), (nearkin.LeastSquaresRegressor(), "value")]
+)
+def test_a_regression_by_another_model(table, tmp_path, estimator, heading):
+    X, y = pl.from_pandas(table[:40]), 3 * table[MARKUP].to_numpy()[:40]
+    nearkin.write_report(X, y, tmp_path / "r.html", estimator, cv=2, target="price", row_names=np.arange(1000, 1040))
+    page = Page(tmp_path / "r.html")
+    assert "Residuals" in page.text
+    assert "could not be worked out" not in page.text
+    assert "predicted price" in page.drawn
+    assert heading in page.tables[-1][0]
+    assert re.search(r"For row 10\d\d the model", page.text)
+
+
+def test_a_tiny_table_gets_what_can_be_said(tmp_path):
+    nearkin.write_report({"x": [1.5, 2, 3, 7, 8, 9]}, list("aaabbb"), tmp_path / "r.html")
+    assert "needs at least 12 rows; got 6" in Page(tmp_path / "r.html").text
+
+
+def test_a_failure_leaves_the_old_page(tmp_path):
+    (path := tmp_path / "r.html").write_text("old")
+    with pytest.raises(ValueError, match="level"):
+        nearkin.write_report(np.eye(9), np.arange(9.0), path, level=90)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
