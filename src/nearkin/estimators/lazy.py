@@ -20,6 +20,7 @@ from nearkin.estimators.validation import (
     check_row_weights,
     check_targets,
 )
+from nearkin.search.lookup import Lookup
 from nearkin.search.metric import Metric
 from nearkin.search.store import Store
 
@@ -32,6 +33,8 @@ class LazyEstimator(BaseEstimator):
     """
 
     _store: Store
+    # A model whose rows lie on other machines has another way to search them.
+    _lookup_type = Lookup
     max_instances: int | None
     n_jobs: int | None
 

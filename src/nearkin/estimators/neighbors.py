@@ -14,7 +14,6 @@ from nearkin.estimators.validation import check_choice, check_count, check_finit
 from nearkin.learn.vote import object_array
 from nearkin.search.choice import ALGORITHMS
 from nearkin.search.in_place import row_blocks
-from nearkin.search.lookup import Lookup
 from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.search.store import Store
@@ -154,7 +153,7 @@ class KNeighborsMixin(NeighborsBase):
     def _nearest(self, store: Store, X: Data, n_neighbors: int | None) -> tuple[FloatArray, Any]:
         queries = self._queries(X, store)
         k = self._checked_k(self.n_neighbors if n_neighbors is None else n_neighbors, store, queries)
-        lookup = Lookup(store, queries, k, n_jobs=self.n_jobs)
+        lookup = self._lookup_type(store, queries, k, n_jobs=self.n_jobs)
         distances, rows = np.empty((len(lookup), k)), np.empty((len(lookup), k), dtype=np.int64)
         for span, found in lookup.rows():
             if len(found) == len(lookup):
@@ -214,7 +213,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         radii = np.asarray(radius, dtype=np.float64)
         if radii.shape not in ((), (count,)) or not (radii >= 0).all():
             raise ValueError(f"radius must be a non-negative number, or {count} of them; got {radius!r}.")
-        return Lookup(store, queries, radius=radii, n_jobs=self.n_jobs).all()
+        return self._lookup_type(store, queries, radius=radii, n_jobs=self.n_jobs).all()
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):

@@ -26,7 +26,7 @@ class Voting(LazyEstimator):
         """One search that serves all the weightings."""
         k = max(each.rows_needed or 0 for each in weightings) or None
         radius = max(np.inf if each.radius is None else each.radius for each in weightings)
-        return Lookup(store, queries, k, radius, k is not None and weightings[0].fair, self.n_jobs)
+        return self._lookup_type(store, queries, k, radius, k is not None and weightings[0].fair, self.n_jobs)
 
     def _explanation(self, store: Store, ballots: Sequence[Ballot], targets: AnyArray, predictions: Any) -> Explanation:
         """``ballots`` has one per output, where their weights differ."""
@@ -177,10 +177,10 @@ class VotingClassifier(Voting, LazyClassifier):
     def _without_votes(self, store: Store, output: int, queries: IntArray, left_out: IntArray | None) -> FloatArray:
         """Probabilities for queries whose neighbours have no weight: the classes' shares among all rows."""
         labels = store.facts[output]
-        classes, weights = labels.class_of_code[store.column("targets")[:, output]], store.column("weights")
-        totals: AnyArray = np.tile(np.bincount(classes, weights, len(labels.classes)), (len(queries), 1))
+        totals = np.tile(store.weight_by_label(output, len(labels.values))[labels.codes_in_use], (len(queries), 1))
         if left_out is not None:
-            totals[np.arange(len(queries)), classes[left_out]] -= weights[left_out]
+            classes = labels.class_of_code[store.take("targets", left_out)[:, output]]
+            totals[np.arange(len(queries)), classes] -= store.take("weights", left_out)
         if (class_weights := self._class_weights(store)[output]) is not None:
             totals *= class_weights
         totals[totals.max(axis=1) <= 0] = 1

@@ -94,8 +94,7 @@ class Lookup:
         first, size = 0, largest
         while first < len(self):
             span = slice(first, min(first + size, len(self)))
-            source = self.store.points if self.queries is None else self.queries
-            queries = self.store.conform(source if span.stop - first == len(self) else source[span])
+            queries = self._queries_in(span)
             own = np.arange(first, span.stop) if self.queries is None else None
             allowance = Allowance(4 * _ENTRIES_PER_WAVE if span.stop - first > 1 else math.inf)
             try:
@@ -105,6 +104,10 @@ class Lookup:
                 continue
             yield span, result
             first, size = span.stop, min(largest, 2 * size if allowance.left > 3 * _ENTRIES_PER_WAVE else size)
+
+    def _queries_in(self, span: slice) -> Points:
+        source = self.store.points if self.queries is None else self.queries
+        return self.store.conform(source if span.stop - span.start == len(self) else source[span])
 
     def _sites(self, queries: Points, request: Request, own: IntArray | None) -> tuple[Neighborhoods, _Groups | None]:
         """Enough entries to answer the request, the query's own row aside, and their groups if rows are grouped."""

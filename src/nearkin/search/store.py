@@ -80,6 +80,10 @@ class Store:
         """``points[rows]``"""
         return self.points[rows] if self.is_sparse else self._gather([each.points for each in self.segments], rows)
 
+    def weight_by_label(self, output: int, labels: int) -> AnyArray:
+        """The summed weight of the rows with each label in one column of the targets."""
+        return np.bincount(self.column("targets")[:, output], self.column("weights"), labels)
+
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Something derived from this snapshot, computed once and forgotten with it."""
         if key not in self._derived:
