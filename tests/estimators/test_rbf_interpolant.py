@@ -147,10 +147,10 @@ def test_nearly_repeated_sites_never_blow_up_silently(gap, kernel, k):
     x, y = np.append(np.linspace(0, 1, 11), 0.5 + gap)[:, None], np.append(np.full(11, 3.0), 11)
     model = RBFInterpolant(kernel, epsilon=5, n_neighbors=k)
     with pytest.warns(UserWarning, match="Row 5 nearly repeats|regularised|overshoots"):
-        found = model.fit(x, y).predict([[0.5]])
+        found = model.fit(x, y).predict([[0.5], [0.45]])
     assert 2.99 < found[0] < 7.5
     if gap == 1e-13:
-        assert_allclose(found, 7)
+        assert_allclose(found[0], 7)
 
 
 @pytest.mark.parametrize("k", [None, 25])
@@ -180,6 +180,13 @@ def test_sites_on_a_circle_support_no_full_quadratic(k):
     angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
     X = np.column_stack([np.cos(angles), np.sin(angles)])
     assert_allclose(RBFInterpolant("quintic", n_neighbors=k).fit(X, X[:, 0]).predict([[0.3, 0.2]]), 0.3, atol=1e-9)
+
+
+@strict
+@both_modes
+def test_extrapolation_is_not_called_overshoot(k):
+    X = surface(30)[0]
+    assert_allclose(RBFInterpolant(n_neighbors=k).fit(X, X[:, 0]).predict([[50, 0]]), 50)
 
 
 def test_too_large_a_global_fit_is_refused():

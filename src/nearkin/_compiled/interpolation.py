@@ -38,13 +38,13 @@ def find_axes(offsets: FloatArray, noise: FloatArray, axes: FloatArray) -> None:
         for site in range(sites):
             square, strays = 0.0, False
             for column in range(width):
-                square += offsets[column, site] ** 2
+                square += offsets[column, site] * offsets[column, site]
                 strays |= abs(offsets[column, site]) > noise[column]
             if strays and square > longest:
                 farthest, longest = site, square
         for column in range(width):
             axes[axis, column] = offsets[column, farthest] / math.sqrt(longest) if longest else 0.0
-        for site in range(sites):
+        for site in range(sites if longest and axis < width - 1 else 0):
             along = 0.0
             for column in range(width):
                 along += axes[axis, column] * offsets[column, site]

@@ -36,13 +36,13 @@ from nearkin.learn.interpolation import (
     GlobalSystem,
     LocalInterpolant,
 )
-from nearkin.learn.interpolation_tuning import leave_rows_out, probes, tune
+from nearkin.learn.interpolation_tuning import leave_rows_out, tune
 from nearkin.learn.monomials import count_terms
+from nearkin.learn.overshoot import find_overshoot, likeliest_places
 from nearkin.learn.sites import Sites, nearly_repeated_groups, repeated_groups
 
 MOST_TAIL_TERMS = 2_000
 MOST_NEIGHBORS = 2_000
-_WILD_OVERSHOOT = 5
 _SHARPENINGS = 4
 
 
@@ -128,13 +128,17 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         else:
             model = LocalInterpolant(form, sites, k)
         self._publish(model, sites.ids, flat=targets.ndim == 1)
-        self._warn_of_overshoot(sites)
+        if k is None:  # A local model is checked where it is asked.
+            places = likeliest_places(sites)
+            self._warn_of_overshoot(sites, places, model.predict(places, self.n_jobs))
         return self
 
     def predict(self, X: Data) -> FloatArray:
         """Shape (queries,) or (queries, outputs)."""
-        predictions, noises = self._evaluate(self._queries(X))
-        self._warn_of_noise(noises)
+        predictions, noises = self._evaluate(queries := self._queries(X))
+        if isinstance(self._model, LocalInterpolant):
+            self._warn_of_noise(noises)
+            self._warn_of_overshoot(self._model.sites, queries, predictions)
         return predictions[:, 0] if self._flat else predictions
 
     def explain(self, X: Data) -> Explanation:
@@ -192,10 +196,8 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError(f"n_neighbors must be at most {MOST_NEIGHBORS:,}, or None for all sites; got {k:,}.")
         return k
 
-    def _sites(
-        self, points: FloatArray, targets: FloatArray, sample_weight: Data
-    ) -> tuple[Sites, IntArray, FloatArray]:
-        """The distinct sites; and for each row that has weight, its site and its share in that site."""
+    def _sites(self, points: FloatArray, targets: FloatArray, sample_weight: Data) -> tuple[Sites, Sites, IntArray]:
+        """The distinct sites, the rows that have weight, and the site of each of those."""
         slacks = np.ones(len(points))
         if np.ndim(self.smoothing):
             slacks = np.asarray(self.smoothing, dtype=np.float64)
@@ -209,14 +211,14 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         rows = Sites(points.astype(np.float64, copy=False), values, slacks[ids] / weights, ids, self.n_jobs)
         sites = rows.merged(groups, weights)
         if (close := nearly_repeated_groups(sites)) is None:
-            return sites, groups, rows.shares(groups, weights)
+            return sites, rows, groups
         merged = rows.merged(close[groups], weights)
         moves = np.abs(sites.values - merged.values[close]) > MOST_NOISE * np.ptp(sites.values, axis=0)
         if moves.any():
             row = sites.ids[moves.any(axis=1)].min()
             message = f"Row {row} nearly repeats another site with a different value. Such sites are merged."
             warnings.warn(message, stacklevel=3)
-        return merged, close[groups], rows.shares(close[groups], weights)
+        return merged, rows, close[groups]
 
     def _solve(self, sites: Sites, form: Form, *, may_sharpen: bool) -> GlobalInterpolant:
         # An epsilon that suited patches of the sites can be too flat for all of them.
@@ -242,17 +244,11 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         remedy = "smoothing" if KERNELS[self.kernel].power else "a larger epsilon, or smoothing"
         return f"The surface no longer passes exactly through the data. To avoid this, use {remedy}."
 
-    def _warn_of_overshoot(self, sites: Sites) -> None:
-        points, around = probes(sites)
-        low, high = sites.values.min(axis=0), sites.values.max(axis=0)
-        if self.degree_ < 0:  # Without a tail the surface may return to zero.
-            low, high = np.minimum(low, 0), np.maximum(high, 0)
-        found, margin = self._evaluate(points)[0], _WILD_OVERSHOOT * (high - low) + 1e-9 * np.abs(high)
-        if (wild := np.argwhere((found < low - margin) | (found > high + margin))).size:
-            probe, output = wild[0]
+    def _warn_of_overshoot(self, sites: Sites, points: FloatArray, found: FloatArray) -> None:
+        if wild := find_overshoot(sites, points, found, self.degree_):
             warnings.warn(
-                f"The surface overshoots to {found[probe, output]:.3g} near row {sites.ids[around[probe]]}, where "
-                "close sites have different values. If the values are noisy, use smoothing='auto'.",
+                f"The surface overshoots to {wild[0]:.3g} near training row {wild[1]}, where close sites have "
+                "different values. If the values are noisy, use smoothing='auto'.",
                 stacklevel=3,
             )
 
@@ -270,9 +266,11 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         kept, values = weights > 0, targets.reshape(len(points), -1)
         for setting in settings:
             model = clone(self).set_params(**setting).fit(points, targets, weights)
-            (sites, groups, shares), form = model._sites(points, targets, weights), model._model.form
+            (sites, rows, groups), form = model._sites(points, targets, weights), model._model.form
             predictions, unsure = values.copy() if kept.all() else model._evaluate(points)[0], np.zeros_like(kept)
-            found = leave_rows_out(sites, form, self._neighbors(len(sites)), values[kept], groups, shares)
+            found = leave_rows_out(
+                sites, form, self._neighbors(len(sites)), rows.values, groups, rows.shares(groups, weights[kept])
+            )
             predictions[kept], unsure[kept] = found
             yield complete_by_refits(model, predictions, unsure, points, targets, weights)
 

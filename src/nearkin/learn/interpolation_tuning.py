@@ -1,4 +1,4 @@
-"""Choose an interpolant's epsilon and smoothing by leave-one-out, and check the result for overshoot."""
+"""Choose an interpolant's epsilon and smoothing by leave-one-out."""
 
 import functools
 import math
@@ -10,23 +10,24 @@ import numpy as np
 from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin.learn.interpolation import NUGGETS, Form, GlobalSystem, LocalInterpolant
 from nearkin.learn.ladder import climb_down
-from nearkin.learn.sites import SURROUNDING, Sites
+from nearkin.learn.sites import Sites
 from nearkin.search.threads import blocks
 
 # A chosen setting must leave rounding errors far below the level at which a system is regularised.
 _MOST_CHOSEN_NOISE = 1e-10
 _MOST_WHOLE, _PATCHES, _PATCH_SITES = 1200, 4, 500
 _MOST_SCORED = 2000
-_STEEPEST_PAIRS = 32
 
 
 def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: bool) -> Form:
     """``form`` with the marked settings chosen. ``k`` is the number of neighbours, or ``None`` for a global fit."""
-    spacing, power = float(np.median(sites.closest[0])), form.kernel.power
-    if epsilon:
-        # Without a shape to choose, epsilon is only the unit of the smoothing.
-        form = replace(form, epsilon=1.0 if power and not smoothing else 1 / spacing)
-    if len(sites) < 3 or not (smoothing or (epsilon and not power)):
+    power = form.kernel.power
+    if not (smoothing or (epsilon and not power)):
+        return form
+    spacing = float(np.median(sites.closest[0]))
+    if epsilon:  # Without a shape to choose, epsilon is only the unit of the smoothing.
+        form = replace(form, epsilon=1 / spacing)
+    if len(sites) < 3:
         return replace(form, smoothing=0.0) if smoothing else form
     error = functools.cache(_global_error(sites) if k is None else _local_error(sites, k))
     log_smoothing = -1.0
@@ -75,16 +76,6 @@ def leave_rows_out(
     return np.where(alone[:, None], apart[groups], shared), unsure[groups] | (~alone & (slack < 1e-6))
 
 
-def probes(sites: Sites) -> tuple[FloatArray, IntArray]:
-    """Points between the sites where an interpolant is likeliest to overshoot, and the sites that they surround."""
-    gaps, partners = sites.closest
-    rises = np.abs(sites.values - sites.values[partners]) / _ranges(sites)
-    steepest = np.argsort(-rises.max(axis=1) * (gaps.min() / gaps))[:_STEEPEST_PAIRS]
-    around = sites.nearest(sites.points[steepest], SURROUNDING)[1]
-    middles = sites.points[steepest, None] / 2 + sites.points[around] / 2
-    return middles.reshape(-1, sites.points.shape[1]), steepest.repeat(around.shape[1])
-
-
 def _global_error(sites: Sites) -> Callable[[Form], float]:
     """By Rippa's formula. Large sets are tried in patches, which keep the spacing that a random sample would lose."""
     patches, scored = [sites], len(sites)
@@ -102,7 +93,7 @@ def _global_error(sites: Sites) -> Callable[[Form], float]:
             predictions, _, unsure = system.leave_one_out()
             if unsure.all():
                 return math.inf
-            total += _absolute_errors(patch, predictions, _ranges(sites))[:scored].sum()
+            total += _absolute_errors(patch, predictions, sites.ranges)[:scored].sum()
         return total
 
     return error
@@ -116,7 +107,7 @@ def _local_error(sites: Sites, k: int) -> Callable[[Form], float]:
         predictions, noises = LocalInterpolant(form, sites, k).leave_one_out(which)
         if not noises.max() <= _MOST_CHOSEN_NOISE:
             return math.inf
-        return float(_absolute_errors(sites[which], predictions, _ranges(sites)).sum())
+        return float(_absolute_errors(sites[which], predictions, sites.ranges).sum())
 
     return error
 
@@ -125,8 +116,3 @@ def _absolute_errors(sites: Sites, predictions: FloatArray, ranges: FloatArray) 
     """Squares would let the few sites at the edge, which the others must extrapolate to, decide alone."""
     weights = sites.slacks.min() / sites.slacks if sites.slacks.all() else 1.0
     return weights * np.abs((predictions - sites.values) / ranges).sum(axis=1)
-
-
-def _ranges(sites: Sites) -> FloatArray:
-    ranges = np.ptp(sites.values, axis=0)
-    return np.where(ranges > 0, ranges, np.inf)

@@ -51,7 +51,18 @@ class Sites:
     @cached_property
     def extent(self) -> float:
         """Half the longest side of the sites' box; 1 for a lone site."""
-        return float((self.points.max(axis=0) / 2 - self.points.min(axis=0) / 2).max()) or 1.0
+        return max(float(column.max() / 2 - column.min() / 2) for column in self.points.T) or 1.0
+
+    @cached_property
+    def limits(self) -> tuple[FloatArray, FloatArray]:
+        """Each output's least and greatest value."""
+        return self.values.min(axis=0), self.values.max(axis=0)
+
+    @cached_property
+    def ranges(self) -> FloatArray:
+        """Of each output's values; infinite where they are constant, so that errors divided by it vanish."""
+        ranges = self.limits[1] - self.limits[0]
+        return np.where(ranges > 0, ranges, np.inf)
 
     @cached_property
     def _index(self) -> Index:
@@ -67,7 +78,11 @@ class Sites:
 
     def merged(self, groups: IntArray, weights: FloatArray) -> "Sites":
         """One site per group, numbered from 0, which acts as its members would together."""
-        shares, firsts = self.shares(groups, weights), np.unique(groups, return_index=True)[1]
+        firsts = np.full(groups.max() + 1, len(self))
+        np.minimum.at(firsts, groups, np.arange(len(self)))
+        if len(firsts) == len(self):
+            return self[firsts]
+        shares = self.shares(groups, weights)
         means = sparse.csr_array((shares, (groups, np.arange(len(self))))) @ self.values
         slacks = np.bincount(groups, shares * shares * self.slacks).astype(np.float64, copy=False)
         return Sites(self.points[firsts], means, slacks, self.ids[firsts], self.n_jobs)
@@ -83,8 +98,12 @@ def repeated_groups(points: FloatArray) -> IntArray:
 
 def nearly_repeated_groups(sites: Sites) -> IntArray | None:
     """Likewise for sites so close that no kernel can tell them apart; ``None`` if there are none."""
-    reach = 2 * sites.extent * np.sqrt(sites.points.shape[1])
-    suspects = np.flatnonzero(sites.closest[0] < _INDISTINGUISHABLE * reach)
+    # Close sites cast close shadows on any line, and sorting those is far quicker than a search from every site.
+    direction = np.sin(np.arange(1, sites.points.shape[1] + 1))
+    shadows = np.einsum("ij,j", (sites.points - sites.points[0]) / sites.extent, direction)
+    order = np.argsort(shadows)
+    close = np.flatnonzero(np.diff(shadows[order]) < 2 * _INDISTINGUISHABLE * len(direction))
+    suspects = np.union1d(order[close], order[close + 1])
     if not len(suspects):
         return None
     distances, around = sites.nearest(sites.points[suspects], SURROUNDING)
