@@ -45,6 +45,13 @@ def test_leave_one_out_equals_refitting(estimator, rows, features):
         assert_allclose(ours, refitted_without(estimator(**changes), X, y, weights, range(rows)), atol=1e-7)
 
 
+def test_the_search_picks_the_least_error():
+    X, y, weights = sample(40, 2)
+    search = nearkin.LeaveOneOutSearch(LoessRegressor(), {"span": [0.4, 0.9]}, scoring="neg_mean_squared_error")
+    refits = [refitted_without(LoessRegressor(span), X, y, np.ones_like(weights), range(40)) for span in (0.4, 0.9)]
+    assert search.fit(X, y).best_score_ == pytest.approx(-np.mean((refits - y) ** 2, axis=1).min())
+
+
 def test_leave_one_out_follows_scales_that_hang_on_one_row():
     X, y, weights = sample(20, 3)
     X[:, 1], X[:, 2] = 5.0 * (np.arange(20) == 3), np.arange(20) % 7 == 0

@@ -43,7 +43,7 @@ class LocalEstimator(LazyEstimator):
         sample_weight : array-like of shape (rows,), optional
             Multiplies each row's kernel weight. As in R, it affects neither the scales nor the neighbourhoods.
         """
-        vars(self).pop("_store", None)  # Should this fail, the old rows must not meet queries of a new width.
+        self.__dict__.pop("_store", None)  # Should this fail, the old rows must not meet queries of a new width.
         points = check_points(self, X, reset=True)
         settings = self._checked_settings(self.get_params(), points.shape[1])
         newest = len(points) if self.max_instances is None else check_count("max_instances", self.max_instances)

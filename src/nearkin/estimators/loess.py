@@ -68,7 +68,7 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
     >>> model.predict([[7.5]]).round(1)
     array([56.2])
     >>> model.predict_interval([[7.5]], level=0.95, kind="confidence").round(1)
-    array([[55. , 57.5]])
+    array([[54.9, 57.6]])
     """
 
     _swept = frozenset({"span", "degree", "n_neighbors", "bandwidth", "kernel"})

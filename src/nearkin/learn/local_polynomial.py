@@ -168,9 +168,8 @@ def fit_groups(
     fit_local(stored, asked, window, terms, scratch, Answers(**vars(fit)))
     if Want.INFLUENCE in want:
         end = fit.starts[-1]
-        fit.rows, fit.distances, fit.influence = (
-            each[:end].copy() for each in (fit.rows, fit.distances, fit.influence)
-        )
+        fit.rows = fit.rows[:end].copy()
+        fit.distances, fit.influence = fit.distances[:end].copy(), fit.influence[:end].copy()
     return fit
 
 

@@ -63,7 +63,7 @@ def best_span(rows: int, terms: int, loss: Callable[[float], float]) -> float:
     least = min(1.0, (terms + 2) / (rows - 1))
     for span in np.geomspace(least, _WIDEST, 2 + int(math.log(_WIDEST / least, _COARSE_STEP))):
         # Wide spans are the costly ones, and a loss that has risen this far does not come down again.
-        if consider(float(span)) > 2 * min(losses.values()) + 1e-24 and rows > 1000:
+        if consider(float(span)) > 1.15 * min(losses.values()) + 1e-24 and rows > 1000:
             break
     for step in (_COARSE_STEP**0.5, _COARSE_STEP**0.25, _COARSE_STEP**0.125):
         centre = best()
