@@ -99,7 +99,8 @@ def large():
     measure(10**6, 1, "span 0.1, interpolated, with bands", bands(span=0.1, surface="interpolate"))
     gaussian = {"bandwidth": 0.01, "kernel": "gaussian", "surface": "interpolate"}
     measure(10**6, 1, "Gaussian bandwidth 0.01, interpolated, with bands", bands(**gaussian))
-    measure(200_000, 2, "span 0.05, interpolated, with bands", bands(span=0.05, surface="interpolate"))
+    coarse = {"span": 0.05, "surface": "interpolate", "tolerance": 0.01}
+    measure(200_000, 2, "span 0.05, interpolated to 0.01, with bands", bands(**coarse))
     measure(10**6, 2, "100 neighbours, exact", values(n_neighbors=100))
     measure(10**6, 2, "100 neighbours, exact, 1,000 queries", values(n_neighbors=100), 1000)
     measure(50_000, 8, "500 neighbours, 45 terms, 5,000 queries", values(n_neighbors=500), 5000)
@@ -108,7 +109,7 @@ def large():
 
 def accuracy():
     print_header(
-        "Coverage of 95% bands: a quadratic in normal noise, 4,000 samples",
+        "Coverage of 95% bands: a quadratic in normal noise, 1,000 samples",
         "rows x predictors",
         "fit",
         "confidence",
@@ -119,12 +120,12 @@ def accuracy():
         (200, 1, {"span": 0.3}),
         (200, 2, {"span": 0.5}),
         (200, 1, {"span": 0.3, "robust_iterations": 3}),
-        (4000, 1, {"span": 0.01}),
+        (3500, 1, {"span": 0.02}),
     ):
         random = np.random.default_rng(0)
         X, queries = random.uniform(size=(rows, features)), random.uniform(size=(50, features))
         truth, covered = (queries**2).sum(axis=1, keepdims=True), []
-        for _ in range(40):  # Each output is an independent sample.
+        for _ in range(10):  # Each output is an independent sample.
             model = LoessRegressor(**settings).fit(
                 X, (X**2).sum(axis=1, keepdims=True) + random.normal(size=(rows, 100))
             )
@@ -165,7 +166,7 @@ def accuracy():
         "largest error / SD of y",
         "largest relative error of std",
     )
-    for rows, features, span in ((10**6, 1, 0.1), (10**6, 1, 0.001), (20_000, 1, 0.1), (50_000, 2, 0.1)):
+    for rows, features, span in ((10**6, 1, 0.1), (10**6, 1, 0.001), (20_000, 1, 0.1), (30_000, 2, 0.2)):
         X, y = sample(rows, features)
         (exact, error), (quick, quick_error) = (
             LoessRegressor(span, surface=surface).fit(X, y).predict(X, return_std=True)

@@ -83,7 +83,7 @@ def test_estimated_degrees_of_freedom_are_close(monkeypatch, features, span):
     X, y, weights = sample(1200, features)
     exact = LoessRegressor(span).fit(X, y, weights).df_
     monkeypatch.setattr(loess, "DENSE_ROWS", 0)
-    assert LoessRegressor(span).fit(X, y, weights).df_ == pytest.approx(exact, rel=0.001 if span > 0.1 else 0.05)
+    assert LoessRegressor(span).fit(X, y, weights).df_ == pytest.approx(exact, rel=0.001 if span > 0.1 else 0.01)
 
 
 def test_intervals_need_no_square_matrix():
