@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import log_loss, make_scorer, median_absolute_error, roc_auc_score
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from nearkin import KNeighborsClassifier, KNeighborsRegressor, LeaveOneOutSearch, RadiusNeighborsRegressor
+from nearkin.search.lookup import Lookup
+
+r = np.random.default_rng(0)
+X = r.integers(4, size=(30, 2)) * 1.0
+y = X.sum(axis=1) + r.normal(size=30)
+labels = np.where(y > 3, "high", "low")
+GRID = {"n_neighbors": [1, 2, 7], "weights": ["uniform", "distance", "tricube"], "p": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grid", "targets", "scoring"),
+    [
+        (KNeighborsClassifier(), GRID, labels, None),
+        (KNeighborsClassifier(ties="first"), {"n_neighbors": [2, 4], "class_weight": [None, "balanced"]}, labels, None),
+        (KNeighborsRegressor(), [{"n_neighbors": [3, 9]}, {"metric": ["chebyshev", "seuclidean"]}], y, "neg_mean_squared_error"),
+        (RadiusNeighborsRegressor(), {"radius": [1.5, 3], "weights": ["uniform", "gaussian"]}, y, "neg_mean_absolute_error"),
+        (make_pipeline(StandardScaler(), KNeighborsClassifier()), {"kneighborsclassifier__n_neighbors": [1, 4]}, labels, None),
+    ],
+)
+def test_equals_refitting_without_each_row(estimator, grid, targets, scoring):
+    ours = LeaveOneOutSearch(estimator, grid, scoring=scoring).fit(X, targets)
+    theirs = GridSearchCV(estimator, grid, scoring=scoring, cv=LeaveOneOut()).fit(X, targets)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    for key in ("mean_test_score", "std_test_score"):
+        assert_allclose(ours.cv_results_[key], theirs.cv_results_[key])
+    assert ours.best_params_ == theirs.best_params_
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "targets", "scoring", "method", "score"),
+    [
+        (KNeighborsClassifier(), labels, "neg_log_loss", "predict_proba", lambda *pair: -log_loss(*pair)),
+        (KNeighborsClassifier(), labels, "roc_auc", "predict_proba", lambda true, p: roc_auc_score(true, p[:, 1])),
+        (KNeighborsRegressor(), y, make_scorer(median_absolute_error), "predict", median_absolute_error),
+    ],
+)
+def test_any_scorer_sees_all_rows_at_once(estimator, targets, scoring, method, score):
+    search = LeaveOneOutSearch(estimator, {"n_neighbors": [3, 8]}, scoring=scoring).fit(X, targets)
+    for setting, found in zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True):
+        answers = cross_val_predict(clone(estimator).set_params(**setting), X, targets, cv=LeaveOneOut(), method=method)
+        assert_allclose(found, score(targets, answers))
+    assert search.best_score_error_ > 0
+
+
+def test_one_search_serves_each_metric(monkeypatch):
+    searches, voters = [], Lookup.voters
+    monkeypatch.setattr(Lookup, "voters", lambda self, *rest: searches.append(self.k) or voters(self, *rest))
+    LeaveOneOutSearch(KNeighborsRegressor(), GRID).fit(X, y)
+    assert searches == [8, 8]
+
+
+def test_the_one_standard_error_choice_is_the_smoothest_that_is_close():
+    search = LeaveOneOutSearch(KNeighborsRegressor(), {"n_neighbors": range(1, 30)}).fit(X, y)
+    close = search.cv_results_["mean_test_score"] >= search.best_score_ - search.best_score_error_
+    assert search.one_se_params_ == {"n_neighbors": search.cv_results_["param_n_neighbors"][close].max()}
+    assert search.best_params_["n_neighbors"] < search.one_se_params_["n_neighbors"] < 29
+
+
+def test_impossible_settings_score_nan_and_all_impossible_is_an_error():
+    with pytest.warns(FitFailedWarning, match="1 of 3 settings.*n_neighbors = 30"):
+        search = LeaveOneOutSearch(KNeighborsRegressor(), {"n_neighbors": [3, 30, 5]}).fit(X, y)
+    assert search.cv_results_["rank_test_score"][1] == 3
+    with pytest.raises(ValueError, match="n_neighbors = 99"):
+        LeaveOneOutSearch(KNeighborsRegressor(), {"n_neighbors": [99]}).fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks([LeaveOneOutSearch(kind(), {"n_neighbors": [1, 3]}) for kind in (KNeighborsClassifier, KNeighborsRegressor)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
