@@ -129,7 +129,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
                 varying = [{name: each for name, each in settings[at].items() if name in swept} for at in group]
                 if hasattr(fitted, "_leave_rows_out"):  # An eager model keeps no rows, so it is handed them again.
                     shortcuts = fitted.fit(X, y, **fit_params)._leave_rows_out(varying, X, y, **fit_params)
-                elif _has_shortcut(fitted, len(y)):
+                elif _has_shortcut(fitted, len(np.asarray(y))):
                     shortcuts = iter(fitted.fit(X, y, **fit_params)._leave_one_out(varying))
                 while group:
                     responses = next(shortcuts)

@@ -21,5 +21,5 @@ def test_long_explanations_print_short_but_keep_every_row():
 
 
 def test_a_query_out_of_reach_says_so():
-    model = RadiusNeighborsClassifier(outlier_label=-1).fit([[0], [1]], [0, 1])
-    assert repr(model.explain([[9]])) == "Query 0: prediction -1\n  No stored row is in reach."
+    model = RadiusNeighborsClassifier(outlier_label=1).fit([[0], [1]], [0, 1])
+    assert repr(model.explain([[9]])) == "Query 0: prediction 1\n  No stored row is in reach."

@@ -102,7 +102,9 @@ def test_rounding_in_a_sum_does_not_decide_a_vote():
 
 def test_radius_votes_and_outliers():
     X, labels = column(0, 1, 1.5, 8), ["a", "b", "b", "c"]
-    assert_allclose(RadiusNeighborsClassifier(2, weights="triangular").fit(X, labels).predict_proba([[0]]), [[4 / 7, 3 / 7, 0]])
+    assert_allclose(
+        RadiusNeighborsClassifier(2, weights="triangular").fit(X, labels).predict_proba([[0]]), [[4 / 7, 3 / 7, 0]]
+    )
     assert RadiusNeighborsClassifier(2, outlier_label="most_frequent").fit(X, labels).predict([[50]]) == "b"
     with pytest.raises(ValueError, match=r"No neighbors found for test samples array\(\[1\]\)"):
         RadiusNeighborsClassifier(2).fit(X, labels).predict([[0], [50]])
@@ -138,7 +140,9 @@ class TestHardSearches:
         r = np.random.default_rng(0)
         X = r.normal(size=(300, 16))
         X[:, 0] = 1.7e9 + r.uniform(0, 600, 300)
-        assert_array_equal(NearestNeighbors(algorithm=algorithm).fit(X).kneighbors(X), oracle.nearest(oracle.minkowski(X, X), 5))
+        assert_array_equal(
+            NearestNeighbors(algorithm=algorithm).fit(X).kneighbors(X), oracle.nearest(oracle.minkowski(X, X), 5)
+        )
 
     def test_batch_size(self, algorithm):
         X, Q = np.split((3000 + np.random.default_rng(0).normal(size=(2200, 64))).astype(np.float32), [100])
@@ -184,7 +188,9 @@ class TestHardVotes:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 300e6
-        assert_array_equal(NearestNeighbors().fit(X).kneighbors(Q[:5])[1], oracle.nearest(oracle.minkowski(X, Q[:5]), 5)[1])
+        assert_array_equal(
+            NearestNeighbors().fit(X).kneighbors(Q[:5])[1], oracle.nearest(oracle.minkowski(X, Q[:5]), 5)[1]
+        )
 
     def test_masses_of_distinct_ties_go_in_smaller_waves(self, monkeypatch):
         monkeypatch.setattr("nearkin.search.lookup._ENTRIES_PER_WAVE", 500)
@@ -200,7 +206,9 @@ class TestHardVotes:
 
     def test_empty_radius(self):
         with pytest.warns(UserWarning, match="no neighbors"):
-            assert_array_equal(RadiusNeighborsRegressor(2).fit(column(0, 4), [7, 9]).predict(column(1, 50)), [7, np.nan])
+            assert_array_equal(
+                RadiusNeighborsRegressor(2).fit(column(0, 4), [7, 9]).predict(column(1, 50)), [7, np.nan]
+            )
 
     def test_degrees(self):
         with pytest.warns(UserWarning, match="great_circle"):
@@ -209,7 +217,9 @@ class TestHardVotes:
             NearestNeighbors(metric="great_circle").fit([[0, 0], [120, 8]])
 
     def test_no_shared_column(self):
-        model = KNeighborsRegressor(2, metric="nan_euclidean").fit([[1, np.nan], [np.nan, 5], [np.nan, 6]], [10, 500, 900])
+        model = KNeighborsRegressor(2, metric="nan_euclidean").fit(
+            [[1, np.nan], [np.nan, 5], [np.nan, 6]], [10, 500, 900]
+        )
         assert_array_equal(model.predict([[1.5, np.nan], [np.nan, np.nan]]), [10, np.nan])
 
     @pytest.mark.parametrize(

@@ -17,7 +17,10 @@ from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 @settings(max_examples=15)
 @given(seed=st.integers(0, 2**32), rows=st.sampled_from([20, 400, 2600]), levels=st.sampled_from([3, 12, 10**6]))
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("model", [KNeighborsRegressor(4, weights="biweight"), KNeighborsClassifier(4, ties="first"), KNeighborsClassifier(4)])
+@pytest.mark.parametrize(
+    "model",
+    [KNeighborsRegressor(4, weights="biweight"), KNeighborsClassifier(4, ties="first"), KNeighborsClassifier(4)],
+)
 def test_any_sequence_of_changes_equals_a_fresh_fit(model, form, seed, rows, levels):
     r = np.random.default_rng(seed)
     X, y, scale = r.integers(levels, size=(rows + 40, 2)) * 1.0, r.integers(3, size=rows + 40), r.random(rows + 40)
@@ -50,7 +53,9 @@ def test_ids_are_stable_and_may_be_text():
 
 
 def test_partial_fit_keeps_the_newest_rows_and_the_declared_classes():
-    model = KNeighborsClassifier(1, max_instances=3).partial_fit(np.arange(5)[:, None], [0, 0, 0, 1, 1], classes=[0, 1, 2])
+    model = KNeighborsClassifier(1, max_instances=3).partial_fit(
+        np.arange(5)[:, None], [0, 0, 0, 1, 1], classes=[0, 1, 2]
+    )
     assert model.ids_.tolist() == [2, 3, 4]
     model.partial_fit([[7]], [1])
     assert model.ids_.tolist() == [3, 4, 5]

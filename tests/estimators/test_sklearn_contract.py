@@ -30,7 +30,14 @@ def expected_failures(estimator):
         return {"check_class_weight_classifiers": "Its blobs are so wide that some queries have no row in reach."}
     if isinstance(estimator, nearkin.KNeighborsClassifier | nearkin.KNeighborsRegressor):
         reason = "A row's weight scales its vote and does not count towards k, so it differs from repeating the row."
-        return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+        failures = {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+        if estimator.metric == "precomputed":
+            failures = dict.fromkeys(
+                ["check_fit_score_takes_y", "check_n_features_in_after_fitting"],
+                "It calls partial_fit, and a matrix of distances cannot grow by rows alone.",
+            )
+            failures["check_estimators_nan_inf"] = "Its queries have the wrong width too, which is reported first."
+        return failures
     return {}
 
 
@@ -49,7 +56,9 @@ def test_inside_pipeline_grid_search_and_calibration():
 
     ours, theirs = search(nearkin), search(neighbors)
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
-    calibrated = [CalibratedClassifierCV(each.best_estimator_).fit(X, y).predict_proba(X + 0.1) for each in (ours, theirs)]
+    calibrated = [
+        CalibratedClassifierCV(each.best_estimator_).fit(X, y).predict_proba(X + 0.1) for each in (ours, theirs)
+    ]
     assert_allclose(*calibrated, atol=1e-6)
 
 
@@ -67,6 +76,8 @@ def test_graphs_feed_dbscan_and_tsne():
 @pytest.mark.parametrize(("function", "size"), [("kneighbors_graph", 4), ("radius_neighbors_graph", 0.4)])
 def test_graph_functions_equal_scikit_learns(function, size, mode, include_self):
     X = np.random.default_rng(0).random((40, 3))
-    ours, theirs = (getattr(each, function)(X, size, mode=mode, include_self=include_self) for each in (nearkin, neighbors))
+    ours, theirs = (
+        getattr(each, function)(X, size, mode=mode, include_self=include_self) for each in (nearkin, neighbors)
+    )
     assert type(ours) is type(theirs)
     assert_allclose(ours.toarray(), theirs.toarray())

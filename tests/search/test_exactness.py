@@ -40,7 +40,7 @@ def assert_matches_oracle(model, X, Q, k, p=2, w=1.0):
         assert_array_equal(distances, nearest_distances)
         within = model.radius_neighbors(Q, distances[:, -1], return_distance=False)
         for found, row, radius in zip(within, expected, distances[:, -1], strict=True):
-            assert_array_equal(np.sort(found), np.flatnonzero(row <= radius))
+            assert_array_equal(found, np.flatnonzero(row <= radius))
     else:  # Two ways to take a power may order equal distances differently.
         assert_allclose(np.take_along_axis(expected, rows, axis=1), nearest_distances, rtol=1e-13)
 
@@ -103,15 +103,23 @@ def test_threads_batches_dtypes_and_layouts_change_nothing(algorithm):
 
 
 def test_a_few_queries_are_split_over_parts_of_the_rows():
-    X = np.random.default_rng(0).normal(size=(150_000, 24)).astype(np.float32)
+    X = np.random.default_rng(0).normal(size=(150_000, 48)).astype(np.float32)
     index = build_index(X, resolve_metric(), "brute")
     assert len(index._tasks(3, 5, n_jobs=4)[1]) > 1
-    assert_array_equal(index.nearest(X[:3], 5, n_jobs=4).as_matrices()[1], oracle.nearest(oracle.minkowski(X, X[:3]), 5)[1])
+    assert_array_equal(
+        index.nearest(X[:3], 5, n_jobs=4).as_matrices()[1], oracle.nearest(oracle.minkowski(X, X[:3]), 5)[1]
+    )
 
 
 @pytest.mark.parametrize(
     ("directions", "width", "kinds"),
-    [(2, 2, KDTree), (2, 20, KDTree), (64, 64, (Scan, CoarseScan)), (128, 128, (Scan, CoarseScan)), (24, 400, PrincipalAxes)],
+    [
+        (2, 2, KDTree),
+        (2, 20, KDTree),
+        (64, 64, (Scan, CoarseScan)),
+        (128, 128, (Scan, CoarseScan)),
+        (24, 400, PrincipalAxes),
+    ],
 )
 def test_the_choice_looks_at_the_data(directions, width, kinds):
     r = np.random.default_rng(0)

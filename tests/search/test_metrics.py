@@ -17,7 +17,7 @@ def assert_nearest(model, Q, expected, k=8, atol=1e-12):
     assert_allclose(distances, oracle.nearest(expected, k)[0], rtol=1e-11, atol=atol)
     assert_allclose(np.take_along_axis(expected, rows, axis=1), distances, rtol=1e-11, atol=atol)
     assert ((np.diff(distances) > 0) | (np.diff(rows) > 0)).all()
-    for found, first in zip(model.radius_neighbors(Q, distances[:, -1])[1], rows, strict=True):
+    for found, first in zip(model.radius_neighbors(Q, distances[:, -1], sort_results=True)[1], rows, strict=True):
         assert_array_equal(found[:k], first)
 
 
@@ -68,7 +68,9 @@ def test_great_circle_crosses_the_date_line_and_the_poles(algorithm):
     r = np.random.default_rng(0)
     X, Q = np.split(np.column_stack([r.uniform(-90, 90, 2040), r.uniform(-180, 360, 2040)]), [2000])
     angles = pairwise_distances(np.radians(Q), np.radians(X), metric="haversine")
-    assert_nearest(NearestNeighbors(metric="great_circle", algorithm=algorithm).fit(X), Q, angles * 6371.0088, atol=1e-9)
+    assert_nearest(
+        NearestNeighbors(metric="great_circle", algorithm=algorithm).fit(X), Q, angles * 6371.0088, atol=1e-9
+    )
     assert_nearest(NearestNeighbors(metric="haversine", algorithm=algorithm).fit(np.radians(X)), np.radians(Q), angles)
     model = NearestNeighbors(metric="great_circle", algorithm=algorithm).fit([[10, 181], [90, 7], [0, 0]])
     assert_array_equal(model.kneighbors([[10, -179], [90, -100]], 1)[0], 0)
@@ -88,7 +90,9 @@ def test_nan_euclidean_callables_and_precomputed():
     r = np.random.default_rng(0)
     X, Q = r.normal(size=(120, 6)), r.normal(size=(9, 6))
     cubed = oracle.minkowski(X, Q, 3)
-    function = NearestNeighbors(metric=lambda a, b, p: (abs(a - b) ** p).sum() ** (1 / p), metric_params={"p": 3}, p=None)
+    function = NearestNeighbors(
+        metric=lambda a, b, p: (abs(a - b) ** p).sum() ** (1 / p), metric_params={"p": 3}, p=None
+    )
     assert_nearest(function.fit(X), Q, cubed)
     model = NearestNeighbors(metric="precomputed").fit(oracle.minkowski(X, X, 3))
     assert_nearest(model, cubed, cubed)
@@ -118,12 +122,17 @@ def test_sparse_rows_equal_their_dense_form(metric, signed):
 def test_sparse_rows_in_extreme_units(metric, unit):
     X = sparse.random_array((300, 40), density=0.2, format="csr", rng=0)
     expected = cdist(X[:9].toarray(), X.toarray(), metric) * (1 if metric == "cosine" else unit)
-    assert_nearest(NearestNeighbors(metric=metric).fit(X * unit), X[:9] * unit, expected, atol=1e-15 * (metric == "cosine"))
+    assert_nearest(
+        NearestNeighbors(metric=metric).fit(X * unit), X[:9] * unit, expected, atol=1e-15 * (metric == "cosine")
+    )
 
 
 def test_very_wide_sparse_rows_are_never_made_dense():
     columns = np.random.default_rng(0).integers(2**31 - 1, size=50)
-    X = sparse.csr_array((np.ones(100), np.sort(np.column_stack([columns, np.roll(columns, 1)])).ravel(), np.arange(51) * 2), (50, 2**31 - 1))
+    X = sparse.csr_array(
+        (np.ones(100), np.sort(np.column_stack([columns, np.roll(columns, 1)])).ravel(), np.arange(51) * 2),
+        (50, 2**31 - 1),
+    )
     assert_allclose(NearestNeighbors(metric="cosine").fit(X).kneighbors(X, 3)[0], np.tile([0, 0.5, 0.5], (50, 1)))
 
 

@@ -12,7 +12,7 @@ _SPLITTER = 2.0**27 + 1
 
 
 @subroutine(inline=True)
-def _exact_sum(a: float, b: float) -> tuple[float, float]:
+def exact_sum(a: float, b: float) -> tuple[float, float]:
     """Knuth's two-sum."""
     high = a + b
     part = high - a
@@ -38,8 +38,8 @@ def _times(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float
 
 @subroutine(inline=True)
 def _plus(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    high, low = _exact_sum(a[0], b[0])
-    return _exact_sum(high, low + (a[1] + b[1]))
+    high, low = exact_sum(a[0], b[0])
+    return exact_sum(high, low + (a[1] + b[1]))
 
 
 @subroutine(inline=True)
@@ -75,7 +75,7 @@ def sum_residuals(
     for row in range(0, rows, WIDTH):
         for term in range(count - 1):
             parent, column = recipes[term, 0], recipes[term, 1]
-            value = _exact_sum(load(table, column * rows + row, WIDTH), zero - shifts[column])
+            value = exact_sum(load(table, column * rows + row, WIDTH), zero - shifts[column])
             _put(terms, term + 1, _times(_get(terms, parent), value) if parent else value)
         weight = load(table, (len(shifts) + outputs) * rows + row, WIDTH), zero
         for output in range(outputs):

@@ -1,14 +1,35 @@
-"""Weigh ragged neighbour lists, and combine their targets."""
+"""Weigh ragged neighbour lists, and combine their targets.
+
+Sums carry their rounding errors along, so that the order of tied rows does not show in a result.
+"""
 
 import math
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.jit import compiled
+from nearkin._compiled.double_double import exact_sum
+from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.kernels import UNIFORM, kernel_value
 
 INVERSE_POWER = -1
 # Totals this close, relatively, differ by rounding alone.
 _ROUNDING = 2.0**-44
+
+
+@subroutine(inline=True)
+def _add(total: float, lost: float, term: float) -> tuple[float, float]:
+    total, error = exact_sum(total, term)
+    return total, lost + error
+
+
+@compiled()
+def sum_groups(starts: IntArray, values: FloatArray, sums: FloatArray) -> None:
+    """Sum the rows of ``values`` from each start to the next."""
+    for group in range(len(sums)):
+        for column in range(values.shape[1]):
+            total = lost = 0.0
+            for row in range(starts[group], starts[group + 1]):
+                total, lost = _add(total, lost, values[row, column])
+            sums[group, column] = total + lost
 
 
 @compiled()
@@ -84,11 +105,11 @@ def weighted_means(
     """Each query's weighted mean of each output; NaN where there is no weight."""
     for q in range(len(ends)):
         for output in range(targets.shape[1]):
-            total = result = 0.0
+            total = total_lost = result = lost = 0.0
             for entry in range(starts[q], ends[q]):
-                total += weights[entry]
-                result += weights[entry] * targets[entry, output]
-            means[q, output] = result / total
+                total, total_lost = _add(total, total_lost, weights[entry])
+                result, lost = _add(result, lost, weights[entry] * targets[entry, output])
+            means[q, output] = (result + lost) / (total + total_lost)
 
 
 @compiled()
@@ -103,9 +124,10 @@ def count_votes(
     fair: bool,
     class_sizes: IntArray,
     own_labels: IntArray,
+    lost: FloatArray,
     probabilities: FloatArray,
 ) -> None:
-    """Fill zeroed ``probabilities`` with each class's share of the weight. A row with no weight stays zero.
+    """Fill ``probabilities`` with each class's share of the weight, if any. It and ``lost`` start at zero.
 
     A fair tie goes to the class whose voters are nearer on average, then to the larger (without the query's own row,
     if ``own_labels[q]`` is not -1), then to the lowest. The winner is lifted one step, so that it is the arg-max.
@@ -113,15 +135,16 @@ def count_votes(
     for q in range(len(ends)):
         first, end, total, most = starts[q], ends[q], 0.0, 0.0
         for entry in range(first, end):
-            probabilities[q, labels[entry]] += weights[entry]
-            most = max(most, probabilities[q, labels[entry]])
-            total += weights[entry]
+            label = labels[entry]
+            probabilities[q, label], lost[label] = _add(probabilities[q, label], lost[label], weights[entry])
+        for label in range(len(class_sizes)):
+            probabilities[q, label], lost[label] = probabilities[q, label] + lost[label], 0.0
+            total, most = total + probabilities[q, label], max(most, probabilities[q, label])
         if total == 0:
             continue
-        tolerance = _ROUNDING + (end - first) * 2.0**-52
         winner, leaders = 0, 0
         for label in range(len(class_sizes)):
-            if probabilities[q, label] >= most * (1 - tolerance):
+            if probabilities[q, label] >= most * (1 - _ROUNDING):
                 probabilities[q, label] = most
                 winner, leaders = winner if leaders else label, leaders + 1
             probabilities[q, label] /= total
@@ -136,6 +159,6 @@ def count_votes(
                         places += shares[entry] * counts[entry]
                         summed += shares[entry] * counts[entry] * distances[entry]
                 mean, size = summed / places, class_sizes[label] - (label == own_labels[q])
-                if mean < least_mean * (1 - tolerance) or (mean <= least_mean * (1 + tolerance) and size > largest):
+                if mean < least_mean * (1 - _ROUNDING) or (mean <= least_mean * (1 + _ROUNDING) and size > largest):
                     winner, least_mean, largest = label, mean, size
         probabilities[q, winner] = lead * (1 + 2.0**-52)

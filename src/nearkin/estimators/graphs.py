@@ -101,7 +101,7 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
 
     def transform(self, X: Data) -> Any:
         """A CSR matrix of shape (queries, stored rows), each row ordered by distance."""
-        return self.radius_neighbors_graph(X, mode=self.mode)
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
 
 def kneighbors_graph(

@@ -54,6 +54,10 @@ class NeighborsBase(LazyEstimator):
         return {} if self.metric == "minkowski" else params
 
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
+        if self.metric == "precomputed" and sparse.issparse(X) and X.format in ("bsr", "dia", "dok"):
+            raise TypeError(
+                f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros."
+            )
         allow_nan = self.metric == "nan_euclidean"
         return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_bytes=True)
 
@@ -170,7 +174,7 @@ class RadiusNeighborsMixin(NeighborsBase):
     def radius_neighbors(
         self, X: Data = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """Find the stored rows at most ``radius`` away, ordered by (distance, row).
+        """Find the stored rows at most ``radius`` away.
 
         Parameters
         ----------
@@ -180,7 +184,7 @@ class RadiusNeighborsMixin(NeighborsBase):
             By default, the estimator's.
         return_distance : bool, default=True
         sort_results : bool, default=False
-            Accepted for scikit-learn's sake: results are always sorted.
+            Whether to order each list by (distance, row) rather than by row.
 
         Returns
         -------
@@ -190,7 +194,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        found = self._within(self._snapshot(), X, radius)
+        found = self._within(self._snapshot(), X, radius, sort_results)
         rows = object_array(found.rows, found.starts)
         return (object_array(found.distances, found.starts), rows) if return_distance else rows
 
@@ -199,21 +203,26 @@ class RadiusNeighborsMixin(NeighborsBase):
     ) -> Any:
         """The neighbours as a CSR matrix of shape (queries, stored rows), of ones or of distances."""
         store = self._snapshot()
-        return _graph(self._within(store, X, radius), len(store), mode)
+        return _graph(self._within(store, X, radius, sort_results), len(store), mode)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         if self.radius is not None:
             check_positive("radius", self.radius, allow_zero=True, allow_infinity=True)
 
-    def _within(self, store: Store, X: Data, radius: Any) -> Neighborhoods:
+    def _within(self, store: Store, X: Data, radius: Any, by_distance: bool) -> Neighborhoods:
         radius = self.radius if radius is None else radius
         queries = self._queries(X, store)
         count = len(store) if queries is None else queries.shape[0]
         radii = np.asarray(radius, dtype=np.float64)
         if radii.shape not in ((), (count,)) or not (radii >= 0).all():
             raise ValueError(f"radius must be a non-negative number, or {count} of them; got {radius!r}.")
-        return self._lookup_type(store, queries, radius=radii, n_jobs=self.n_jobs).all()
+        found = self._lookup_type(store, queries, radius=radii, n_jobs=self.n_jobs).all()
+        if by_distance:
+            return found
+        graph = sparse.csr_array((found.distances, found.rows, found.starts), shape=(count, len(store)))
+        graph.sort_indices()
+        return Neighborhoods(found.starts, graph.indices.astype(np.int64, copy=False), graph.data)
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):

@@ -45,9 +45,9 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
     Examples
     --------
     >>> from nearkin import RadiusNeighborsClassifier
-    >>> model = RadiusNeighborsClassifier(2, outlier_label="unknown").fit([[0], [1], [7]], ["a", "a", "b"])
+    >>> model = RadiusNeighborsClassifier(2, outlier_label="most_frequent").fit([[0], [1], [7]], ["a", "a", "b"])
     >>> model.predict([[6], [50]]).tolist()
-    ['b', 'unknown']
+    ['b', 'a']
     """
 
     def __init__(
@@ -115,20 +115,17 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
             own = labels.class_of_code[store.take("targets", left_out)[:, output]]
             positions = np.arange(len(labels.classes))
             return (labels.sizes - (own[:, None] == positions)).argmax(axis=1)[:, None] == positions
-        return (labels.classes == chosen[output]).astype(np.float64)
+        if not (is_chosen := labels.classes == chosen[output]).any():
+            message = (
+                f"Outlier label {chosen[output]} is not in training classes, so outliers' probabilities are all 0."
+            )
+            warnings.warn(message, stacklevel=2)
+        return is_chosen.astype(np.float64)
 
     def _winners(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
         winners, outliers = super()._winners(store, output, probabilities), ~probabilities.any(axis=1)
         chosen = self._outlier_labels(store)
         return np.where(outliers, chosen[output], winners) if chosen and outliers.any() else winners
-
-    def _predict_proba(self, store: Store, queries: Points | None) -> Any:
-        result = super()._predict_proba(store, queries)
-        for table, label in zip(result if len(store.facts) > 1 else [result], self.outlier_label_ or [], strict=False):
-            if not table.any(axis=1).all():
-                message = f"Outlier label {label} is not in training classes, so outliers' probabilities are all 0."
-                warnings.warn(message, stacklevel=3)
-        return result
 
 
 class RadiusNeighborsRegressor(_RadiusVoting, VotingRegressor):

@@ -176,6 +176,11 @@ class VotingClassifier(Voting, LazyClassifier):
 
     def _without_votes(self, store: Store, output: int, queries: IntArray, left_out: IntArray | None) -> FloatArray:
         """Probabilities for queries whose neighbours have no weight: the classes' shares among all rows."""
+        if callable(getattr(self, "weights", None)):
+            raise ValueError(
+                "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this case if "
+                f"you are using a user-defined function. The first such query is row {queries[0]}."
+            )
         labels = store.facts[output]
         totals = np.tile(store.weight_by_label(output, len(labels.values))[labels.codes_in_use], (len(queries), 1))
         if left_out is not None:

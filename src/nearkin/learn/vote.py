@@ -116,7 +116,7 @@ class Ballot:
         own = np.full(len(self.ends), -1) if own_labels is None else own_labels
         result = np.zeros((len(self.ends), len(class_sizes)))
         ballots = found.starts, self.ends, self.weights, labels, found.distances, self.shares, counts
-        count_votes(*ballots, self.fair, class_sizes, own, result)
+        count_votes(*ballots, self.fair, class_sizes, own, np.zeros(len(class_sizes)), result)
         return result
 
 

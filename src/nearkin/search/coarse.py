@@ -44,7 +44,7 @@ class CoarseScan(Scan):
         self._panels = aligned_empty((len(self._rows) // PANEL, -(-self.embedding.width // 2), PANEL), np.int32)
         self._bases = aligned_empty((len(self._rows),), np.int32)
         sample = self.points[:: -(-len(self.points) // 1024)]
-        largest = float(self.embedding.queries(sample, np.float64)[1].max())
+        largest = float(self.embedding.norms(self.embedding.vectors(sample)).max())
         # Coordinates are at most 2**40, so no norm overflows, and a row beyond the sample costs one more pass.
         self._gain = _ROW_NORM[self._squares] / (_HEADROOM * max(largest, 1e-100))
         while (norm := self._round(n_jobs)) > _ROW_NORM[self._squares]:

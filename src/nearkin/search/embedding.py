@@ -41,6 +41,8 @@ class _Shape:
     blur: float = 0.0
     loose: bool = False
     is_centred: bool = False
+    # Whether the last lifted coordinate is 1 for rows with no direction.
+    marks_blanks: bool = False
 
 
 class Embedding:
@@ -91,9 +93,11 @@ class Embedding:
         return run(task, blocks(len(rows) // lanes, per_task, n_jobs, per_task // 4), n_jobs)
 
     def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
-        """The queries' vectors and their norms. A query too far away gets zeros and an infinite norm."""
+        """The queries' vectors and their norms. A query that cannot be screened gets zeros and an infinite norm."""
         vectors = self.vectors(queries)
         far = None
+        if self._shape.marks_blanks:  # A query with no direction is as far from rows with none as from any others.
+            vectors[vectors[:, -1] == (1 - self.centre[-1]) * self.scale[-1]] = np.nan
         if not -_FARTHEST_QUERY < vectors.min() <= vectors.max() < _FARTHEST_QUERY:
             far = ~(np.abs(vectors).max(axis=1) < _FARTHEST_QUERY)
             vectors[far] = 0
@@ -172,6 +176,7 @@ def _shape_of(metric: Metric, points: AnyArray) -> _Shape | None:
             reach=lambda distances: np.sqrt(2 * distances),
             lift=lambda rows: _directions(rows, centred=metric.name == "correlation"),
             extent=lambda _: 1.0,
+            marks_blanks=True,
             blur=math.sqrt(8 * (width + 8) * _EPSILON),
         )
     if metric.name in ("haversine", "great_circle"):

@@ -75,7 +75,8 @@ class BlockIndex(Index):
         spans = blocks(count, max(largest, self.smallest_block), n_jobs, smallest)
         if not self.row_step or not spans:
             return spans, [slice(0, rows)]
-        task = self.query_cost * max(spans[0].stop, min(self.smallest_block, 6))
+        # A scan for a few queries waits for memory as long as it would compute for sixteen.
+        task = self.query_cost * max(spans[0].stop, min(self.smallest_block, 16))
         wanted = max(int(task / LONGEST_TASK), min(thread_count(n_jobs) // len(spans), int(task / SHORTEST_TASK)), 1)
         size = -(-rows // (wanted * self.row_step)) * self.row_step
         return spans, [slice(first, min(first + size, rows)) for first in range(0, rows, size)]

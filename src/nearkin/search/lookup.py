@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin._compiled.votes import sum_groups
 from nearkin.search.neighborhoods import (
     EVERY_ROW,
     Allowance,
@@ -176,7 +177,9 @@ def _pooled(store: Store, found: Neighborhoods, groups: _Groups, own: IntArray |
         own_places = places[holds_own]
 
     def pool(values: FloatArray) -> FloatArray:
-        sums = (np.add.reduceat(values, firsts) if len(firsts) else values)[of_entry]
+        sums = np.empty((len(firsts), math.prod(values.shape[1:])))
+        sum_groups(groups.starts, np.ascontiguousarray(values).reshape(-1, sums.shape[1]), sums)
+        sums = sums.reshape(-1, *values.shape[1:])[of_entry]
         sums[holds_own] -= values[own_places]
         return sums
 

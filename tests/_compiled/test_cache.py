@@ -1,0 +1,82 @@
+"""The compile cache, on a copy of the package with one small function of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nearkin
+
+HELPER = "from nearkin._compiled.jit import subroutine\n\n@subroutine()\ndef step(x):\n    return x + {}\n"
+ENTRY = """from nearkin._compiled.jit import compiled
+from nearkin._compiled.helper import step
+
+@compiled()
+def entry(x):
+    return step(x)
+"""
+PROGRAM = """
+import sys
+from nearkin._compiled.entry import entry
+from nearkin._compiled.jit import compile_listeners
+compile_listeners.append(lambda: print("compiled", end=" "))
+print(*(entry(eval(each)) for each in sys.argv[1:]))
+"""
+
+
+class Install:
+    def __init__(self, folder):
+        self.folder, self.compiled = folder, folder / "nearkin" / "_compiled"
+        shutil.copytree(Path(nearkin.__file__).parent, folder / "nearkin", ignore=shutil.ignore_patterns("__pycache__"))
+        (self.compiled / "helper.py").write_text(HELPER.format(1))
+        (self.compiled / "entry.py").write_text(ENTRY)
+
+    def start(self, *values):
+        env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+        env.update(
+            HOME=str(self.folder / "home"), XDG_CACHE_HOME=str(self.folder / "home"), PYTHONDONTWRITEBYTECODE="1"
+        )
+        command = [sys.executable, "-c", PROGRAM, *values]
+        return subprocess.Popen(command, cwd=self.folder, env=env, stdout=subprocess.PIPE, text=True)
+
+    def run(self, *values):
+        return self.start(*values).communicate()[0].strip()
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_a_damaged_cache_or_a_changed_helper_compiles_again(install):
+    assert [install.run("1"), install.run("1")] == ["compiled 2", "2"]
+    (cached,) = install.compiled.glob("__pycache__/*.nbc")
+    cached.write_bytes(cached.read_bytes()[:300])
+    assert [install.run("1"), install.run("1")] == ["compiled 2", "2"]
+    (install.compiled / "helper.py").write_text(HELPER.format(5))
+    assert install.run("1") == "compiled 6"
+
+
+def test_four_processes_on_a_cold_cache_do_not_cross_their_writes(install):
+    processes = [install.start(*values) for values in [("1", "0.5"), ("0.5", "1")] * 2]
+    outputs = [process.communicate()[0].replace("compiled", "").split() for process in processes]
+    assert outputs == [["2", "1.5"], ["1.5", "2"]] * 2
+    assert install.run("0.5", "1") == "1.5 2"
+
+
+def test_a_read_only_install_caches_at_home_or_not_at_all(install):
+    # A file in a folder's place stops even root, whom permissions do not.
+    (install.compiled / "__pycache__").touch()
+    (install.folder / "home").touch()
+    assert install.run("1") == "compiled 2"
+    (install.folder / "home").unlink()
+    assert [install.run("1"), install.run("1")] == ["compiled 2", "2"]
+
+
+def test_siblings_are_imported_in_the_one_form_that_the_digest_follows():
+    sources = list((Path(nearkin.__file__).parent / "_compiled").glob("*.py"))
+    assert len(sources) > 5
+    assert not [path.name for path in sources if "nearkin._compiled import" in path.read_text()]
