@@ -1,6 +1,7 @@
 """Read a table in the format that its name says, whole or in batches."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
@@ -58,6 +59,14 @@ def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
             return read_json_lines(path, source, options)
         case _:
             return read_delimited(path, source, options)
+
+
+def opened_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
+    """As ``read_batches``, but a file that cannot be read says so now, and only a table without rows is empty."""
+    batches = read_batches(path, options)
+    first = next(batches)
+    filled = (batch for batch in batches if batch.cells.height)
+    return itertools.chain([first if first.cells.height else next(filled, first)], filled)
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:

@@ -33,7 +33,7 @@ def write_workbook(batches: Iterable[pl.DataFrame], path: Path, name: str) -> No
                 f"{name}: a sheet holds at most {_MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns. Write CSV or Parquet."
             )
         held.append(batch)
-    table = pl.concat(held)
+    table = pl.concat(held, how="vertical_relaxed")
     table = table.with_columns(_text_or_numbers(column, name) for column in table if column.dtype == pl.String)
     with tempfile.TemporaryDirectory() as scratch:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "remove_timezone": True, "tmpdir": scratch})

@@ -19,7 +19,7 @@ class Table:
 
     source: str
     cells: pl.DataFrame
-    # Each row's number as an editor or a spreadsheet shows it.
+    # Each row's number as an editor or a spreadsheet shows it; null for words of the command line.
     rows: pl.Series
     # Semicolons and tabs come from places where 1.234 may mean a thousand.
     points_may_group: bool = False
@@ -38,8 +38,14 @@ class Table:
     def filter(self, keep: pl.Series) -> "Table":
         return replace(self, cells=self.cells.filter(keep), rows=self.rows.filter(keep))
 
+    def slice(self, start: int, length: int) -> "Table":
+        return replace(self, cells=self.cells.slice(start, length), rows=self.rows.slice(start, length))
+
     def place(self, position: int, column: str | None = None) -> str:
-        return f"{self.source}, row {self.rows[position]}" + ("" if column is None else f", column {column!r}")
+        row = self.rows[position]
+        return (
+            self.source + ("" if row is None else f", row {row}") + ("" if column is None else f", column {column!r}")
+        )
 
     def find(self, name: str, among: Sequence[str] | None = None) -> str:
         """The column that a name means."""

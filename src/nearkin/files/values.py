@@ -30,6 +30,8 @@ class Interpreter:
         self._options = options
         self._decimal_marks: dict[str, str] = {}
         self._date_orders: dict[str, str] = {}
+        # Columns that look numeric, but were read as categories.
+        self.codes: set[str] = set()
 
     def read(self, table: Table, name: str, kind: Kind | None = None) -> pl.Series:
         """A column as the given kind, or as the kind that its cells show. Missing cells are null."""
@@ -113,7 +115,9 @@ class Interpreter:
             return "number"
         # A few whole numbers that repeat are codes, among which a word is at home: 4, 6, 8 or rotary cylinders.
         codes = numbers.drop_nulls().n_unique()
-        if (whole and codes <= _FEW_CODES and numbers.count() >= 5 * codes) or not _nearly_all(~words, cells):
+        if whole and codes <= _FEW_CODES and numbers.count() >= 5 * codes:
+            self.codes.add(name)
+        if name in self.codes or not _nearly_all(~words, cells):
             self._note_text(table, name, cells, words, "is not a number")
             return "text"
         return "number"

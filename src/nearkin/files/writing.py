@@ -89,4 +89,5 @@ def _write_parquet(batches: Iterable[pl.DataFrame], draft: Path) -> None:
         for number, batch in enumerate(batches):
             parts.append(Path(folder, f"{number}.parquet"))
             batch.write_parquet(parts[-1], compression="lz4", statistics=False)
-        pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(draft)
+        scans = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in parts]
+        pl.concat(scans, how="vertical_relaxed", parallel=False).sink_parquet(draft)
