@@ -1,0 +1,90 @@
+"""The commands, and the one place where an error becomes a message and an exit code."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+import nearkin
+from nearkin.cli import terminal
+from nearkin.cli.commands import add, demo, evaluate, explain, fit, grid, info, predict, refit, remove, similar, smooth
+from nearkin.cli.options import with_shared_options
+
+_BAD_INPUT = 2
+
+app = typer.Typer(
+    name="nearkin",
+    help="Predict from the most similar rows of a table, and show them. Start with: nearkin demo",
+    epilog="Example: nearkin predict train.csv new.csv --target price",
+    no_args_is_help=True,
+    add_completion=False,
+    # Plain help starts quickly, and keeps brackets in users' text from being read as markup.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 0 on success, and with 2 on bad input."""
+    app(arguments, prog_name="nearkin")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"nearkin {nearkin.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def _in_shell_terms(warning: Warning | str) -> str:
+    return str(warning).replace("call refit()", "run nearkin refit")
+
+
+def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with terminal.session(), warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: terminal.note(_in_shell_terms(message))
+                command(**arguments)
+            return
+        except BrokenPipeError:  # Typer ends quietly, as `| head` expects.
+            raise
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}." if error.filename and error.strerror else str(error)
+        except ValueError as error:
+            message = str(error)
+        except MemoryError as error:
+            message = f"There is not enough memory. {error}"
+        terminal.say(f"Error: {message}")
+        raise typer.Exit(_BAD_INPUT)
+
+    return run
+
+
+for _command in (
+    demo.demo,
+    predict.predict,
+    fit.fit,
+    explain.explain,
+    evaluate.evaluate,
+    similar.similar,
+    smooth.smooth,
+    grid.grid,
+    add.add,
+    remove.remove,
+    refit.refit,
+    info.info,
+):
+    # In `--x a b` and `--like a=1 b=2`, the words after the first arrive as extra arguments.
+    _settings = {"allow_extra_args": _command in (similar.similar, smooth.smooth)}
+    app.command(context_settings=_settings)(_reporting(with_shared_options(_command)))

@@ -1,0 +1,107 @@
+"""Turn the words of ``similar`` into a case base's query."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import polars as pl
+
+import nearkin
+from nearkin.cli import terminal
+from nearkin.cli.examples import find_columns, read_features, read_ids
+from nearkin.cli.options import Recipe, literal, pairs
+from nearkin.cli.output import frame_of
+from nearkin.files.options import ReadOptions
+from nearkin.files.table import InputError, Table, matching_columns
+from nearkin.files.values import Interpreter, kind_of
+
+_THRESHOLDS = {">=": "at_least", "<=": "at_most"}
+
+
+class Term(NamedTuple):
+    column: str
+    sign: str
+    value: str
+
+
+class Request(NamedTuple):
+    wishes: list[Term]
+    conditions: list[Term]
+    weights: dict[str, str]
+    k: int
+
+
+def terms(flag: str, given: list[str]) -> list[Term]:
+    """Words such as ``a=1``, ``a>=1`` and ``a<=1``."""
+    split = (pair for each in given for pair in pairs(flag, [each]).items())
+    return [
+        Term(name[:-1], f"{name[-1]}=", value) if name[-1] in "<>" else Term(name, "=", value) for name, value in split
+    ]
+
+
+def among_rows(table: Table, request: Request, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
+    """The best rows as they were typed, after their ids and similarities."""
+    id_column = recipe.id_column and table.find(recipe.id_column)
+    ids = read_ids(table, id_column) if id_column else None
+    # Only the columns that are asked about need to make sense.
+    asked = {table.find(term.column) for term in request.wishes + request.conditions}
+    hidden = set(find_columns(table, recipe.ignore))
+    if clash := asked & hidden:
+        raise InputError(f"Column {min(clash)!r} is both asked about and left out by --ignore.")
+    features, types = read_features(table, recipe, Interpreter(options), set(table.cells.columns) - asked)
+    weights = {table.find(name): literal(weight) for name, weight in request.weights.items()}
+    cases = nearkin.CaseBase(
+        features,
+        weights={name: weight for name, weight in weights.items() if name in asked},
+        similarities={table.find(term.column): _THRESHOLDS[term.sign] for term in request.wishes if term.sign != "="},
+        column_types=types,
+    )
+    found = _retrieve(cases, Table(table.source, features, table.rows), request, options)
+    rows = found["id"].to_numpy()
+    hidden |= {"id"} if id_column == "id" else set()
+    cells = pl.DataFrame([column.gather(rows) for column in table.cells if column.name not in hidden])
+    cells = cells.rename({name: f"case_{name}" for name in ("id", "similarity") if name in cells.columns})
+    return frame_of({"id": rows if ids is None else ids[rows], "similarity": found["similarity"]}).hstack(cells)
+
+
+def among_saved_cases(path: Path, request: Request, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
+    cases = nearkin.load(path)
+    if not hasattr(cases, "retrieve"):
+        raise InputError(f"{path} holds a {type(cases).__name__}. similar takes a table or a saved CaseBase.")
+    if request.weights or recipe != Recipe() or any(term.sign != "=" for term in request.wishes):
+        raise InputError(f"{path} has its own ids, types, weights and similarities; only a table takes them here.")
+    return _polars(_retrieve(cases, Table.numbered(str(path), _polars(cases.to_frame())), request, options))
+
+
+def _retrieve(cases: Any, values: Table, request: Request, options: ReadOptions) -> Any:
+    query = dict(_read("--like", term, values, options) for term in request.wishes)
+    # Values of one column are alternatives, and its thresholds make a range.
+    where: dict[str, Any] = {}
+    for term in request.conditions:
+        name, value = _read("--where", term, values, options)
+        if name in where and isinstance(where[name], list) != (term.sign == "="):
+            raise InputError(f"--where takes values or a range for {name!r}, not both.")
+        if term.sign == "=":
+            where[name] = [*where.get(name, []), value]
+        else:
+            low, high = where.get(name, (None, None))
+            where[name] = (value, high) if term.sign == ">=" else (low, value)
+    return cases.retrieve(query, request.k, where or None)
+
+
+def _read(flag: str, term: Term, values: Table, options: ReadOptions) -> tuple[str, Any]:
+    """A term's column, and its value read as a cell of that column."""
+    name = values.find(term.column)
+    column, cell = values.cells[name], Table(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
+    value = Interpreter(options).read(cell, name, kind_of(column.dtype))[0]
+    if column.dtype != pl.String or value is None or (column == value).any():
+        return name, value
+    # As with the names of columns, letter case and spacing need not match.
+    close = matching_columns(value, column.drop_nulls().unique().to_list())
+    if len(close) != 1:
+        terminal.note(f"No row has exactly {value!r} in {name!r}.")
+    return name, close[0] if len(close) == 1 else value
+
+
+def _polars(table: Any) -> pl.DataFrame:
+    return frame_of({column.name: column.to_numpy() for column in nw.from_native(table).iter_columns()})

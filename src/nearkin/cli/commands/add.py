@@ -1,0 +1,76 @@
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from nearkin.cli.options import AnyTable, IdColumn, Json, MaybeTarget, ModelFile
+from nearkin.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from nearkin.cli.model import Model
+    from nearkin.files.table import Table
+    from nearkin.files.values import Interpreter
+
+
+def add(
+    path: ModelFile,
+    rows: AnyTable,
+    options: ReadOptions,
+    target: MaybeTarget = None,
+    id_column: IdColumn = None,
+    json: Json = False,
+) -> None:
+    """Store more rows in a model file.
+
+    The model remembers its target and id columns. Its scales and weights stay as they were fitted. If any row is
+    refused, none is added.
+
+    \b
+    Example:
+      nearkin add rent.nearkin this-week.csv
+    """
+    import polars as pl
+
+    from nearkin.cli.changes import changing, report_change
+    from nearkin.cli.examples import read_ids, rows_with_target
+    from nearkin.files.reading import read_table
+    from nearkin.files.table import InputError, first_true, quoted
+    from nearkin.files.values import Interpreter
+
+    table, interpreter = read_table(rows, options), Interpreter(options)
+    with changing(path) as stored:
+        stored.require("add", "take rows from the command line")
+        target = target or stored.target
+        id_column = id_column or stored.id_column or getattr(stored.steps[0], "id_column", None)
+        model = replace(stored, target=target and table.find(target), id_column=id_column and table.find(id_column))
+        y = None
+        if hasattr(model.final, "predict"):
+            if model.target is None:
+                raise InputError(f"{path} does not say which column it predicts. Name it with --target.")
+            targets = _targets(model, table, model.target, interpreter)
+            known = rows_with_target(table, targets)
+            table, y = table.filter(known), targets.filter(known).to_numpy()
+        ids = None
+        if model.id_column:
+            present = model.final.ids_
+            ids, taken = read_ids(table, model.id_column, like=present), set(present.tolist())
+            if (clashes := pl.Series([each in taken for each in ids.tolist()])).any():
+                position = first_true(clashes)
+                raise InputError(
+                    f"{table.place(position, model.id_column)}: the id {quoted(ids[position])} is in {path} already. "
+                    "Remove that row first."
+                )
+        model.final.add(model.inputs(table, interpreter, to_store=True), y, ids=ids)
+    report_change(path, model, "added", model.final.ids_[-table.cells.height :].tolist(), json)
+
+
+def _targets(model: "Model", table: "Table", name: str, interpreter: "Interpreter") -> Any:
+    """Targets of the kind that the model holds."""
+    import polars as pl
+
+    if not model.has_classes:
+        return interpreter.read(table, name, "number")
+    example = model.final.classes_[:1].tolist()[0] if not isinstance(model.final.classes_, list) else ""
+    if isinstance(example, str):
+        return interpreter.read(table, name, "text").cast(pl.String)
+    labels = interpreter.read(table, name, "boolean" if isinstance(example, bool) else "number")
+    is_whole = isinstance(example, int) and labels.dtype.is_float() and (labels == labels.round()).all()
+    return labels.cast(pl.Int64) if is_whole else labels

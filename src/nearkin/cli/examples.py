@@ -1,0 +1,156 @@
+"""A table's rows as examples: the columns to compare, the targets and the ids."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearkin._arrays import AnyArray
+from nearkin.cli import terminal
+from nearkin.cli.options import Recipe
+from nearkin.files.options import ReadOptions
+from nearkin.files.table import InputError, Table, first_true, listed, matching_columns, quoted
+from nearkin.files.values import Interpreter, Kind, as_text
+
+# How the cells of each column type of the table models are read.
+KINDS: dict[str, Kind] = {
+    "number": "number",
+    "latitude": "number",
+    "longitude": "number",
+    "date": "date",
+    "boolean": "boolean",
+    "category": "text",
+    "ordered": "text",
+    "text": "text",
+}
+_MOST_NUMBERED_CLASSES = 20
+_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Without an id column, ``row_names`` count the table's rows from 0, including those that were set aside."""
+
+    features: pl.DataFrame
+    column_types: dict[str, Any]
+    targets: pl.Series
+    has_classes: bool
+    id_column: str | None
+    row_names: AnyArray
+
+
+def read_examples(table: Table, target: str, recipe: Recipe, options: ReadOptions) -> Examples:
+    interpreter, target = Interpreter(options), table.find(target)
+    id_column = recipe.id_column and table.find(recipe.id_column)
+    if id_column == target:
+        raise InputError(f"{target!r} cannot be both the target and the id.")
+    targets, has_classes = _targets(table, target, recipe, interpreter)
+    known = rows_with_target(table, targets)
+    table = table.filter(known)
+    features, types = read_features(table, recipe, interpreter, without=[target, id_column])
+    ids = read_ids(table, id_column) if id_column else np.flatnonzero(known)
+    return Examples(features, types, targets.filter(known), has_classes, id_column, ids)
+
+
+def read_features(
+    table: Table, recipe: Recipe, interpreter: Interpreter, without: Iterable[str | None]
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """The columns that are not left out, and the types that the models must not infer for themselves."""
+    left_out = {*without, *find_columns(table, recipe.ignore)}
+    types = {table.find(name): _column_type(given) for name, given in recipe.types.items()}
+    names = [name for name in table.cells.columns if name not in left_out]
+    if not names:
+        raise InputError(f"{table.source} has no column left to compare rows by.")
+    kinds = {name: "text" if isinstance(given, list) else KINDS[given] for name, given in types.items()}
+    features = pl.DataFrame([interpreter.read(table, name, kinds.get(name)) for name in names])
+    types = dict.fromkeys(interpreter.codes, "category") | types
+    return features, {name: types[name] for name in names if name in types}
+
+
+def find_columns(table: Table, names: Iterable[str]) -> list[str]:
+    """The columns that some names mean. One that is no column's may list several, with commas."""
+    parts = ([name] if matching_columns(name, table.cells.columns) else name.split(",") for name in names)
+    return [table.find(name) for part in parts for name in part]
+
+
+def rows_with_target(table: Table, targets: pl.Series) -> pl.Series:
+    known = targets.is_not_null()
+    if not known.any():
+        raise InputError(f"{table.source}, column {targets.name!r} is empty.")
+    if missing := targets.null_count():
+        terminal.note(
+            f"{table.source}: set aside {terminal.counted(missing)} without {targets.name!r}, "
+            f"first row {table.rows[first_true(~known)]}."
+        )
+    return known
+
+
+def read_labels(table: Table, name: str, interpreter: Interpreter) -> pl.Series:
+    """Class labels that print as they were typed: integers where all are plainly so, and otherwise text."""
+    if table.cells[name].dtype == pl.Boolean:
+        return table.cells[name]
+    labels = interpreter.read(table, name, "text").cast(pl.String)
+    digits = labels.str.replace(r"[.,]0$", "")
+    return digits.cast(pl.Int64) if digits.str.contains(_PLAIN_INTEGER).all() else labels
+
+
+def read_ids(table: Table, name: str, like: AnyArray | None = None) -> AnyArray:
+    """A unique id for each row. Ids are taken as typed, so NA is an id like any other."""
+    texts = as_text(table.cells[name]).str.strip_chars()
+    if (absent := texts.fill_null("") == "").any():
+        raise InputError(f"{table.place(first_true(absent), name)} is empty, but every row needs an id.")
+    if (repeated := ~texts.is_first_distinct()).any():
+        position = first_true(repeated)
+        raise InputError(
+            f"{table.place(position, name)}: the id {quoted(texts[position])} is also in row "
+            f"{table.rows[first_true(texts == texts[position])]}."
+        )
+    return typed_ids(texts.to_list(), like)
+
+
+def typed_ids(texts: Sequence[str], like: AnyArray | None = None) -> AnyArray:
+    """Integers where all are plainly so, and otherwise text. An id that is among ``like`` keeps its type there."""
+    series = pl.Series(texts, dtype=pl.String)
+    plain = series.str.contains(_PLAIN_INTEGER)
+    if plain.all() and (like is None or like.dtype.kind in "iu"):
+        return series.cast(pl.Int64).to_numpy()
+    stored = {} if like is None else {str(each): each for each in like.tolist()}
+    return np.array([stored.get(text, text) for text in texts], dtype=object)
+
+
+def _column_type(given: str) -> Any:
+    if "<" in given:
+        return [level.strip() for level in given.split("<")]
+    if given not in KINDS:
+        raise InputError(f"--type takes one of {listed(KINDS)}, or levels as low<mid<high; got {given!r}.")
+    return given
+
+
+def _targets(table: Table, name: str, recipe: Recipe, interpreter: Interpreter) -> tuple[pl.Series, bool]:
+    """The target column, and whether it holds classes."""
+    given = {table.find(column): kind for column, kind in recipe.types.items()}.get(name)
+    task = (
+        recipe.task if recipe.task != "auto" or not given else "regression" if given == "number" else "classification"
+    )
+    if task == "classification":
+        return read_labels(table, name, interpreter), True
+    values = interpreter.read(table, name, "number" if task == "regression" else None)
+    if not values.dtype.is_numeric():
+        if values.dtype.is_temporal():
+            raise InputError(
+                f"{table.source}, column {name!r} holds dates or times. Predict a number, such as a count of days, "
+                "or give --task classification."
+            )
+        return read_labels(table, name, interpreter), True
+    distinct, numbers = values.drop_nulls().n_unique(), values.cast(pl.Float64)
+    few = distinct <= min(_MOST_NUMBERED_CLASSES, max(2, values.count() // 3))
+    if task == "regression" or recipe.method == "linear" or not (numbers == numbers.round()).all():
+        return numbers, False
+    if few and distinct:
+        terminal.note(f"Taking the {distinct} whole numbers of {name!r} as classes; --task regression overrules that.")
+        return values.cast(pl.Int64), True
+    if 2 * distinct <= values.count() and distinct <= 5 * _MOST_NUMBERED_CLASSES:
+        terminal.note(f"Taking {name!r} as a quantity; --task classification overrules that.")
+    return numbers, False

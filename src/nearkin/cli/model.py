@@ -1,0 +1,123 @@
+"""A fitted estimator, with what it takes to put a table's rows before it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.base import is_classifier
+from sklearn.utils import get_tags
+
+from nearkin.cli.examples import KINDS
+from nearkin.files.table import InputError, Table, first_true, matching_columns
+from nearkin.files.values import Interpreter, Kind
+from nearkin.storage.models import load_with_notes, save_with_notes
+
+
+@dataclass(frozen=True)
+class Model:
+    """``target`` and ``id_column`` are names in the training table. A model saved from Python may lack them."""
+
+    estimator: Any
+    target: str | None = None
+    id_column: str | None = None
+
+    @classmethod
+    def load(cls, path: Path) -> "Model":
+        estimator, notes = load_with_notes(path)
+        target, id_column = (None if notes.get(key) is None else str(notes[key]) for key in ("target", "id_column"))
+        return cls(estimator, target, id_column)
+
+    def save(self, path: Path) -> None:
+        save_with_notes(self.estimator, path, {"target": self.target, "id_column": self.id_column})
+
+    @property
+    def steps(self) -> list[Any]:
+        """The estimators that a row passes through, out of any pipeline or search."""
+        return _steps(self.estimator)
+
+    @property
+    def final(self) -> Any:
+        return self.steps[-1]
+
+    @property
+    def name(self) -> str:
+        return type(self.final).__name__
+
+    @property
+    def has_classes(self) -> bool:
+        return hasattr(self.final, "fit") and bool(is_classifier(self.final))
+
+    def require(self, method: str, deed: str) -> None:
+        if not hasattr(self.final, method):
+            raise InputError(f"This model is a {self.name}, which cannot {deed}.")
+
+    def inputs(self, table: Table, interpreter: Interpreter, *, to_store: bool = False) -> Any:
+        """What the final estimator takes for a table's rows. Columns are matched by name where the model has names."""
+        first, *_ = self.steps
+        names = getattr(first, "feature_names_in_", None)
+        wanted = self._wanted_columns(table, to_store)
+        found = _match(table, wanted) if names is not None else self._by_position(table, wanted)
+        columns = {name: interpreter.read(table, found[name], wanted[name]) for name in wanted}
+        if hasattr(first, "column_types_"):
+            X: Any = pl.DataFrame(columns or {"": table.rows})
+        else:
+            if not get_tags(first).input_tags.allow_nan:
+                self._refuse_gaps(table, columns.values())
+            X = pl.DataFrame({name: column.cast(pl.Float64) for name, column in columns.items()})
+            X = X if names is not None else np.ascontiguousarray(X.to_numpy())
+        for step in self.steps[:-1]:
+            X = step.transform(X)
+        return X
+
+    def _wanted_columns(self, table: Table, to_store: bool) -> dict[str, Kind]:
+        first = self.steps[0]
+        if not hasattr(first, "column_types_"):
+            names = getattr(first, "feature_names_in_", [f"x{number}" for number in range(first.n_features_in_)])
+            return dict.fromkeys(map(str, names), "number")
+        # Columns that were set aside are not compared, but help a reader to recognise a stored row.
+        return {
+            name: KINDS.get(kind, "text")
+            for name, kind in first.column_types_.items()
+            if kind in KINDS
+            or not hasattr(first, "feature_names_in_")
+            or (to_store and kind != "ignore" and matching_columns(name, table.cells.columns))
+        }
+
+    def _by_position(self, table: Table, wanted: dict[str, Kind]) -> dict[str, str]:
+        given = [name for name in table.cells.columns if name not in (self.target, self.id_column)]
+        if len(given) != len(wanted):
+            raise InputError(
+                f"{table.source} has {len(given)} columns, but the model was fitted on {len(wanted)} without names, "
+                "and takes them in order."
+            )
+        return dict(zip(wanted, given, strict=True))
+
+    def _refuse_gaps(self, table: Table, columns: Any) -> None:
+        for column in columns:
+            if column.has_nulls():
+                raise InputError(
+                    f"{table.place(first_true(column.is_null()), column.name)} is missing, and this {self.name} "
+                    "needs every cell. Fill it in, or fit with --method auto."
+                )
+
+
+def _steps(estimator: Any) -> list[Any]:
+    if hasattr(estimator, "best_estimator_"):
+        return _steps(estimator.best_estimator_)
+    if hasattr(estimator, "steps"):
+        return [each for _, step in estimator.steps if step not in (None, "passthrough") for each in _steps(step)]
+    return [estimator]
+
+
+def _match(table: Table, wanted: dict[str, Kind]) -> dict[str, str]:
+    """A column that has one wanted name exactly cannot also stand in for another."""
+    spare = [name for name in table.cells.columns if name not in wanted]
+    found = {}
+    for name in wanted:
+        loosely = name not in table.cells.columns
+        if loosely and not matching_columns(name, spare) and matching_columns(name, table.cells.columns):
+            raise InputError(f"{table.source} has no column {name!r}.")
+        found[name] = table.find(name, spare if loosely and matching_columns(name, spare) else None)
+    return found

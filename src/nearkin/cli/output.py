@@ -1,0 +1,109 @@
+"""Send results where the user asked, and never over an input."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearkin.cli import terminal
+from nearkin.cli.options import Destination
+from nearkin.files.table import InputError
+from nearkin.files.writing import check_ending, text_pieces, write_table
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse, before any work, an output that is an input under any name, or that has no folder to go in."""
+    read = [path for path in inputs if path is not None and path.is_file()]
+    written = [path for path in outputs if path is not None]
+    for path in written:
+        if path.exists() and (same := next((each for each in read if path.samefile(each)), None)):
+            raise InputError(f"Writing {path} would overwrite the input {same}. Choose another name.")
+        if not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if len({path.resolve() for path in written}) < len(written):
+        raise InputError(f"Two outputs are both named {written[0]}.")
+    with contextlib.suppress(OSError):  # Standard output may not be a file at all.
+        for path in read:
+            if os.path.samestat(os.fstat(sys.stdout.fileno()), path.stat()):
+                raise InputError(f"Standard output goes to the input {path}. Send it to another file.")
+
+
+def check_destination(destination: Destination, inputs: Iterable[Path | None], *others: Path | None) -> None:
+    check_outputs([destination.path, *others], inputs)
+    if destination.path is not None:
+        check_ending(destination.path)
+
+
+def emit(batches: Iterable[pl.DataFrame], destination: Destination, work: str = "Writing") -> None:
+    """Write batches as they are computed, counting them on a terminal that is not showing the rows themselves."""
+    with terminal.progress(work, shown=destination.path is not None or not sys.stdout.isatty()) as advance:
+
+        def counted() -> Iterable[pl.DataFrame]:
+            for batch in batches:
+                advance(batch.height)
+                yield batch
+
+        if destination.path is not None:
+            write_table(counted(), destination.path)
+        else:
+            for piece in text_pieces(counted(), "json" if destination.json else "csv"):
+                write_out(piece)
+
+
+def write_out(text: str) -> None:
+    """UTF-8 on standard output, whatever the locale. Only a terminal gets control characters spelled out."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write((terminal.printable(text) if sys.stdout.isatty() else text).encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def write_json(record: Mapping[str, Any]) -> None:
+    write_out(json.dumps(_plain(record), indent=2, ensure_ascii=False, default=str) + "\n")
+
+
+def beside(cells: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
+    """The input's columns as they came, then the results, numbered where the input has taken their names."""
+    taken = {*cells.columns, *results.columns}
+    renamed = {}
+    for name in results.columns:
+        if name in cells.columns:
+            renamed[name] = next(new for count in range(2, len(taken) + 3) if (new := f"{name}_{count}") not in taken)
+            terminal.note(f"The input has a column {name!r}, so the new one is called {renamed[name]!r}.")
+    return cells.hstack(results.rename(renamed))
+
+
+def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """Arrays of results as a frame in which NaN is an empty cell."""
+    return pl.DataFrame({str(name): _series(values) for name, values in columns.items()})
+
+
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind != "O":
+        return pl.Series(array, nan_to_null=True)
+    cells = [None if cell != cell else cell for cell in array.tolist()]
+    kinds = set(map(type, cells)) - {type(None)}
+    if dict in kinds or (str in kinds and len(kinds) > 1):
+        cells = [json.dumps(cell, ensure_ascii=False) if isinstance(cell, dict) else cell for cell in cells]
+        cells = [None if cell is None else str(cell) for cell in cells]
+    series = pl.Series(cells, strict=False)
+    return series.cast(pl.String) if series.dtype == pl.Null else series
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

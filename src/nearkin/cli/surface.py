@@ -1,0 +1,82 @@
+"""What ``smooth`` and ``grid`` share: a number as a function of a few numeric columns."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearkin._arrays import FloatArray
+from nearkin._atomic import replacing
+from nearkin.cli import terminal
+from nearkin.files.table import InputError, Table, first_true
+from nearkin.files.values import Interpreter
+
+_PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+def coordinates(columns: Sequence[pl.Series]) -> FloatArray:
+    """Columns as an array, with NaN for a missing cell and days since 1970 for a date."""
+    return np.column_stack([_number(column).cast(pl.Float64).to_numpy() for column in columns])
+
+
+def _number(column: pl.Series) -> pl.Series:
+    return column.dt.epoch("us") / _MICROSECONDS_A_DAY if column.dtype in (pl.Date, pl.Datetime) else column
+
+
+def fit_surface(estimator: Any, table: Table, X: FloatArray, value: str, interpreter: Interpreter) -> tuple[Any, ...]:
+    """Fit to the rows that lack nothing, and return those rows' points and values."""
+    y = coordinates([interpreter.read(table, value, "number")])[:, 0]
+    whole = ~(np.isnan(X).any(axis=1) | np.isnan(y))
+    if not whole.any():
+        raise InputError(f"{table.source} has no row with a value in each of the named columns.")
+    if not whole.all():
+        terminal.note(
+            f"{table.source}: set aside {terminal.counted(int((~whole).sum()))} with a missing cell, "
+            f"first row {table.rows[first_true(pl.Series(~whole))]}."
+        )
+    with terminal.progress(f"Fitting {terminal.counted(int(whole.sum()))}"):
+        estimator.fit(X[whole], y[whole])
+    return X[whole], y[whole]
+
+
+def check_picture(path: Path | None) -> None:
+    if path is not None and path.suffix[1:].lower() not in _PICTURES:
+        raise InputError(f"Cannot tell from its ending which format {path} should have. Use .png, .svg or .pdf.")
+
+
+def draw_curve(estimator: Any, X: pl.DataFrame, y: pl.Series, dated: list[bool], path: Path, **band: Any) -> None:
+    """A curve over one column, or a surface over two. ``dated`` columns hold days since 1970."""
+    from nearkin import plots
+    from nearkin.plots._style import date_ticks
+
+    with _picture(path) as axes:
+        if X.width == 1:
+            plots.smooth(estimator, X, y, ax=axes, **band)
+        else:
+            plots.decision_surface(estimator, X, y, ax=axes)
+        for axis, is_date in zip((axes.xaxis, axes.yaxis), dated, strict=False):
+            if is_date:
+                date_ticks(axis)
+
+
+def draw_map(estimator: Any, X: pl.DataFrame, y: pl.Series, box: Any, path: Path) -> None:
+    from nearkin import plots
+
+    with _picture(path) as axes:
+        plots.interpolated_map(estimator, X, y, box=box, ax=axes)
+
+
+@contextlib.contextmanager
+def _picture(path: Path) -> Iterator[Any]:
+    """Axes that need no screen, saved when the block ends."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 5), layout="constrained")
+    with terminal.progress("Drawing"):
+        yield figure.subplots()
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)

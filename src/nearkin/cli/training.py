@@ -1,0 +1,140 @@
+"""Choose an estimator for a method and a table, and fit it."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.pipeline import Pipeline
+
+import nearkin
+from nearkin._arrays import AnyArray
+from nearkin.cli import terminal
+from nearkin.cli.examples import Examples, read_examples
+from nearkin.cli.model import Model
+from nearkin.cli.options import Method, Recipe
+from nearkin.files.options import ReadOptions
+from nearkin.files.reading import read_table
+from nearkin.files.table import InputError, listed
+from nearkin.storage.container import is_container
+
+# Each method's regressor and classifier.
+_ESTIMATORS: dict[Method, tuple[str, str | None]] = {
+    "auto": ("TableRegressor", "TableClassifier"),
+    "knn": ("KNeighborsRegressor", "KNeighborsClassifier"),
+    "loess": ("LoessRegressor", "LoessClassifier"),
+    "shepard": ("ShepardRegressor", "ShepardClassifier"),
+    "rbf": ("RBFNetworkRegressor", "RBFNetworkClassifier"),
+    "linear": ("LeastSquaresRegressor", None),
+}
+_ENCODER_SETTINGS: dict[Method, dict[str, Any]] = {
+    "loess": {"n_components": 6},
+    "linear": {"attribute_weights": "uniform"},
+}
+
+
+def is_model_file(path: Path) -> bool:
+    if path.suffix.lower() == ".nearkin":
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return is_container(file)
+
+
+def model_from(source: Path, target: str | None, recipe: Recipe, options: ReadOptions) -> Model:
+    """The model in a file, or one fitted to a table."""
+    if not is_model_file(source):
+        table = read_table(source, options)
+        if target is None:
+            raise InputError(f"{source} is a table, so --target must name one of {listed(table.cells.columns)}.")
+        return train(read_examples(table, target, recipe, options), recipe)
+    if any(getattr(recipe, each.name) != getattr(Recipe(), each.name) for each in fields(Recipe)):
+        raise InputError(
+            f"{source} is fitted already. --method, --task, --set, --id, --ignore and --type need a table."
+        )
+    model = Model.load(source)
+    if target and model.target and target.strip().casefold() != model.target.casefold():
+        raise InputError(f"{source} predicts {model.target!r}, not {target!r}.")
+    if not hasattr(model.final, "predict"):
+        raise InputError(f"{source} holds a {model.name}, which does not predict the rows of a table.")
+    return model
+
+
+def train(examples: Examples, recipe: Recipe) -> Model:
+    model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column)
+    X, ids = training_inputs(examples, recipe), examples.row_names
+    takes_ids = recipe.method == "auto" and examples.id_column is not None
+    if takes_ids:
+        X = X.with_columns(pl.Series(examples.id_column, ids.tolist()))
+        model.estimator.set_params(id_column=examples.id_column)
+    with terminal.progress(f"Fitting {terminal.counted(X.height)}"):
+        model.estimator.fit(X, examples.targets.to_numpy())
+    for remark in getattr(model.steps[0], "notes_", []):
+        terminal.note(remark)
+    if not takes_ids and hasattr(model.final, "ids_") and not np.array_equal(ids, np.arange(len(ids))):
+        _rename_rows(model.final, ids)
+    return model
+
+
+def unfitted(examples: Examples, recipe: Recipe) -> Any:
+    """A table model; or the method's estimator, behind an encoder unless the table is all numbers."""
+    name = _ESTIMATORS[recipe.method][examples.has_classes]
+    if name is None:
+        raise InputError(f"--method linear predicts numbers, but {examples.targets.name!r} holds classes.")
+    estimator, types = getattr(nearkin, name)(), examples.column_types or None
+    if recipe.method == "auto":
+        return configured(estimator.set_params(column_types=types), recipe.settings)
+    if (obstacle := _first_obstacle(examples, recipe)) is None:
+        return configured(estimator, recipe.settings)
+    terminal.note(f"Column {obstacle}, so all columns are encoded and scaled ahead of {name}.")
+    task = "classification" if examples.has_classes else "regression"
+    encoder = nearkin.TableEncoder(column_types=types, task=task, **_ENCODER_SETTINGS.get(recipe.method, {}))
+    for_encoder = recipe.settings.keys() & encoder.get_params().keys() - estimator.get_params().keys()
+    encoder.set_params(**{key: recipe.settings[key] for key in for_encoder})
+    settings = {key: value for key, value in recipe.settings.items() if key not in for_encoder}
+    return Pipeline([("encoder", encoder), ("model", configured(estimator, settings))])
+
+
+def training_inputs(examples: Examples, recipe: Recipe) -> pl.DataFrame:
+    is_plain = recipe.method != "auto" and _first_obstacle(examples, recipe) is None
+    return examples.features.cast(pl.Float64) if is_plain else examples.features
+
+
+def regressor(recipe: Recipe, usual: Method, settings: dict[str, Any]) -> Any:
+    """The estimator of a command that smooths numbers. ``--set`` overrules the command's own settings."""
+    if recipe.task == "classification" or recipe.types:
+        raise InputError("This command takes numbers and gives numbers, so --task and --type do not apply.")
+    name = _ESTIMATORS[usual if recipe.method == "auto" else recipe.method][0]
+    return configured(getattr(nearkin, name)(), settings | recipe.settings)
+
+
+def configured(estimator: Any, settings: dict[str, Any]) -> Any:
+    """With the ``--set`` arguments, and a fixed seed so that a command gives the same answer each time."""
+    known: Iterable[str] = estimator.get_params(deep=False)
+    for name in settings:
+        if name not in known:
+            hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
+            raise InputError(
+                f"--set: {type(estimator).__name__} has no argument {name!r}.{hint} It has {listed(known, most=30)}."
+            )
+    return estimator.set_params(**({"random_state": 0} if "random_state" in known else {}) | settings)
+
+
+def _first_obstacle(examples: Examples, recipe: Recipe) -> str | None:
+    """What keeps a plain estimator from taking the columns as they are."""
+    for column in examples.features:
+        if not column.dtype.is_numeric() or examples.column_types.get(column.name, "number") != "number":
+            return f"{column.name!r} is not plain numbers"
+        if column.has_nulls() and recipe.settings.get("metric") != "nan_euclidean":
+            return f"{column.name!r} has missing cells"
+    return None
+
+
+def _rename_rows(estimator: Any, ids: AnyArray) -> None:
+    """``fit`` numbers the rows that it is given, and takes no ids; saved state has them by name."""
+    state = estimator._export()
+    estimator._restore({**state, "ids": ids[state["ids"]], "next_id": 0})
