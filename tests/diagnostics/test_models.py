@@ -72,15 +72,16 @@ def test_unanswered_rows_count_against_the_model():
 def test_large_data_is_sampled_and_held_out_once(r):
     X = r.uniform(size=(9000, 1))
     result = evaluate(X, X[:, 0] > 0.5, nearkin.KNeighborsClassifier(), max_rows=6000)
-    assert (len(result.training_rows), len(result.rows), result.n_folds) == (4800, 1200, 1)
+    ((train, test),) = result.folds
+    assert (len(train), len(test)) == (4800, 1200)
     assert np.array_equal(result.actual, X[result.rows, 0] > 0.5)
-    assert not np.isin(result.rows, result.training_rows).any()
+    assert not np.isin(result.rows, train).any()
 
 
 def test_an_estimator_that_needs_numbers_gets_an_encoder_and_a_lone_class_is_survived(penguins):
     X, y = penguins
     result = evaluate(X, y.mask(y.index == 0, "Emperor"), nearkin.KNeighborsClassifier(3), cv=2)
-    assert isinstance(result.model[0], nearkin.TableEncoder)
+    assert isinstance(result.models[0][0], nearkin.TableEncoder)
     assert result.probabilities.shape == (len(X), 4)
     assert result.score > 0.9
 

@@ -79,10 +79,10 @@ def test_quoted_rows_are_the_tables_own(classes, table):
     suspects = next(each for each in page.tables if "neighbours say" in each[0])
     assert suspects[1][0] == f"<u>{table[MARKUP].idxmax()}"
     for headings, query, *neighbours in page.tables[-3:]:
-        assert int(query[0][3:]) in result.test_rows
+        train = next(train for train, test in result.folds if int(query[0][3:]) in test)
         for cells in neighbours:
             row = int(cells[0][3:])
-            assert row in result.training_rows
+            assert row in train
             assert (cells[3], cells[headings.index(MARKUP)]) == (y[row], f"{table[MARKUP][row]:.5g}")
 
 

@@ -13,13 +13,14 @@ from sklearn.pipeline import make_pipeline
 import nearkin
 from nearkin._arrays import Data
 from nearkin.diagnostics import _trial as trial
-from nearkin.diagnostics._problem import Problem, read_problem
+from nearkin.diagnostics._problem import Problem, first_equal_rows, read_problem
 from nearkin.estimators.validation import check_choice
 
 _ENOUGH_HELD_OUT = 1000
 _FEWEST_ROWS = 10
 _LOCAL_AXES, _SPARSE_AXES = 12, 50
 _LOGISTIC_NEIGHBORS = 50
+_MOST_UNITS = 250
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +87,7 @@ def compare(
     """Score and time lazy and eager methods on the same folds and the same vectors, each tuned by leave-one-out.
 
     LOESS fits local lines, on the 12 principal axes of wider data; its classifier uses 50 neighbours. The RBF network
-    gets 50 principal axes of sparse data.
+    has a unit per four rows, up to 250, and gets 50 principal axes of sparse data.
 
     Parameters
     ----------
@@ -133,8 +134,8 @@ def _shepard(train: Problem) -> Any:
     return (nearkin.ShepardClassifier if train.has_classes else nearkin.ShepardRegressor)(power="auto")
 
 
+# Neither LOESS nor the network may scale the columns again, which would undo the attribute weights.
 def _loess(train: Problem) -> Any:
-    # Scaling the columns again would undo the attribute weights.
     if train.has_classes:
         model: Any = nearkin.LoessClassifier(n_neighbors=min(_LOGISTIC_NEIGHBORS, len(train)), normalize=False)
     else:
@@ -144,7 +145,9 @@ def _loess(train: Problem) -> Any:
 
 
 def _rbf(train: Problem) -> Any:
-    model = (nearkin.RBFNetworkClassifier if train.has_classes else nearkin.RBFNetworkRegressor)(random_state=0)
+    units = int(np.clip(len(np.unique(first_equal_rows(train.X))) // 4, 1, _MOST_UNITS))
+    kind = nearkin.RBFNetworkClassifier if train.has_classes else nearkin.RBFNetworkRegressor
+    model = kind(units, width="shared", standardize=False, random_state=0)
     return _on_principal_axes(model, train, _SPARSE_AXES) if sparse.issparse(train.X) else model
 
 

@@ -41,9 +41,11 @@ class Evaluation:
         or width. The levels are 0.5, 0.8, 0.95 and ``level``.
     unanswered : int
         The rows for which the model predicted NaN. They are scored as the training mean.
-    model : estimator
-        As fitted on the first fold's ``training_rows``, and tested on its ``test_rows``.
-    n_rows, n_folds : int
+    folds : list of (ndarray, ndarray)
+        The positions in X of each fold's training and held-out rows.
+    models : list of estimator
+        The model of each fold.
+    n_rows : int
     target : str
     """
 
@@ -59,12 +61,15 @@ class Evaluation:
     coverages: dict[float, float]
     spreads: dict[float, float]
     unanswered: int
-    model: Any
-    training_rows: IntArray
-    test_rows: IntArray
+    folds: list[tuple[IntArray, IntArray]]
+    models: list[Any]
     n_rows: int
-    n_folds: int
     target: str
+
+    @property
+    def n_folds(self) -> int:
+        """The number of folds that were used."""
+        return len(self.folds)
 
     @property
     def score(self) -> float:
@@ -103,7 +108,7 @@ class Evaluation:
 
     def __repr__(self) -> str:
         table = self.to_frame().drop(columns=["lead", "lead_error"]).rename(columns={"score": self.scoring})
-        lines = [self.verdict, f"From {self.method}:", table.to_string(index=False, float_format="{:.5g}".format)]
+        lines = [self.verdict, f"From {self.method}:", table.to_string(index=False, float_format=_figure)]
         if self.coverage is not None:
             kind = "sets" if self.classes is not None else "intervals"
             lines.append(f"Prediction {kind} at {self.level:.0%} cover {self.coverage:.1%} of the held-out rows.")
@@ -194,11 +199,9 @@ def evaluate(
         coverages={each: mean[0] for each, mean in means.items()},
         spreads={each: mean[1] for each, mean in means.items()},
         unanswered=sum(each.unanswered for each in trials[MODEL]),
-        model=trials[MODEL][0].model,
-        training_rows=problem.rows[folds[0][0]],
-        test_rows=problem.rows[folds[0][1]],
+        folds=[(problem.rows[train], problem.rows[test]) for train, test in folds],
+        models=[each.model for each in trials[MODEL]],
         n_rows=len(problem),
-        n_folds=len(folds),
         target=problem.target,
     )
 
@@ -237,6 +240,10 @@ def _cover(model: Any, X: Data, y: AnyArray, level: float) -> list[tuple[bool, f
         low, high = model.predict_interval(X, level).T
         return list(zip((low <= y) & (y <= high), high - low, strict=True))
     return []
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _scores(

@@ -11,7 +11,7 @@ from nearkin.diagnostics import _trial as trial
 from nearkin.diagnostics._evaluate import model_for
 from nearkin.diagnostics._problem import read_problem
 
-_DOUBLINGS = 5
+_DOUBLINGS = 4
 _FEWEST_ROWS = 15
 _ENOUGH_HELD_OUT = 2000
 _NEGLIGIBLE_GAIN = 0.002
@@ -81,7 +81,7 @@ def learning_curve(
     estimator : estimator, optional
         As for :func:`evaluate`. The default tunes itself anew at each size.
     sizes : list of int, or of fractions of the largest size, optional
-        By default, up to five halvings of the largest.
+        By default, up to four halvings of the largest.
     task : {"auto", "classification", "regression"}
     cv : int
         The number of folds. They are used until 2,000 rows have been held out.

@@ -72,8 +72,8 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
         entries.append((ax.plot(places[order], values[order], markersize=4, **style.class_style(position))[0], name))
     entries.append((ax.axhline(result.noise, color=style.GREY, linestyle="--"), "noise"))
     ring = ax.plot(places[best], result.error[best], "o", markersize=11, markerfacecolor="none", color=style.INK)[0]
-    style.legend(ax, [*entries, (ring, f"best: {result.best}")])
-    ax.set_ylim(bottom=0)
+    style.legend(ax, [*entries, (ring, f"best: {result.best}")], columns=3)
+    ax.set_ylim(0, 1.25 * max(result.error.max(), result.noise) or 1)
     measure = "Brier score" if result.task == "classification" else f"squared error of {result.target}"
     return style.label(ax, result.parameter, measure)
 

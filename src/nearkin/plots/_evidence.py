@@ -27,7 +27,7 @@ def attribute_weights(model: Any, *, top: int = 15, ax: Axes | None = None) -> A
     weights = model if isinstance(model, Mapping) else model.attribute_weights_
     names = sorted(weights, key=lambda name: -weights[name])[: check_count("top", top)]
     ax = style.axes(ax)
-    ax.bar_label(ax.barh(range(len(names)), [weights[name] for name in names], color=style.BLUE), fmt="%.2f", padding=3)
+    ax.bar_label(ax.barh(range(len(names)), [weights[name] for name in names], color=style.BLUE), fmt="%.2g", padding=3)
     style.name_ticks(ax.yaxis, names)
     ax.margins(x=0.12, y=0.02)
     ax.invert_yaxis()
@@ -59,7 +59,8 @@ def neighbors(
         raise ValueError("This plot needs the explanation of a lazy model with one output.")
     if check_count("query", query, 0) >= count:
         raise ValueError(f"query must be below the {count} that were explained; got {query}.")
-    frame, prediction, ax = frame[frame["query"] == query], explanation.predictions[query], style.axes(ax)
+    frame = frame[(frame["query"] == query) & (frame["weight"] != 0)]
+    prediction, ax = explanation.predictions[query], style.axes(ax)
     heaviest = frame.iloc[np.argsort(-frame["weight"].abs().to_numpy(), kind="stable")]
     if explanation.predictions.dtype.kind == "f":
         return _draw_numbers(ax, heaviest, float(np.ravel(prediction)[0]), target)

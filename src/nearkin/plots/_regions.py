@@ -173,7 +173,7 @@ def _draw_values(
     if target is None:
         ax.scatter(*sites.T, color=style.INK, **style.dots(len(sites)), zorder=3)
     else:
-        look = {"c": target.numbers(), "cmap": style.SEQUENTIAL, "norm": norm, **style.dots(len(sites))}
+        look = {"c": target.numbers(), "cmap": style.SEQUENTIAL, "norm": norm, **style.dots(len(sites), style.INK)}
         ax.scatter(sites[:, 0], sites[:, 1], zorder=3, **look)
     beyond = int((values < shown.min()).any()) + 2 * int((values > shown.max()).any())
     name = "prediction" if target is None else target.name

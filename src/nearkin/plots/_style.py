@@ -88,7 +88,9 @@ def date_ticks(axis: Any) -> None:
     axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, *, outside: bool = False) -> None:
+def legend(
+    ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, *, outside: bool = False, columns: int = 1
+) -> None:
     """A legend of (artist, name) pairs; ``outside`` puts it to the right of a plot that has no empty corner."""
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0), "frameon": False} if outside else {}
     # Names are set afterwards, because matplotlib hides those that start with an underscore.
@@ -98,7 +100,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, *, o
         fontsize="small",
         title_fontsize="small",
         title=None if title is None else plain(title, 22),
-        ncols=1 + (len(entries) - 1) // 16,
+        ncols=columns + (len(entries) - 1) // 16,
         **place,
     )
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
@@ -129,12 +131,12 @@ def class_tints(count: int) -> FloatArray:
     return 0.68 + 0.32 * np.array([to_rgb(class_style(position)["color"]) for position in range(count)])
 
 
-def dots(count: int) -> dict[str, Any]:
+def dots(count: int, edge: str = "white") -> dict[str, Any]:
     """Scatter options under which ``count`` points stay legible, and a vector file stays small."""
     many = count > _MANY_POINTS
     return {
         "s": float(np.clip(900 / np.sqrt(max(count, 1)) / 2, 3, 30)),
-        "edgecolors": "white",
-        "linewidths": 0 if many else 0.5,
+        "edgecolors": edge,
+        "linewidths": 0.5 if not many else 0 if edge == "white" or count > 10 * _MANY_POINTS else 0.25,
         "rasterized": many,
     }

@@ -16,25 +16,23 @@ def explained(study: Study) -> Section:
     title, result = "Some predictions, explained", study.evaluation
     if not hasattr(study.predictor, "explain"):
         return Section(title, ["This model does not explain its predictions."])
-    # The first fold's rows come first, and they are the ones that the kept model has not seen.
-    first = slice(len(result.test_rows))
-    actual, predicted = result.actual[first], result.predicted[first]
+    actual, predicted = result.actual, result.predicted
     if result.classes is None:
         badness = np.abs(actual - predicted)
     else:
-        sureness = 1 if result.probabilities is None else result.probabilities[first].max(axis=1)
+        sureness = 1 if result.probabilities is None else result.probabilities.max(axis=1)
         badness = np.where(actual == predicted, -sureness, sureness)
     order = np.argsort(badness, kind="stable")
     hardest = "The worst miss" if badness.max() > 0 else "The closest call"
     chosen = {order[len(order) // 2]: "A typical row", order[len(order) * 9 // 10]: "A harder row", order[-1]: hardest}
     parts = [_example(study, int(at), name) for at, name in chosen.items()]
-    return Section(title, [f"They are chosen from {len(order):,} rows that the model had not seen."], parts=parts)
+    return Section(title, ["Each comes from a model that had not seen the row."], parts=parts)
 
 
 def _example(study: Study, at: int, title: str) -> Section:
     result, names = study.evaluation, study.shown_columns()
-    row = result.test_rows[at]
-    predictor, query = innermost(result.model, study.rows([row]))
+    row, fold = result.rows[at], int((np.cumsum([len(test) for _, test in result.folds]) <= at).sum())
+    predictor, query = innermost(result.models[fold], study.rows([row]))
     frame = predictor.explain(query).to_frame()
     answer = rounded(result.predicted[at]) if result.classes is None else f"“{cell(result.predicted[at])}”"
     truth = cell(result.actual[at]) if result.classes is None else f"“{cell(result.actual[at])}”"
@@ -43,10 +41,11 @@ def _example(study: Study, at: int, title: str) -> Section:
     if "target" not in frame:
         return Section(title, [f"{text} These are the largest parts of its sum."], grid=_terms(frame))
 
+    frame = frame[frame["weight"] != 0]
     heaviest = _largest(frame, frame["weight"]).sort_values("distance", kind="stable")
     rows: list[list[Any]] = [[study.row_names[row], None, None, result.actual[at], *study.cells(row, names)]]
     for own_id, distance, weight in heaviest[["id", "distance", "weight"]].itertuples(index=False):
-        its = _position(study, own_id)
+        its = result.folds[fold][0][-len(predictor.ids_) :][predictor.ids_ == own_id][0]
         figures = [rounded(distance), Figures(f"{weight:.0%}")]
         rows.append([study.row_names[its], *figures, study.problem.y[its], *study.cells(its, names)])
     text += f" Below it are the {len(heaviest)} weightiest of its {len(frame):,} neighbours." * (
@@ -54,12 +53,6 @@ def _example(study: Study, at: int, title: str) -> Section:
     )
     text += " Below it are its neighbours." * (0 < len(frame) == len(heaviest))
     return Section(title, [text], grid=Grid(["row", "distance", "weight", result.target, *names], rows, 0))
-
-
-def _position(study: Study, own_id: Any) -> int:
-    """Where a row that the model stores lies in the caller's table."""
-    kept = study.predictor.ids_
-    return int(study.evaluation.training_rows[-len(kept) :][kept == own_id][0])
 
 
 def _terms(frame: pd.DataFrame) -> Grid:

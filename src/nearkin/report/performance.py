@@ -41,7 +41,7 @@ def scores(study: Study) -> Section:
     rows = [
         [
             _NAMES.get(name, name),
-            Figures(f"{each['score']:.3f} ± {each['standard_error']:.3f}"),
+            Figures(f"{each['score']:z.3f} ± {each['standard_error']:.3f}"),
             *(Figures(f"{each[key]:.3f}") if has_classes else rounded(each[key]) for key in others),
         ]
         for name, each in result.scores.items()
@@ -75,6 +75,8 @@ def columns(study: Study) -> Section:
         notes = [f"Only the first {len(losses)} of {len(study.table.columns):,} columns were tried."] * more
         return Section("Columns that matter", [text], grid=Grid(["column", fall], list(losses.items())), notes=notes)
     text += " Its weight is how much it counts when the model looks for similar rows."
+    if study.evaluation.classes is None:
+        text += " A light column can still matter, if the model follows its trend among those rows."
     rows = [[name, weigher.column_types_[name], loss] for name, loss in losses.items()]
     height = 1.1 + 0.24 * min(len(weigher.attribute_weights_), 15)
     return Section(
@@ -101,7 +103,8 @@ def mistakes(study: Study) -> Section:
         pairs = np.searchsorted(result.classes, [result.actual[wrong], result.predicted[wrong]])
         pairs, counts = np.unique(pairs, axis=1, return_counts=True)
         actual, predicted = result.classes[pairs[:, counts.argmax()]]
-        text += f" The commonest mistake, with {counts.max():,} of them, is to take “{actual}” for “{predicted}”."
+        if counts.max() > 1:
+            text += f" The commonest mistake, made {counts.max():,} times, is to take “{actual}” for “{predicted}”."
     return Section(
         "Confusion", [text], [picture("Actual against predicted classes", plots.confusion, result, height=4)]
     )

@@ -11,6 +11,7 @@ from nearkin.report.study import Study
 from nearkin.tables.columns import Table
 
 _MOST_ROWS = 20_000
+_QUICK_FOLDS = 4
 _SUSPECTS_SHOWN = 8
 _SITES_DRAWN = 250
 _MANY_HUBS = 2.0
@@ -30,7 +31,7 @@ def how_many_neighbours(study: Study, title: str) -> Section:
     result = diagnostics.bias_variance(study.problem, None, random_state=study.random_state)
     text = (
         "Few neighbours copy the accidents of the sample (variance), and many blur real differences (bias). "
-        f"Noise is what these columns cannot explain. {result.verdict}"
+        f"Noise is what even the nearest rows cannot explain. {result.verdict}"
     )
     chosen = getattr(study.predictor, "n_neighbors_", None)
     notes = ["The curve is for an equal vote of neighbours."]
@@ -41,7 +42,9 @@ def how_many_neighbours(study: Study, title: str) -> Section:
 
 
 def more_data(study: Study, title: str) -> Section:
-    result = diagnostics.learning_curve(study.problem, None, study.estimator, random_state=study.random_state)
+    result = diagnostics.learning_curve(
+        study.problem, None, study.estimator, cv=_QUICK_FOLDS, random_state=study.random_state
+    )
     return Section(title, [result.verdict], [picture("Score against training rows", plots.learning_curve, result)])
 
 
@@ -101,7 +104,7 @@ def regions(study: Study, title: str) -> Section:
 
 
 def lazy_or_eager(study: Study, title: str) -> Section:
-    result = diagnostics.compare(study.problem, None, random_state=study.random_state)
+    result = diagnostics.compare(study.problem, None, cv=_QUICK_FOLDS, max_rows=2000, random_state=study.random_state)
     text = f"Lazy methods keep the rows and work when asked; eager ones boil them down first. {result.verdict}"
     rows = [
         [

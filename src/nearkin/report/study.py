@@ -15,8 +15,7 @@ from nearkin.diagnostics._trial import merits_of
 from nearkin.tables.columns import Table, read_table
 
 _MOST_SHUFFLED_COLUMNS = 12
-_MOST_SHUFFLED_ROWS = 1000
-_FEWEST_SHUFFLES = 600
+_SHUFFLED_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,34 +35,35 @@ class Study:
     @functools.cached_property
     def weigher(self) -> Any:
         """The part of the model that has attribute weights, or None."""
-        model = getattr(self.evaluation.model, "best_estimator_", self.evaluation.model)
+        model = getattr(self.evaluation.models[0], "best_estimator_", self.evaluation.models[0])
         parts = [step for _, step in getattr(model, "steps", [])] or [model]
         return next((part for part in parts if hasattr(part, "attribute_weights_")), None)
 
     @functools.cached_property
     def predictor(self) -> Any:
-        return innermost(self.evaluation.model, self.rows(self.evaluation.test_rows[:1]))[0]
+        return innermost(self.evaluation.models[0], self.rows(self.evaluation.rows[:1]))[0]
 
     @functools.cached_property
     def losses(self) -> dict[str, float]:
         """How far the held-out score falls when each of the heaviest columns is shuffled, the furthest first."""
         weights = dict.fromkeys(self.table.columns, 1.0) if self.weigher is None else self.weigher.attribute_weights_
         names = [name for name in sorted(weights, key=lambda name: -weights[name]) if weights[name] > 0]
-        rng = np.random.default_rng(self.random_state)
-        rows = rng.permutation(self.evaluation.test_rows)[:_MOST_SHUFFLED_ROWS]
-        rows = np.tile(rows, -(-_FEWEST_SHUFFLES // len(rows)))
-        cells = {name: column.values[rows] for name, column in self.table.columns.items()}
+        rng, result = np.random.default_rng(self.random_state), self.evaluation
+        held = [np.resize(rng.permutation(test), _SHUFFLED_ROWS // result.n_folds + 1) for _, test in result.folds]
+        actual = self.problem.y[np.concatenate(held)]
 
-        def score(columns: dict[str, AnyArray]) -> float:
-            model, frame = self.evaluation.model, pd.DataFrame(columns)
-            predicted = model.predict(frame if hasattr(model, "feature_names_in_") else frame.to_numpy())
-            return float(np.nanmean(merits_of(self.problem, self.problem.y[rows], np.asarray(predicted))))
+        def score(shuffled: str | None) -> float:
+            predicted = []
+            for model, rows in zip(result.models, held, strict=True):
+                columns = self.table.columns.items()
+                frame = pd.DataFrame(
+                    {name: each.values[rng.permutation(rows) if name == shuffled else rows] for name, each in columns}
+                )
+                predicted.append(model.predict(frame if hasattr(model, "feature_names_in_") else frame.to_numpy()))
+            return float(np.nanmean(merits_of(self.problem, actual, np.concatenate(predicted))))
 
-        whole = score(cells)
-        falls = {
-            name: whole - score({**cells, name: rng.permutation(cells[name])})
-            for name in names[:_MOST_SHUFFLED_COLUMNS]
-        }
+        whole = score(None)
+        falls = {name: whole - score(name) for name in names[:_MOST_SHUFFLED_COLUMNS]}
         return dict(sorted(falls.items(), key=lambda pair: -pair[1]))
 
     def rows(self, positions: Any) -> Data:
