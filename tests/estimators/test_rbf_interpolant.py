@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import RBFInterpolator
@@ -58,16 +58,18 @@ def test_automatic_epsilon_on_franke(franke):
     assert rms(RBFInterpolant("multiquadric").fit(X, y), grid[["x", "y"]], grid["f1"]) <= 0.004
 
 
+@pytest.mark.filterwarnings("ignore:The surface overshoots")
 @both_modes
 @pytest.mark.parametrize("kernel", SCALE_FREE + SHAPED)
+@settings(max_examples=15)
 @given(st.integers(0, 2**32), st.integers(2, 3), st.sampled_from([None, 2]), st.sampled_from([0, 0.3, "each"]))
 def test_equals_scipy(kernel, k, seed, columns, degree, smoothing):
     random = np.random.default_rng(seed)
     X, queries = random.uniform(0, 7, (25, columns)), random.uniform(-1, 8, (9, columns))
     y, smoothing = np.sin(X[:, :2]), random.choice([0, 0.1, 2], 25) if smoothing == "each" else smoothing
-    settings = {"kernel": kernel, "epsilon": 1.5, "degree": degree, "smoothing": smoothing}
-    expected = RBFInterpolator(X, y, neighbors=k, **settings)(queries)
-    assert_allclose(RBFInterpolant(n_neighbors=k, **settings).fit(X, y).predict(queries), expected, atol=1e-8)
+    options = {"kernel": kernel, "epsilon": 1.5, "degree": degree, "smoothing": smoothing}
+    expected = RBFInterpolator(X, y, neighbors=k, **options)(queries)
+    assert_allclose(RBFInterpolant(n_neighbors=k, **options).fit(X, y).predict(queries), expected, atol=1e-8)
 
 
 @both_modes

@@ -247,8 +247,8 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _warn_of_overshoot(self, sites: Sites, points: FloatArray, found: FloatArray) -> None:
         if wild := find_overshoot(sites, points, found, self.degree_):
             warnings.warn(
-                f"The surface overshoots to {wild[0]:.3g} near training row {wild[1]}, where close sites have "
-                "different values. If the values are noisy, use smoothing='auto'.",
+                f"The surface overshoots to {wild[0]:.3g} near training row {wild[1]}. "
+                "If close sites have noisy values, use smoothing='auto'.",
                 stacklevel=3,
             )
 

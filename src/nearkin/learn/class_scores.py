@@ -48,11 +48,11 @@ class ClassCoding:
 
     def fit_curves(self, scores: FloatArray, codes: IntArray, weights: FloatArray) -> FloatArray:
         """A curve per output, from scores that were made without their own rows."""
-        return np.array([_fit_curve(*pair, weights).x for pair in zip(self.split(scores), codes.T, strict=True)])
+        return np.array([_fit_curve(*pair, weights, 1e-12).x for pair in zip(self.split(scores), codes.T, strict=True)])
 
     def log_loss(self, scores: FloatArray, codes: IntArray, weights: FloatArray) -> float:
         """What is left after calibration. Squared error would blame scores for overshooting on the right side."""
-        return sum(_fit_curve(*pair, weights).fun for pair in zip(self.split(scores), codes.T, strict=True))
+        return sum(_fit_curve(*pair, weights, 1e-6).fun for pair in zip(self.split(scores), codes.T, strict=True))
 
 
 def calibrated_probabilities(scores: FloatArray, curve: FloatArray) -> FloatArray:
@@ -60,7 +60,7 @@ def calibrated_probabilities(scores: FloatArray, curve: FloatArray) -> FloatArra
     return special.softmax(_terms(scores) @ curve, axis=1)
 
 
-def _fit_curve(scores: FloatArray, classes: IntArray, weights: FloatArray) -> optimize.OptimizeResult:
+def _fit_curve(scores: FloatArray, classes: IntArray, weights: FloatArray, tolerance: float) -> optimize.OptimizeResult:
     """The curve of least log loss, and that loss."""
     terms, shares = _terms(scores), weights / weights.sum()
     # As in Platt's method, one imagined row of doubt keeps the curve finite where the classes separate.
@@ -75,7 +75,7 @@ def _fit_curve(scores: FloatArray, classes: IntArray, weights: FloatArray) -> op
         pull = 0.02 * doubt * (curve - _NEUTRAL)
         return pull @ (curve - _NEUTRAL) / 2 - shares @ (wanted * logs).sum(axis=1), gradient + pull
 
-    bounds, options = optimize.Bounds(_LOWER_BOUNDS), {"ftol": 1e-13, "gtol": 1e-9}
+    bounds, options = optimize.Bounds(_LOWER_BOUNDS), {"ftol": tolerance, "gtol": 1e-9}
     return optimize.minimize(loss, _NEUTRAL, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
 
 
