@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli.model import Model
 from nearkin.cli.output import beside, frame_of
 from nearkin.estimators.explanation import target_columns
+from nearkin.estimators.uncertainty import ConformalIntervals, ConformalSets
 from nearkin.estimators.validation import check_level
 from nearkin.files.table import InputError, Table
-from nearkin.files.values import Interpreter
+from nearkin.files.values import Interpreter, as_text
 
 # Keeps the table of probabilities small where there are many classes.
 _CELLS_AT_ONCE = 4_000_000
@@ -39,7 +41,7 @@ class Predictor:
         """``prediction`` and its uncertainty, with a row for each of the table's. Use one interpreter for a file."""
         if not table.cells.height:
             return pl.DataFrame(schema={"prediction": pl.String})
-        step = max(1, _CELLS_AT_ONCE // (np.size(self.model.final.classes_[:]) if self._has_one_label else 1))
+        step = max(1, _CELLS_AT_ONCE // (len(self.model.final.classes_) if self._has_one_label else 1))
         X = self.model.inputs(table, interpreter)
         return pl.concat(frame_of(self._columns(X[start : start + step])) for start in range(0, X.shape[0], step))
 
@@ -49,28 +51,42 @@ class Predictor:
 
     def _columns(self, X: Any) -> dict[str, Any]:
         estimator = self.model.final
-        if self._has_one_label:
-            columns = self._class_columns(estimator, X)
-        else:
-            columns = target_columns(estimator.predict(X), "prediction")
-            if self.level is not None and hasattr(estimator, "predict_interval"):
-                ends = estimator.predict_interval(X, level=self.level)
-                columns |= target_columns(ends[..., 0], "lower") | target_columns(ends[..., 1], "upper")
+        columns = self._class_columns(estimator, X) if self._has_one_label else self._number_columns(estimator, X)
         if self.level is not None and hasattr(estimator, "familiarity"):
             columns["familiarity"] = estimator.familiarity(X)
         return columns
 
+    def _number_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
+        if self.level is None or not hasattr(estimator, "predict_interval"):
+            return target_columns(estimator.predict(X), "prediction")
+        if isinstance(estimator, ConformalIntervals):
+            values, ends = estimator._predictions_and_intervals(X, self.level)
+        else:
+            values, ends = estimator.predict(X), estimator.predict_interval(X, level=self.level)
+        named = {"prediction": values, "lower": ends[..., 0], "upper": ends[..., 1]}
+        return {title: column for name, each in named.items() for title, column in target_columns(each, name).items()}
+
     def _class_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
-        chances = estimator.predict_proba(X)
+        if self.level is not None and isinstance(estimator, ConformalSets):
+            chances, chosen = estimator._probabilities_and_sets(X, self.level)
+        else:
+            chances, chosen = estimator.predict_proba(X), None
         labels = frame_of({"": estimator.classes_}).to_series()
         # A radius classifier may give an outlier a label that is none of its classes.
         has_outliers = getattr(estimator, "outlier_label", None) is not None
         columns = {"prediction": estimator.predict(X) if has_outliers else labels.gather(chances.argmax(axis=1))}
         if self.level is not None:
             columns["probability"] = chances.max(axis=1)
-            if hasattr(estimator, "predict_set"):
-                sets = estimator.predict_set(X, level=self.level, allow_empty=False)
-                columns["plausible"] = pl.Series(["|".join(map(str, each)) for each in sets], dtype=pl.String)
+        if chosen is not None:
+            columns["plausible"] = _joined(labels, chances, chosen)
         if self.probabilities:
             columns |= {f"probability_{label}": each for label, each in zip(labels, chances.T, strict=True)}
         return columns
+
+
+def _joined(labels: pl.Series, chances: FloatArray, chosen: BoolArray) -> pl.Series:
+    """Each row's chosen labels, likeliest first, as one text."""
+    rows, classes = np.nonzero(chosen)
+    members = pl.DataFrame({"row": rows, "chance": -chances[rows, classes], "label": as_text(labels).gather(classes)})
+    ranked = members.sort("row", "chance", maintain_order=True)
+    return ranked.group_by("row", maintain_order=True).agg(pl.col("label").str.join("|"))["label"]

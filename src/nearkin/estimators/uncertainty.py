@@ -87,6 +87,12 @@ class ConformalSets(Uncertain):
             outputs.append([labels[first:end] for first, end in zip([0, *ends], ends, strict=False)])
         return outputs if len(outputs) > 1 else outputs[0]
 
+    def _probabilities_and_sets(self, X: Data, level: float) -> tuple[FloatArray, BoolArray]:
+        """From one search: the first output's probabilities, and which classes are in sets that are never empty."""
+        store = self._snapshot()
+        record, evidence = self._records(store)[0], self._asked(store, X)[0]
+        return evidence.estimates, record.sets(evidence, check_level(level), False)
+
     def _classes(self, store: Store) -> list[AnyArray]:
         raise NotImplementedError
 
@@ -108,8 +114,13 @@ class ConformalIntervals(Uncertain):
         ndarray of shape (queries, 2), or (queries, outputs, 2)
             Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
         """
+        return self._predictions_and_intervals(X, level)[1]
+
+    def _predictions_and_intervals(self, X: Data, level: float) -> tuple[FloatArray, FloatArray]:
+        """Both from one search."""
         store, level = self._snapshot(), check_level(level)
-        return self._records(store)[0].intervals(self._asked(store, X)[0], level)
+        record, evidence = self._records(store)[0], self._asked(store, X)[0]
+        return evidence.estimates, record.intervals(evidence, level)
 
     def _truths(self, store: Store, rows: IntArray) -> list[AnyArray]:
         return [store.take("targets", rows)]
