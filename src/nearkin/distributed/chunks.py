@@ -1,0 +1,164 @@
+"""Turn Dask collections into checked chunks of rows on the workers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask import is_dask_collection
+from dask.distributed import Client, Future
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing
+
+from nearkin._arrays import AnyArray, Data, IntArray, Points
+from nearkin.distributed.cluster import submit, upload
+from nearkin.estimators.lazy import LazyEstimator
+from nearkin.estimators.local import LocalEstimator
+from nearkin.estimators.validation import check_points, check_row_weights
+from nearkin.search.metric import Metric
+from nearkin.search.neighborhoods import starts_of
+from nearkin.search.threads import blocks
+
+
+class Outline(NamedTuple):
+    """All that the client learns of a chunk. ``points`` and ``columns`` have no rows."""
+
+    points: Points
+    columns: dict[str, AnyArray]
+    facts: Any
+    names: AnyArray | None
+    weightless: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Checked rows. Labels are coded by the chunk's own classes."""
+
+    points: Points
+    columns: dict[str, AnyArray]
+    facts: Any
+    names: AnyArray | None
+
+    def __sizeof__(self) -> int:
+        return bytes_in(self.points, *self.columns.values())
+
+
+class Chunks(NamedTuple):
+    """Chunk c holds the rows from ``starts[c]`` to ``starts[c + 1]``. None is empty."""
+
+    futures: list[Future]
+    starts: IntArray
+    outlines: list[Outline]
+
+
+def load_chunks(client: Client, estimator: LazyEstimator, metric: Metric | None, **given: Data) -> Chunks:
+    """Check ``X`` where it lies, beside the same rows of ``y`` and ``sample_weight``, however those are cut."""
+    pieces = {name: _pieces(client, data) for name, data in given.items() if data is not None}
+    starts = pieces["X"][1]
+    for name, (_, ends) in pieces.items():
+        if ends[-1] != starts[-1]:
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: X has {starts[-1]}, {name} {ends[-1]}."
+            )
+    if not starts[-1]:
+        raise ValueError("X has no rows; at least one is needed.")
+    futures, check = [], partial(_checked, clone(estimator), metric)
+    for at in np.flatnonzero(np.diff(starts)):
+        span = int(starts[at]), int(starts[at + 1])
+        beside = [_cover(*pieces[name], *span) if name in pieces else None for name in ("y", "sample_weight")]
+        futures.append(submit(client, check, span[0], pieces["X"][0][at], *beside))
+    del pieces, beside  # Each piece can now be forgotten as soon as it has been copied.
+    outlines = client.gather([submit(client, _outline, future) for future in futures])
+    for outline in outlines:
+        if isinstance(outline, Exception):
+            raise outline
+    if sum(outline.weightless for outline in outlines) == starts[-1]:
+        check_row_weights(0.0, 1)
+    return Chunks(futures, np.unique(starts), outlines)
+
+
+def row_blocks(collection: Any) -> list[Any]:
+    """A Dask array or frame as delayed blocks of whole rows."""
+    if isinstance(collection, da.Array):
+        return list(with_whole_rows(collection).to_delayed().ravel())
+    if not hasattr(collection, "npartitions"):
+        raise ValueError(f"Expected a Dask array or data frame; got {type(collection).__name__}.")
+    return list(collection.to_delayed())
+
+
+def with_whole_rows(array: da.Array) -> da.Array:
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) if max(array.numblocks[1:], default=1) > 1 else array
+
+
+def blocks_in_turn(client: Client, collection: Any) -> Iterator[Any]:
+    """Fetch the blocks that have rows, one at a time."""
+    for block in row_blocks(collection):
+        if (rows := client.compute(block).result()).shape[0]:
+            yield rows
+
+
+def renumbered(error: Exception, first: int) -> Exception:
+    """An error about a block of rows, with the row that it names counted from the start of the collection."""
+    message = re.sub(r"(?<=\brow )\d+", lambda row: str(first + int(row[0])), str(error))
+    return TypeError(message) if isinstance(error, TypeError) else ValueError(message)
+
+
+def bytes_in(*arrays: Points) -> int:
+    """Dask moves small things more readily than large ones, and learns their sizes from ``__sizeof__``."""
+    return sum(2 * each.data.nbytes if sparse.issparse(each) else each.nbytes for each in arrays)
+
+
+def _pieces(client: Client, data: Data) -> tuple[list[Future], IntArray]:
+    """Blocks of rows on the workers, and where each starts. Data in memory is cut into one for each thread."""
+    if is_dask_collection(data):
+        futures = client.compute(row_blocks(data))
+    else:
+        data = data if hasattr(data, "shape") else np.asarray(data)
+        spans = blocks(data.shape[0], -(-data.shape[0] // max(1, sum(client.nthreads().values()))))
+        futures = [upload(client, _safe_indexing(data, span)) for span in spans]
+    return futures, starts_of(np.array(client.gather([submit(client, _length, each) for each in futures]), np.int64))
+
+
+def _length(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _cover(futures: list[Future], starts: IntArray, first: int, end: int) -> list[Any]:
+    """The blocks that hold a span of rows, each with the slice of it that is wanted."""
+    overlap = np.flatnonzero(np.maximum(starts[:-1], first) < np.minimum(starts[1:], end))
+    return [[futures[at], slice(int(max(first - starts[at], 0)), int(end - starts[at]))] for at in overlap]
+
+
+def _joined(cover: Sequence[Any] | None) -> AnyArray | None:
+    return None if cover is None else np.concatenate([np.asarray(block)[span] for block, span in cover])
+
+
+def _checked(estimator: Any, metric: Metric | None, first: int, X: Data, y: Any, weights: Any) -> Chunk | Exception:
+    """Bad input is returned, not raised, since a worker would log it as a failure of its own."""
+    model = clone(estimator)
+    try:
+        if isinstance(model, LocalEstimator):  # It scales its points, and the scales are not known yet.
+            points = check_points(model, X, reset=True)
+        else:
+            points = model._check_points(X, reset=True, copy=True)
+        if metric is not None:
+            metric.check(points)
+        rows = points.shape[0]
+        columns, facts = model._check_targets(_joined(y), rows, None)
+        given = check_row_weights(_joined(weights), rows, allow_all_zero=True)
+    except (TypeError, ValueError) as error:
+        return renumbered(error, first)
+    columns["weights"] = np.broadcast_to(1.0, rows) if given is None else given
+    return Chunk(points, columns, facts, getattr(model, "feature_names_in_", None))
+
+
+def _outline(chunk: Chunk | Exception) -> Outline | Exception:
+    if isinstance(chunk, Exception):
+        return chunk
+    columns = {name: values[:0].copy() for name, values in chunk.columns.items()}
+    weightless = int(np.count_nonzero(chunk.columns["weights"] == 0))
+    return Outline(chunk.points[:0].copy(), columns, chunk.facts, chunk.names, weightless)

@@ -1,0 +1,166 @@
+"""An estimator whose stored rows stay on the workers of a Dask cluster."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from dask import is_dask_collection
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin._arrays import AnyArray, Data
+from nearkin.distributed.chunks import blocks_in_turn, renumbered
+from nearkin.distributed.cluster import connect
+from nearkin.distributed.models import check_shardable, fit_over_shards
+from nearkin.estimators.explanation import Explanation
+
+_LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "scale_")
+
+
+def _if_estimator_has(method: str) -> Callable[..., Any]:
+    return available_if(lambda self: hasattr(self.estimator, method))
+
+
+class Sharded(BaseEstimator):
+    """Keep an estimator's rows and their indexes on the workers of a Dask cluster, and answer as one machine would.
+
+    Each chunk becomes a shard. A query goes to every shard, and their neighbour lists or sums are merged. If a worker
+    dies, Dask makes its shards again from their source. Answers come back in memory, as from the estimator itself.
+
+    Parameters
+    ----------
+    estimator : estimator
+        `NearestNeighbors`, a k-NN, radius or Shepard estimator, or a LOESS estimator with ``n_neighbors``.
+        It is left unfitted.
+    client : Client, cluster or str, optional
+        A Dask client, a cluster, or a scheduler's address. By default the current client or, if there is none,
+        a ``LocalCluster`` on 127.0.0.1.
+
+    Attributes
+    ----------
+    client_ : Client
+        The client in use.
+    n_samples_fit_ : int
+        The number of rows. A row's id is its position in ``X``.
+    classes_, effective_metric_, feature_names_in_, n_features_in_, power_, scale_
+        As on the estimator, where it has them.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from dask.distributed import Client
+    >>> from nearkin import KNeighborsRegressor
+    >>> x = da.arange(100, chunks=30)
+    >>> with Client(processes=False, host="127.0.0.1", dashboard_address=None) as client:
+    ...     Sharded(KNeighborsRegressor(2), client).fit(x[:, None], 10 * x).predict([[29.4]])
+    array([295.])
+    """
+
+    def __init__(self, estimator: Any, client: Any = None) -> None:
+        self.estimator, self.client = estimator, client
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+    def __sklearn_clone__(self) -> "Sharded":
+        """A clone shares the connection, which cannot be copied."""
+        return type(self)(clone(self.estimator), self.client)
+
+    def __getstate__(self) -> Any:
+        if hasattr(self, "client_"):
+            raise TypeError("A fitted Sharded cannot be pickled or copied: its rows are on the workers. Fit it again.")
+        return super().__getstate__()
+
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        """Check and index the rows on the workers.
+
+        Parameters
+        ----------
+        X : Dask array or data frame of shape (rows, columns)
+            Chunks may be uneven, empty or of unknown length. Data in memory is sent to the workers.
+        y : Dask array, series or data frame of shape (rows,) or (rows, outputs), optional
+            Matched with ``X`` by position. It need not be chunked alike.
+        sample_weight : Dask array or series of shape (rows,), optional
+        """
+        check_shardable(self.estimator)
+        client = connect(self.client)
+        model = fit_over_shards(client, self.estimator, X=X, y=y, sample_weight=sample_weight)
+        for name in _LEARNED:
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+            elif hasattr(self, name):
+                delattr(self, name)
+        self._model, self.client_, self.n_samples_fit_ = model, client, len(model._store)
+        return self
+
+    @_if_estimator_has("predict")
+    def predict(self, X: Data, **options: Any) -> AnyArray:
+        """The estimator's predictions. A Dask collection of queries is fetched one chunk at a time."""
+        return self._ask("predict", X, **options)
+
+    @_if_estimator_has("predict_proba")
+    def predict_proba(self, X: Data) -> Any:
+        """The estimator's probabilities, of shape (queries, classes)."""
+        return self._ask("predict_proba", X)
+
+    @_if_estimator_has("gradient")
+    def gradient(self, X: Data) -> AnyArray:
+        """The local polynomial's slopes, of shape (queries, features)."""
+        return self._ask("gradient", X)
+
+    @_if_estimator_has("kneighbors")
+    def kneighbors(self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Distances and rows, each of shape (queries, n_neighbors), ordered by (distance, row)."""
+        return self._ask("kneighbors", X, n_neighbors, return_distance)
+
+    @_if_estimator_has("kneighbors_graph")
+    def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+        """The neighbours as a CSR matrix of shape (queries, stored rows)."""
+        return self._ask("kneighbors_graph", X, n_neighbors, mode)
+
+    @_if_estimator_has("radius_neighbors")
+    def radius_neighbors(
+        self, X: Data = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any:
+        """For each query, the distances and the rows within the radius."""
+        return self._ask("radius_neighbors", self._fetched(X) if np.ndim(radius) else X, radius, return_distance)
+
+    @_if_estimator_has("explain")
+    def explain(self, X: Data) -> Explanation:
+        """The neighbours behind each prediction."""
+        return self._ask("explain", self._fetched(X))
+
+    @_if_estimator_has("score")
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Accuracy for a classifier, and R² for a regressor."""
+        kind = ClassifierMixin if is_classifier(self.estimator) else RegressorMixin
+        return float(kind.score(self, X, self._fetched(y), self._fetched(sample_weight)))
+
+    def _fetched(self, data: Data) -> Data:
+        check_is_fitted(self)
+        return self.client_.compute(data).result() if is_dask_collection(data) else data
+
+    def _ask(self, method: str, X: Data, *arguments: Any, **options: Any) -> Any:
+        check_is_fitted(self)
+        answer = getattr(self._model, method)
+        if not is_dask_collection(X):
+            return answer(X, *arguments, **options)
+        parts, first = [], 0
+        for block in blocks_in_turn(self.client_, X):
+            try:
+                parts.append(answer(block, *arguments, **options))
+            except ValueError as error:
+                raise renumbered(error, first) from None
+            first += block.shape[0]
+        if not parts:
+            raise ValueError("X has no rows; at least one is needed.")
+        return _stacked(parts)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if isinstance(parts[0], tuple | list):
+        return type(parts[0])(_stacked(list(each)) for each in zip(*parts, strict=True))
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)

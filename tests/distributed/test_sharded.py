@@ -1,0 +1,277 @@
+import os
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from nearkin import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    LeastSquaresRegressor,
+    LoessClassifier,
+    LoessRegressor,
+    NearestNeighbors,
+    RadiusNeighborsRegressor,
+    ShepardClassifier,
+    ShepardRegressor,
+)
+from nearkin.distributed import Sharded, estimates, questions
+
+SIZES = (0, 3, 150, 0, 1, 86, 0)
+random = np.random.default_rng(0)
+# On a lattice, most queries have ties at the k-th place, and those ties straddle the shards.
+X = random.integers(0, 5, (240, 4)) * 0.1
+QUERIES = np.vstack([X[:10], random.integers(0, 9, (30, 4)) * 0.05])
+Y = random.normal(5, 1, (240, 2))
+LABELS = np.array(["m", "zebra", "b"] * 3 + list(random.choice(["m", "b"], 226)) + ["a"] * 5)
+WEIGHTS = np.where(np.arange(240) < 4, 0, random.uniform(0.5, 2, 240))
+
+
+def chunked(values, sizes=SIZES):
+    return None if values is None else da.from_array(values, chunks=(sizes, *values.shape[1:]))
+
+
+def both(client, estimator, y=None, weights=None, points=X):
+    options = {} if weights is None else {"sample_weight": weights}
+    single = clone(estimator).fit(points, y, **options)
+    (single.kneighbors if y is None else single.predict)(points)  # Compile once here, not again on each worker.
+    return Sharded(estimator, client).fit(chunked(points), chunked(y, (100, 140)), chunked(weights)), single
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "seuclidean", "mahalanobis"])
+def test_neighbours_are_identical(client, metric):
+    sharded, single = both(client, NearestNeighbors(n_neighbors=7, metric=metric))
+    assert_array_equal(sharded.kneighbors(QUERIES), single.kneighbors(QUERIES))
+    assert_array_equal(sharded.kneighbors(), single.kneighbors())
+
+
+def test_other_searches(client):
+    sharded, single = both(client, NearestNeighbors(radius=0.15))
+    assert_array_equal(sharded.kneighbors(chunked(QUERIES, (9, 0, 31)), 240), single.kneighbors(QUERIES, 240))
+    assert (sharded.kneighbors_graph(QUERIES) != single.kneighbors_graph(QUERIES)).nnz == 0
+    for ours, theirs in zip(sharded.radius_neighbors(QUERIES), single.radius_neighbors(QUERIES), strict=True):
+        assert [each.tolist() for each in ours] == [each.tolist() for each in theirs]
+    with pytest.raises(ValueError, match="n_neighbors = 241, n_samples_fit = 240"):
+        sharded.kneighbors(QUERIES, 241)
+
+
+def test_estimates_from_more_than_a_worker_takes_at_once(client, monkeypatch):
+    monkeypatch.setattr(estimates, "_CELLS_AT_ONCE", 100)
+    sharded, single = both(client, NearestNeighbors(metric="seuclidean"))
+    assert_array_equal(sharded.kneighbors(QUERIES), single.kneighbors(QUERIES))
+    sharded, single = both(client, LoessRegressor(n_neighbors=30), Y)
+    assert_array_equal(sharded.scale_, single.scale_)
+    sharded, single = both(client, NearestNeighbors(metric="mahalanobis"), points=X + 1e6)
+    assert_allclose(sharded.kneighbors(QUERIES + 1e6)[0], single.kneighbors(QUERIES + 1e6)[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        KNeighborsRegressor(),
+        KNeighborsRegressor(weights="tricube"),
+        KNeighborsRegressor(weights="inverse_square", ties="first"),
+        RadiusNeighborsRegressor(0.3),
+        ShepardRegressor(),
+        ShepardRegressor(300, metric="manhattan"),
+        ShepardRegressor("auto"),
+        ShepardRegressor("auto", n_neighbors=6, radius=0.12, min_neighbors=2),
+    ],
+    ids=repr,
+)
+def test_regressors(client, estimator):
+    sharded, single = both(client, estimator, Y + 30 * X[:, :2], WEIGHTS)
+    assert getattr(sharded, "power_", None) == getattr(single, "power_", None)
+    assert_allclose(sharded.predict(QUERIES), single.predict(QUERIES), rtol=1e-12)
+    assert_allclose(sharded.predict(None), single.predict(None), rtol=1e-12)
+    pd.testing.assert_frame_equal(sharded.explain(QUERIES[8:12]).to_frame(), single.explain(QUERIES[8:12]).to_frame())
+
+
+@pytest.mark.parametrize(
+    ("estimator", "weights"),
+    [
+        (KNeighborsClassifier(2), None),
+        (KNeighborsClassifier(4, class_weight="balanced", ties="first"), WEIGHTS),
+        (ShepardClassifier(), None),
+        (ShepardClassifier(class_weight={"a": 3}, radius=0.06), WEIGHTS),
+    ],
+)
+def test_classifiers(client, estimator, weights):
+    sharded, single = both(client, estimator, LABELS, weights)
+    assert_array_equal(sharded.classes_, single.classes_)
+    for queries in (X, QUERIES, None):
+        assert_array_equal(sharded.predict(queries), single.predict(queries))
+        assert_allclose(sharded.predict_proba(queries), single.predict_proba(queries), rtol=1e-12)
+    assert sharded.score(chunked(X), chunked(LABELS)) == single.score(X, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("settings", "columns", "weights"),
+    [
+        ({"n_neighbors": 40}, 3, None),
+        ({"n_neighbors": 25, "kernel": "gaussian", "degree": 1}, 4, WEIGHTS),
+        ({"n_neighbors": 5, "kernel": "uniform", "degree": 0, "normalize": False}, 2, 1.0 * (X[:, 0] > 0.25)),
+        ({"n_neighbors": 120, "degree": 1}, 1, None),
+    ],
+)
+def test_loess(client, monkeypatch, settings, columns, weights):
+    monkeypatch.setattr(questions, "_ENTRIES_PER_WAVE", 25 * settings["n_neighbors"])
+    sharded, single = both(client, LoessRegressor(**settings), Y[:, 0], weights, X[:, :columns])
+    queries = QUERIES[:, :columns]
+    assert_allclose(sharded.predict(queries), single.predict(queries), rtol=1e-10)
+    assert_allclose(sharded.gradient(queries), single.gradient(queries), atol=1e-9)
+    pd.testing.assert_frame_equal(sharded.explain(queries[:3]).to_frame(), single.explain(queries[:3]).to_frame())
+    with pytest.raises(ValueError, match="Standard errors"):
+        sharded.predict(queries, return_std=True)
+
+
+def test_local_logistic(client):
+    sharded, single = both(client, LoessClassifier(n_neighbors=30), LABELS)
+    assert_array_equal(sharded.classes_, single.classes_)
+    assert_allclose(sharded.predict_proba(QUERIES[:5]), single.predict_proba(QUERIES[:5]), atol=1e-9)
+
+
+def test_frames_with_unknown_and_empty_partitions(client):
+    table = pd.DataFrame(X, columns=list("abcd")).assign(label=LABELS, position=range(240))
+    frame = dd.from_pandas(table, npartitions=12)
+    frame, table = (each[(each.position > 45) & (each.a != 0.2)] for each in (frame, table))
+    sharded = Sharded(KNeighborsClassifier(), client.scheduler.address).fit(frame[list("abcd")], frame.label)
+    single = KNeighborsClassifier().fit(table[list("abcd")], table.label)
+    assert sharded.n_samples_fit_ == len(table)
+    assert_array_equal(sharded.predict(frame[list("abcd")]), single.predict(table[list("abcd")]))
+    with pytest.raises(ValueError, match="feature names"):
+        sharded.predict(table[list("abdc")])
+    sharded.client_.close()
+
+
+def test_other_forms_of_input(client):
+    expected = KNeighborsRegressor().fit(X, Y).predict(QUERIES)
+    for points in (X.tolist(), da.from_array(X, chunks=(100, 3))):
+        assert_array_equal(Sharded(KNeighborsRegressor(), client).fit(points, Y).predict(QUERIES), expected)
+    expected = NearestNeighbors().fit(sparse.csr_array(X)).kneighbors(QUERIES)
+    sharded = Sharded(NearestNeighbors(), client).fit(da.from_array(X, chunks=100).map_blocks(sparse.csr_array))
+    assert_array_equal(sharded.kneighbors(QUERIES), expected)
+
+
+def test_masses_of_ties(client):
+    points = np.random.default_rng(0).integers(0, 2, (30_000, 2)).astype(float)
+    y = np.arange(30_000.0)
+    sharded = Sharded(KNeighborsRegressor(), client).fit(da.from_array(points, (14_000, 2)), y)
+    assert_allclose(sharded.predict(points), KNeighborsRegressor().fit(points, y).predict(points), rtol=1e-12)
+    # These lists are too long for one wave.
+    rows = Sharded(NearestNeighbors(), client).fit(points).radius_neighbors(points[:150], 2, return_distance=False)
+    assert [len(each) for each in rows] == [30_000] * 150
+
+
+def test_client_never_holds_the_rows(client):
+    points = da.random.default_rng(0).normal(size=(400_000, 8), chunks=(100_000, 8))
+    tracemalloc.start()
+    try:
+        for estimator in (KNeighborsRegressor(metric="seuclidean"), ShepardRegressor(), LoessRegressor(n_neighbors=90)):
+            sharded = Sharded(estimator, client).fit(points, points[:, 0])
+            assert np.abs(sharded.predict(np.zeros((3, 8)))).max() < 0.5
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < points.nbytes / 8
+    places = client.who_has(sharded._model._store.futures).values()
+    assert len({worker for workers in places for worker in workers}) == 2
+
+
+def test_worker_killed_in_mid_query(client, tmp_path):
+    fuse = tmp_path / "fuse"
+
+    def manhattan(a, b):
+        try:
+            fuse.rename(fuse.with_name(f"killed {os.getpid()}"))
+        except FileNotFoundError:
+            return np.abs(a - b).sum()
+        return psutil.Process().kill()
+
+    sharded = Sharded(KNeighborsRegressor(metric=manhattan), client).fit(chunked(X), chunked(Y))
+    expected, workers = sharded.predict(QUERIES), client.run(os.getpid)
+    assert_array_equal(expected, KNeighborsRegressor(metric="manhattan").fit(X, Y).predict(QUERIES))
+    fuse.touch()
+    assert_array_equal(sharded.predict(QUERIES), expected)
+    assert int(next(tmp_path.iterdir()).name.split()[1]) in workers.values()
+    client.wait_for_workers(2)
+    assert_array_equal(sharded.predict(QUERIES), expected)
+
+
+def test_bad_rows_are_named(client):
+    broken = X.copy()
+    broken[200, 1] = np.nan
+    model = Sharded(KNeighborsRegressor(), client)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    model.fit(chunked(X), chunked(Y))
+    for arguments, message in [
+        ((chunked(broken), Y), "NaN at row 200, column 1"),
+        ((chunked(X), chunked(broken[:, 1])), "y contains NaN at row 200"),
+        ((chunked(X), Y[1:]), "X has 240, y 239"),
+        ((chunked(X), None), "requires y"),
+        ((chunked(X)[:0], Y[:0]), "no rows"),
+        ((chunked(X), Y, np.zeros(240)), "at least one non-zero"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*arguments)
+    with pytest.raises(ValueError, match="NaN at row 200, column 1"):
+        model.predict(chunked(broken))
+    assert_array_equal(model.predict(QUERIES), KNeighborsRegressor().fit(X, Y).predict(QUERIES))
+    with pytest.raises(TypeError, match="rows are on the workers"):
+        pickle.dumps(model)
+    assert clone(model).client is client
+    assert not hasattr(model, "predict_proba")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (LeastSquaresRegressor(), "use predict_partitions"),
+        (LoessRegressor(), "needs n_neighbors"),
+        (LoessRegressor(n_neighbors=9, robust_iterations=2), "robust_iterations=0"),
+        (LoessRegressor(n_neighbors=999), "exceeds the number of stored rows"),
+        (KNeighborsRegressor(max_instances=9), "max_instances=None"),
+        (KNeighborsRegressor(metric="precomputed"), "precomputed"),
+        (KNeighborsRegressor(weights="near"), "weights must be"),
+    ],
+)
+def test_refusals(client, estimator, message):
+    with pytest.raises(ValueError, match=message):
+        Sharded(estimator, client).fit(chunked(X), chunked(Y))
+
+
+DEFAULT_CLUSTER = """
+import psutil
+from dask.distributed import deploy
+from nearkin import ShepardRegressor
+from nearkin.distributed import Sharded
+
+deploy.local.CPU_COUNT = deploy.utils.CPU_COUNT = 1
+model = Sharded(ShepardRegressor()).fit([[0], [3]], [10, 20])
+print(round(model.predict([[1]])[0]))
+processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+print({each.laddr.ip for process in processes for each in process.net_connections()})
+"""
+
+
+def test_default_cluster_is_on_loopback_alone():
+    result = subprocess.run([sys.executable, "-c", DEFAULT_CLUSTER], capture_output=True, text=True, check=True)
+    assert result.stdout.split() == ["12", "{'127.0.0.1'}"]
+
+
+def test_import_without_dask_names_the_extra():
+    code = "import sys; sys.modules['dask'] = None; import nearkin.distributed"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert 'pip install ".[dask]"' in result.stderr.splitlines()[-1]
