@@ -22,7 +22,8 @@ from nearkin.tables.columns import Column, Table
 from nearkin.tables.encoding import Encoding
 from nearkin.tables.fitting import Wishes, weigh_table
 from nearkin.tables.inference import ColumnTypes
-from nearkin.tables.rule import Classes, Rule, Search, choose_rule
+from nearkin.tables.rule import Classes, Rule, Search
+from nearkin.tables.selection import choose_rule
 from nearkin.tables.schema import Schema
 
 _STALE_SHARE = 0.25

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import FloatArray, IntArray
+from nearkin.learn.slopes import planes
 
 # A row with a wrong label can cost no more than -log of this.
 _LEAST_PROBABILITY = 0.02
@@ -31,13 +32,13 @@ class Candidates:
     """Lists of equal length. ``terms`` has shape (queries, candidates, attributes).
 
     ``outcomes`` are the candidates' targets minus the query's, or for classes 1 where they agree and 0 elsewhere.
-    ``offsets``, of shape (queries, candidates, width), are the candidates' coordinates minus the query's.
+    For local linear fits, ``coordinates`` are the candidates' rows end to end, all instances, and the queries.
     """
 
     terms: FloatArray
     outcomes: FloatArray
     classes: bool
-    offsets: FloatArray | None = None
+    coordinates: tuple[IntArray, FloatArray, FloatArray] | None = None
 
     def slope(self, weights: FloatArray, sharpness: float, ridges: FloatArray) -> Slope:
         length = self.outcomes.shape[1]
@@ -64,18 +65,14 @@ class Candidates:
     def _estimate(self, says: FloatArray, ridges: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The local mean or local linear estimate, and its gradients in the logarithms of the says and ridges."""
         means = _dot(says, self.outcomes)
-        residuals = self.outcomes - means[:, None]
-        if self.offsets is None:
-            return means, says * residuals, np.zeros((len(says), len(ridges)))
-        centres = says[:, None, :] @ self.offsets
-        centred = self.offsets - centres
-        weighted = (centred * says[:, :, None]).transpose(0, 2, 1)
-        sides = np.concatenate([weighted @ residuals[:, :, None], -centres.transpose(0, 2, 1)], axis=2)
-        solved = np.linalg.solve(weighted @ centred + np.diag(ridges), sides).astype(says.dtype)
-        along = centred @ solved
-        pulls = says * (1 + along[:, :, 1]) * (residuals - along[:, :, 0])
+        if self.coordinates is None:
+            return means, says * (self.outcomes - means[:, None]), np.zeros((len(says), len(ridges)))
+        starts = np.arange(len(says) + 1) * says.shape[1]
+        fits = planes(starts, *self.coordinates, says.ravel(), self.outcomes.ravel(), ridges)
+        influence = says * (1 + fits.tilts.reshape(says.shape).astype(says.dtype))
+        pulls = influence * fits.residuals.reshape(says.shape).astype(says.dtype)
         pulls -= says * pulls.sum(axis=1, keepdims=True)
-        return means - _dot(centres[:, 0], solved[:, :, 0]), pulls, -solved[:, :, 0] * solved[:, :, 1] * ridges
+        return _dot(influence, self.outcomes), pulls, -fits.slopes * fits.leans * ridges
 
 
 def _dot(left: FloatArray, right: FloatArray) -> FloatArray:

@@ -173,12 +173,8 @@ def take_left_out(left_out: LeftOut, rows: slice | IntArray) -> LeftOut:
 def part_scores(queries: Points, instances: Points, owners: IntArray, parts: int, p: int) -> FloatArray:
     """What each part adds to the score, the distance to the power p, between paired rows: shape (pairs, parts)."""
     terms = abs(queries - instances) ** p
-    if len(owners) == parts == terms.shape[1] and not sparse.issparse(terms) and (np.diff(owners) == 1).all():
-        return terms
-    members = sparse.csr_array(
-        (np.ones(len(owners), terms.dtype), (np.arange(len(owners)), owners)), (terms.shape[1], parts)
-    )
-    return (terms @ members).toarray() if sparse.issparse(terms) else terms @ members.toarray()
+    members = sparse.csr_array((np.ones(len(owners)), (np.arange(len(owners)), owners)), (terms.shape[1], parts))
+    return dense(terms @ members)
 
 
 def _fit_imputation(numbers: list[Coding], table: Table) -> FloatArray | None:
@@ -202,3 +198,9 @@ def _impute(values: FloatArray, missing: BoolArray, regressions: FloatArray) -> 
 
 def dense(points: Points) -> FloatArray:
     return points.toarray() if sparse.issparse(points) else points
+
+
+def scaled(points: Points, scales: FloatArray) -> Points:
+    if sparse.issparse(points):
+        return sparse.csr_array((points.data * scales[points.indices], points.indices, points.indptr), points.shape)
+    return points * scales

@@ -10,7 +10,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin.learn.evidence import MOST_RECORDED
 from nearkin.search.store import Store
 from nearkin.tables.columns import Table
-from nearkin.tables.encoding import Encoding, LeftOut, fit_encoding, take_left_out
+from nearkin.tables.encoding import Encoding, LeftOut, fit_encoding, scaled, take_left_out
 from nearkin.tables.inference import ColumnTypes
 from nearkin.tables.rule import Search
 from nearkin.tables.sample import Sample
@@ -50,16 +50,20 @@ class Weighed:
         Each fold of a small table is searched under the weights learned without it. A large table cannot be
         overfitted so, and offers the rows that were last in line for learning.
         """
-
-        def search(store: Store, encoding: Encoding, rows: IntArray) -> Search:
-            left_out = take_left_out(self.left_out, rows)
-            queries = encoding.points(self.table.take(rows), queries=True, left_out=left_out)
-            return Search(store, encoding, queries, rows, n_jobs)
-
         if sum(len(rows) for _, rows in self.folds) < self.table.rows:
-            return [search(store, self.encoding, self.shuffled[::-1][:MOST_RECORDED].copy())]
-        columns = {name: store.column(name) for name in ("targets", "weights")}
-        return [search(Store(each.points(self.table), columns, store.metric), each, rows) for each, rows in self.folds]
+            rows = self.shuffled[::-1][:MOST_RECORDED].copy()
+            queries = self.encoding.points(
+                self.table.take(rows), queries=True, left_out=take_left_out(self.left_out, rows)
+            )
+            return [Search(store, self.encoding, queries, rows, n_jobs)]
+        queries = self.encoding.points(self.table, queries=True, left_out=self.left_out)
+        columns, owners = {name: store.column(name) for name in ("targets", "weights")}, self.encoding.owners
+        trials = []
+        for encoding, rows in self.folds:
+            ratios = encoding.multipliers[owners] / self.encoding.multipliers[owners]
+            its_store = Store(scaled(store.points, ratios), columns, store.metric)
+            trials.append(Search(its_store, encoding, scaled(queries[rows], ratios), rows, n_jobs))
+        return trials
 
 
 def weigh_table(table: Table, types: ColumnTypes, targets: AnyArray | None, wishes: Wishes) -> Weighed:
@@ -110,10 +114,10 @@ def weigh_table(table: Table, types: ColumnTypes, targets: AnyArray | None, wish
 
 def _standardised(targets: FloatArray) -> FloatArray:
     """Targets in standard deviations of their body, so that a few wild ones do not set the scale."""
-    scaled = targets / (np.abs(targets).max() or 1.0)
-    low, high = np.quantile(scaled, [0.02, 0.98])
-    body = np.clip(scaled, low, high) if low < high else scaled
-    return np.clip((scaled - body.mean()) / (body.std() or 1.0), -30, 30)
+    targets = targets / (np.abs(targets).max() or 1.0)
+    low, high = np.quantile(targets, [0.02, 0.98])
+    body = np.clip(targets, low, high) if low < high else targets
+    return np.clip((targets - body.mean()) / (body.std() or 1.0), -30, 30)
 
 
 def _target_matrix(targets: AnyArray | None, classes: bool) -> Points | None:

@@ -1,23 +1,21 @@
-"""How a table model combines its neighbours, and how held-out rows choose that."""
+"""How a table model combines its neighbours."""
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.learn.evidence import ROWS_NEEDED, Evidence
-from nearkin.learn.slopes import local_linear, within_targets
+from nearkin.learn.slopes import planes, tilted_influence, within_targets
 from nearkin.learn.vote import Weighting
 from nearkin.search.leave_out import LeaveOut
 from nearkin.search.lookup import Voters
 from nearkin.search.store import Store
+from nearkin.search.threads import blocks, run
 from nearkin.tables.encoding import Encoding, dense
 
-_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 55, 80, 120, 180)
-_KERNELS = ("triangular", "tricube", "inverse_square", "distance", "uniform")
+_ENTRIES_PER_TASK = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,19 +86,28 @@ class Search(NamedTuple):
         found, means = voters.found, ballot.influence()[placed]
         if rule.ridges is None:
             return voters, means, None
-        owners = self.encoding.owners
-        sloped = np.flatnonzero(rule.ridges[owners] < np.inf)
-        scales = 1 / (self.encoding.multipliers * np.sqrt(np.minimum(rule.ridges, 1e300)))[owners[sloped]]
+        sloped = np.flatnonzero(rule.ridges[self.encoding.owners] < np.inf)
+        parts = self.encoding.owners[sloped]
+        ridges = rule.ridges[parts] * self.encoding.multipliers[parts] ** 2
+        queries = dense(self.queries[:, sloped])
 
-        def coordinates(rows: IntArray) -> FloatArray:
-            return dense(self.store.take_points(rows)[:, sloped]) * scales
+        def fit(span: slice) -> tuple[FloatArray, FloatArray]:
+            entries = slice(found.starts[span.start], found.starts[span.stop])
+            starts, says, targets = (
+                found.starts[span.start : span.stop + 1] - entries.start,
+                means[entries],
+                voters.targets[entries],
+            )
+            instances = dense(self.store.take_points(found.rows[entries])[:, sloped])
+            fits = planes(starts, np.arange(len(says)), instances, queries[span], says, targets, ridges)
+            influence = tilted_influence(starts, says, fits, ridges)
+            influence = within_targets(starts, says, influence, targets) if rule.bounded else influence
+            noise = np.add.reduceat(says * np.abs(fits.residuals), starts[:-1])
+            return influence, noise * np.sqrt(1 + np.add.reduceat(influence**2 / voters.counts[entries], starts[:-1]))
 
-        queries = dense(self.queries[:, sloped]) * scales
-        influence, residuals = local_linear(found, means, voters.targets, coordinates, queries, self.n_jobs)
-        if rule.bounded:
-            influence = within_targets(found, means, influence, voters.targets)
-        noise = np.add.reduceat(means * np.abs(residuals), found.starts[:-1])
-        return voters, influence, noise * np.sqrt(1 + np.add.reduceat(influence**2 / voters.counts, found.starts[:-1]))
+        spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // len(means))
+        influence, spreads = map(np.concatenate, zip(*run(fit, spans, self.n_jobs), strict=True))
+        return voters, influence, spreads
 
 
 class Classes(NamedTuple):
@@ -111,52 +118,3 @@ class Classes(NamedTuple):
 
     def votes(self, rule: Rule, voters: Voters) -> FloatArray:
         return rule.weighting.ballot(voters._replace(targets=self.of_code[voters.targets])).probabilities(self.sizes)
-
-
-def choose_rule(
-    trials: Sequence[Search], classes: Classes | None, k: int | None, weights: str | None, ridges: FloatArray | None
-) -> Rule:
-    """The rule with the least squared error (for classes, Brier score) on the trials' rows.
-
-    ``k`` and ``weights`` are chosen unless they are given.
-    """
-    others = len(trials[0].store) - 1
-    counts = [k] if k else [count for count in _COUNTS if count < others] or [1]
-    waves = [(trial.part(span), voters) for trial in trials for span, voters in trial.lookup(counts[-1] + 1).voters()]
-    truths = np.concatenate([trial.store.take("targets", trial.own) for trial in trials if trial.own is not None])
-    unit = 1.0 if classes is not None else float(np.abs(truths - truths.mean()).max()) or 1.0
-
-    def loss(rule: Rule) -> float:
-        estimates = np.concatenate([search.combine(rule, voters, classes) for search, voters in waves])
-        return _squared_error(estimates, truths, classes, unit)
-
-    @functools.cache
-    def loss_at(position: int, kernel: str) -> float:
-        return loss(Rule(counts[position], kernel, ridges))
-
-    def descend(position: int, kernel: str) -> int:
-        """Walk downhill in k, looking two steps ahead since the curve is noisy."""
-        while True:
-            around = range(max(0, position - reach), min(len(counts), position + reach + 1))
-            if (best := min(around, key=lambda at: loss_at(at, kernel))) == position:
-                return position
-            position = best
-
-    kernels = [weights] if weights else _KERNELS if ridges is None else _KERNELS[:2]
-    reach = len(counts) if ridges is None else 1
-    position = min(len(counts) - 1, 12)
-    choices: list[tuple[float, int, Rule]] = []
-    for kernel in kernels:
-        position = descend(position, kernel)
-        choices.append((loss_at(position, kernel), len(choices), Rule(counts[position], kernel, ridges)))
-    least, _, rule = min(choices)
-    if ridges is not None and loss(bounded := replace(rule, bounded=True)) < least:
-        return bounded
-    return rule
-
-
-def _squared_error(estimates: FloatArray, truths: AnyArray, classes: Classes | None, unit: float) -> float:
-    if classes is None:
-        return float(np.mean(((estimates - truths) / unit) ** 2))
-    hits = estimates[np.arange(len(truths)), classes.of_code[truths]]
-    return float(np.mean(np.einsum("ij,ij->i", estimates, estimates) - 2 * hits + 1))

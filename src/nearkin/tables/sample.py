@@ -4,13 +4,13 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
+from nearkin._compiled.tables import add_part_scores
 from nearkin.search.choice import build_index
 from nearkin.search.metric import resolve_metric
 from nearkin.tables.columns import Table
-from nearkin.tables.encoding import Encoding, LeftOut, part_scores
+from nearkin.tables.encoding import Encoding, LeftOut, part_scores, scaled
 
 MOST_QUERIES = 3000
 _FOLDS = 5
@@ -54,7 +54,7 @@ class Sample:
         """The nearest others of some rows, of shape (queries, k)."""
         scales = multipliers[self.encoding.owners].astype(np.float32)
         stored, asked = (
-            _scaled(points[rows], scales) for points, rows in zip(self.vectors(p), (among, queries), strict=True)
+            scaled(points[rows], scales) for points, rows in zip(self.vectors(p), (among, queries), strict=True)
         )
         index = build_index(stored, resolve_metric("minkowski", p), n_jobs=self.n_jobs)
         found = among[index.nearest(asked, k + 1, n_jobs=self.n_jobs).as_matrices()[1]]
@@ -63,10 +63,15 @@ class Sample:
         return found[~own].reshape(len(queries), k)
 
     def terms(self, p: int, queries: IntArray, found: IntArray) -> FloatArray:
-        instances, asked = self.vectors(p)
-        pairs = asked[queries.repeat(found.shape[1])], instances[found.ravel()]
-        terms = part_scores(*pairs, self.encoding.owners, len(self.encoding.parts), p)
-        return terms.astype(np.float32, copy=False).reshape(*found.shape, -1)
+        """What each part adds to the score between each query and its row of ``found``."""
+        (instances, asked), owners = self.vectors(p), self.encoding.owners
+        terms = np.zeros((*found.shape, len(self.encoding.parts)), np.float32)
+        if self.encoding.has_text:
+            pairs = asked[queries.repeat(found.shape[1])], instances[found.ravel()]
+            terms[:] = part_scores(*pairs, owners, terms.shape[2], p).reshape(terms.shape)
+        else:
+            add_part_scores(asked[queries], instances, found, owners, p, terms)
+        return terms
 
     def probe(self, multipliers: FloatArray | None, p: int, k: int) -> FloatArray:
         """The terms between a few rows and their k nearest others or, without multipliers, k strangers."""
@@ -82,9 +87,3 @@ class Sample:
         sizes = self.probe(None, p, 20).mean(axis=(0, 1)) * multipliers**p
         order = np.argsort(sizes)
         return (np.cumsum(sizes[order]) < 0.3 * radius)[np.argsort(order)] & (multipliers < 0.1 * multipliers.max())
-
-
-def _scaled(points: Points, scales: FloatArray) -> Points:
-    if sparse.issparse(points):
-        return sparse.csr_array((points.data * scales[points.indices], points.indices, points.indptr), points.shape)
-    return points * scales

@@ -10,6 +10,7 @@ from nearkin.learn.soft_neighbors import Candidates
 from nearkin.search.threads import blocks, run
 from nearkin.tables.encoding import Encoding, dense
 from nearkin.tables.sample import MOST_QUERIES, Sample
+from nearkin.tables.selection import is_lower
 
 _MOST_TERMS = 2**23
 _TERMS_PER_TASK = 2**18
@@ -59,8 +60,7 @@ class Stage:
 
     def beats(self, other: "Stage", margin: float = 0.0) -> bool:
         """Whether the loss is lower by ``margin`` standard errors."""
-        gains = other.losses - self.losses
-        return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
+        return is_lower(self.losses, other.losses, margin)
 
 
 def learn_weights(sample: Sample, orders: tuple[int, ...], weighted: bool, linear: bool | None) -> Stage:
@@ -111,13 +111,13 @@ def _candidates(sample: Sample, fit: Fit, queries: IntArray, among: IntArray) ->
     found = sample.nearest(fit.multipliers(sample.encoding), fit.p, queries, among, length)
     if fit.sloped is not None:
         slopes = np.flatnonzero(np.isin(sample.encoding.owners, fit.sloped))
-        instances, asked = (dense(points[:, slopes]).astype(np.float32) for points in sample.vectors(fit.p))
+        instances, asked = (np.ascontiguousarray(dense(each[:, slopes]), np.float64) for each in sample.vectors(fit.p))
 
     def gather(span: slice) -> Candidates:
         theirs, own = sample.targets[found[span]], sample.targets[queries[span], None]
         outcomes = (theirs == own if sample.classes else theirs - own).astype(np.float32)
-        offsets = None if fit.sloped is None else instances[found[span]] - asked[queries[span], None]
-        return Candidates(sample.terms(fit.p, queries[span], found[span]), outcomes, sample.classes, offsets)
+        coordinates = None if fit.sloped is None else (found[span].ravel(), instances, asked[queries[span]])
+        return Candidates(sample.terms(fit.p, queries[span], found[span]), outcomes, sample.classes, coordinates)
 
     largest = max(16, _TERMS_PER_TASK // (length * len(sample.encoding.parts)))
     return run(gather, blocks(len(queries), largest), sample.n_jobs)
