@@ -26,7 +26,14 @@ def regressor():
     return TableRegressor(id_column="ticket").fit(X, NUMBERS)
 
 
-@parametrize_with_checks([TableClassifier(), TableRegressor(), TableEncoder()])
+# Given weights spare each of the checks' many fits the learning, which the tests below cover.
+@parametrize_with_checks(
+    [
+        TableClassifier(),
+        TableRegressor(attribute_weights="uniform", metric="euclidean", local_model="mean"),
+        TableEncoder(attribute_weights="uniform"),
+    ]
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
@@ -89,6 +96,8 @@ def test_a_plane_is_fitted_with_slopes():
     model = TableRegressor().fit(rows[:200], rows[:200] @ [1, -2, 3, 0])
     assert model.local_model_ == "linear"
     assert_allclose(model.predict(rows[200:]), rows[200:] @ [1, -2, 3, 0], atol=0.02)
+    weights = model.attribute_weights_
+    assert weights["x2"] > weights["x0"] > 2 * weights["x3"]
 
 
 @pytest.mark.parametrize("local_model", ["mean", "linear"])

@@ -23,8 +23,8 @@ from nearkin.tables.encoding import Encoding
 from nearkin.tables.fitting import Wishes, weigh_table
 from nearkin.tables.inference import ColumnTypes
 from nearkin.tables.rule import Classes, Rule, Search
-from nearkin.tables.selection import choose_rule
 from nearkin.tables.schema import Schema
+from nearkin.tables.selection import choose_rule
 
 _STALE_SHARE = 0.25
 _MOST_TRIED = 4000
@@ -141,16 +141,22 @@ class TableModel(TableInput, Uncertain):
         k = None if k is None else int(k)
         weights = None if check_choice("weights", self.weights, {"auto", *WEIGHTINGS}) == "auto" else self.weights
         targets, labels = self._coded(targets, None)
-        weighed = weigh_table(table, types, targets, wishes)
-        rule, record = Rule(k or 1, weights or "uniform"), Record(np.empty(0, np.int64), *np.empty((3, 0)))
-        facts = Facts(schema, weighed.encoding, labels, table.rows, rule, record, Calibration())
-        store = _stored(table, {"targets": targets, "ids": ids}, facts)
-        if table.rows < 2:
-            return store
-        trials = weighed.trials(store, self.n_jobs)
-        rule = choose_rule(
-            [each.part(slice(_MOST_TRIED)) for each in trials], facts.classes, k, weights, weighed.ridges
-        )
+        best: tuple[float, Rule, Store, list[Search]] | None = None
+        for weighed in weigh_table(table, types, targets, wishes):
+            rule, record = Rule(k or 1, weights or "uniform"), Record(np.empty(0, np.int64), *np.empty((3, 0)))
+            facts = Facts(schema, weighed.encoding, labels, table.rows, rule, record, Calibration())
+            store = _stored(table, {"targets": targets, "ids": ids}, facts)
+            if table.rows < 2:
+                return store
+            trials = weighed.trials(store, self.n_jobs)
+            tried = [each.part(slice(_MOST_TRIED)) for each in trials]
+            rule, loss = choose_rule(tried, facts.classes, k, weights, weighed.ridges)
+            best = best if best and best[0] <= loss else (loss, rule, store, trials)
+        assert best is not None
+        return self._calibrated(*best[1:])
+
+    def _calibrated(self, rule: Rule, store: Store, trials: list[Search]) -> Store:
+        facts, labels = store.facts, store.facts.labels
         evidence = Evidence.joined(each.evidence(rule, facts.classes) for each in trials)
         rows = np.concatenate([each.own for each in trials])
         truths = self._truths(store, rows)[0]

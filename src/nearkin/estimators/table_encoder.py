@@ -78,7 +78,7 @@ class TableEncoder(TableInput, TransformerMixin, BaseEstimator):
         table, types, schema = self._read(X)
         targets, wishes = self._targets(y, table.rows), self._wishes(table, schema, False)
         table = schema.clean(table, warn=False)
-        encoding = replace(weigh_table(table, types, targets, wishes).encoding, compact=False)
+        encoding = replace(weigh_table(table, types, targets, wishes)[0].encoding, compact=False)
         self._fitted = schema, encoding, Projection.fit(encoding, table, components, keep_terms=self.sparse_output)
         self._name_features(schema)
         return self

@@ -39,7 +39,7 @@ def table_explanation(
             heading += "_"
         headings[name], columns[heading] = heading, schema.shown(column)
 
-    importance = encoding.column_weights()
+    importance = encoding.column_weights(encoding.relevance)
     weightiest = sorted(importance, key=lambda name: -importance[name])[:_SHOWN_COLUMNS]
     shown = ["id", "distance", "target", "weight", *(headings[name] for name in weightiest)]
     shown += [f"shared_{name}" for name in weightiest if f"shared_{name}" in terms]

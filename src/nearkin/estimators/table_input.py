@@ -45,9 +45,9 @@ class TableInput:
 
     @property
     def attribute_weights_(self) -> dict[str, float]:
-        """How much each column's standardised differences count: at most 1 if learned, and 0 if it is set aside."""
+        """How much each column matters: at most 1 if learned, and 0 if it is set aside."""
         schema, encoding = self._layout()
-        weights = encoding.column_weights()
+        weights = encoding.column_weights(encoding.relevance)
         return {name: weights.get(name, 0.0) for name in schema.kinds if name != schema.id_column}
 
     @property

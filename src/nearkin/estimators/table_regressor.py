@@ -28,7 +28,7 @@ class TableRegressor(RegressorMixin, TableModel, ConformalIntervals):
 
     Attributes
     ----------
-    attribute_weights_ : dict
+    attribute_weights_, distance_weights_ : dict
     column_types_ : dict
     notes_ : list of str
     n_neighbors_, weights_, metric_, local_model_
@@ -66,6 +66,12 @@ class TableRegressor(RegressorMixin, TableModel, ConformalIntervals):
     def local_model_(self) -> str:
         """``"mean"`` or ``"linear"``, as given or chosen."""
         return "mean" if self._snapshot().facts.rule.ridges is None else "linear"
+
+    @property
+    def distance_weights_(self) -> dict[str, float]:
+        """The weights in the distance. They are ``attribute_weights_``, except that they may be far lower for columns
+        whose effect the slopes of a local linear fit capture."""
+        return dict.fromkeys(self.attribute_weights_, 0.0) | self._layout()[1].column_weights()
 
     def predict(self, X: Data) -> FloatArray:
         """Predictions of shape (queries,). ``X=None`` predicts each stored row from the others."""

@@ -34,7 +34,8 @@ class Encoding:
     """Codings side by side, each part scaled by its multiplier, or dropped where that is 0.
 
     A missing number is filled in from the row's other numbers by the regressions in ``imputation``.
-    ``compact`` points are float32.
+    ``compact`` points are float32. Where slopes relieve the distance of some attributes, ``relevance`` keeps the
+    multipliers that were learned without slopes, which say what matters.
     """
 
     codings: tuple[Coding, ...]
@@ -42,6 +43,7 @@ class Encoding:
     p: int = 2
     imputation: FloatArray | None = None
     compact: bool = False
+    relevance: FloatArray | None = None
 
     @functools.cached_property
     def parts(self) -> list[Part]:
@@ -84,15 +86,14 @@ class Encoding:
         """The encoding once these rows have been stored (+1) or removed (-1). Its width may grow."""
         return replace(self, codings=tuple(coding.counted(table, sign) for coding in self.codings))
 
-    def column_weights(self) -> dict[str, float]:
-        """How much each column counts, relative to an unweighted column of its kind."""
-        weights: dict[str, float] = {}
-        for position, coding in enumerate(self.codings):
-            learned, priors = self.multipliers[self.attributes == position], [part.prior for part in coding.parts]
-            sizes = np.array([part.size for part in coding.parts])
-            weight = np.linalg.norm(learned * sizes, self.p) / np.linalg.norm(priors * sizes, self.p)
-            weights |= dict.fromkeys(coding.columns, float(weight))
-        return weights
+    def column_weights(self, multipliers: FloatArray | None = None) -> dict[str, float]:
+        """How much each column counts under these multipliers or its own, relative to an unweighted column."""
+        sizes, priors = np.array([(part.size, part.prior) for part in self.parts]).reshape(-1, 2).T
+        learned = self.multipliers if multipliers is None else multipliers
+        totals, usual = (np.bincount(self.attributes, (each * sizes) ** self.p) for each in (learned, priors))
+        # Rounded, so that a weight given as 2 reads as 2.
+        weights = [float(f"{weight:.12g}") for weight in (totals / usual) ** (1 / self.p)]
+        return {name: weight for coding, weight in zip(self.codings, weights, strict=True) for name in coding.columns}
 
     def coordinate_names(self) -> list[str]:
         names = [each for coding in self.codings for each in coding.coordinate_names()]
@@ -106,7 +107,7 @@ class Encoding:
 
     def state(self) -> dict[str, Any]:
         codings = [{"kind": coding.kind, **coding.state()} for coding in self.codings]
-        settings = {name: getattr(self, name) for name in ("multipliers", "p", "imputation", "compact")}
+        settings = {name: getattr(self, name) for name in ("multipliers", "p", "imputation", "compact", "relevance")}
         return {"codings": codings, **settings}
 
     @classmethod

@@ -14,7 +14,7 @@ from nearkin.tables.encoding import Encoding, LeftOut, fit_encoding, scaled, tak
 from nearkin.tables.inference import ColumnTypes
 from nearkin.tables.rule import Search
 from nearkin.tables.sample import Sample
-from nearkin.tables.weights import learn_weights
+from nearkin.tables.weights import Stage, learn_for_means, learn_for_slopes
 
 _FEWEST_TO_LEARN = 15
 _LARGEST_SAMPLE = 25_000
@@ -35,14 +35,14 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Weighed:
-    """A weighted encoding of a table, the ridges if local fits are to slope, and the folds that it was learned in."""
+    """A weighted encoding of a table, the ridges if local fits are to slope, and each fold's multipliers and rows."""
 
     table: Table
     encoding: Encoding
     left_out: LeftOut
     shuffled: IntArray
     ridges: FloatArray | None = None
-    folds: tuple[tuple[Encoding, IntArray], ...] = ()
+    folds: tuple[tuple[FloatArray, IntArray], ...] = ()
 
     def trials(self, store: Store, n_jobs: int | None) -> list[Search]:
         """Searches for stored rows whose own targets have had next to no say in their distances.
@@ -59,57 +59,65 @@ class Weighed:
         queries = self.encoding.points(self.table, queries=True, left_out=self.left_out)
         columns, owners = {name: store.column(name) for name in ("targets", "weights")}, self.encoding.owners
         trials = []
-        for encoding, rows in self.folds:
-            ratios = encoding.multipliers[owners] / self.encoding.multipliers[owners]
+        for multipliers, rows in self.folds:
+            encoding = replace(self.encoding, multipliers=multipliers)
+            ratios = multipliers[owners] / self.encoding.multipliers[owners]
             its_store = Store(scaled(store.points, ratios), columns, store.metric)
             trials.append(Search(its_store, encoding, scaled(queries[rows], ratios), rows, n_jobs))
         return trials
 
 
-def weigh_table(table: Table, types: ColumnTypes, targets: AnyArray | None, wishes: Wishes) -> Weighed:
-    """Fit scales and learn attribute weights. ``targets`` are numbers, integer class codes, or ``None``."""
+def weigh_table(table: Table, types: ColumnTypes, targets: AnyArray | None, wishes: Wishes) -> list[Weighed]:
+    """Fit scales and learn attribute weights, for ``targets`` that are numbers, integer class codes or ``None``.
+
+    If it is a close call between local means and local linear fits, there is an entry for each.
+    """
     classes = targets is not None and targets.dtype.kind != "f"
     targets = targets if targets is None or classes else _standardised(targets)
     encoding, left_out = fit_encoding(table, types, _target_matrix(targets, classes))
-    if wishes.attribute_weights is not None:
-        given = [
-            np.mean([wishes.attribute_weights.get(name, 1.0) for name in each.columns]) for each in encoding.codings
-        ]
-        encoding = replace(encoding, multipliers=encoding.multipliers * np.array(given)[encoding.attributes])
+    if (given := wishes.attribute_weights) is not None:
+        weights = np.array([np.mean([given.get(name, 1.0) for name in each.columns]) for each in encoding.codings])
+        encoding = replace(encoding, multipliers=encoding.multipliers * weights[encoding.attributes])
     if encoding.has_text and wishes.p == 1:
         raise ValueError("Text is compared by cosine, which needs metric='euclidean' or 'auto'.")
     orders = (2,) if encoding.has_text else (wishes.p,) if wishes.p else (1, 2)
     shuffled = wishes.random_state.permutation(table.rows)
     plain = Weighed(table, replace(encoding, p=orders[-1]), left_out, shuffled)
-    weighted = wishes.attribute_weights is None and len(encoding.parts) > 1
-    sloping = not classes and wishes.linear is not False and any(part.linear for part in encoding.parts)
-    varies = targets is not None and (targets != targets[0]).any()
-    if targets is None or not (varies and table.rows >= _FEWEST_TO_LEARN and len(encoding.owners)):
-        return replace(plain, ridges=_plain_ridges(encoding) if sloping and wishes.linear else None)
-    if not (weighted or sloping or len(orders) > 1):
-        return plain
+    weighted = given is None and len(encoding.parts) > 1
+    ridges = None if wishes.linear is False else _plain_ridges(encoding)
+    has_choices = len(encoding.owners) > 0 and (weighted or ridges is not None or len(orders) > 1)
+    if targets is None or not has_choices or table.rows < _FEWEST_TO_LEARN or (targets == targets[0]).all():
+        return [replace(plain, ridges=ridges if wishes.linear else None)]
 
     width = sum(part.width for part in encoding.parts if part.name != "terms")
     rows = shuffled[: min(_LARGEST_SAMPLE, max(2000, _MOST_SAMPLE_CELLS // max(1, width)))]
     sample = Sample(encoding, table.take(rows), take_left_out(left_out, rows), targets[rows], classes, wishes.n_jobs)
-    fits = learn_weights(sample, orders, weighted, False if classes else wishes.linear).fits
-    p = fits[0].p
-    by_fold = [fit.multipliers(encoding) for fit in fits]
-    ridges = None if fits[0].sloped is None else np.exp(np.mean([np.log(fit.part_ridges()) for fit in fits], axis=0))
-    # The folds' mean is steadier than any one fit to a small table.
-    learned = replace(encoding, p=p, multipliers=np.mean([each / each.sum() for each in by_fold], axis=0))
-    if not weighted:
-        learned = replace(encoding, p=p)
-    elif table.rows >= _FEWEST_TO_PRUNE:
-        idle = sample.negligible(learned.multipliers, p) & (True if ridges is None else ridges == np.inf)
-        learned = replace(learned, multipliers=np.where(idle, 0, learned.multipliers))
-    if weighted:
-        learned = replace(learned, multipliers=learned.multipliers / max(learned.column_weights().values()))
+    means = learn_for_means(sample, orders, weighted)
+    stages = [means] if ridges is None else learn_for_slopes(sample, means, required=bool(wishes.linear))
+    return [_settled(plain, sample, stage, means if weighted else None) for stage in stages]
+
+
+def _settled(plain: Weighed, sample: Sample, stage: Stage, means: Stage | None) -> Weighed:
+    """What a stage's folds agree on, which is steadier than any one fit. Without ``means``, weights were given."""
+    encoding = replace(plain.encoding, p=stage.fits[0].p)
+    ridges = np.exp(np.mean([np.log(fit.part_ridges()) for fit in stage.fits], axis=0))
+    weighed = replace(plain, encoding=encoding, ridges=ridges if len(stage.fits[0].sloped) else None)
+    if means is None:
+        return weighed
+
+    def at_most_one(multipliers: FloatArray) -> FloatArray:
+        return multipliers / max(encoding.column_weights(multipliers).values())
+
+    by_fold = stage.multipliers(encoding)
+    multipliers = at_most_one(np.mean(by_fold, axis=0))
+    if plain.table.rows >= _FEWEST_TO_PRUNE:
+        multipliers[sample.negligible(multipliers, encoding.p) & (ridges == np.inf)] = 0
+    relevance = None if stage is means else at_most_one(np.mean(means.multipliers(encoding), axis=0))
     folds = tuple(
-        (replace(learned, multipliers=each * learned.multipliers.sum() / each.sum()), rows[held_out])
+        (each * multipliers.sum(), plain.shuffled[held_out])
         for each, (_, held_out) in zip(by_fold, sample.folds, strict=True)
     )
-    return Weighed(table, learned, left_out, shuffled, ridges, folds if weighted else ())
+    return replace(weighed, encoding=replace(encoding, multipliers=multipliers, relevance=relevance), folds=folds)
 
 
 def _standardised(targets: FloatArray) -> FloatArray:
@@ -127,5 +135,5 @@ def _target_matrix(targets: AnyArray | None, classes: bool) -> Points | None:
 
 
 def _plain_ridges(encoding: Encoding) -> FloatArray | None:
-    sloped = np.array([part.linear for part in encoding.parts]) & (encoding.multipliers > 0)
+    sloped = np.array([part.linear for part in encoding.parts], dtype=bool) & (encoding.multipliers > 0)
     return np.where(sloped, 0.01, np.inf) if sloped.any() else None

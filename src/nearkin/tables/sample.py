@@ -10,11 +10,12 @@ from nearkin._compiled.tables import add_part_scores
 from nearkin.search.choice import build_index
 from nearkin.search.metric import resolve_metric
 from nearkin.tables.columns import Table
-from nearkin.tables.encoding import Encoding, LeftOut, part_scores, scaled
+from nearkin.tables.encoding import Encoding, LeftOut, dense, part_scores, scaled
 
 MOST_QUERIES = 3000
 _FOLDS = 5
 _PROBES = 200
+_MOST_CLASSES = 200
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,29 @@ class Sample:
             return self.terms(p, queries, (queries[:, None] + np.arange(1, k + 1)) % len(everyone))
         return self.terms(p, queries, self.nearest(multipliers, p, queries, everyone, k))
 
+    def relevance(self, rows: IntArray, p: int) -> FloatArray:
+        """The share of these rows' variance in the target that a parabola in each attribute explains; NaN for text."""
+        plain = np.array([part.name != "terms" for part in self.encoding.parts])[self.encoding.owners]
+        targets = self.targets[rows]
+        outputs = targets[:, None] == np.unique(targets)[:_MOST_CLASSES] if self.classes else targets[:, None]
+        outputs = outputs - outputs.mean(axis=0)
+        straight = _orthonormal(dense(self.vectors(p)[1][rows][:, np.flatnonzero(plain)]).astype(np.float64))
+        curved = _orthonormal(straight**2 - straight * (straight**3).sum(axis=0))
+        explained = ((outputs.T @ straight) ** 2 + (outputs.T @ curved) ** 2).sum(axis=0) / ((outputs**2).sum() or 1.0)
+        relevance = np.full(len(self.encoding.codings), np.nan)
+        np.fmax.at(relevance, self.encoding.attributes[self.encoding.owners[plain]], explained)
+        return relevance
+
     def negligible(self, multipliers: FloatArray, p: int) -> BoolArray:
         """The parts in which even strangers differ, all told, by little beside the distance between neighbours."""
         radius = np.median(self.probe(multipliers, p, 20)[:, -1] @ multipliers**p)
         sizes = self.probe(None, p, 20).mean(axis=(0, 1)) * multipliers**p
         order = np.argsort(sizes)
         return (np.cumsum(sizes[order]) < 0.3 * radius)[np.argsort(order)] & (multipliers < 0.1 * multipliers.max())
+
+
+def _orthonormal(columns: FloatArray) -> FloatArray:
+    """Each column centred and of length one, or zero if it is constant."""
+    centred = columns - columns.mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=0)
+    return centred / np.where(lengths > 1e-9, lengths, np.inf)

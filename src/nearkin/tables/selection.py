@@ -20,8 +20,8 @@ _MARGINS = (0.0, 0.0, 0.7, 1.0, 1.0)
 
 def choose_rule(
     trials: Sequence[Search], classes: Classes | None, k: int | None, weights: str | None, ridges: FloatArray | None
-) -> Rule:
-    """The rule with the least squared error, or Brier score. ``k`` and ``weights`` are chosen unless given."""
+) -> tuple[Rule, float]:
+    """The rule with the least squared error or Brier score, and that loss. ``k`` and ``weights`` may be given."""
     counts = [k] if k else [count for count in _COUNTS if count < len(trials[0].store) - 1] or [1]
     truths = np.concatenate([trial.store.take("targets", trial.own) for trial in trials if trial.own is not None])
     unit = float(np.ptp(truths)) or 1.0
@@ -55,8 +55,10 @@ def choose_rule(
         if is_lower(losses_at(position, kernel), losses_at(*best), margin):
             best = position, kernel
     rule = Rule(counts[best[0]], best[1], ridges)
-    bounded = replace(rule, bounded=True)
-    return bounded if ridges is not None and is_lower(losses(bounded), losses_at(*best)) else rule
+    least = float(losses_at(*best).mean())
+    if ridges is not None and (bounded := float(losses(replace(rule, bounded=True)).mean())) < least:
+        return replace(rule, bounded=True), bounded
+    return rule, least
 
 
 def is_lower(losses: FloatArray, others: FloatArray, margin: float = 0.0) -> bool:
