@@ -93,3 +93,12 @@ def test_contrast_and_hubness_equal_their_formulas(r, convert):
     assert result.occurrences.tolist() == counts.tolist()
     assert result.hubness == pytest.approx(stats.skew(counts))
     assert result.contrast + 1 == pytest.approx(np.median(pdist(X)) / np.median(np.sort(distances)[:, 1]), rel=0.01)
+
+
+def test_documents_on_many_topics_have_neighbours_and_a_low_error(r):
+    topics = np.arange(600) // 2
+    texts = [
+        " ".join([f"topic{topic}", f"theme{topic}", *(f"w{n}" for n in r.integers(10**6, size=4))]) for topic in topics
+    ]
+    assert "stands out" in dimensionality({"text": texts}).verdict
+    assert bayes_error_bounds({"text": texts}, topics % 3).nn_error == 0

@@ -162,6 +162,19 @@ def test_columns_named_like_the_results_are_kept():
     assert list(CaseBase(table, id_column="id").retrieve({"similarity": 5})) == headings[:2] + headings[3:]
 
 
+def test_an_explanation_and_a_breakdown_show_cells_as_they_are():
+    base = CaseBase({"contribution": ["a", "b"], "sold": [True, False], "count": [1, 0]})
+    assert "case_contribution" in repr(base.explain({"contribution": "a"}, "count"))
+    assert list(map(repr, base.breakdown({"sold": True, "count": 1}, k=1)["value"])) == ["True", "1"]
+
+
+def test_single_precision_cells_equal_the_numbers_that_were_typed():
+    base = CaseBase(pd.DataFrame({"x": np.float32([0.1, 0.2, 0.3])}))
+    base.retain({"x": 0.2})
+    assert scores(base, {"x": 0.2}, where={"x": 0.2}) == {1: 1, 3: 1}
+    assert list(scores(base, {"x": 0.2}, where={"x": (None, 0.2)})) == [0, 1, 3]
+
+
 def test_reuse_adapts_to_a_linear_rule_even_beyond_the_cases():
     r = np.random.default_rng(0)
     table = pd.DataFrame({"x": r.uniform(0, 10, 60), "t": 1.7e9 + r.uniform(0, 9, 60), "c": r.choice(["p", "q"], 60)})

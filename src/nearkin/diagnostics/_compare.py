@@ -19,7 +19,7 @@ from nearkin.estimators.validation import check_choice
 _ENOUGH_HELD_OUT = 1000
 _FEWEST_ROWS = 10
 _LOCAL_AXES, _SPARSE_AXES = 12, 50
-_LOGISTIC_NEIGHBORS = 50
+_LOCAL_NEIGHBORS = 50
 _MOST_UNITS = 250
 
 
@@ -87,7 +87,7 @@ def compare(
     """Score and time lazy and eager methods on the same folds and the same vectors, each tuned by leave-one-out.
 
     LOESS fits local lines, on the 12 principal axes of wider data; its classifier uses 50 neighbours. The RBF network
-    has a unit per four rows, up to 250, and gets 50 principal axes of sparse data.
+    has a unit per four rows, up to 250. Of sparse data, it gets 50 principal axes and Shepard's method 50 neighbours.
 
     Parameters
     ----------
@@ -131,13 +131,14 @@ def compare(
 
 
 def _shepard(train: Problem) -> Any:
-    return (nearkin.ShepardClassifier if train.has_classes else nearkin.ShepardRegressor)(power="auto")
+    voters = min(_LOCAL_NEIGHBORS, len(train) - 1) if sparse.issparse(train.X) else None
+    return (nearkin.ShepardClassifier if train.has_classes else nearkin.ShepardRegressor)("auto", n_neighbors=voters)
 
 
 # Neither LOESS nor the network may scale the columns again, which would undo the attribute weights.
 def _loess(train: Problem) -> Any:
     if train.has_classes:
-        model: Any = nearkin.LoessClassifier(n_neighbors=min(_LOGISTIC_NEIGHBORS, len(train)), normalize=False)
+        model: Any = nearkin.LoessClassifier(n_neighbors=min(_LOCAL_NEIGHBORS, len(train)), normalize=False)
     else:
         model = nearkin.LoessRegressor("auto", degree=1, normalize=False)
     is_narrow = train.n_columns <= _LOCAL_AXES and not sparse.issparse(train.X)

@@ -14,6 +14,8 @@ _PAIRS = 10_000
 _CELLS_PER_BLOCK = 2**22
 # A uniform cube with 2,000 points passes these at about 10 and 40 dimensions.
 _CLEAR, _WEAK = 1.5, 0.45
+# By chance alone, the least of thousands of distances is three to four deviations below their median.
+_STANDS_OUT = 5.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,11 +57,13 @@ class Dimensionality:
             return "Distances are informative: a row's nearest neighbour is much nearer than a typical row."
         if self.contrast >= _WEAK:
             return "Distances are still informative, though the nearest neighbour does not stand out by much."
+        if np.median(self.pair_distances) - np.median(self.nearest_distances) > _STANDS_OUT * self.pair_distances.std():
+            return "Most rows are about equally far apart, as texts are, but a row's nearest neighbour stands out."
         return "Distances say little: the nearest neighbour is almost as far away as a typical row."
 
     def __repr__(self) -> str:
         return (
-            f"{self.verdict}\nIntrinsic dimension {self.intrinsic:.1f} in {self.n_columns:,} columns, "
+            f"{self.verdict}\nIntrinsic dimension {self.intrinsic:.1f} in {self.n_columns:,} column{'s' * (self.n_columns > 1)}, "
             f"contrast {self.contrast:.3g}, hubness {self.hubness:.2f}, from {len(self.rows):,} distinct rows."
         )
 

@@ -123,7 +123,12 @@ class Problem:
             yield self.encoded(self.fitted_encoder(weighted=False)), np.arange(len(self))
             return
         for seen, unseen in self.folds(2, rng):
-            yield self.encoded(self.take(seen[:_MOST_ROWS_TO_WEIGH]).fitted_encoder()), unseen
+            encoder = self.take(seen[:_MOST_ROWS_TO_WEIGH]).fitted_encoder()
+            if self.has_text:
+                # Words that only the unseen rows use would share an axis, and so draw those rows together.
+                with known_warnings_ignored():
+                    encoder.set_params(attribute_weights=encoder.attribute_weights_).fit(self.X)
+            yield self.encoded(encoder), unseen
 
     def needs_encoding(self, estimator: Any) -> bool:
         """Whether the table holds anything but numbers, which a caller's estimator may be unable to take."""

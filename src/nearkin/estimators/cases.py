@@ -147,8 +147,8 @@ class CaseBase:
         columns = {
             "id": np.repeat(cases.ids[matches.rows], len(asked)),
             "attribute": np.tile(np.array(list(asked), dtype=object), count),
-            "asked": np.tile(read_column("asked", asked.values()).values, count),
-            "value": read_column("value", held).values,
+            "asked": np.tile(_mixed(list(asked.values())), count),
+            "value": _mixed(held),
             "similarity": local,
             "weight": weights,
             "contribution": weights * local,
@@ -200,7 +200,7 @@ class CaseBase:
             "weight": proposal.weights,
         }
         names = [cases[target].name, *proposal.matches.local]
-        return Explanation(_with_cells(first, cases, names, rows), np.array([proposal.answer]))
+        return Explanation(_with_cells(first, cases, names, rows, "contribution"), np.array([proposal.answer]))
 
     def revise(self, id: Any, changes: Mapping[Any, Any]) -> "CaseBase":
         """Correct some cells of a stored case; None empties a cell. A refused change leaves all as it was."""
@@ -254,13 +254,21 @@ def _record(name: str, given: Any) -> dict[Any, Any]:
     return dict(given.items())
 
 
-def _with_cells(first: dict[str, AnyArray], cases: Cases, names: Iterable[str], rows: IntArray) -> dict[str, AnyArray]:
+def _mixed(cells: list[Any]) -> AnyArray:
+    """Cells of several columns as one. Reading them as a column would take True and 1 for the same value."""
+    has_truths = any(isinstance(cell, bool | np.bool_) for cell in cells)
+    return np.fromiter(cells, dtype=object) if has_truths else read_column("cells", cells).values
+
+
+def _with_cells(
+    first: dict[str, AnyArray], cases: Cases, names: Iterable[str], rows: IntArray, *reserved: str
+) -> dict[str, AnyArray]:
     """The ``first`` columns of a result, followed by the named cells of some cases."""
     columns = dict(first)
     for name in names:
         if not name == cases.id_column == "id":
             heading = name
-            while heading in columns or (heading != name and heading in cases.attributes):
+            while heading in (*columns, *reserved) or (heading != name and heading in cases.attributes):
                 heading = f"case_{heading}"
             columns[heading] = cases[name].column.values[rows]
     return columns

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -81,7 +82,9 @@ def cell(value: Any) -> str:
 
 def rounded(value: float) -> Figures:
     """A measured quantity, to about three digits."""
-    return Figures("–" if pd.isna(value) else f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}")
+    if not np.isfinite(value):
+        return Figures("–" if np.isnan(value) else "unbounded")
+    return Figures(f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}")
 
 
 def listed(names: Sequence[Any]) -> str:

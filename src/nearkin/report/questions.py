@@ -24,6 +24,8 @@ def best_possible(study: Study, title: str) -> Section:
         f"rows ({bounds.interval[0]:.1%} to {bounds.interval[1]:.1%}, allowing for the luck of the sample). "
         f"This model is wrong on {1 - study.evaluation.score:.1%}, and a constant guess on {bounds.constant_error:.1%}."
     )
+    if 1 - study.evaluation.score < bounds.interval[0]:
+        text += " It beats the lower bound, so the table has too few rows for its columns for the bounds to hold."
     return Section(title, [text], notes=[f"The bounds are Cover and Hart's, from the 1-NN error. {bounds.caveat}"])
 
 

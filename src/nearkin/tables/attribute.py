@@ -101,7 +101,8 @@ class Attribute:
         """A value's place on the line, or None for a word that is compared by name: "rotary" among cylinders."""
         position = float(self._positions_of(read_column(self.name, [value]))[0])
         if not np.isnan(position):
-            return position
+            # In a float32 column, 0.1 must equal the cell that was typed as 0.1.
+            return float(np.float32(position)) if self._is_single and abs(position) < 1e38 else position
         if self.kind == "ordered" or label_of(value) in self._labels[1]:
             return None
         wanted = "dates such as 2024-03-31" if self.kind == "date" else "numbers"
@@ -138,6 +139,10 @@ class Attribute:
             values = compact(read_column(self.name, np.concatenate([old.astype(object), new.values.astype(object)])))
         return replace(self, column=replace(self.column, values=values))
 
+    @property
+    def _is_single(self) -> bool:
+        return self.column.values.dtype == np.float32 and self.kind == "number"
+
     def _as_cells(self, cells: Any, *, strict: bool = False) -> Column:
         """Values in the form that the stored cells have, so that "4" and 4 do not mingle in one column."""
         given = read_column(self.name, cells)
@@ -153,6 +158,8 @@ class Attribute:
             return Column(self.name, np.array([*labels, None], dtype=object)[codes])
         if self.declared == "date":
             return Column(self.name, given.dates())
+        if self._is_single and self.declared == "number" and not (np.abs(given.numbers()) > 1e38).any():
+            return Column(self.name, given.numbers().astype(np.float32))
         if self.declared == "number" and any(isinstance(cell, str) for cell in given.distinct[1]):
             return Column(self.name, given.numbers())
         return Column(self.name, compact(given))
