@@ -151,6 +151,18 @@ def test_bad_input_exits_with_2_and_says_why(refused, flats, line, message):
     assert message in refused(f"predict {line}")
 
 
+def test_an_estimators_own_error_names_the_files_row(refused):
+    Path("sites.csv").write_text("lat,lon,y\n" + "".join(f"{lat}.5,{lat % 3}.5,{lat}.5\n" for lat in range(20)))
+    Path("new.csv").write_text("lat,lon\n1,1\n\n120,1\n")
+    assert "new.csv, row 4, column 'lat'" in refused("predict sites.csv new.csv --target y")
+
+
+def test_numbered_categories_match_however_they_are_spelled(run):
+    Path("a.csv").write_text("zip,y\n" + "".join(f"{1000 + row % 4}.0,{'abcd'[row % 4]}\n" for row in range(40)))
+    Path("b.csv").write_text("zip\n1001.0\n1002\n")
+    assert run("predict a.csv b.csv --target y").table["prediction"].tolist() == ["b", "c"]
+
+
 def test_no_output_overwrites_an_input(refused, flats):
     os.link("offers.csv", "twin.csv")
     before = {name: Path(name).read_bytes() for name in os.listdir()}

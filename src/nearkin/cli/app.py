@@ -63,6 +63,10 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
             message = f"{error.filename}: {error.strerror}." if error.filename and error.strerror else str(error)
         except ValueError as error:
             message = str(error)
+        except TypeError as error:
+            if not arguments.get("settings"):
+                raise
+            message = f"A value given to --set is of the wrong type: {error}"
         except MemoryError as error:
             message = f"There is not enough memory. {error}"
         terminal.say(f"Error: {message}")

@@ -33,6 +33,7 @@ _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 class Examples:
     """Without an id column, ``row_names`` count the table's rows from 0, including those that were set aside."""
 
+    table: Table
     features: pl.DataFrame
     column_types: dict[str, Any]
     targets: pl.Series
@@ -51,7 +52,7 @@ def read_examples(table: Table, target: str, recipe: Recipe, options: ReadOption
     table = table.filter(known)
     features, types = read_features(table, recipe, interpreter, without=[target, id_column])
     ids = read_ids(table, id_column) if id_column else np.flatnonzero(known)
-    return Examples(features, types, targets.filter(known), has_classes, id_column, ids)
+    return Examples(table, features, types, targets.filter(known), has_classes, id_column, ids)
 
 
 def read_features(

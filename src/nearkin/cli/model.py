@@ -1,6 +1,6 @@
 """A fitted estimator, with what it takes to put a table's rows before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +17,21 @@ from nearkin.storage.models import load_with_notes, save_with_notes
 
 @dataclass(frozen=True)
 class Model:
-    """``target`` and ``id_column`` are names in the training table. A model saved from Python may lack them."""
+    """What the training table said: two of its names, and how its columns were read. Python's files lack that."""
 
     estimator: Any
     target: str | None = None
     id_column: str | None = None
+    kinds: dict[str, Kind] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> "Model":
         estimator, notes = load_with_notes(path)
         target, id_column = (None if notes.get(key) is None else str(notes[key]) for key in ("target", "id_column"))
-        return cls(estimator, target, id_column)
+        return cls(estimator, target, id_column, dict(notes.get("kinds", {})))
 
     def save(self, path: Path) -> None:
-        save_with_notes(self.estimator, path, {"target": self.target, "id_column": self.id_column})
+        save_with_notes(self.estimator, path, {"target": self.target, "id_column": self.id_column, "kinds": self.kinds})
 
     @property
     def steps(self) -> list[Any]:
@@ -67,8 +68,9 @@ class Model:
                 self._refuse_gaps(table, columns.values())
             X = pl.DataFrame({name: column.cast(pl.Float64) for name, column in columns.items()})
             X = X if names is not None else np.ascontiguousarray(X.to_numpy())
-        for step in self.steps[:-1]:
-            X = step.transform(X)
+        with table.locating():
+            for step in self.steps[:-1]:
+                X = step.transform(X)
         return X
 
     def _wanted_columns(self, table: Table, to_store: bool) -> dict[str, Kind]:
@@ -78,7 +80,7 @@ class Model:
             return dict.fromkeys(map(str, names), "number")
         # Columns that were set aside are not compared, but help a reader to recognise a stored row.
         return {
-            name: KINDS.get(kind, "text")
+            name: self.kinds.get(name) or KINDS.get(kind, "text")
             for name, kind in first.column_types_.items()
             if kind in KINDS
             or not hasattr(first, "feature_names_in_")

@@ -80,6 +80,7 @@ def _recipe(
     types: Types = None,
 ) -> Recipe:
     values = {name: literal(value) for name, value in pairs("--set", settings).items()}
+    id_column = values.pop("id_column", None) or id_column
     return Recipe(method, task, values, id_column, tuple(ignore or ()), pairs("--type", types))
 
 

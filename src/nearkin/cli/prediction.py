@@ -43,7 +43,11 @@ class Predictor:
             return pl.DataFrame(schema={"prediction": pl.String})
         step = max(1, _CELLS_AT_ONCE // (len(self.model.final.classes_) if self._has_one_label else 1))
         X = self.model.inputs(table, interpreter)
-        return pl.concat(frame_of(self._columns(X[start : start + step])) for start in range(0, X.shape[0], step))
+        pieces = []
+        for start in range(0, X.shape[0], step):
+            with table.locating(start):
+                pieces.append(frame_of(self._columns(X[start : start + step])))
+        return pl.concat(pieces)
 
     @property
     def _has_one_label(self) -> bool:

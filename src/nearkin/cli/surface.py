@@ -38,7 +38,7 @@ def fit_surface(estimator: Any, table: Table, X: FloatArray, value: str, interpr
             f"{table.source}: set aside {terminal.counted(int((~whole).sum()))} with a missing cell, "
             f"first row {table.rows[first_true(pl.Series(~whole))]}."
         )
-    with terminal.progress(f"Fitting {terminal.counted(int(whole.sum()))}"):
+    with terminal.progress(f"Fitting {terminal.counted(int(whole.sum()))}"), table.filter(pl.Series(whole)).locating():
         estimator.fit(X[whole], y[whole])
     return X[whole], y[whole]
 
@@ -68,6 +68,7 @@ def draw_map(estimator: Any, X: pl.DataFrame, y: pl.Series, box: Any, path: Path
 
     with _picture(path) as axes:
         plots.interpolated_map(estimator, X, y, box=box, ax=axes)
+        axes.locator_params(axis="x", nbins=4)  # Map coordinates are long, and a tall map is narrow.
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from nearkin.cli.options import Method, Recipe
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.table import InputError, listed
+from nearkin.files.values import kind_of
 from nearkin.storage.container import is_container
 
 # Each method's regressor and classifier.
@@ -65,13 +66,13 @@ def model_from(source: Path, target: str | None, recipe: Recipe, options: ReadOp
 
 
 def train(examples: Examples, recipe: Recipe) -> Model:
-    model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column)
+    kinds = {column.name: kind_of(column.dtype) for column in examples.features if column.count()}
+    model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column, kinds)
     X, ids = training_inputs(examples, recipe), examples.row_names
-    takes_ids = recipe.method == "auto" and examples.id_column is not None
-    if takes_ids:
+    if takes_ids := recipe.method == "auto" and examples.id_column is not None:
         X = X.with_columns(pl.Series(examples.id_column, ids.tolist()))
         model.estimator.set_params(id_column=examples.id_column)
-    with terminal.progress(f"Fitting {terminal.counted(X.height)}"):
+    with terminal.progress(f"Fitting {terminal.counted(X.height)}"), examples.table.locating():
         model.estimator.fit(X, examples.targets.to_numpy())
     for remark in getattr(model.steps[0], "notes_", []):
         terminal.note(remark)

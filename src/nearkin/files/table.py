@@ -1,8 +1,9 @@
 """Cells as a file holds them, with what it takes to point a user at one."""
 
+import contextlib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -46,6 +47,22 @@ class Table:
         return (
             self.source + ("" if row is None else f", row {row}") + ("" if column is None else f", column {column!r}")
         )
+
+    @contextlib.contextmanager
+    def locating(self, start: int = 0) -> Iterator[None]:
+        """Make an estimator's error, which counts rows from 0 at ``start``, name the file and its own row."""
+        try:
+            yield
+        except InputError:
+            raise
+        except ValueError as error:
+            found = re.search(r"\b[Rr]ow (\d+)", str(error))
+            if found is None or start + int(found[1]) >= len(self.rows):
+                raise
+            message = (
+                f"{found.string[: found.start()]}row {self.rows[start + int(found[1])]}{found.string[found.end() :]}"
+            )
+            raise InputError(f"{self.source}{': ' if found.start() else ', '}{message}") from None
 
     def find(self, name: str, among: Sequence[str] | None = None) -> str:
         """The column that a name means."""

@@ -58,7 +58,8 @@ def add(
                     f"{table.place(position, model.id_column)}: the id {quoted(ids[position])} is in {path} already. "
                     "Remove that row first."
                 )
-        model.final.add(model.inputs(table, interpreter, to_store=True), y, ids=ids)
+        with table.locating():
+            model.final.add(model.inputs(table, interpreter, to_store=True), y, ids=ids)
     report_change(path, model, "added", model.final.ids_[-table.cells.height :].tolist(), json)
 
 

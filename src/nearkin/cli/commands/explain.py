@@ -57,7 +57,8 @@ def explain(
     def frames() -> Iterator[pl.DataFrame]:
         size = [16]
         for first, queries in _pieces(batches, row, size):
-            explanation = model.final.explain(model.inputs(queries, interpreter))
+            with queries.locating():
+                explanation = model.final.explain(model.inputs(queries, interpreter))
             entries = frame_of(dict(explanation.to_frame().items()))
             asked = entries.drop_in_place("query")
             answers = frame_of(target_columns(explanation.predictions[asked.to_numpy()], "prediction"))
