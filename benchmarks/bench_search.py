@@ -39,6 +39,7 @@ JOBS = [
     (gaussian, 20_000, 768, 2_000, 10, 2),
     (gaussian, 100_000, 32, 500, 1_000, 2),
     (gaussian, 1_000_000, 64, 100, 10, 2),
+    (gaussian, 20_000, 32, 500, 10, 1.5),
 ]
 
 
@@ -100,7 +101,7 @@ def main():
     print_header("Fit + query, in seconds", "stored x columns, queries, k", "nearkin", "lead", "peers (~ projected)")
     for draw, rows, columns, queries, k, p in JOBS:
         X, Q = draw(rows, columns), draw(queries, columns)
-        label = f"{rows:,} x {columns}, {queries:,}, {k} ({draw.__name__.replace('_', ' ')}{', Manhattan' * (p == 1)})"
+        label = f"{rows:,} x {columns}, {queries:,}, {k} ({draw.__name__.replace('_', ' ')}{f', p = {p}' * (p != 2)})"
         seconds = compare(label, X, Q, k, p)
         if columns == 128:
             rate = product_seconds(X, Q) / seconds

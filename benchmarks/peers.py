@@ -15,7 +15,8 @@ def nearkin(X, k, p, **options):
 def _faiss(X, k, p):
     import faiss
 
-    index = faiss.IndexFlat(X.shape[1], faiss.METRIC_L2 if p == 2 else faiss.METRIC_L1)
+    index = faiss.IndexFlat(X.shape[1], {1: faiss.METRIC_L1, 2: faiss.METRIC_L2}.get(p, faiss.METRIC_Lp))
+    index.metric_arg = p
     index.add(np.asarray(X, dtype=np.float32))
     return lambda Q: index.search(np.asarray(Q, dtype=np.float32), k)[1]
 

@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import NearestNeighbors
+from nearkin._compiled.candidates import Candidates
+from nearkin._compiled.powers import POWER_ERROR, scan_powers
+from nearkin._compiled.scan import PANEL
 from nearkin.search.choice import build_index
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.kdtree import KDTree
@@ -50,7 +53,7 @@ def assert_matches_oracle(model, X, Q, k, p=2, w=1.0):
     rows=st.sampled_from([1, 2, 31, 33, 257, 1500, 4200]),
     width=st.sampled_from([1, 2, 3, 7, 8, 17, 40]),
     k=st.sampled_from([1, 2, 10, 24, 25, 130, 5000]),
-    p=st.sampled_from([1, 2, 2, np.inf, 0.3, 1.5, 3, 8]),
+    p=st.sampled_from([1, 2, 2, np.inf, 0.3, 1.5, 3, 8, 17]),
     weighted=st.booleans(),
     algorithm=st.sampled_from(ALGORITHMS),
 )
@@ -64,7 +67,7 @@ def test_equals_the_oracle(shape, seed, rows, width, k, p, weighted, algorithm):
     assert_matches_oracle(model, X, Q, min(k, rows), p, w)
 
 
-@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("p", [1, 2, 0.7, 2.5])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_large_scans_equal_the_oracle(shape, p):
     X, Q = np.split(SHAPES[shape](np.random.default_rng(0), (5210, 13)), [5000])
@@ -100,6 +103,17 @@ def test_threads_batches_dtypes_and_layouts_change_nothing(algorithm):
         for queries in (Q[:1], Q[:40].astype(np.float32), np.repeat(Q, 2, axis=1)[:, ::2]):
             for found, wanted in zip(model.kneighbors(queries), expected, strict=True):
                 assert_array_equal(found[:40], wanted[: len(queries)])
+
+
+@pytest.mark.parametrize("p", [0.05, 0.3, 1.5, 7.7, 16])
+def test_approximate_powers_keep_their_stated_error(p):
+    gaps = np.float32(2) ** np.linspace(max(-120, -120 / p), min(52, 100 / p), PANEL * 4000, dtype=np.float32)
+    count, none = len(gaps), np.zeros(1, int)
+    lists = np.array([0, count]), none, np.empty(count), np.empty(count, int), none.copy(), np.zeros(1)
+    found = Candidates(0, 1.0, np.zeros(1), np.full(1, np.inf), *lists)
+    rows, origin = np.arange(count, dtype=np.int32), np.zeros((1, 1), np.float32)
+    scan_powers(float(p), 0, gaps.reshape(-1, 1, PANEL), np.zeros_like(gaps), rows, origin, found)
+    assert_allclose(found.values, gaps.astype(float) ** p, rtol=(1 + p) * POWER_ERROR / 2)
 
 
 def test_a_few_queries_are_split_over_parts_of_the_rows():

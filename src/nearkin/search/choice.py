@@ -10,7 +10,7 @@ from scipy import sparse
 from nearkin._arrays import AnyArray, Points
 from nearkin._compiled.kdtree import LEAF
 from nearkin.search.bits import BitScan
-from nearkin.search.coarse import best_scan
+from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, embed
 from nearkin.search.exact import formula_of
 from nearkin.search.exhaustive import Exhaustive, Precomputed
@@ -19,6 +19,7 @@ from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import KDTree
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
+from nearkin.search.powers import LARGEST_P, PowerScan
 from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
 from nearkin.search.scan import Scan, scan_cost
 
@@ -56,6 +57,13 @@ def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs:
     if algorithm == "kd_tree":
         return KDTree(points, metric, embedding, n_jobs)
     return Adaptive(points, metric, embedding, n_jobs)
+
+
+def best_scan(points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> Scan:
+    """The scan that suits the metric, the shape and the CPU."""
+    if embedding.loose and metric.p <= LARGEST_P:
+        return PowerScan(points, metric, embedding, n_jobs)
+    return (CoarseScan if CoarseScan.serves(points, embedding) else Scan)(points, metric, embedding, n_jobs)
 
 
 class Adaptive(Index):

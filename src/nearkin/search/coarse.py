@@ -10,7 +10,6 @@ from nearkin._compiled.panels import LARGEST, PADDING_BASE, SQUARES, round_panel
 from nearkin._compiled.scan import PANEL
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin.search.embedding import Embedding, aligned_empty
-from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Block, Margin
@@ -23,18 +22,16 @@ _QUERY_NORM = {True: 32_000, False: 37_000}
 _HEADROOM = 1.3
 
 
-def best_scan(points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> Scan:
-    """The 16-bit scan where the CPU and the shape favour it, otherwise the float32 one."""
-    is_large = len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
-    suits = is_large and embedding.norm != LARGEST and not embedding.loose
-    return (CoarseScan if suits and HAS_PAIR_PRODUCTS else Scan)(points, metric, embedding, n_jobs)
-
-
 class CoarseScan(Scan):
     """Integer sums are exact, so the only error is the rounding of the vectors, which is measured as they are packed.
 
     Queries that the grid is too small or too coarse for go to a float32 scan, built on first need.
     """
+
+    @staticmethod
+    def serves(points: AnyArray, embedding: Embedding) -> bool:
+        is_large = len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
+        return HAS_PAIR_PRODUCTS and is_large and embedding.norm != LARGEST and not embedding.loose
 
     def _pack(self, n_jobs: int | None) -> None:
         self._squares = self.embedding.norm == SQUARES

@@ -22,7 +22,7 @@ from nearkin.search.threads import blocks, run
 
 _EPSILON = 2.0**-52
 # Coordinates are scaled to at most 2**40, and queries beyond 2**52 are not screened, so float32 never overflows.
-_TOP_EXPONENT = 40
+TOP_EXPONENT = 40
 _FARTHEST_QUERY = 2.0**52
 _CELLS_PER_TASK = 2**19
 
@@ -37,6 +37,8 @@ class _Shape:
     # Bounds the lifted coordinates, given a bound on the plain ones.
     extent: Callable[[float], float] = float
     stretch: FloatArray | float = 1.0
+    # How much longer than the reach a difference may be in the norm.
+    widening: float = 1.0
     error: float = 0.0
     blur: float = 0.0
     loose: bool = False
@@ -54,7 +56,7 @@ class Embedding:
         self.centre = _median(self.lift(_sample(points))) * (not shape.is_centred)
         self.width = len(self.centre)
         extent = shape.extent(largest_magnitude(points, n_jobs))
-        self._unit = 2.0 ** min(_TOP_EXPONENT - 1 - math.frexp(min(extent, 1e308))[1], 1000)
+        self._unit = 2.0 ** min(TOP_EXPONENT - 1 - math.frexp(min(extent, 1e308))[1], 1000)
         self.scale = np.full(self.width, self._unit) * shape.stretch
 
     def lift(self, points: AnyArray) -> AnyArray:
@@ -114,9 +116,13 @@ class Embedding:
             return np.einsum("ij->i", np.abs(vectors), dtype=np.float64)
         return np.abs(vectors).max(axis=1).astype(np.float64)
 
+    def reach(self, distances: FloatArray) -> FloatArray:
+        """Distances in the units of the vectors."""
+        return self._shape.reach(distances) * self._unit
+
     def scores(self, distances: FloatArray) -> FloatArray:
         """T, or T squared for the Euclidean norm."""
-        reach = self._shape.reach(distances) * self._unit
+        reach = self.reach(distances) * self._shape.widening
         return reach * reach if self.norm == SQUARES else reach
 
     def margin(self, norms: FloatArray, dtype: Any, grain: FloatArray | None = None) -> Margin:
@@ -197,20 +203,22 @@ def _minkowski(metric: Metric, width: int) -> _Shape | None:
     """Any p is screened by the nearest of the norms r = 1, 2, infinity: ``|g|_r <= width^max(0, 1/r - 1/p) |g|_p``."""
     p = metric.p
     norm, r = (ABSOLUTES, 1.0) if p < 1.4 else (SQUARES, 2.0) if p < 6 else (LARGEST, math.inf)
-    factor = width ** max(0.0, 1 / r - 1 / p)
+    factor, widening = 1.0, width ** max(0.0, 1 / r - 1 / p)
     stretch: FloatArray | float = 1.0
     if metric.weights is not None:
         with np.errstate(all="ignore"):
             roots = metric.weights if p == math.inf else metric.weights ** (1 / p)
         if not 1e-100 < roots.max() < 1e100:
             return None
-        stretch, factor = roots / roots.max(), factor / roots.max()
+        stretch, factor = roots / roots.max(), 1 / roots.max()
     if p < 1e-6:
         return None
     error = (width + 2048) * _EPSILON / min(p, 1) if p != r else 0.0
     if metric.name == "sqeuclidean":
         return _Shape(reach=lambda distances: np.sqrt(distances) * factor, stretch=stretch, blur=2.0**-500 * factor)
-    return _Shape(norm, lambda distances: distances * factor, stretch=stretch, error=error, loose=p != r)
+    return _Shape(
+        norm, lambda distances: distances * factor, stretch=stretch, widening=widening, error=error, loose=p != r
+    )
 
 
 def _whitened(inverse: FloatArray, origin: FloatArray) -> _Shape | None:

@@ -56,13 +56,19 @@ class Scan(ScreenedIndex):
         return self.embedding.scores(distances) * (0.5 if self.embedding.norm == ABSOLUTES else 1)
 
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
-        first, end = part.start // PANEL, -(-part.stop // PANEL)
-        lanes = slice(first * PANEL, end * PANEL)
         tiles = tiled(prepared)
         limits = self._narrow_limits(found, len(tiles) * TILE_QUERIES)
         spill = np.empty(TILE_QUERIES * PANEL, prepared.dtype)
-        norm = self.embedding.norm
-        scan(norm, self._panels[first:end], self._bases[lanes], self._rows[lanes], tiles, limits, spill, found)
+        scan(self.embedding.norm, *self._part(part), tiles, limits, spill, found)
+
+    def _part(self, part: slice) -> tuple[AnyArray, AnyArray, IntArray]:
+        """The panels, bases and rows of a part. Parts divide the panels in the order that they are stored."""
+        first, end = part.start // PANEL, -(-part.stop // PANEL)
+        return (
+            self._panels[first:end],
+            self._bases[first * PANEL : end * PANEL],
+            self._rows[first * PANEL : end * PANEL],
+        )
 
     def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
         """The limits in the panels' type. No row passes those of the queries that pad the last tile."""
