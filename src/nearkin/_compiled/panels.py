@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.jit import compiled
+from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.simd import element, prefetch
 
 # The norms that screens can compute. The Euclidean one is computed without its root.
@@ -27,6 +27,49 @@ def pack_panels(points: AnyArray, rows: IntArray, centre: FloatArray, scale: Flo
                 panels[panel, j, lane] = (element(points, first + j) - centre[j]) * scale[j] if first >= 0 else math.nan
 
 
+@subroutine(inline=True, reorder_sums=True)
+def _round_row(
+    squares: bool, sign: float, points: AnyArray, first: int, centre: FloatArray, scale: FloatArray, halves: IntArray
+) -> tuple[float, float, float]:
+    """Round one vector to 16 bits, offset by 2**15 unless ``squares``. Returns its size, its error's, and its sum."""
+    size = error = total = 0.0
+    for j in range(len(centre)):
+        exact = (element(points, first + j) - centre[j]) * scale[j]
+        rounded = np.rint(exact)
+        size += rounded * rounded if squares else abs(rounded)
+        error += (exact - rounded) ** 2 if squares else abs(exact - rounded)
+        total += rounded
+        halves[j] = np.int32(min(32767.0, max(-32767.0, sign * rounded))) ^ (0 if squares else 0x8000)
+    return size, error, total
+
+
+@compiled(reorder_sums=True)
+def round_queries(
+    squares: bool,
+    queries: FloatArray,
+    centre: FloatArray,
+    scale: FloatArray,
+    longest: float,
+    halves: IntArray,
+    measures: FloatArray,
+) -> None:
+    """Round queries for the integer scan. ``measures`` gets rows of their norms, errors and offsets.
+
+    A query whose norm exceeds ``longest`` gets an infinite one.
+    """
+    for q in range(len(queries)):
+        size, error, total = _round_row(
+            squares, -1.0 if squares else 1.0, queries, q * len(centre), centre, scale, halves[q]
+        )
+        if squares:  # v = |x|²/2 - q.x = (D² - |q|²) / 2
+            size, error, offset = math.sqrt(size), math.sqrt(error), size / 2
+        else:  # v = sum(max(q - x, 0) + x/2) = (D + sum q) / 2
+            offset = -total / 2
+        fits = size <= longest
+        measures[0, q] = size + error if fits else math.inf
+        measures[1, q], measures[2, q] = (error, offset) if fits else (0.0, 0.0)
+
+
 @compiled(reorder_sums=True)
 def round_panels(
     squares: bool,
@@ -41,25 +84,17 @@ def round_panels(
 ) -> tuple[float, float]:
     """As ``pack_panels``, but rounded to 16 bits, with two columns in each 32-bit cell.
 
-    A row's base is half its squared length or, without ``squares``, half its sum; its coordinates are then offset by
-    2**15. ``halves`` and ``pairs`` view one zeroed row of cells. Returns the largest norm of any row and of any row's
-    rounding errors, squared with ``squares``.
+    A row's base is half its squared length or, without ``squares``, half its sum. ``halves`` and ``pairs`` view one
+    zeroed row of cells. Returns the largest norm of any row and of any row's error. Euclidean norms come squared.
     """
     count, depth, lanes = cells.shape
-    width, offset = points.shape[1], 0 if squares else 0x8000
     largest = coarsest = 0.0
     for at in range(count * lanes):
-        first = np.int64(max(rows[at], 0)) * width
-        size = error = base = 0.0
-        for j in range(width):
-            exact = (element(points, first + j) - centre[j]) * scale[j]
-            rounded = np.rint(exact)
-            size += rounded * rounded if squares else abs(rounded)
-            error += (exact - rounded) ** 2 if squares else abs(exact - rounded)
-            base += rounded
-            halves[j] = np.int32(min(max(rounded, -32767.0), 32767.0)) ^ offset
+        size, error, total = _round_row(
+            squares, 1.0, points, np.int64(max(rows[at], 0)) * len(centre), centre, scale, halves
+        )
         largest, coarsest = max(largest, size), max(coarsest, error)
-        bases[at] = min(max(size if squares else base, -1e9), 1e9) // 2 if rows[at] >= 0 else PADDING_BASE
+        bases[at] = min(max(size if squares else total, -1e9), 1e9) // 2 if rows[at] >= 0 else PADDING_BASE
         panel, lane = at // lanes, at % lanes
         for j in range(depth):
             cells[panel, j, lane] = pairs[j] if rows[at] >= 0 else 0

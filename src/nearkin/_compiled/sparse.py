@@ -10,9 +10,11 @@ from nearkin._compiled.candidates import Candidates, offer, settle
 from nearkin._compiled.distance import COSINE, JACCARD, SAFE_SUM, SQEUCLIDEAN
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.simd import (
+    any_at_most,
     at_most,
     element,
     greater,
+    lane,
     lesser,
     load,
     multiply_add,
@@ -21,7 +23,7 @@ from nearkin._compiled.simd import (
     zeros,
 )
 
-STRIP = 32
+STRIP = 64
 
 
 class Lists(NamedTuple):
@@ -30,6 +32,19 @@ class Lists(NamedTuple):
     starts: IntArray
     members: IntArray
     values: FloatArray
+
+
+@subroutine(inline=True)
+def _add_rare_terms(overlap: bool, postings: Lists, common: int, queries: Lists, q: int, totals: FloatArray) -> int:
+    """Add a query's postings to its totals. Returns where its common terms, which come first, end."""
+    entry = queries.starts[q + 1]
+    while entry > queries.starts[q] and queries.members[entry - 1] >= common:
+        entry -= 1
+        term, amount = queries.members[entry], queries.values[entry]
+        for at in range(postings.starts[term], postings.starts[term + 1]):
+            value = element(postings.values, at)
+            totals[np.uint64(element(postings.members, at))] += min(value, amount) if overlap else value * amount
+    return entry
 
 
 @compiled()
@@ -41,49 +56,42 @@ def scan_postings(
     bases: FloatArray,
     queries: Lists,
     sizes: FloatArray,
-    strangers: int,
+    room: IntArray,
+    ends: IntArray,
     totals: FloatArray,
     found: Candidates,
 ) -> None:
     """Sum each query's products with every row (or minima, with ``overlap``), and offer the rows that pass.
 
-    Terms below ``len(common)`` occur in so many rows that they are kept as full columns. The other terms' rows are
-    ``postings``. At most ``strangers`` rows that share no term with the query are offered.
+    The commonest terms are full columns, ``common[strip, term, lane]``, which a few queries read together. Each
+    has a zeroed row of ``totals``. At most ``room[q]`` rows that share no term with query q are offered.
     """
-    length = len(bases)
-    for q in range(len(sizes)):
-        first, end = queries.starts[q], queries.starts[q + 1]
-        rare = first
-        while rare < end and queries.members[rare] < len(common):
-            rare += 1
-        for entry in range(rare, end):
-            term, amount = queries.members[entry], queries.values[entry]
-            for at in range(postings.starts[term], postings.starts[term + 1]):
-                value = element(postings.values, at)
-                totals[np.uint64(element(postings.members, at))] += min(value, amount) if overlap else value * amount
-        limit, room = found.limits[q], strangers
-        for strip in range(0, length, STRIP):
-            shared = load(totals, strip, STRIP)
-            for entry in range(first, rare):
-                column = load(common, np.int64(element(queries.members, entry)) * length + strip, STRIP)
-                amount = element(queries.values, entry)
-                shared = shared + lesser(column, amount) if overlap else multiply_add(column, amount, shared)
-            if jaccard:
-                values = 0.0 - shared / greater(1.0, load(bases, strip, STRIP) + sizes[q] - shared)
-            else:
-                values = load(bases, strip, STRIP) - 2.0 * shared
-            lanes = at_most(values, limit)
-            if lanes:
-                unrelated = at_most(shared, 0.0) if strangers < length else 0
-                lanes &= -1 if room else ~unrelated
-                store(totals, strip, values)
+    (strips, terms, _), (together, length) = common.shape, totals.shape
+    for first in range(0, len(sizes), together):
+        last = min(first + together, len(sizes))
+        for q in range(first, last):
+            ends[q] = _add_rare_terms(overlap, postings, terms, queries, q, totals[q - first])
+        for strip in range(strips):
+            base = load(bases, strip * STRIP, STRIP)
+            for q in range(first, last):
+                at, limit = (q - first) * length + strip * STRIP, element(found.limits, q)
+                shared = load(totals, at, STRIP)
+                store(totals, at, zeros(totals, STRIP))
+                for entry in range(element(queries.starts, q), element(ends, q)):
+                    column = load(common, (strip * terms + element(queries.members, entry)) * STRIP, STRIP)
+                    amount = element(queries.values, entry)
+                    shared = shared + lesser(column, amount) if overlap else multiply_add(column, amount, shared)
+                values = 0.0 - shared / greater(1.0, base + sizes[q] - shared) if jaccard else base - 2.0 * shared
+                if not any_at_most(values, limit):
+                    continue
+                lanes, unrelated = at_most(values, limit), at_most(shared, 0.0)
+                lanes &= -1 if room[q] else ~unrelated
                 while lanes:
-                    lane = trailing_zeros(lanes)
-                    lanes &= lanes - 1
-                    if element(totals, strip + lane) <= limit:
-                        room = max(0, room - (unrelated >> lane & 1))
-                        limit = offer(found, q, element(totals, strip + lane), strip + lane)
-            store(totals, strip, zeros(totals, STRIP))
+                    row = trailing_zeros(lanes)
+                    room[q] = max(0, room[q] - (unrelated >> row & 1))
+                    limit = offer(found, q, lane(values, row), strip * STRIP + row)
+                    lanes &= (lanes - 1) & at_most(values, limit)
+    for q in range(len(sizes)):
         settle(found, q)
 
 

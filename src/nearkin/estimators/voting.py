@@ -168,7 +168,7 @@ class VotingClassifier(Voting, LazyClassifier):
         tables = []
         for output, (ballot, own_classes) in enumerate(self._ballots(store, voters, weighting, own)):
             table = ballot.probabilities(store.facts[output].sizes, own_classes)
-            if (silent := np.flatnonzero(np.einsum("ij->i", table) == 0)).size:
+            if (silent := (np.einsum("ij->i", table) == 0).nonzero()[0]).size:
                 left_out = None if own is None else span.start + silent
                 table[silent] = self._without_votes(store, output, span.start + silent, left_out)
             tables.append(table)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.bits import scan_bits
+from nearkin._compiled.bits import BIT_PANEL, scan_bits
 from nearkin._compiled.candidates import Candidates
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Request
@@ -16,15 +16,18 @@ _CELLS_AT_ONCE = 2**22
 class BitScan(ScreenedIndex):
     """Counts 64 columns per instruction."""
 
-    row_step = 1
+    row_step = BIT_PANEL
     largest_block = 256
 
     def __init__(self, points: AnyArray, metric: Metric) -> None:
         super().__init__(points, metric)
         self._jaccard = metric.name == "jaccard"
-        self._words = np.concatenate([_pack(points[span]) for span in _spans(points)])
-        self._sizes = np.bitwise_count(self._words).sum(axis=1, dtype=np.int64)
-        self.query_cost = self._words.size + len(points)
+        padding = np.zeros((-len(points) % BIT_PANEL, -(-points.shape[1] // 64)), np.uint64)
+        words = np.concatenate([*(_pack(points[span]) for span in _spans(points)), padding])
+        self._panels = np.ascontiguousarray(words.reshape(-1, BIT_PANEL, words.shape[1]).transpose(0, 2, 1))
+        self._sizes = _sizes(words).astype(np.float32)
+        self._sizes[len(points) :] = np.nan
+        self.query_cost = (words.size + len(points)) / 3
 
     @staticmethod
     def serves(points: AnyArray, metric: Metric) -> bool:
@@ -35,13 +38,18 @@ class BitScan(ScreenedIndex):
     def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
         # Under Hamming, a value other than 0 and 1 differs from every row, whatever its bit says.
         doubtful = np.zeros(len(queries)) if self._jaccard else (~_is_binary(queries)).sum(axis=1)
-        return _pack(queries), Margin(np.zeros(len(queries)), doubtful + 1e-12, 1e-12)
+        return _pack(queries), Margin(np.zeros(len(queries)), doubtful + 1e-12, 2.0**-21)
 
     def scores(self, distances: FloatArray) -> FloatArray:
         return distances if self._jaccard else distances * self.points.shape[1]
 
     def collect(self, prepared: IntArray, request: Request, part: slice, found: Candidates) -> None:
-        scan_bits(self._jaccard, self._words[part], self._sizes[part], part.start, prepared, found)
+        panels = self._panels[part.start // BIT_PANEL : -(-part.stop // BIT_PANEL)]
+        scan_bits(self._jaccard, panels, self._sizes[part.start :], part.start, prepared, _sizes(prepared), found)
+
+
+def _sizes(words: IntArray) -> IntArray:
+    return np.bitwise_count(words).sum(axis=1, dtype=np.int64)
 
 
 def _spans(points: AnyArray) -> list[slice]:

@@ -6,10 +6,11 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.panels import LARGEST, PADDING_BASE, SQUARES, round_panels
+from nearkin._compiled.panels import LARGEST, PADDING_BASE, SQUARES, round_panels, round_queries
 from nearkin._compiled.scan import PANEL
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin.search.embedding import Embedding, aligned_empty
+from nearkin.search.exact import as_float64
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Block, Margin
@@ -17,8 +18,8 @@ from nearkin.search.screen import Block, Margin
 _FEWEST_ROWS = 4096
 _NARROWEST = 6
 # The largest norms of a row and of a query. Euclidean: |x|²/2 + |q||x| < 2**30. Manhattan: |x| + |q| < 2**16.
-_ROW_NORM = {True: 20_000, False: 28_000}
-_QUERY_NORM = {True: 32_000, False: 37_000}
+_ROW_NORM = {True: 20_000, False: 25_000}
+_QUERY_NORM = {True: 32_000.0, False: 32_000.0}
 _HEADROOM = 1.3
 
 
@@ -72,21 +73,12 @@ class CoarseScan(Scan):
         return super().search(queries, request, n_jobs)
 
     def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
-        vectors, norms = self.embedding.queries(queries, np.float64)
-        vectors *= self._gain
-        rounded = np.rint(vectors)
-        errors, sizes = self.embedding.norms(vectors - rounded), self.embedding.norms(rounded)
-        far = ~(sizes <= _QUERY_NORM[self._squares]) | np.isinf(norms)
-        rounded[far], sizes[far], norms[far] = 0, 0, np.inf
-        _, absolute, relative = self.embedding.margin(norms, np.float64, (errors + self._grain + 1e-6) / self._gain)
-        halves = np.zeros((len(queries), 2 * self._panels.shape[1]), np.int16)
-        if self._squares:  # v = |x|²/2 - q.x = (D² - |q|²) / 2
-            halves[:, : rounded.shape[1]], offset = -rounded, sizes * sizes / 2
-        else:  # v = sum(max(q - x, 0) + x/2) = (D + sum q) / 2
-            halves[:, : rounded.shape[1]], offset = (
-                rounded.astype(np.int16) ^ np.int16(-0x8000),
-                rounded.sum(axis=1) / -2,
-            )
+        halves, measures = np.zeros((len(queries), 2 * self._panels.shape[1]), np.int16), np.empty((3, len(queries)))
+        lifted, scale = as_float64(self.embedding.lift_queries(queries)), self.embedding.scale * self._gain
+        round_queries(self._squares, lifted, self.embedding.centre, scale, _QUERY_NORM[self._squares], halves, measures)
+        norms, errors, offset = measures
+        grain = (errors + (self._grain + 1e-6)) / self._gain
+        _, absolute, relative = self.embedding.margin(norms / self._gain, np.float64, grain)
         # Halving the bases rounds them by a half.
         return halves.view(np.int32), Margin(offset, absolute * self._score_unit + 1, relative)
 
@@ -98,16 +90,18 @@ class CoarseScan(Scan):
         return (self._gain * self._gain if self._squares else self._gain) / 2
 
     def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
-        far = np.isinf(found.slack)
         limits = np.full(padded, -PADDING_BASE, np.int32)
-        limits[: len(far)] = np.where(far, -PADDING_BASE, np.clip(found.limits, -PADDING_BASE, PADDING_BASE - 1))
+        limits[: len(found.limits)] = np.minimum(found.limits, PADDING_BASE - 1)
+        limits[: len(found.limits)][found.slack == np.inf] = (
+            -2 * PADDING_BASE
+        )  # A query that does not fit finds nothing.
         return limits
 
     def _finish(self, block: Block, found: Candidates) -> Neighborhoods:
         """Scoring more than a row in a hundred would cost more than the finer scan does."""
         queries, request, part = block[:3]
         affordable = (part.stop - part.start) // 100 + 4 * min(request.k, 256)
-        hopeless = np.flatnonzero((found.dropped > affordable) | np.isinf(found.slack))
+        hopeless = ((found.dropped > affordable) | (found.slack == np.inf)).nonzero()[0]
         if not len(hopeless):
             return super()._finish(block, found)
         self._is_too_coarse |= len(hopeless) > max(2, len(queries) / 3)

@@ -63,9 +63,19 @@ class Embedding:
         """Coordinates before centring and scaling."""
         return points if self._shape.lift is None else self._shape.lift(points)
 
+    def lift_queries(self, queries: AnyArray) -> AnyArray:
+        """As ``lift``. A query with no direction becomes NaN: it is as far from rows with none as from any others."""
+        lifted = self.lift(queries)
+        if self._shape.marks_blanks:
+            lifted[lifted[:, -1] == 1] = np.nan
+        return lifted
+
     def vectors(self, points: AnyArray) -> FloatArray:
         """A new float64 array of the rows' vectors."""
-        vectors = np.subtract(self.lift(points), self.centre, dtype=np.float64)
+        return self._placed(self.lift(points))
+
+    def _placed(self, lifted: AnyArray) -> FloatArray:
+        vectors = np.subtract(lifted, self.centre, dtype=np.float64)
         vectors *= self.scale
         return vectors
 
@@ -96,10 +106,8 @@ class Embedding:
 
     def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
         """The queries' vectors and their norms. A query that cannot be screened gets zeros and an infinite norm."""
-        vectors = self.vectors(queries)
+        vectors = self._placed(self.lift_queries(queries))
         far = None
-        if self._shape.marks_blanks:  # A query with no direction is as far from rows with none as from any others.
-            vectors[vectors[:, -1] == (1 - self.centre[-1]) * self.scale[-1]] = np.nan
         if not -_FARTHEST_QUERY < vectors.min() <= vectors.max() < _FARTHEST_QUERY:
             far = ~(np.abs(vectors).max(axis=1) < _FARTHEST_QUERY)
             vectors[far] = 0
@@ -127,16 +135,15 @@ class Embedding:
 
     def margin(self, norms: FloatArray, dtype: Any, grain: FloatArray | None = None) -> Margin:
         """The margin of a screen that sums differences in ``dtype``, of vectors moved by up to ``grain`` in all."""
-        precision = np.finfo(dtype)
-        rounding = (self.width + 8) * float(precision.eps)
-        error = float(precision.eps) + self._shape.error + (self.width + 8) * _EPSILON
-        underflow = self.width * float(precision.tiny) * 4
+        epsilon, tiny = (_EPSILON, 2.0**-1022) if dtype == np.float64 else (2.0**-23, 2.0**-126)
+        rounding, underflow = (self.width + 8) * epsilon, self.width * tiny * 4
+        error = epsilon + self._shape.error + (self.width + 8) * _EPSILON
         gap = 2 * error * norms + ((self._shape.blur + 2.0**-1070) * self._unit + underflow)
         gap = gap if grain is None else gap + grain
         if self.norm != SQUARES:
             return Margin(np.zeros(len(norms)), 1.01 * gap, 2 * error + rounding)
         # |D² - T²| <= 2 T gap + gap², and 2 T gap <= share T² + gap² / share for any share.
-        share = math.sqrt(precision.eps) if grain is None else 2.0**-10
+        share = math.sqrt(epsilon) if grain is None else 2.0**-10
         return Margin(np.zeros(len(norms)), gap * gap * (1.1 / share) + underflow, 1.1 * share + 4 * error + rounding)
 
 

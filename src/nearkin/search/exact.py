@@ -31,7 +31,7 @@ def formula_of(metric: Metric) -> int | None:
 
 def as_float64(queries: Points) -> FloatArray:
     """Queries in the one dtype and layout that compiled code takes."""
-    return np.require(queries, np.float64, ["C", "W", "E"])
+    return np.array(queries, np.float64, order="C", copy=None if queries.flags.writeable else True)
 
 
 def read_only(values: AnyArray) -> AnyArray:

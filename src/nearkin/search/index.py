@@ -53,6 +53,10 @@ class BlockIndex(Index):
 
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         count = queries.shape[0]
+        if 0 < count <= 6 and self.query_cost * max(count, min(self.smallest_block, 16)) < SHORTEST_TASK:
+            found = self.search_block(queries, request, slice(0, self.points.shape[0]))  # Planning would take as long.
+            request.allowance.spend(len(found.rows))
+            return found
         spans, parts = self._tasks(count, min(request.k, 1024), n_jobs)
         order = self.visiting_order(queries, n_jobs) if len(spans) > 1 else None
         groups = [span if order is None else order[span] for span in spans]

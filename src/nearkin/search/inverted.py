@@ -17,6 +17,7 @@ from nearkin.search.screen import Margin, ScreenedIndex
 
 # A term in at least one row of eight is quicker as a full column, and at most four times the size of its postings.
 _COMMON_SHARE = 8
+_QUERIES_TOGETHER = 4
 # No product of two values underflows in float32, so a zero sum means that no term is shared.
 _LEAST_VALUE = 2.0**-60
 _FARTHEST_QUERY = 2.0**100
@@ -51,19 +52,18 @@ class InvertedIndex(ScreenedIndex):
         self._is_signed = bool((points.data < 0).any())
         self._longest = int(np.diff(points.indptr).max())
         values, terms = self._values(points), self._terms(points)
-        self._vocabulary, known, frequencies = np.unique(terms, return_inverse=True, return_counts=True)
-        by_frequency = np.argsort(-frequencies, kind="stable")
-        self._ranks = np.argsort(by_frequency).astype(np.int32)
+        self._vocabulary, known, frequencies = _distinct_terms(terms)
+        self._ranks = np.argsort(np.argsort(-frequencies, kind="stable")).astype(np.int32)
         shape = (rows, max(1, len(frequencies)))
         postings = sparse.csr_array((values.astype(np.float32), self._ranks[known], points.indptr), shape).T.tocsr()
         self._postings = as_lists(postings)
-        common = int((frequencies * _COMMON_SHARE >= rows).sum())
-        self._common = aligned_empty((common, -(-rows // STRIP) * STRIP), np.float32)
-        self._common[:] = 0
+        common, strips = int((frequencies * _COMMON_SHARE >= rows).sum()), -(-rows // STRIP)
+        self._common = aligned_empty((strips, common, STRIP), np.float32)
         for term in range(common):
-            span = slice(postings.indptr[term], postings.indptr[term + 1])
-            self._common[term, postings.indices[span]] = postings.data[span]
-        self._bases = np.full(self._common.shape[1], np.nan, np.float32)
+            span, column = slice(*postings.indptr[term : term + 2]), np.zeros(strips * STRIP, np.float32)
+            column[postings.indices[span]] = postings.data[span]
+            self._common[:, term] = column.reshape(strips, STRIP)
+        self._bases = np.full(strips * STRIP, np.nan, np.float32)
         self._bases[:rows] = 0 if metric.name == "cosine" else self._sizes(points, values)
         self.query_cost = rows + float(np.minimum(frequencies, rows / _COMMON_SHARE) @ frequencies) / rows
 
@@ -72,19 +72,17 @@ class InvertedIndex(ScreenedIndex):
             return (matrix.data != 0).astype(np.float64)
         if self.metric.name != "cosine":
             return np.abs(matrix.data * self._unit) if self._overlap else matrix.data * self._unit
-        lengths = np.diff(matrix.indptr)
-        largest = abs(matrix).max(axis=1).toarray().reshape(-1)
+        lengths, largest = np.diff(matrix.indptr), _by_row(np.maximum, matrix, np.abs(matrix.data))
         values = matrix.data / np.repeat(np.where(largest > 0, largest, 1), lengths)
         values /= np.repeat(np.sqrt(np.maximum(self._sizes(matrix, values), 1)), lengths)
-        return np.where(matrix.data > 0, np.maximum(values, _LEAST_VALUE), values)
+        return np.maximum(values, _LEAST_VALUE, out=values, where=matrix.data > 0)
 
     def _terms(self, matrix: Points) -> Points:
         """Under Manhattan only values of one sign have a common part, so each sign is a term of its own."""
         return 2 * matrix.indices.astype(np.int64) + (matrix.data < 0) if self._overlap else matrix.indices
 
     def _sizes(self, matrix: Points, values: FloatArray) -> FloatArray:
-        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        return np.bincount(rows, values if self._overlap else values * values, matrix.shape[0]).astype(np.float64)
+        return _by_row(np.add, matrix, values if self._overlap else values * values)
 
     def prepare(self, queries: Points) -> tuple[_RankedQueries, Margin]:
         values, terms = self._values(queries), self._terms(queries)
@@ -121,6 +119,7 @@ class InvertedIndex(ScreenedIndex):
         alike = (
             self._by_angle and unsigned and not request.ties and (self.metric.name == "cosine" or prepared.sizes.all())
         )
+        count = len(prepared.sizes)
         scan_postings(
             self.metric.name == "jaccard",
             self._overlap,
@@ -129,7 +128,27 @@ class InvertedIndex(ScreenedIndex):
             self._bases,
             as_lists(prepared.terms),
             prepared.sizes,
-            request.k if alike else EVERY_ROW,
-            np.zeros(len(self._bases), np.float32),
+            np.full(count, request.k if alike else EVERY_ROW),
+            np.empty(count, np.int64),
+            np.zeros((min(count, _QUERIES_TOGETHER), len(self._bases) + 16), np.float32),
             found,
         )
+
+
+def _by_row(reduction: np.ufunc, matrix: Points, values: FloatArray) -> FloatArray:
+    """Reduce a value per stored cell to one per row, which is zero for an empty row."""
+    result, is_used = np.zeros(matrix.shape[0]), np.diff(matrix.indptr) > 0
+    result[is_used] = reduction.reduceat(values, matrix.indptr[:-1][is_used])
+    return result
+
+
+def _distinct_terms(terms: IntArray) -> tuple[IntArray, IntArray, IntArray]:
+    """As ``np.unique`` with its inverse and counts, but by counting where the terms are few enough."""
+    if not 0 < terms.max(initial=0) < 2 * len(terms):
+        return np.unique(terms, return_inverse=True, return_counts=True)
+    counts = np.bincount(terms)
+    return (
+        np.flatnonzero(counts).astype(terms.dtype),
+        np.cumsum(counts > 0, dtype=np.int32)[terms] - 1,
+        counts[counts > 0],
+    )

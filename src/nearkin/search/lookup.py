@@ -91,15 +91,15 @@ class Lookup:
         largest = max(1, min(most_queries, _ENTRIES_PER_WAVE // (self.k or 16)))
         if sparse.issparse(self.queries) and not self.store.is_sparse:
             largest = min(largest, _CELLS_PER_COPY // self.store.width + 1)
-        radii = np.broadcast_to(np.asarray(self.radius, dtype=np.float64), len(self))
-        first, size = 0, largest
-        while first < len(self):
-            span = slice(first, min(first + size, len(self)))
+        first, size, count = 0, largest, len(self)
+        while first < count:
+            span = slice(first, min(first + size, count))
+            radii = np.full(span.stop - first, self.radius[span] if np.ndim(self.radius) else self.radius, np.float64)
             queries = self._queries_in(span)
             own = np.arange(first, span.stop) if self.queries is None else None
             allowance = Allowance(4 * _ENTRIES_PER_WAVE if span.stop - first > 1 else math.inf)
             try:
-                result = answer(queries, Request(radii[span].copy(), self.k or EVERY_ROW, self.ties, allowance), own)
+                result = answer(queries, Request(radii, self.k or EVERY_ROW, self.ties, allowance), own)
             except TooCrowded:
                 size = max(1, (span.stop - first) // 8)
                 continue

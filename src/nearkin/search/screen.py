@@ -79,13 +79,13 @@ class ScreenedIndex(BlockIndex):
                 self.collect(block.prepared, request, part, likely)
                 limits, k = self._limits_from(block, _in_order(likely)), 0
             growth = (1 + relative) / (1 - relative)
-            found = _candidates(part, k, growth, growth * (offset + absolute) + absolute - offset, limits)
+            found = _candidates(part, k, growth, (growth - 1) * offset + (growth + 1) * absolute, limits)
             self.collect(block.prepared, request, part, found)
             return self._finish(block, found)
 
     def _finish(self, block: Block, found: Candidates) -> Neighborhoods:
         """Score the candidates. Queries whose lists were too short, by a number now known, are screened again."""
-        overflowed = np.flatnonzero(found.dropped)
+        overflowed = found.dropped.nonzero()[0]
         if not len(overflowed):
             return self._score(block, found)
         sizes = (found.counts + found.dropped)[overflowed]
@@ -139,6 +139,6 @@ def _candidates(
         starts: IntArray = np.arange(0, (count + 1) * each, each, dtype=np.int64)
     else:
         starts = starts_of(places)
-    counts, dropped = np.zeros((2, count), dtype=np.int64)
-    values, rows = np.empty(starts[-1]), np.empty(starts[-1], dtype=np.int64)
+    counts, dropped, size = np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.int64), int(starts[-1])
+    values, rows = np.empty(size), np.empty(size, dtype=np.int64)
     return Candidates(k, growth, slack, limits, starts, counts, values, rows, dropped, np.full(count, np.inf))

@@ -59,6 +59,8 @@ class Segment:
         """At least the requested sites, each named by its first row, that have a row not among the sorted ``dead``."""
         index, copies = self.built(n_jobs)
         request = request if copies is None else replace(request, ties=True)
+        if not len(dead) and copies is None:
+            return index.search(queries, request, n_jobs)
         extra = min(len(dead), 4)
         pending = np.arange(queries.shape[0])
         pieces: list[tuple[IntArray, Neighborhoods]] = []
