@@ -62,8 +62,9 @@ class Dimensionality:
         return "Distances say little: the nearest neighbour is almost as far away as a typical row."
 
     def __repr__(self) -> str:
+        columns = f"{self.n_columns:,} column{'s' * (self.n_columns > 1)}"
         return (
-            f"{self.verdict}\nIntrinsic dimension {self.intrinsic:.1f} in {self.n_columns:,} column{'s' * (self.n_columns > 1)}, "
+            f"{self.verdict}\nIntrinsic dimension {self.intrinsic:.1f} in {columns}, "
             f"contrast {self.contrast:.3g}, hubness {self.hubness:.2f}, from {len(self.rows):,} distinct rows."
         )
 

@@ -94,9 +94,11 @@ def _draw_numbers(ax: Axes, frame: pd.DataFrame, prediction: float, target: Any)
             }
             entries.append((ax.scatter(frame["distance"][own], frame["target"][own], sizes[own], **look), name))
     for name, *place in frame[["id", "distance", "target"]][: _NAMED_NEIGHBORS * (len(frame) <= 60)].to_numpy(object):
-        ax.annotate(style.plain(name, 16), tuple(place), (9, 6), textcoords="offset points", size=8, parse_math=False)
+        ax.annotate(style.plain(name, 16), tuple(place), (8, -3), textcoords="offset points", size=8, parse_math=False)
     entries.append((ax.axhline(prediction, color=style.RED), f"prediction: {prediction:,.6g}"))
     ax.margins(0.12)
     ax.set_xlim(left=-0.03 * ax.get_xlim()[1])
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, top + 0.2 * (top - bottom))  # Room for the legend.
     style.legend(ax, entries)
     return style.label(ax, "distance from the query", target)

@@ -16,6 +16,7 @@ from nearkin.plots._slice import Slice, is_date, slice_of, target_of
 
 _CURVE_POINTS = 300
 _UNIT_REACH = 2.0
+_MOST_RINGS = 20
 
 
 def smooth(
@@ -63,7 +64,8 @@ def rbf_units(model: Any, X: Data = None, y: Data = None, *, ax: Axes | None = N
     """An RBF network's units.
 
     With one column, each unit's weighted bump and their sum. With more, the first two columns: each centre, and the
-    ellipse one width away, coloured by the unit's weight or, with several outputs, by its largest.
+    ellipse one width away, coloured by the unit's weight or, with several outputs, by its largest. Only the 20
+    heaviest units get an ellipse.
 
     Parameters
     ----------
@@ -91,14 +93,16 @@ def rbf_units(model: Any, X: Data = None, y: Data = None, *, ax: Axes | None = N
     if X is not None:
         ax.scatter(*view.points.T, color=style.GREY, **style.dots(view.table.rows))
     colours: dict[str, Any] = {"cmap": style.DIVERGING, "norm": CenteredNorm(0, np.abs(weights).max() or 1)}
-    sizes, places = 2 * radii[:, :2].T, {"offsets": centers[:, :2], "offset_transform": ax.transData}
+    ringed = np.argsort(-np.abs(weights))[:_MOST_RINGS]
+    sizes, places = 2 * radii[ringed, :2].T, {"offsets": centers[ringed, :2], "offset_transform": ax.transData}
     rings = EllipseCollection(sizes[0], sizes[1], 0, units="xy", facecolors="none", linewidths=0.8, **places)
     colours |= {"c": weights, "edgecolors": style.INK, "linewidths": 0.6}
     dots = ax.scatter(centers[:, 0], centers[:, 1], s=45, zorder=3, **colours)
-    rings.set_edgecolor(dots.to_rgba(weights) * [0.85, 0.85, 0.85, 0.8])
+    rings.set_edgecolor(dots.to_rgba(weights[ringed]) * [0.85, 0.85, 0.85, 0.8])
     ax.add_collection(rings, autolim=False)
     style.colour_bar(ax, dots, "unit's weight")
-    return style.label(ax, view.names[0], view.names[1], "Centres, with rings one width away")
+    title = "Centres, with rings one width away" + f" (the {len(ringed)} heaviest)" * (len(ringed) < len(weights))
+    return style.label(ax, view.names[0], view.names[1], title)
 
 
 def _grid_along(view: Slice) -> FloatArray:
