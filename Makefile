@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/has-base
 	$(BIN)/nearkin demo
 
+# The test processes fill the cores already, and idle BLAS threads would spin.
 test: .venv/has-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
