@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from nearkin import TableClassifier, TableEncoder, TableRegressor
+from nearkin import TableClassifier, TableEncoder, TableRegressor, load_penguins
 from tests.tables.mixed import mixed_table
 
 X, NUMBERS, LABELS = mixed_table()
@@ -223,3 +223,23 @@ def test_bad_cells_are_named(regressor, name, cell):
     table.loc[7, name] = cell
     with pytest.raises(ValueError, match=f"Row 7, column '{name}'"):
         regressor.predict(table)
+
+
+def test_irrelevant_columns_do_not_fool_it():
+    penguins = load_penguins()
+    table = penguins.drop(columns="species").join(pd.DataFrame(np.random.default_rng(0).normal(size=(344, 50))))
+    train, test = np.arange(344) % 3 > 0, np.arange(344) % 3 == 0
+    model = TableClassifier().fit(table[train], penguins["species"][train])
+    assert model.score(table[test], penguins["species"][test]) > 0.96
+    weights = model.attribute_weights_
+    assert max(weights[str(column)] for column in range(50)) < weights["bill_length_mm"] / 2
+
+
+def test_real_tables(shared):
+    cars = pl.read_csv(shared / "data" / "cars93.csv", infer_schema_length=None)
+    with pytest.warns(UserWarning, match="column 'Cylinders' holds 'rotary'"):
+        model = TableRegressor(id_column="Make").fit(cars.drop("Price"), cars["Price"])
+    assert "None" in set(model.explain(cars[:1]).to_frame()["AirBags"])
+    sms = pd.read_csv(shared / "data" / "sms_spam.csv")
+    model = TableClassifier().fit(sms[["text"]][:4000], sms["label"][:4000])
+    assert model.score(sms[4000:], sms["label"][4000:]) >= 0.975

@@ -14,7 +14,9 @@ LABELS = np.array(["a", "b", "c"])[(r.random((len(X), 1)) > CHANCES.cumsum(axis=
 TRAIN, TEST = slice(10_000), slice(10_000, None)
 
 
-@pytest.mark.parametrize("model", [KNeighborsRegressor(1), KNeighborsRegressor(10), TableRegressor()], ids=repr)
+@pytest.mark.parametrize(
+    "model", [KNeighborsRegressor(1), KNeighborsRegressor(10), TableRegressor(local_model="mean")], ids=repr
+)
 def test_intervals_cover_and_adapt(model):
     model.fit(X[TRAIN], NUMBERS[TRAIN])
     for level in (0.8, 0.9, 0.95):

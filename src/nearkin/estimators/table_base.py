@@ -20,14 +20,14 @@ from nearkin.search.metric import resolve_metric
 from nearkin.search.store import Store
 from nearkin.tables.columns import Column, Table
 from nearkin.tables.encoding import Encoding
-from nearkin.tables.fitting import Wishes, weigh_table
+from nearkin.tables.fitting import weigh_table
 from nearkin.tables.inference import ColumnTypes
 from nearkin.tables.rule import Classes, Rule, Search
 from nearkin.tables.schema import Schema
 from nearkin.tables.selection import choose_rule
 
 _STALE_SHARE = 0.25
-_MOST_TRIED = 4000
+_MOST_TRIED = 3000
 _FEWEST_RECORDED = 200
 # A value this many standard deviations from all of its nearest rows' starts to make a query unfamiliar.
 _TOLERATED_GAP = 6.0
@@ -82,10 +82,8 @@ class TableModel(TableInput, Uncertain):
         ids = np.arange(table.rows) if schema.id_column is None else _ids_in(table[schema.id_column])
         limit = table.rows if self.max_instances is None else check_count("max_instances", self.max_instances)
         newest = np.arange(table.rows)[-limit:]
-        wishes = self._wishes(table, schema, self._wants_slopes())
-        self._store = self._learned(
-            schema.clean(table, warn=False).take(newest), types, schema, targets[newest], ids[newest], wishes
-        )
+        table = schema.clean(table, warn=False).take(newest)  # A copy, since the caller keeps X.
+        self._store = self._learned(table, types, schema, targets[newest], ids[newest])
         self._name_features(schema)
         return self
 
@@ -94,11 +92,9 @@ class TableModel(TableInput, Uncertain):
         with self._changeable().change_lock:
             store, facts = self._store, self._store.facts
             table, targets = self._cells(store, np.arange(len(store))), store.column("targets")
-            columns = dict.fromkeys(facts.schema.kinds, next(iter(table.columns.values()), None))
-            wishes = self._wishes(Table(columns, table.rows, facts.schema.named), facts.schema, self._wants_slopes())  # type: ignore[arg-type]
             targets = targets if facts.labels is None else facts.labels.values[targets]
             types = facts.encoding.column_types(facts.schema.kinds)
-            fresh = self._learned(table, types, facts.schema, targets, store.column("ids"), wishes)
+            fresh = self._learned(table, types, facts.schema, targets, store.column("ids"))
             fresh.next_id, fresh.change_lock = store.next_id, store.change_lock
             self._store = fresh
         return self
@@ -132,9 +128,8 @@ class TableModel(TableInput, Uncertain):
         facts = self._snapshot().facts
         return facts.schema, facts.encoding
 
-    def _learned(
-        self, table: Table, types: ColumnTypes, schema: Schema, targets: AnyArray, ids: AnyArray, wishes: Wishes
-    ) -> Store:
+    def _learned(self, table: Table, types: ColumnTypes, schema: Schema, targets: AnyArray, ids: AnyArray) -> Store:
+        wishes = self._wishes(schema, self._wants_slopes())
         k = None if isinstance(self.n_neighbors, str) and self.n_neighbors == "auto" else self.n_neighbors
         if k is not None and check_count("n_neighbors, unless 'auto',", k) > table.rows:
             raise ValueError(f"Expected n_neighbors <= n_samples, but n_neighbors = {k}, n_samples = {table.rows}.")
@@ -204,8 +199,9 @@ class TableModel(TableInput, Uncertain):
 
     def _familiarity(self, store: Store, X: Data) -> FloatArray:
         encoding = store.facts.encoding
-        table = self._cells(store, self._everyone(store)) if X is None else self._table(X, store)
-        search = self._search(store, None if X is None else table)
+        table = self._cells(store, np.arange(len(store))) if X is None else self._table(X, store)
+        own = self._everyone(store) if X is None else None
+        search = Search(store, encoding, encoding.points(table, queries=True), own, self.n_jobs)
         remoteness, gaps = np.empty(table.rows), np.empty(table.rows)
         for span, voters in search.lookup(5).voters(2**20 // (len(encoding.codings) + 1)):
             remoteness[span] = Evidence.of(voters, np.zeros(len(voters.found))).remoteness

@@ -76,7 +76,7 @@ class TableEncoder(TableInput, TransformerMixin, BaseEstimator):
         """Infer the columns' types and fix their scales. With ``y``, of shape (rows,), also learn their weights."""
         components = None if self.n_components is None else check_count("n_components", self.n_components)
         table, types, schema = self._read(X)
-        targets, wishes = self._targets(y, table.rows), self._wishes(table, schema, False)
+        targets, wishes = self._targets(y, table.rows), self._wishes(schema, False)
         table = schema.clean(table, warn=False)
         encoding = replace(weigh_table(table, types, targets, wishes)[0].encoding, compact=False)
         self._fitted = schema, encoding, Projection.fit(encoding, table, components, keep_terms=self.sparse_output)

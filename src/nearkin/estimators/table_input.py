@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from nearkin._arrays import Data
 from nearkin.estimators.validation import check_choice, check_jobs, check_positive
-from nearkin.tables.columns import Table, read_table
+from nearkin.tables.columns import Table, find_column, read_table
 from nearkin.tables.encoding import Encoding
 from nearkin.tables.fitting import Wishes
 from nearkin.tables.inference import ColumnTypes, infer_types
@@ -68,12 +68,12 @@ class TableInput:
         types = infer_types(table, self.column_types, id_column)
         return table, types, Schema.of(table, types, id_column)
 
-    def _wishes(self, table: Table, schema: Schema, linear: bool | None) -> Wishes:
+    def _wishes(self, schema: Schema, linear: bool | None) -> Wishes:
         check_jobs(self.n_jobs)
         p = METRIC_ORDERS.get(check_choice("metric", self.metric, ("auto", *METRIC_ORDERS)))
-        return Wishes(self._given_weights(table, schema), p, linear, check_random_state(self.random_state), self.n_jobs)
+        return Wishes(self._given_weights(schema), p, linear, check_random_state(self.random_state), self.n_jobs)
 
-    def _given_weights(self, table: Table, schema: Schema) -> dict[str, float] | None:
+    def _given_weights(self, schema: Schema) -> dict[str, float] | None:
         given = self.attribute_weights
         if given is None or isinstance(given, str):
             return None if given and check_choice("attribute_weights", given, ("auto", "uniform")) == "auto" else {}
@@ -84,7 +84,9 @@ class TableInput:
                 )
             given = dict(zip(schema.kinds, given, strict=True))
         weights = {
-            table.find(name): check_positive(f"attribute_weights[{name!r}]", weight, allow_zero=True)
+            find_column(name, schema.kinds, schema.named): check_positive(
+                f"attribute_weights[{name!r}]", weight, allow_zero=True
+            )
             for name, weight in given.items()
         }
         if schema.used and not any(weights.get(name, 1.0) for name in schema.used):

@@ -5,7 +5,7 @@ import decimal
 import functools
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -109,11 +109,7 @@ class Table:
         return self.columns[self.find(name)]
 
     def find(self, name: Any) -> str:
-        """The name of the column that a caller means, or an error that suggests one."""
-        key = f"x{name}" if not self.named and isinstance(name, numbers.Integral) else str(name)
-        if key not in self.columns:
-            raise ValueError(f"The table has no column {key!r}.{suggestion(key, self.columns)}")
-        return key
+        return find_column(name, self.columns, self.named)
 
     def take(self, rows: slice | IntArray) -> "Table":
         count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
@@ -177,6 +173,14 @@ def read_column(name: str, cells: Any) -> Column:
 def label_of(cell: Any) -> str:
     """A cell as a category's label. 3, 3.0 and "3" are one label, as a missing cell turns integers into floats."""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+
+
+def find_column(name: Any, names: Collection[str], named: bool) -> str:
+    """The name of the column that a caller means, or an error that suggests one."""
+    key = f"x{name}" if not named and isinstance(name, numbers.Integral) else str(name)
+    if key not in names:
+        raise ValueError(f"The table has no column {key!r}.{suggestion(key, names)}")
+    return key
 
 
 def suggestion(name: str, names: Iterable[str]) -> str:

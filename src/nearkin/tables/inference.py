@@ -111,7 +111,7 @@ def _kind_of(column: Column, named: bool, types: ColumnTypes) -> str:
     if present.dtype.kind != "O":
         return _kind_of_numbers(column.name, column.numbers(), named)
     is_code = any(isinstance(cell, str) and _LEADING_ZERO.match(cell) for cell in cells)
-    if not is_code and _mostly_read(sample, np.array([number_of(cell) for cell in sample.values])):
+    if not is_code and _mostly_read(sample, np.array([number_of(cell) for cell in cells])[sample.distinct[0]]):
         values = column.numbers(strict=False)
         kind = _kind_of_numbers(column.name, values, named)
         if kind == "number":
@@ -161,8 +161,10 @@ def _mostly_read(column: Column, values: Any) -> bool:
 
 def _note_strays(column: Column, values: Any, kind: str, types: ColumnTypes) -> None:
     if len(rows := column.strays(np.isnan(values))):
-        types.notes.append(stray_note(column, rows, kind) + " To keep such words, make the column a category.")
-        warnings.warn(types.notes[-1], stacklevel=2)
+        warnings.warn(stray_note(column, rows, kind) + " To keep such words, make the column a category.", stacklevel=2)
+        # Notes are saved with a model and outlive its rows, so they quote no cell.
+        count = f"{len(rows)} cells, from row {rows[0]} on" if len(rows) > 1 else f"row {rows[0]}"
+        types.notes.append(f"Column {column.name!r} holds no {kind} in {count}, which counts as missing.")
 
 
 def stray_note(column: Column, rows: Any, kind: str) -> str:

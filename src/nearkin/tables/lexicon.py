@@ -29,6 +29,10 @@ class Lexicon:
         order = sorted(range(len(words)), key=words.__getitem__)
         return cls({words[at]: slot for slot, at in enumerate(order)}, counts[order], values[order], len(words))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles, like model files, hold nothing of removed rows."""
+        return Lexicon.restored, (self.state(),)
+
     @property
     def capacity(self) -> int:
         return len(self.counts)

@@ -43,8 +43,9 @@ def choose_rule(
         return losses(Rule(counts[position], kernel, ridges))
 
     def descend(position: int, kernel: str) -> int:
-        """Walk downhill in k, looking two steps ahead since the curve is noisy."""
-        around = range(max(0, position - 2), min(len(counts), position + 3))
+        """Walk downhill in k. The curve is noisy, so look two steps ahead where steps are cheap."""
+        ahead = 2 if ridges is None else 1
+        around = range(max(0, position - ahead), min(len(counts), position + ahead + 1))
         lowest = min(around, key=lambda at: (losses_at(at, kernel).mean(), abs(at - position)))
         return position if lowest == position else descend(lowest, kernel)
 
