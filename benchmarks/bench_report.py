@@ -21,6 +21,7 @@ def california():
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "report.html"
+        first, _ = best_time(lambda: write_report(X, y, path), repeats=1)
         result = write_report(X, y, path, progress=note)
         note("end")
         page = path.read_text(encoding="utf-8")
@@ -29,6 +30,7 @@ def california():
     for (step, start), (_, end) in pairwise(steps):
         print_row(step, end - start)
     print_row(f"**all** ({len(page) / 1000:.0f} kB, R² {result.score:.3f})", steps[-1][1] - steps[0][1])
+    print_row("all, in the process's first run, with any compiling", first)
 
 
 def large_arrays(rows=200_000):
@@ -46,12 +48,12 @@ def large_arrays(rows=200_000):
     print_header(f"Diagnostics on two overlapping Gaussians, {rows:,} x 2", "tool", "seconds")
     for name, check in checks.items():
         arguments = (X,) if name == "voronoi_cells" else (X, y)
-        seconds, result = best_time(lambda: getattr(diagnostics, name)(*arguments), repeats=1)  # noqa: B023
+        seconds, result = best_time(lambda: getattr(diagnostics, name)(*arguments), repeats=2, budget=5)  # noqa: B023
         assert check(result), name
         print_row(f"`{name}`", seconds)
 
 
 if __name__ == "__main__":
-    large_arrays()
     if DATA.is_dir():
         california()
+    large_arrays()

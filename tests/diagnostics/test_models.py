@@ -11,6 +11,8 @@ from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 import nearkin
 from nearkin import diagnostics
 from nearkin.diagnostics import compare, evaluate, learning_curve
+from nearkin.diagnostics._learning_curve import curve_up_to
+from nearkin.diagnostics._problem import read_problem
 
 TOOLS = [
     getattr(diagnostics, name) for name in diagnostics.__all__ if name.islower() and name not in ("voronoi_cells",)
@@ -95,6 +97,15 @@ def test_more_data_helps_with_fine_structure_and_not_with_noise(r):
     flat = learning_curve(X, r.integers(2, size=1500), nearkin.KNeighborsClassifier(), sizes=[0.5, 1.0])
     assert not flat.more_data_helps
     assert flat.sizes.tolist() == [600, 1200]
+
+
+def test_a_curve_can_end_in_an_evaluation(r):
+    X = r.uniform(size=(300, 2))
+    problem, model = read_problem(X, np.sin(9 * X).sum(axis=1)), nearkin.KNeighborsRegressor()
+    result = evaluate(problem.X, problem.y, model)
+    curve = curve_up_to(result, problem, model, 0)
+    assert curve.scores[-1] == pytest.approx(result.score)
+    np.testing.assert_allclose(curve.scores[-3:], learning_curve(problem.X, problem.y, model).scores[-3:], atol=0.1)
 
 
 def test_local_lines_beat_a_global_line_on_a_curve(r):

@@ -15,7 +15,7 @@ from nearkin.diagnostics._trial import NEIGHBOR_COUNTS, run_trial
 from nearkin.estimators.validation import check_count, check_positive
 
 _FOLDS = 4
-_MOST_QUERIES = 500
+_MOST_QUERIES = 1000
 _FEWEST_ROWS = 12
 # An estimator is varied by the first of these that it has.
 _USUAL_VALUES: dict[str, Sequence[Any]] = {
@@ -130,7 +130,8 @@ def bias_variance(
     if len(problem) < _FEWEST_ROWS:
         raise ValueError(f"Resampling needs at least {_FEWEST_ROWS} rows; got {len(problem)}.")
     folds, model = problem.folds(_FOLDS, rng)[:repeats], problem.neighbors() if estimator is None else estimator
-    size = len(folds[0][0]) // 2
+    # Each fold of a table costs an encoder, and two large ones hold out enough rows.
+    folds, size = folds[: 2 if len(folds[0][1]) >= _MOST_QUERIES else None], len(folds[0][0]) // 2
     parameter, values = _grid(model, parameter, values, size)
     encode = estimator is None or problem.needs_encoding(estimator)
     errors, variances, noises = [], [], []

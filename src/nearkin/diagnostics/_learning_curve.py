@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin._arrays import Data, FloatArray, IntArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.diagnostics import _trial as trial
-from nearkin.diagnostics._evaluate import model_for
-from nearkin.diagnostics._problem import read_problem
+from nearkin.diagnostics._evaluate import Evaluation, model_for
+from nearkin.diagnostics._problem import Problem, read_problem
 
 _DOUBLINGS = 4
 _FEWEST_ROWS = 15
@@ -99,19 +99,33 @@ def learning_curve(
     """
     rng = np.random.default_rng(random_state)
     problem = read_problem(X, y, task, estimator).sample(max_rows, rng)
-    folds = problem.folds(cv, rng)
+    return _curve(problem, estimator, problem.folds(cv, rng), sizes)
+
+
+def curve_up_to(result: Evaluation, problem: Problem, estimator: Any, random_state: Any) -> LearningCurve:
+    """The learning curve whose last point is an evaluation of the whole problem, which need not be repeated."""
+    rng = np.random.default_rng(random_state)
+    folds = [(train[problem.take(train).shuffled(rng)], test) for train, test in result.folds]
+    return _curve(problem, estimator, folds, None, result.predicted)
+
+
+def _curve(
+    problem: Problem, estimator: Any, folds: list[tuple[IntArray, IntArray]], sizes: Any, last: AnyArray | None = None
+) -> LearningCurve:
+    """``last`` holds the predictions at the largest size, if they are known."""
     folds = folds[: -(-_ENOUGH_HELD_OUT // len(folds[0][1]))]
-    counts = _training_sizes(sizes, len(folds[0][0]))
+    counts = _training_sizes(sizes, min(len(train) for train, _ in folds))
     actual = problem.y[np.concatenate([test for _, test in folds])]
     merits = []
-    for count in counts:
-        # Each fold starts from other rows, so that one unlucky small sample does not shape the curve.
-        starts = [train[np.roll(np.arange(len(train)), -at * count)[:count]] for at, (train, _) in enumerate(folds)]
-        parts = [
-            problem.split(np.sort(train), fold[1], encode=False) for train, fold in zip(starts, folds, strict=True)
-        ]
-        trials = [trial.run_trial(model_for(train, estimator), train, test) for train, test in parts]
+    for count in counts if last is None else counts[:-1]:
+        trials = []
+        for at, (pool, held) in enumerate(folds):
+            # Each fold starts from other rows, so that one unlucky small sample does not shape the curve.
+            train, test = problem.split(np.sort(np.roll(pool, -at * count)[:count]), held, encode=False)
+            trials.append(trial.run_trial(model_for(train, estimator), train, test))
         merits.append(trial.merits(problem, actual, trials))
+    if last is not None:
+        merits.append(trial.merits_of(problem, actual, last[: len(actual)]))
     gains = merits[-1] - merits[-2]
     return LearningCurve(
         sizes=counts,

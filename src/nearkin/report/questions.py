@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from nearkin import diagnostics, plots
+from nearkin.diagnostics._learning_curve import curve_up_to
 from nearkin.report.blocks import Figures, Grid, Section, listed, picture, rounded
 from nearkin.report.study import Study
 from nearkin.tables.columns import Table
 
 _MOST_ROWS = 20_000
-_QUICK_FOLDS = 4
 _SUSPECTS_SHOWN = 8
 _SITES_DRAWN = 250
 _MANY_HUBS = 2.0
@@ -44,9 +44,11 @@ def how_many_neighbours(study: Study, title: str) -> Section:
 
 
 def more_data(study: Study, title: str) -> Section:
-    result = diagnostics.learning_curve(
-        study.problem, None, study.estimator, cv=_QUICK_FOLDS, random_state=study.random_state
-    )
+    problem, evaluation = study.problem, study.evaluation
+    if np.ptp([len(train) for train, _ in evaluation.folds]) > 1:  # Folds in time order have no common size.
+        result = diagnostics.learning_curve(problem, None, study.estimator, random_state=study.random_state)
+    else:
+        result = curve_up_to(evaluation, problem, study.estimator, study.random_state)
     return Section(title, [result.verdict], [picture("Score against training rows", plots.learning_curve, result)])
 
 
@@ -106,7 +108,7 @@ def regions(study: Study, title: str) -> Section:
 
 
 def lazy_or_eager(study: Study, title: str) -> Section:
-    result = diagnostics.compare(study.problem, None, cv=_QUICK_FOLDS, max_rows=2000, random_state=study.random_state)
+    result = diagnostics.compare(study.problem, None, cv=4, max_rows=2000, random_state=study.random_state)
     text = f"Lazy methods keep the rows and work when asked; eager ones boil them down first. {result.verdict}"
     rows = [
         [
