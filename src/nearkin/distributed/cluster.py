@@ -8,6 +8,8 @@ from dask.distributed import Client, Future, default_client, get_worker
 
 _FAN_IN = 8
 _LOOPBACK = "127.0.0.1"
+# Dask's profiler and its frequent ticks feed a dashboard, and take a few percent of a core in every process.
+LESS_HOUSEKEEPING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 # The clients opened here, by address. The one at None owns a local cluster.
 _opened: dict[str | None, Client] = {}
 
@@ -31,7 +33,10 @@ def connect(client: Any) -> Client:
 
 def open_client(address: str | None) -> Client:
     """A new client that leaves Dask's default alone. Without an address, it owns a cluster on this machine."""
-    return Client(address, set_as_default=False, **(local_options() if address is None else {}))
+    if address is not None:
+        return Client(address, set_as_default=False)
+    with dask.config.set(LESS_HOUSEKEEPING):
+        return Client(set_as_default=False, **local_options())
 
 
 def local_options() -> dict[str, Any]:

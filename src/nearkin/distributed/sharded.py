@@ -51,12 +51,12 @@ class Sharded(BaseEstimator):
     Examples
     --------
     >>> import dask.array as da
-    >>> from dask.distributed import Client
     >>> from nearkin import KNeighborsRegressor
     >>> x = da.arange(100, chunks=30)
-    >>> with Client(processes=False, host="127.0.0.1", dashboard_address=None) as client:
-    ...     Sharded(KNeighborsRegressor(2), client).fit(x[:, None], 10 * x).predict([[29.4]])
+    >>> model = Sharded(KNeighborsRegressor(2)).fit(x[:, None], 10 * x)
+    >>> model.predict([[29.4]])
     array([295.])
+    >>> model.client_.close()
     """
 
     def __init__(self, estimator: Any, client: Any = None) -> None:

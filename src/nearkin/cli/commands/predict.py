@@ -16,6 +16,10 @@ def predict(
     level: Level = 0.9,
     probabilities: Annotated[bool, Option("--probabilities", help="Add every class's probability.")] = False,
     bare: Annotated[bool, Option("--bare", help="Leave out the uncertainty, which is quicker.")] = False,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="The Dask scheduler whose workers predict NEW, a folder of Parquet files."),
+    ] = None,
 ) -> None:
     """Predict a column for new rows, with its uncertainty.
 
@@ -34,7 +38,15 @@ def predict(
     from nearkin.files.values import Interpreter
 
     check_level(level)
+
+    def trained() -> Predictor:
+        return Predictor(model_from(source, target, recipe, options), None if bare else level, probabilities)
+
+    if scheduler is not None or new.is_dir():
+        from nearkin.cli.cluster import predict_folder
+
+        predict_folder(trained, source, new, destination, options, scheduler)
+        return
     check_destination(destination, [source, new])
-    batches, interpreter = opened_batches(new, options), Interpreter(options)
-    predictor = Predictor(model_from(source, target, recipe, options), None if bare else level, probabilities)
+    batches, interpreter, predictor = opened_batches(new, options), Interpreter(options), trained()
     emit((predictor.annotate(batch, interpreter) for batch in batches), destination, "Predicting")
