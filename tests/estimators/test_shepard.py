@@ -12,8 +12,9 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearkin
-from nearkin import ShepardClassifier, ShepardRegressor
+from nearkin import LeaveOneOutSearch, ShepardClassifier, ShepardRegressor
 from nearkin.learn import shepard
+from nearkin.learn.shepard_power import trial_rows
 
 
 def influence(distances, power, weights=None, k=None, radius=np.inf, quorum=1):
@@ -252,6 +253,23 @@ def test_auto_power_has_the_least_leave_one_out_error(data, k):
         assert errors[0] <= min(errors) * 1.001
     assert ShepardRegressor("auto").fit(X, y * 1e200).power_ == ShepardRegressor("auto").fit(X, y).power_
     assert ShepardRegressor("auto", n_neighbors=k).fit(X, np.full(len(X), 0.1)).power_ == 2
+
+
+def test_auto_power_from_a_sample_of_many_rows():
+    r = np.random.default_rng(0)
+    X = r.random((9000, 2))
+    assert len(trial_rows(len(X), len(X))) < len(X)
+    assert ShepardRegressor("auto").fit(X, np.sin(9 * X[:, 0])).power_ > 3
+    assert ShepardRegressor("auto").fit(X, r.normal(size=len(X))).power_ < 1.5
+
+
+def test_search_sweeps_power_and_neighbourhood(data):
+    X, y = data[0], data[1][:, 0] + data[0][:, 0]
+    grid = {"power": [1, 3], "n_neighbors": [None, 5]}
+    results = LeaveOneOutSearch(ShepardRegressor(), grid, scoring="neg_mean_squared_error").fit(X, y).cv_results_
+    for setting, score in zip(results["params"], results["mean_test_score"], strict=True):
+        weights = influence(without_diagonal(cdist(X, X)), setting["power"], k=setting["n_neighbors"])
+        assert_allclose(-score, np.mean((weights @ y - y) ** 2))
 
 
 @pytest.mark.parametrize("reach", [{}, {"n_neighbors": 4}, {"radius": 3, "min_neighbors": 2}])
