@@ -134,13 +134,15 @@ def _connected(scheduler: str | None) -> Iterator[Any]:
         client = open_client(scheduler)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {scheduler or 'this machine'}: {error}") from None
-    with client:
+    try:
         if not client.nthreads():
             terminal.note("The scheduler has no workers yet. Waiting for one.")
-        try:
-            yield client
-        except KilledWorker:
-            raise InputError("Workers died again and again on one file. They may need more memory.") from None
+        yield client
+    except KilledWorker:
+        raise InputError("Workers died again and again on one file. They may need more memory.") from None
+    finally:
+        with contextlib.suppress(TimeoutError):  # A slow farewell on a busy machine does not undo the work.
+            client.close()
 
 
 def _in_order(client: Any, job: _Job, names: list[Path]) -> Iterator[_Done]:

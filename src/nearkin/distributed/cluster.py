@@ -5,6 +5,7 @@ from typing import Any
 
 import dask
 from dask.distributed import Client, Future, default_client, get_worker
+from distributed.comm import resolve_address
 
 _FAN_IN = 8
 _LOOPBACK = "127.0.0.1"
@@ -34,6 +35,8 @@ def connect(client: Any) -> Client:
 def open_client(address: str | None) -> Client:
     """A new client that leaves Dask's default alone. Without an address, it owns a cluster on this machine."""
     if address is not None:
+        # A client that stumbles over its address itself hangs for a minute when it is collected.
+        resolve_address(address)
         return Client(address, set_as_default=False)
     with dask.config.set(LESS_HOUSEKEEPING):
         return Client(set_as_default=False, **local_options())
