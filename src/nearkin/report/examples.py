@@ -46,7 +46,7 @@ def _example(study: Study, at: int, title: str) -> Section:
     rows: list[list[Any]] = [[study.row_names[row], None, None, result.actual[at], *study.cells(row, names)]]
     for own_id, distance, weight in heaviest[["id", "distance", "weight"]].itertuples(index=False):
         its = result.folds[fold][0][-len(predictor.ids_) :][predictor.ids_ == own_id][0]
-        figures = [rounded(distance), Figures(f"{weight:.0%}")]
+        figures = [rounded(distance), Figures(f"{weight:z.1%}")]
         rows.append([study.row_names[its], *figures, study.problem.y[its], *study.cells(its, names)])
     text += f" Below it are the {len(heaviest)} weightiest of its {len(frame):,} neighbours." * (
         len(frame) > len(heaviest)
