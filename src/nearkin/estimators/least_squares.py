@@ -20,6 +20,7 @@ from nearkin.estimators.eager import (
     weighted_rows,
 )
 from nearkin.estimators.explanation import Explanation
+from nearkin.estimators.fitted import all_or_nothing, check_as_fitted
 from nearkin.estimators.validation import (
     check_choice,
     check_count,
@@ -118,19 +119,20 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         A row's weight is its precision: the standard errors take its variance to be proportional to 1 / weight.
         """
-        alpha = check_positive("alpha", self.alpha, allow_zero=True)
-        max_iter, tol = check_count("max_iter", self.max_iter), check_positive("tol", self.tol, allow_zero=True)
-        columns = self._columns(X, reset=True)
-        columns, targets, weights = weighted_rows(sample_weight, columns, check_targets(self, y, len(columns)))
-        problem = self._problem(columns, targets, weights)
-        if self.solver == "gradient_descent":
-            fit, steps, converged = problem.descend(alpha, max_iter, tol)
-            if not converged:
-                message = f"Gradient descent did not converge in {steps} steps. Raise max_iter, or use solver='qr'."
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        else:
-            fit, steps = problem.solve(alpha)
-        self._publish(fit, steps, flat=targets.ndim == 1)
+        with all_or_nothing(self):
+            alpha = check_positive("alpha", self.alpha, allow_zero=True)
+            max_iter, tol = check_count("max_iter", self.max_iter), check_positive("tol", self.tol, allow_zero=True)
+            columns = self._columns(X, reset=True)
+            columns, targets, weights = weighted_rows(sample_weight, columns, check_targets(self, y, len(columns)))
+            problem = self._problem(columns, targets, weights)
+            if self.solver == "gradient_descent":
+                fit, steps, converged = problem.descend(alpha, max_iter, tol)
+                if not converged:
+                    message = f"Gradient descent did not converge in {steps} steps. Raise max_iter, or use solver='qr'."
+                    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            else:
+                fit, steps = problem.solve(alpha)
+            self._publish(fit, steps, flat=targets.ndim == 1)
         return self
 
     def predict(self, X: Data, return_std: bool = False) -> Any:
@@ -254,6 +256,7 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         fit = self._fit
+        check_as_fitted(self, (self.degree, self.interactions) == (fit.monomials.degree, fit.monomials.interactions))
         return {
             "column_exponents": fit.monomials.exponents,
             "column_shifts": fit.monomials.shifts,

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES
+from nearkin.estimators.fitted import all_or_nothing, check_as_fitted
 from nearkin.estimators.lazy import LazyEstimator
 from nearkin.estimators.validation import check_choice, check_count, check_finite, check_points, check_positive
 from nearkin.learn.local_polynomial import LocalFit, monomials
@@ -43,16 +44,16 @@ class LocalEstimator(LazyEstimator):
         sample_weight : array-like of shape (rows,), optional
             Multiplies each row's kernel weight. As in R, it affects neither the scales nor the neighbourhoods.
         """
-        self.__dict__.pop("_store", None)  # Should this fail, the old rows must not meet queries of a new width.
-        points = check_points(self, X, reset=True)
-        settings = self._checked_settings(self.get_params(), points.shape[1])
-        newest = len(points) if self.max_instances is None else check_count("max_instances", self.max_instances)
-        scales = Scales.of(points[-newest:], self.normalize)
-        store = self._fit_store(scales.apply(points), y, sample_weight, resolve_metric())
-        settings.window(len(store), scales.unit)
-        if self.span == "auto" and settings.span is not None and len(store) > 2:
-            settings = replace(settings, span=self._best_span(store, scales, settings))
-        self._scales, self._settings, self._store = scales, settings, store
+        with all_or_nothing(self):
+            points = check_points(self, X, reset=True)
+            settings = self._checked_settings(self.get_params(), points.shape[1])
+            newest = len(points) if self.max_instances is None else check_count("max_instances", self.max_instances)
+            scales = Scales.of(points[-newest:], self.normalize)
+            store = self._fit_store(scales.apply(points), y, sample_weight, resolve_metric())
+            settings.window(len(store), scales.unit)
+            if self.span == "auto" and settings.span is not None and len(store) > 2:
+                settings = replace(settings, span=self._best_span(store, scales, settings))
+            self._scales, self._settings, self._store = scales, settings, store
         return self
 
     @property
@@ -132,7 +133,8 @@ class LocalEstimator(LazyEstimator):
         return rows, columns, fit.influence[order]
 
     def _export(self) -> dict[str, Any]:
-        scales = self._scales
+        scales, params = self._scales, {**self.get_params(), "span": self._settings.span or 1.0}
+        check_as_fitted(self, self._checked_settings(params, len(scales.centre)) == self._settings)
         return {
             **super()._export(),
             "centre": scales.centre,

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.estimators.eager import check_explained, explain_sum, saved_array, unless_auto
 from nearkin.estimators.explanation import Explanation
+from nearkin.estimators.fitted import check_as_fitted
 from nearkin.estimators.validation import (
     check_choice,
     check_count,
@@ -202,6 +203,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         return np.array([check_positive(f"width[{unit}]", value) for unit, value in enumerate(self.width)])
 
     def _export(self) -> dict[str, Any]:
+        check_as_fitted(self, bool(self.normalize) == self._units.normalize)
         return {
             "centers": self.centers_,
             "widths": self.widths_,

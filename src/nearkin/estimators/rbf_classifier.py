@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.eager import every_weight, saved_array, weighted_rows
 from nearkin.estimators.explanation import Explanation
+from nearkin.estimators.fitted import all_or_nothing
 from nearkin.estimators.rbf_base import RBFNetwork
 from nearkin.estimators.rbf_held_out import held_out_outputs
 from nearkin.estimators.validation import check_labels, check_points
@@ -42,16 +43,17 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs). Weights count copies of a row."""
-        points = check_points(self, X, reset=True)
-        classes, codes = self._encode_labels(y, len(points))
-        points, codes, weights = weighted_rows(sample_weight, points, codes)
-        coding = ClassCoding(tuple(map(len, classes)))
-        layer, rows = self._train(points, codes, weights, coding.encode, coding.log_loss)
-        slopes, self.intercept_ = layer.path.solve(layer.alpha)
-        self.coef_ = slopes.T.copy()
-        count = min(SCORED_ROWS, _MOST_CALIBRATED_SCORES // len(self.coef_))
-        scores, sample = layer.leave_one_out(rows[:count], self.n_jobs)[0], rows.sample(count)
-        self._publish_classes(classes, coding.fit_curves(scores, codes[sample.positions], sample.weights))
+        with all_or_nothing(self):
+            points = check_points(self, X, reset=True)
+            classes, codes = self._encode_labels(y, len(points))
+            points, codes, weights = weighted_rows(sample_weight, points, codes)
+            coding = ClassCoding(tuple(map(len, classes)))
+            layer, rows = self._train(points, codes, weights, coding.encode, coding.log_loss)
+            slopes, self.intercept_ = layer.path.solve(layer.alpha)
+            self.coef_ = slopes.T.copy()
+            count = min(SCORED_ROWS, _MOST_CALIBRATED_SCORES // len(self.coef_))
+            scores, sample = layer.leave_one_out(rows[:count], self.n_jobs)[0], rows.sample(count)
+            self._publish_classes(classes, coding.fit_curves(scores, codes[sample.positions], sample.weights))
         return self
 
     @available_if(lambda self: len(getattr(self, "_classes", ())) <= 1)

@@ -20,6 +20,7 @@ from nearkin.estimators.eager import (
     weighted_rows,
 )
 from nearkin.estimators.explanation import Explanation
+from nearkin.estimators.fitted import all_or_nothing, check_as_fitted
 from nearkin.estimators.validation import (
     check_choice,
     check_count,
@@ -115,22 +116,25 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         A row's weight divides its smoothing, and is its share of a repeated site's value.
         """
-        points = check_points(self, X, reset=True)
-        targets, form = check_targets(self, y, len(points)), self._form(points.shape[1])
-        if form.degree < form.kernel.least_degree and form.degree != -1:
-            message = f"With degree below {form.kernel.least_degree}, the {self.kernel} kernel may have no solution."
-            warnings.warn(message, stacklevel=2)
-        sites = self._sites(points, targets, sample_weight)[0]
-        k, auto_epsilon = self._neighbors(len(sites)), isinstance(self.epsilon, str)
-        form = tune(sites, form, k, epsilon=auto_epsilon, smoothing=isinstance(self.smoothing, str))
-        if k is None:
-            model: Any = self._solve(sites, form, may_sharpen=auto_epsilon and not form.kernel.power)
-        else:
-            model = LocalInterpolant(form, sites, k)
-        self._publish(model, sites.ids, flat=targets.ndim == 1)
-        if k is None:  # A local model is checked where it is asked.
-            places = likeliest_places(sites)
-            self._warn_of_overshoot(sites, places, model.predict(places, self.n_jobs))
+        with all_or_nothing(self):
+            points = check_points(self, X, reset=True)
+            targets, form = check_targets(self, y, len(points)), self._form(points.shape[1])
+            if form.degree < form.kernel.least_degree and form.degree != -1:
+                message = (
+                    f"With degree below {form.kernel.least_degree}, the {self.kernel} kernel may have no solution."
+                )
+                warnings.warn(message, stacklevel=2)
+            sites = self._sites(points, targets, sample_weight)[0]
+            k, auto_epsilon = self._neighbors(len(sites)), isinstance(self.epsilon, str)
+            form = tune(sites, form, k, epsilon=auto_epsilon, smoothing=isinstance(self.smoothing, str))
+            if k is None:
+                model: Any = self._solve(sites, form, may_sharpen=auto_epsilon and not form.kernel.power)
+            else:
+                model = LocalInterpolant(form, sites, k)
+            self._publish(model, sites.ids, flat=targets.ndim == 1)
+            if k is None:  # A local model is checked where it is asked.
+                places = likeliest_places(sites)
+                self._warn_of_overshoot(sites, places, model.predict(places, self.n_jobs))
         return self
 
     def predict(self, X: Data) -> FloatArray:
@@ -148,7 +152,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         those of distances scaled to the sites' extent.
         """
         queries, sites = self._queries(X), len(self.centers_)
-        check_explained(len(queries), self._neighbors(sites) or sites)
+        check_explained(len(queries), self._fitted_neighbors() or sites)
         parts = self._model.parts(queries)
         return explain_sum(
             self.predict(X),
@@ -195,6 +199,9 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if (k := min(check_count("n_neighbors", self.n_neighbors), sites)) > MOST_NEIGHBORS:
             raise ValueError(f"n_neighbors must be at most {MOST_NEIGHBORS:,}, or None for all sites; got {k:,}.")
         return k
+
+    def _fitted_neighbors(self) -> int | None:
+        return self._model.k if isinstance(self._model, LocalInterpolant) else None
 
     def _sites(self, points: FloatArray, targets: FloatArray, sample_weight: Data) -> tuple[Sites, Sites, IntArray]:
         """The distinct sites, the rows that have weight, and the site of each of those."""
@@ -275,7 +282,9 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
             yield complete_by_refits(model, predictions, unsure, points, targets, weights)
 
     def _export(self) -> dict[str, Any]:
-        model = self._model
+        model, (sites, columns) = self._model, self.centers_.shape
+        form = replace(self._form(columns), epsilon=self.epsilon_, smoothing=self.smoothing_)
+        check_as_fitted(self, form == model.form and self._neighbors(sites) == self._fitted_neighbors())
         state = {"sites": self.centers_, "ids": self._ids, "flat": self._flat}
         state |= {"epsilon": self.epsilon_, "smoothing": self.smoothing_}
         if isinstance(model, LocalInterpolant):

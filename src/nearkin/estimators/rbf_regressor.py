@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from nearkin._arrays import Data, FloatArray
 from nearkin.estimators.eager import every_weight, weighted_rows
 from nearkin.estimators.explanation import Explanation
+from nearkin.estimators.fitted import all_or_nothing
 from nearkin.estimators.rbf_base import RBFNetwork
 from nearkin.estimators.rbf_held_out import held_out_outputs
 from nearkin.estimators.validation import check_points, check_targets
@@ -37,14 +38,17 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs). Weights count copies of a row."""
-        points = check_points(self, X, reset=True)
-        points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
-        table = targets.reshape(len(targets), -1)
-        offsets, spreads = _target_scales(table, weights)
-        layer, _ = self._train(points, table, weights, lambda values: (values - offsets) / spreads)
-        slopes, intercepts = layer.path.solve(layer.alpha)
-        slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
-        self.coef_, self.intercept_ = (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
+        with all_or_nothing(self):
+            points = check_points(self, X, reset=True)
+            points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
+            table = targets.reshape(len(targets), -1)
+            offsets, spreads = _target_scales(table, weights)
+            layer, _ = self._train(points, table, weights, lambda values: (values - offsets) / spreads)
+            slopes, intercepts = layer.path.solve(layer.alpha)
+            slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
+            self.coef_, self.intercept_ = (
+                (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
+            )
         return self
 
     def predict(self, X: Data) -> FloatArray:

@@ -82,7 +82,7 @@ def best_regression_span(smoother: Smoother, settings: Settings, asked: Queries)
     targets = stored.targets / (np.abs(stored.targets).max(axis=0) + 1e-300)
     deviations = targets.std(axis=0)
     targets = targets / np.where(deviations > 1e-14, deviations, 1.0)
-    weights = stored.weights[scored] if len(stored.weights) else np.ones(len(asked))
+    weights = stored.weights[scored] / (stored.weights.max() or 1.0) if len(stored.weights) else np.ones(len(asked))
 
     def at(span: float, count: int) -> Smoother:
         return replace(smoother, window=replace(settings, span=span).window(count, 1.0))
