@@ -7,8 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import LoessRegressor
+from nearkin._compiled.kernels import TRICUBE
+from nearkin._compiled.local_reach import Window
 from nearkin.learn import loess
-from nearkin.learn.local_polynomial import Want, fit_neighborhoods
+from nearkin.learn.local_polynomial import Want, as_stored, fit_lists
 from nearkin.search.choice import build_index
 from nearkin.search.metric import resolve_metric
 from tests import loess_oracle
@@ -72,7 +74,7 @@ def test_masses_of_ties_give_group_means():
 def test_fit_over_given_neighborhoods():
     X, y, weights = sample(200, 2)
     found = build_index(X, resolve_metric()).nearest(X[:9], 40)
-    fit = fit_neighborhoods(X, y, X[:9], found, size=25, degree=2, weights=weights, want=Want.INFLUENCE)
+    fit = fit_lists(as_stored(X, y, weights), X[:9], found, Window(TRICUBE, 25, 0.0, 1.0), 2, Want.INFLUENCE, None)
     expected = loess_oracle.operators(X, X[:9], 2, weights, normalize=False, n_neighbors=25)[0]
     assert_allclose(fit.values[:, 0], expected @ y)
     assert_allclose(fit.influence, expected[fit.owners, fit.rows])

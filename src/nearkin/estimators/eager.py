@@ -88,12 +88,3 @@ def unless_auto(name: str, value: Any, check: Callable[..., Any], **options: Any
         check_choice(f"{name}, if it is a word,", value, ["auto"])
         return None
     return check(name, value, **options)
-
-
-def saved_array(state: dict[str, Any], key: str, *shape: int | None, finite: bool = True) -> FloatArray:
-    """``state[key]`` as float64, if it is numeric and of this shape, in which ``None`` stands for any length."""
-    values = np.asarray(state.get(key))
-    fits = values.ndim == len(shape) and all(size in (None, had) for size, had in zip(shape, values.shape, strict=True))
-    if not fits or values.dtype.kind not in "biuf" or (finite and not np.isfinite(values).all()):
-        raise ValueError(f"The saved {key!r} must be {'finite ' * finite}numbers of shape {shape}; got {values.shape}.")
-    return np.array(values, dtype=np.float64, order="C")

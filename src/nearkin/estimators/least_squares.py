@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -16,11 +15,10 @@ from nearkin.estimators.eager import (
     complete_by_refits,
     every_weight,
     explain_sum,
-    saved_array,
     weighted_rows,
 )
 from nearkin.estimators.explanation import Explanation
-from nearkin.estimators.fitted import all_or_nothing, check_as_fitted
+from nearkin.estimators.fitted import all_or_nothing, check_as_fitted, saved_array
 from nearkin.estimators.validation import (
     check_choice,
     check_count,
@@ -30,6 +28,7 @@ from nearkin.estimators.validation import (
     check_positive,
     check_targets,
 )
+from nearkin.learn.intervals import t_interval
 from nearkin.learn.least_squares import PolynomialFit, PolynomialProblem
 from nearkin.learn.monomials import Monomials, count_terms
 
@@ -151,8 +150,7 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         predictions, errors = self.predict(X, return_std=True)
         if kind == "prediction":
             errors = np.hypot(errors, self.residual_scale_)
-        reach = errors * special.stdtrit(self.df_, (1 + level) / 2)
-        return np.stack([predictions - reach, predictions + reach], axis=-1)
+        return t_interval(predictions, errors, self.df_, level)
 
     def explain(self, X: Data) -> Explanation:
         """Each term's ``value``, its coefficient as ``weight``, and their product as ``contribution``.

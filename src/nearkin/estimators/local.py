@@ -8,9 +8,9 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES
-from nearkin.estimators.fitted import all_or_nothing, check_as_fitted
+from nearkin.estimators.fitted import all_or_nothing, check_as_fitted, saved_array
 from nearkin.estimators.lazy import LazyEstimator
-from nearkin.estimators.validation import check_choice, check_count, check_finite, check_points, check_positive
+from nearkin.estimators.validation import check_choice, check_count, check_points, check_positive
 from nearkin.learn.local_polynomial import LocalFit, monomials
 from nearkin.learn.loess_scales import Scales
 from nearkin.learn.loess_settings import Settings
@@ -148,9 +148,8 @@ class LocalEstimator(LazyEstimator):
         store = self._store
         if store.is_sparse or store.points.dtype != np.float64 or store.metric.export() != resolve_metric().export():
             raise ValueError("The stored points must be dense, float64 and Euclidean.")
-        centre, divisor = (np.array(state[name], dtype=np.float64) for name in ("centre", "divisor"))
-        if not (centre.shape == divisor.shape == (store.width,) and (divisor > 0).all()):
-            raise ValueError(f"There must be a centre and a positive divisor for each of {store.width} predictors.")
-        check_finite(np.stack([centre, divisor]), "scales")
+        centre, divisor = (saved_array(state, name, store.width) for name in ("centre", "divisor"))
+        if not (divisor > 0).all():
+            raise ValueError(f"There must be a positive divisor for each of {store.width} predictors.")
         self._scales = Scales(centre, divisor, check_positive("unit", state["unit"]))
         self._settings = self._checked_settings({**self.get_params(), "span": state["span"]}, store.width)

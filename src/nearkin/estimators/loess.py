@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.explanation import Explanation, target_columns
 from nearkin.estimators.lazy import LazyRegressor
 from nearkin.estimators.local import LocalEstimator
 from nearkin.estimators.validation import check_choice, check_count, check_level, check_positive, check_row_weights
+from nearkin.learn.intervals import t_interval
 from nearkin.learn.local_polynomial import Want
 from nearkin.learn.loess import Loess
 from nearkin.learn.loess_scales import Scales
@@ -134,8 +134,7 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
         if kind == "prediction":
             with np.errstate(divide="ignore"):
                 errors = np.hypot(errors, model.residual_scale / (1 if weights is None else np.sqrt(weights)[:, None]))
-        halves = errors * stdtrit(model.df, 0.5 + level / 2)
-        return _shaped(model, np.stack([centres - halves, centres + halves], axis=-1))
+        return _shaped(model, t_interval(centres, errors, model.df, level))
 
     def gradient(self, X: Data) -> FloatArray:
         """The local polynomial's slopes at each query, of shape (queries, features) or (queries, outputs, features).

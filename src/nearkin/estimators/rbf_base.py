@@ -10,9 +10,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.estimators.eager import check_explained, explain_sum, saved_array, unless_auto
+from nearkin.estimators.eager import check_explained, explain_sum, unless_auto
 from nearkin.estimators.explanation import Explanation
-from nearkin.estimators.fitted import check_as_fitted
+from nearkin.estimators.fitted import check_as_fitted, saved_array
 from nearkin.estimators.validation import (
     check_choice,
     check_count,

@@ -8,9 +8,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.estimators.eager import every_weight, saved_array, weighted_rows
+from nearkin.estimators.eager import every_weight, weighted_rows
 from nearkin.estimators.explanation import Explanation
-from nearkin.estimators.fitted import all_or_nothing
+from nearkin.estimators.fitted import all_or_nothing, saved_array
 from nearkin.estimators.rbf_base import RBFNetwork
 from nearkin.estimators.rbf_held_out import held_out_outputs
 from nearkin.estimators.validation import check_labels, check_points

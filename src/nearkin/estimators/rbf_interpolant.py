@@ -15,12 +15,11 @@ from nearkin.estimators.eager import (
     complete_by_refits,
     every_weight,
     explain_sum,
-    saved_array,
     unless_auto,
     weighted_rows,
 )
 from nearkin.estimators.explanation import Explanation
-from nearkin.estimators.fitted import all_or_nothing, check_as_fitted
+from nearkin.estimators.fitted import all_or_nothing, check_as_fitted, saved_array
 from nearkin.estimators.validation import (
     check_choice,
     check_count,

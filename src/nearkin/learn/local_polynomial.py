@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin._compiled.local_fit import Answers, Asked, Stored, Terms, fit_local, make_scratch
 from nearkin._compiled.local_reach import Window
 from nearkin.learn.monomials import Monomials, count_terms
+from nearkin.search.exact import read_only
 from nearkin.search.neighborhoods import Neighborhoods, ranges, starts_of
 from nearkin.search.threads import blocks, run
 
@@ -96,30 +96,6 @@ class LocalFit:
         return LocalFit.join([self, others]).take(source)
 
 
-def fit_neighborhoods(
-    points: FloatArray,
-    targets: FloatArray,
-    queries: FloatArray,
-    neighborhoods: Neighborhoods,
-    *,
-    size: int,
-    degree: int = 1,
-    kernel: str = "tricube",
-    bandwidth: float | None = None,
-    weights: FloatArray | None = None,
-    want: Want = Want.VALUES,
-    n_jobs: int | None = None,
-) -> LocalFit:
-    """LOESS over each query's ``size`` nearest rows among those that ``neighborhoods`` lists for it.
-
-    ``points`` and ``queries`` are already scaled. Only the lists' rows are read: distances are Euclidean and are
-    measured here, so a list may hold more than ``size`` rows, in any order. It should hold all rows tied for the last
-    place. Without a ``bandwidth``, the distance to the last of the ``size`` serves.
-    """
-    window = Window(KERNEL_CODES[kernel], int(size), float(bandwidth or 0.0), 1.0)
-    return fit_lists(as_stored(points, targets, weights), queries, neighborhoods, window, degree, want, n_jobs)
-
-
 def fit_lists(
     stored: Stored,
     queries: FloatArray,
@@ -130,7 +106,7 @@ def fit_lists(
     n_jobs: int | None,
     stretch: FloatArray | None = None,
 ) -> LocalFit:
-    """Fit on threads, each query among its own list of candidates."""
+    """Fit on threads, each query among its own candidates, in any order. They must hold all ties for the last place."""
     terms = monomials(queries.shape[1], degree)
 
     def fit(part: slice) -> LocalFit:
@@ -181,7 +157,7 @@ def monomials(features: int, degree: int) -> Terms:
             f"A polynomial of degree {degree} in {features} predictors has {count:,} terms, and a local fit takes at "
             f"most {MOST_TERMS:,}. Lower the degree, or use fewer predictors."
         )
-    recipes = np.vstack([[0, 0], Monomials(degree, True, np.zeros(features, np.int64), np.zeros(features)).recipes])
+    recipes = np.vstack([[0, 0], Monomials.plain(degree, features).recipes])
     degrees = np.searchsorted([count_terms(features, each) for each in range(degree + 1)], np.arange(count))
     return Terms(*(frozen(each, np.int64) for each in (*recipes.T, degrees)))
 
@@ -204,7 +180,5 @@ def task_size(reached: float, stored: Stored, terms: Terms, scanned: int = 0) ->
 
 
 def frozen(values: Any, dtype: Any = np.float64) -> AnyArray:
-    """A contiguous, read-only view: every mix of layouts and flags would otherwise be compiled afresh."""
-    view = np.ascontiguousarray(values, dtype=dtype).view()
-    view.flags.writeable = False
-    return view
+    """``read_only`` in one dtype: every mix of dtypes, layouts and flags would otherwise be compiled afresh."""
+    return read_only(np.asarray(values, dtype=dtype))
