@@ -118,3 +118,21 @@ def test_units_do_not_matter(unit):
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         lowess(**{"endog": [1, 2, 3], "exog": [1, 2, 3], **arguments})
+
+
+@pytest.mark.parametrize("kind", ["masked", "NaT", "NaT in a time zone"])
+def test_every_spelling_of_a_missing_value_is_dropped(kind):
+    y, days = np.array([1.0, 3, 2, 7, 5, 9]), np.array([0, 1, 2, 4, 5, 7])
+    times = np.where(days == 2, np.datetime64("NaT", "s"), days.astype("M8[D]").astype("M8[s]"))
+    x = {"masked": np.ma.masked_equal(days, 2), "NaT": times}.get(kind, pd.Series(times).dt.tz_localize("UTC"))
+    expected = lowess(y, np.where(days == 2, np.nan, days), 1.0, 0, return_sorted=False)
+    assert_allclose(lowess(y, x, 1.0, 0, return_sorted=False), expected)
+    with pytest.raises(ValueError, match="row 2"):
+        lowess(y, x, missing="raise")
+
+
+def test_conversion_loses_nothing_in_silence():
+    with pytest.warns(UserWarning, match="precision is lost"):
+        lowess([0, 1, 2], 1_700_000_000_000_000_000 + np.array([0, 40, 100]))
+    with pytest.raises(ValueError, match="complex"):
+        lowess(np.array([1, 2j, 3]), range(3))

@@ -1,5 +1,7 @@
 """LOWESS as a function, with the signature of statsmodels."""
 
+import warnings
+
 import numpy as np
 
 from nearkin._arrays import Data, FloatArray
@@ -38,7 +40,7 @@ def lowess(
     is_sorted : bool, default=False
         Accepted for compatibility. Sorted input is recognised without it.
     missing : {"drop", "raise", "none"}, default="drop"
-        ``"drop"`` leaves out rows with NaN or infinity. With the others, such a row is an error.
+        ``"drop"`` leaves out rows with NaN, NaT, infinity or a mask. With the others, such a row is an error.
     return_sorted : bool, default=True
         Which of the two results below to return.
     n_jobs : int, optional
@@ -90,10 +92,22 @@ def lowess(
 
 
 def _vector(values: Data, name: str) -> FloatArray:
+    """Float64 values, with NaN for masked entries and missing times."""
+    given = np.asarray(values)
+    if given.dtype.kind == "c":
+        raise ValueError(f"{name} must be real; got complex numbers.")
     try:
-        vector = np.asarray(values, dtype=np.float64)
+        vector = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numeric: {error}.") from None
     if vector.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional; got shape {vector.shape}.")
+    if np.ma.isMaskedArray(values):
+        vector[np.ma.getmaskarray(values)] = np.nan
+    if given.dtype.kind in "Mm" or hasattr(values, "isna"):  # A missing time converts to -2**63.
+        vector[np.isnat(given) if given.dtype.kind in "Mm" else np.asarray(values.isna())] = np.nan
+    rounded = np.abs(vector) >= 2**53
+    if given.dtype.kind in "iuMm" and len(np.unique(vector[rounded])) < len(np.unique(given[rounded])):
+        message = f"{name} holds integers beyond 2**53, so precision is lost in float64. Subtract an offset."
+        warnings.warn(message, stacklevel=3)
     return vector
