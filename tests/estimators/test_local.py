@@ -160,3 +160,10 @@ def test_a_huge_explanation_is_refused():
     X, y, _ = sample(20_000, 1)
     with pytest.raises(ValueError, match="Explain fewer queries"):
         LoessRegressor().fit(X, y).explain(X)
+
+
+def test_statistics_of_weightless_rows_are_refused():
+    model = LoessRegressor().fit(np.arange(9.0)[:, None], np.arange(9.0), np.eye(9)[0]).remove([0])
+    assert np.isnan(model.predict([[3.0]])).all()
+    with pytest.raises(ValueError, match="zero weight"):
+        model.predict([[3.0]], return_std=True)

@@ -94,7 +94,9 @@ class Loess:
     @cached_property
     def _rows(self) -> IntArray:
         """The rows that carry weight. The others say nothing about the noise."""
-        return np.flatnonzero(self.exact.store.column("weights"))
+        if not len(rows := np.flatnonzero(self.exact.store.column("weights"))):
+            raise ValueError("Every stored row has zero weight, so there are no residuals. Add rows that have weight.")
+        return rows
 
     @property
     def _points(self) -> FloatArray:
