@@ -80,7 +80,7 @@ def logistic(X, labels, query, degree=1, alpha=0.1, weights=1.0, **window):
     shares = weights * kernel_weights(np.linalg.norm(offsets, axis=1), **window)
     shares = shares / shares.sum()
     centre = shares @ offsets
-    unit = np.sqrt(np.mean(shares @ (offsets - centre) ** 2))
+    unit = np.sqrt(np.mean((shares @ (offsets - centre) ** 2)[np.ptp(offsets[shares > 0], axis=0) > 0]))
     design, present = polynomial((offsets - centre) / unit, degree), np.unique(labels[shares > 0])
     counts, truth = shares / (shares @ shares), labels[:, None] == present
 

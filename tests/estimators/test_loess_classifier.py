@@ -91,3 +91,10 @@ def test_a_query_out_of_reach_gets_the_overall_shares():
     model = LoessClassifier(bandwidth=1.0).fit([[0], [1], [2], [3]], list("aaab"))
     assert_allclose(model.predict_proba([[50], [3]]), [[0.75, 0.25], [0, 1]])
     assert_allclose(model.predict_proba([[50]]), [[0.75, 0.25]])
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_constant_columns_change_nothing(degree):
+    X, y, _ = sample(90, 2, 5)
+    padded, model = np.hstack([X, np.full((90, 3), 0.1)]), LoessClassifier(degree=degree)
+    assert_allclose(model.fit(padded, y).predict_proba(padded), model.fit(X, y).predict_proba(X), atol=1e-6)

@@ -22,8 +22,12 @@ from nearkin._compiled.local_solve import (
     solve_lower,
     solve_upper,
 )
+from nearkin._compiled.simd import load, multiply_add, store, total, zeros
 
 _MOST_STEPS = 60
+_STRIP = 32
+# Once a step gains less than this per row, the curvature has settled and the last preconditioner serves again.
+_SETTLED = 1e-3
 
 
 class Scratch(NamedTuple):
@@ -44,9 +48,9 @@ class Scratch(NamedTuple):
 
 def make_scratch(neighbors: int, terms: int, classes: int) -> Scratch:
     """Space for ``fit_logistic``."""
-    length, padded = neighbors // 16 * 16 + 24, (terms + 3) // 4 * 4
+    length, padded = neighbors // _STRIP * _STRIP + _STRIP + 8, (terms + 3) // 4 * 4
     return Scratch(
-        design=np.empty((terms, length)),
+        design=np.zeros((terms, length)),
         scaled=np.zeros((padded, length)),
         chances=np.empty((classes, length)),
         changes=np.empty((classes, length)),
@@ -93,7 +97,7 @@ def fit_logistic(
 
         # Coordinates are centred and scaled on the neighbourhood, and weights sum to its effective size, so that
         # the ridge means the same everywhere. The query rides along as one more column of the design.
-        effective, spread = 1.0 / dot(given, given, count), 0.0
+        effective, spread, varying = 1.0 / dot(given, given, count), 0.0, 0
         for i in range(count):
             work.lines[0, i], work.classes[i] = given[i] * effective, work.present[labels[first + i]]
         fill(design[0][: count + 1], 1.0)
@@ -104,9 +108,10 @@ def fit_logistic(
             row[count] = -origin
             mean = dot(row, given, count)
             add_multiple(row, -mean, design[0], count + 1)
-            for i in range(count):
-                spread += given[i] * row[i] * row[i] / offsets.shape[1]
-        unit = 1.0 / math.sqrt(spread) if spread > 0.0 else 0.0
+            multiply_into(work.lines[1], row, given, count)
+            variance = dot(work.lines[1], row, count)
+            spread, varying = spread + variance, varying + (variance > 0.0)
+        unit = math.sqrt(varying) / math.sqrt(spread) if spread > 0.0 else 0.0
         for term in range(1, terms):
             row, parent, linear = design[term], design[parents[term]], design[1 + features[term]]
             for i in range(count + 1):
@@ -144,17 +149,17 @@ def _evaluate(work: Scratch, count: int, free: int, alpha: float) -> float:
     _pull(coefficients, free, len(work.design), alpha, pull)
     loss = 0.5 * dot(coefficients, pull, free * len(work.design))
     for i in range(count + 1):
-        chances[free, i], top, total = 0.0, 0.0, 0.0
+        chances[free, i], top, mass = 0.0, 0.0, 0.0
         for k in range(free):
             top = max(top, chances[k, i])
         own = chances[work.classes[i], i] if i < count and work.classes[i] >= 0 else 0.0
         for k in range(free + 1):
             chances[k, i] = math.exp(chances[k, i] - top) if chances[k, i] < top else 1.0
-            total += chances[k, i]
+            mass += chances[k, i]
         for k in range(free + 1):
-            chances[k, i] /= total
+            chances[k, i] /= mass
         if i < count:
-            loss += weights[i] * (top + math.log(total) - own)
+            loss += weights[i] * (top + math.log(mass) - own)
     return loss
 
 
@@ -176,6 +181,8 @@ def _newton_step(work: Scratch, count: int, free: int, alpha: float, forcing: fl
         for i in range(count):
             change[i] = weights[i] * (chance[i] - (work.classes[i] == k))
             line[i] = math.sqrt(weights[i] * (chance[i] * (1.0 - chance[i]) + 1e-12))
+        if free > 1 and forcing < _SETTLED:
+            continue
         for term in range(terms):
             multiply_into(work.scaled[term], design[term], line, count)
             fill(work.scaled[term, count : count + 4], 0.0)
@@ -222,17 +229,34 @@ def _newton_step(work: Scratch, count: int, free: int, alpha: float, forcing: fl
 
 @subroutine()
 def _expand(design: FloatArray, coefficients: FloatArray, free: int, count: int, logits: FloatArray) -> None:
-    for k in range(free):
-        fill(logits[k][:count], 0.0)
-        for term in range(len(design)):
-            add_multiple(logits[k], coefficients[k * len(design) + term], design[term], count)
+    """A strip of the design serves every class from the cache. The last strip runs into the rows' padding."""
+    terms, stride = design.shape
+    for i in range(0, count, _STRIP):
+        for k in range(free):
+            sums = zeros(design, _STRIP)
+            for term in range(terms):
+                sums = multiply_add(load(design, term * stride + i, _STRIP), coefficients[k * terms + term], sums)
+            store(logits, k * stride + i, sums)
 
 
 @subroutine()
 def _contract(design: FloatArray, values: FloatArray, free: int, count: int, into: FloatArray) -> None:
-    for k in range(free):
-        for term in range(len(design)):
-            into[k * len(design) + term] += dot(values[k], design[term], count)
+    """Add ``values @ design.T``, three classes at a time so that each load of the design serves three sums."""
+    (terms, stride), whole = design.shape, count - count % 8
+    for k in range(0, free, 3):
+        second, third = min(k + 1, free - 1), min(k + 2, free - 1)
+        for term in range(terms):
+            a = b = c = zeros(design, 8)
+            for i in range(0, whole, 8):
+                part = load(design, term * stride + i, 8)
+                a = multiply_add(load(values, k * stride + i, 8), part, a)
+                b = multiply_add(load(values, second * stride + i, 8), part, b)
+                c = multiply_add(load(values, third * stride + i, 8), part, c)
+            sums = total(a), total(b), total(c)
+            for j in range(min(3, free - k)):
+                into[(k + j) * terms + term] += sums[j] + dot(
+                    values[k + j, whole:], design[term, whole:], count - whole
+                )
 
 
 @subroutine()
