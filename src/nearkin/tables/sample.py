@@ -15,6 +15,7 @@ from nearkin.tables.encoding import Encoding, LeftOut, dense, part_scores, scale
 MOST_QUERIES = 3000
 _FOLDS = 5
 _PROBES = 200
+_MOST_WIDENED = 200_000
 _MOST_CLASSES = 200
 
 
@@ -57,6 +58,9 @@ class Sample:
         stored, asked = (
             scaled(points[rows], scales) for points, rows in zip(self.vectors(p), (among, queries), strict=True)
         )
+        if stored.size <= _MOST_WIDENED:
+            # A small table is stored as float64, and a second type would compile the exact scoring again.
+            stored = stored.astype(np.float64)
         index = build_index(stored, resolve_metric("minkowski", p), n_jobs=self.n_jobs)
         found = among[index.nearest(asked, k + 1, n_jobs=self.n_jobs).as_matrices()[1]]
         own = found == queries[:, None]
