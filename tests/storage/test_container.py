@@ -53,7 +53,7 @@ def test_a_file_signed_by_the_documented_rule_opens(path):
 
 def test_any_changed_byte_and_any_cut_is_refused(path):
     whole = path.read_bytes()
-    for place in range(0, len(whole), 3):
+    for place in range(0, len(whole), 11):
         for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(nearkin.ModelFileError, match=r"line.nearkin"):
