@@ -1,6 +1,6 @@
 """Pictures of what a model goes by: its columns, and the neighbours behind one prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,13 @@ def attribute_weights(model: Any, *, top: int = 15, ax: Axes | None = None) -> A
 
 
 def neighbors(
-    explanation: Explanation, query: int = 0, *, target: Any = "target", top: int = 15, ax: Axes | None = None
+    explanation: Explanation,
+    query: int = 0,
+    *,
+    target: Any = "target",
+    classes: Sequence[Any] = (),
+    top: int = 15,
+    ax: Axes | None = None,
 ) -> Axes:
     """The neighbours behind one prediction.
 
@@ -50,6 +56,8 @@ def neighbors(
         Which of the explained queries to draw.
     target : str
         The name to show for the target.
+    classes : sequence, optional
+        The model's ``classes_``, which give each class the colour that it has in the other plots.
     top : int
         The most votes to draw; the heaviest are kept.
     ax : Axes, optional
@@ -66,7 +74,9 @@ def neighbors(
         return _draw_numbers(ax, heaviest, float(np.ravel(prediction)[0]), target)
     shown, entries = heaviest[: check_count("top", top)].sort_values("distance", kind="stable"), []
     totals = frame.groupby("target")["weight"].sum().sort_values(ascending=False, kind="stable")
-    for position, (name, total) in enumerate(totals[totals.index.isin(shown["target"])].items()):
+    order = list(dict.fromkeys([*classes, *sorted(set(shown["target"]))]))
+    for name, total in totals[totals.index.isin(shown["target"])].items():
+        position = order.index(name)
         own, colour = np.flatnonzero(shown["target"] == name), style.class_style(position)["color"]
         bars = ax.barh(own, shown["weight"].iloc[own], color=colour, hatch=["", "//", "..", "xx"][position % 4], ec="w")
         entries.append((bars, f"{style.plain(name, 16)}: {total:.0%}"))
