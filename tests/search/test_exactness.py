@@ -158,3 +158,22 @@ def test_in_place_reads_a_memory_map_without_copying(tmp_path, monkeypatch):
     damaged[2999, 3] = np.nan
     with pytest.raises(ValueError, match="row 2999, column 3"):
         NearestNeighbors(algorithm="in_place").fit(damaged)
+
+
+def test_a_row_on_the_rounded_limit_takes_no_place_from_a_tie():
+    for tied in np.float32([1, 1.3, 1.7]):
+        for steps in range(1, 80):
+            X = np.full((31, 1), tied)
+            X[0] += steps * np.spacing(tied)
+            found = build_index(X, resolve_metric("manhattan"), "kd_tree").nearest(np.zeros((1, 1)), 1, ties=True)
+            assert_array_equal(found.rows, np.arange(1, 31))
+
+
+@pytest.mark.parametrize(("fill", "shift", "dtype"), [(-3.4e38, 0, np.float32), (0, 1e5, np.float64)])
+def test_the_tree_prunes_beside_a_fill_value_and_for_far_queries(fill, shift, dtype):
+    r = np.random.default_rng(0)
+    X, Q = r.normal(size=(8000, 3)).astype(dtype), r.normal(size=(10, 3)) + shift
+    X[77, 0] = fill
+    tree = build_index(X, resolve_metric(), "kd_tree")
+    assert_array_equal(tree.nearest(Q, 3).as_matrices()[1], oracle.nearest(oracle.minkowski(X, Q), 3)[1])
+    assert tree.visited_leaves < 10 * 50

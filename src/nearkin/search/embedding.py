@@ -24,6 +24,7 @@ _EPSILON = 2.0**-52
 # Coordinates are scaled to at most 2**40, and queries beyond 2**52 are not screened, so float32 never overflows.
 TOP_EXPONENT = 40
 _FARTHEST_QUERY = 2.0**52
+_FARTHEST_IN_FLOAT64 = 2.0**480
 _CELLS_PER_TASK = 2**19
 
 
@@ -74,6 +75,10 @@ class Embedding:
         """A new float64 array of the rows' vectors."""
         return self._placed(self.lift(points))
 
+    def is_dwarfed(self, points: AnyArray) -> bool:
+        """Whether an outlier, such as a fill value of 3e38, makes typical rows so small that float32 squares vanish."""
+        return bool(0 < np.median(np.abs(self.vectors(_sample(points))).max(axis=1)) < 2.0**-45)
+
     def _placed(self, lifted: AnyArray) -> FloatArray:
         vectors = np.subtract(lifted, self.centre, dtype=np.float64)
         vectors *= self.scale
@@ -107,9 +112,9 @@ class Embedding:
     def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
         """The queries' vectors and their norms. A query that cannot be screened gets zeros and an infinite norm."""
         vectors = self._placed(self.lift_queries(queries))
-        far = None
-        if not -_FARTHEST_QUERY < vectors.min() <= vectors.max() < _FARTHEST_QUERY:
-            far = ~(np.abs(vectors).max(axis=1) < _FARTHEST_QUERY)
+        far, farthest = None, _FARTHEST_IN_FLOAT64 if dtype == np.float64 else _FARTHEST_QUERY
+        if not -farthest < vectors.min() <= vectors.max() < farthest:
+            far = ~(np.abs(vectors).max(axis=1) < farthest)
             vectors[far] = 0
         vectors = vectors.astype(dtype, copy=False)
         norms = self.norms(vectors)
@@ -233,7 +238,7 @@ def _whitened(inverse: FloatArray, origin: FloatArray) -> _Shape | None:
     diagonal = np.diag(inverse)
     if not (diagonal > 0).all():
         return None
-    symmetric, units = (inverse + inverse.T) / 2, np.sqrt(np.outer(diagonal, diagonal))
+    symmetric, units = (inverse + inverse.T) / 2, np.outer(np.sqrt(diagonal), np.sqrt(diagonal))
     smallest = np.linalg.eigvalsh(symmetric / units)[0]
     error = 4 * (len(inverse) + 8) * _EPSILON * np.abs(inverse / units).sum(axis=1).max() / max(smallest, 1e-300)
     if error > 1e-5:

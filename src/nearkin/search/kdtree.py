@@ -62,7 +62,7 @@ class KDTree(ScreenedIndex):
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self._embedding, self.loose = embedding, embedding.loose
-        self._dtype = _precision_for(points)
+        self._dtype = np.float64 if embedding.is_dwarfed(points) else _precision_for(points)
         rows = np.arange(-(-len(points) // LEAF) * LEAF, dtype=np.int32)
         rows[len(points) :] = -1
         self._splits = Splits(embedding.lift(points), embedding.scale, rows[: len(points)], n_jobs)

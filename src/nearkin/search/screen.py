@@ -93,15 +93,22 @@ class ScreenedIndex(BlockIndex):
         pieces: list[tuple[slice | IntArray, Neighborhoods]] = [(slice(None), self._score(block, found))]
         breaks = np.flatnonzero(np.diff(starts_of(sizes)[:-1] // _ENTRIES_AT_ONCE)) + 1
         for which, places in zip(np.split(overflowed, breaks), np.split(sizes, breaks), strict=True):
-            few, again = (
-                block.only(which),
-                _candidates(block.part, 0, 1.0, found.slack[which], found.limits[which], places),
+            few = block.only(which)
+            pieces.append(
+                (which, self._score(few, self._collect_all(few, found.slack[which], found.limits[which], places)))
             )
-            self.collect(few.prepared, few.request, few.part, again)
-            pieces.append((which, self._score(few, again)))
             kept += len(pieces[-1][1].rows)
             block.request.allowance.check(kept)
         return assemble(pieces, len(found.counts))
+
+    def _collect_all(self, block: Block, slack: FloatArray, limits: FloatArray, places: IntArray) -> Candidates:
+        """A limit rounded up to float32 can admit a row that the first pass did not count."""
+        while True:
+            found = _candidates(block.part, 0, 1.0, slack, limits, places)
+            self.collect(block.prepared, block.request, block.part, found)
+            if not found.dropped.any():
+                return found
+            places = places + found.dropped
 
     def _score(self, block: Block, found: Candidates) -> Neighborhoods:
         if not self.loose or block.request.k >= len(self.points):
