@@ -43,7 +43,7 @@ def test_metrics_equal_scipy(metric, algorithm):
 def test_boolean_metrics_equal_scipy(metric, width):
     X, Q = np.split(np.random.default_rng(0).random((2520, width)) < 0.4, [2500])
     X[3] = Q[0] = False
-    expected = np.nan_to_num(cdist(Q, X, metric), nan=np.inf)
+    expected = np.nan_to_num(cdist(Q, X, metric), nan=0)
     assert_nearest(NearestNeighbors(metric=metric).fit(X), Q, expected)
 
 

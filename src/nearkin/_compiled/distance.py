@@ -130,6 +130,21 @@ def arc(in_degrees: bool, latitude: float, longitude: float, to_latitude: float,
 
 
 @subroutine()
+def _nan_euclidean(width: int, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
+    """Over the columns that both rows have, scaled up to all columns. A sum out of range is taken again, rescaled."""
+    scale = 1.0
+    while True:
+        part = whole = 0.0
+        for j in range(width):
+            gap = (element(points, a + j) - element(queries, b + j)) * scale
+            known = gap == gap
+            part, whole = part + (gap * gap if known else 0.0), whole + known
+        if scale != 1 or not whole or SAFE_SUM < part < 1 / SAFE_SUM:
+            return math.sqrt(part / whole * width) / scale if whole else math.inf
+        scale = 2.0**600 if part < 1 else 2.0**-600
+
+
+@subroutine()
 def _by_counting(formula: int, weights: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
     """The distances that divide by a count of columns."""
     part = whole = 0.0
@@ -137,14 +152,8 @@ def _by_counting(formula: int, weights: FloatArray, points: AnyArray, a: int, qu
         x, q, weight = element(points, a + j), element(queries, b + j), element(weights, j)
         if formula == HAMMING:
             part, whole = part + weight * (x != q), whole + weight
-        elif formula == JACCARD:
-            part, whole = part + weight * ((x != 0) != (q != 0)), whole + weight * ((x != 0) | (q != 0))
         else:
-            gap = x - q
-            known = gap == gap
-            part, whole = part + (gap * gap if known else 0.0), whole + known
-    if formula == NAN_EUCLIDEAN:
-        return math.sqrt(part / whole * len(weights)) if whole else math.inf
+            part, whole = part + weight * ((x != 0) != (q != 0)), whole + weight * ((x != 0) | (q != 0))
     return part / whole if whole else 0.0
 
 
@@ -189,6 +198,8 @@ def score_pairs(
                 latitude, longitude = 0.0 + element(points, a), 0.0 + element(points, a + 1)
                 in_degrees = formula == GREAT_CIRCLE
                 distance = arc(in_degrees, latitude, longitude, element(queries, b), element(queries, b + 1))
+            elif formula == NAN_EUCLIDEAN:
+                distance = _nan_euclidean(width, points, a, queries, b)
             else:
                 distance = _by_counting(formula, table, points, a, queries, b)
             distances[entry] = distance if distance == distance else math.inf

@@ -104,12 +104,16 @@ def weighted_means(
 ) -> None:
     """Each query's weighted mean of each output; NaN where there is no weight."""
     for q in range(len(ends)):
+        total = total_lost = 0.0
+        for entry in range(starts[q], ends[q]):
+            total, total_lost = _add(total, total_lost, weights[entry])
+        # A power of two that brings the total below 1 rounds nothing, and keeps the products in range.
+        scale = math.ldexp(1.0, min(-math.frexp(total)[1], 1000))
         for output in range(targets.shape[1]):
-            total = total_lost = result = lost = 0.0
+            result = lost = 0.0
             for entry in range(starts[q], ends[q]):
-                total, total_lost = _add(total, total_lost, weights[entry])
-                result, lost = _add(result, lost, weights[entry] * targets[entry, output])
-            means[q, output] = (result + lost) / (total + total_lost)
+                result, lost = _add(result, lost, weights[entry] * scale * targets[entry, output])
+            means[q, output] = (result + lost) / ((total + total_lost) * scale)
 
 
 @compiled()

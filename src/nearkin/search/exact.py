@@ -20,6 +20,8 @@ _FORMULAS = {
     "jaccard": distance.JACCARD,
     "nan_euclidean": distance.NAN_EUCLIDEAN,
 }
+# SciPy gives these as 0/0 for two rows of zeros, which are equal.
+_ZERO_OVER_ZERO = ("braycurtis", "dice", "sokalsneath")
 
 
 def formula_of(metric: Metric) -> int | None:
@@ -43,7 +45,7 @@ def read_only(values: AnyArray) -> AnyArray:
 
 def as_lists(matrix: Points) -> Lists:
     """A CSR matrix in the dtypes that compiled code takes."""
-    members = np.require(matrix.indices, np.int32, ["C", "W"])
+    members = np.require(matrix.indices, np.int32 if matrix.shape[1] <= 2**31 else np.int64, ["C", "W"])
     return Lists(np.require(matrix.indptr, np.int64, ["C", "W"]), members, np.require(matrix.data, None, ["C", "W"]))
 
 
@@ -80,7 +82,7 @@ def all_distances(metric: Metric, points: Points, queries: Points) -> FloatArray
         score_lists(metric, points, queries, starts, np.full(count, size), rows, distances)
         return distances.reshape(count, size)
     matrix = np.array(_by_other_library(metric, points, queries), dtype=np.float64, order="C")
-    matrix[np.isnan(matrix)] = np.inf
+    matrix[np.isnan(matrix)] = 0 if metric.name in _ZERO_OVER_ZERO else np.inf
     return matrix
 
 

@@ -176,11 +176,17 @@ def _pooled(store: Store, found: Neighborhoods, groups: _Groups, own: IntArray |
         holds_own = (places >= firsts[of_entry]) & (places < groups.starts[of_entry + 1])
         own_places = places[holds_own]
 
-    def pool(values: FloatArray) -> FloatArray:
+    def summed(values: FloatArray) -> FloatArray:
         sums = np.empty((len(firsts), math.prod(values.shape[1:])))
         sum_groups(groups.starts, np.ascontiguousarray(values).reshape(-1, sums.shape[1]), sums)
-        sums = sums.reshape(-1, *values.shape[1:])[of_entry]
-        sums[holds_own] -= values[own_places]
+        return sums.reshape(-1, *values.shape[1:])
+
+    def pool(values: FloatArray) -> FloatArray:
+        sums = summed(values)[of_entry]
+        if len(own_places):  # Taking away a value that dwarfs the rest of its group would leave only rounding.
+            dwarfs = np.abs(values) > 0.75 * np.repeat(summed(np.abs(values)), np.diff(groups.starts), axis=0)
+            rest = summed(np.where(dwarfs, 0.0, values))[of_entry[holds_own]]
+            sums[holds_own] = np.where(dwarfs[own_places], rest, sums[holds_own] - values[own_places])
         return sums
 
     counts, totals = counts - holds_own, np.maximum(pool(weights), 0)

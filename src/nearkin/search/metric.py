@@ -12,7 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import FloatArray, Points
+from nearkin.search.threads import blocks
 
+_CELLS_AT_ONCE = 2**22
 _POWERS = {
     **dict.fromkeys(["euclidean", "l2"], 2.0),
     **dict.fromkeys(["manhattan", "cityblock", "l1"], 1.0),
@@ -143,23 +145,42 @@ def _checked_vector(name: str, given: Any) -> FloatArray:
 def _dense_for_estimate(points: Points, wanted: str) -> FloatArray:
     if points is None or sparse.issparse(points) or len(points) < 2:
         raise ValueError(f"This metric needs metric_params={{{wanted!r}: ...}}, or dense X with n_samples > 1.")
+    spreads = points.max(axis=0).astype(np.float64) / 2 - points.min(axis=0).astype(np.float64) / 2
+    if (extreme := (spreads > 1e145) | ((spreads > 0) & (spreads < 1e-145))).any():
+        raise ValueError(f"The variance of column {extreme.argmax()} is beyond the range of float64. Rescale it.")
     return points
 
 
 def _inverse_variances(given: Any, points: Points) -> FloatArray:
     if given is None:
-        variances = _dense_for_estimate(points, "V").var(axis=0, ddof=1, dtype=np.float64)
+        points = _dense_for_estimate(points, "V")
+        mean, variances = points.mean(axis=0, dtype=np.float64), np.zeros(points.shape[1])
+        for span in _spans(points):
+            variances += ((points[span] - mean) ** 2).sum(axis=0)
+        variances /= len(points) - 1
         variances[points.min(axis=0) == points.max(axis=0)] = np.inf  # A constant column tells no rows apart.
     elif not (variances := _checked_vector("V", given)).all():
         raise ValueError(f"metric_params['V'] is zero for column {variances.argmin()}; variances must be positive.")
     return 1 / variances
 
 
+def _covariance(points: FloatArray) -> FloatArray:
+    # The mean of a constant column may round away from its value.
+    mean = np.clip(points.mean(axis=0, dtype=np.float64), points.min(axis=0), points.max(axis=0))
+    centred = (points[span] - mean for span in _spans(points))
+    return np.asarray(sum(block.T @ block for block in centred)) / (len(points) - 1)
+
+
+def _spans(points: FloatArray) -> list[slice]:
+    """Blocks of rows, so that an array searched in place is never copied whole."""
+    return blocks(len(points), _CELLS_AT_ONCE // points.shape[1])
+
+
 def _inverse_covariance(params: Mapping[str, Any], points: Points) -> FloatArray:
     name = "VI" if params.get("VI") is not None else "V"
     given = params.get(name)
     if given is None:
-        given = np.atleast_2d(np.cov(_dense_for_estimate(points, "VI"), rowvar=False))
+        given = _covariance(_dense_for_estimate(points, "VI"))
     matrix = np.array(given, dtype=np.float64, order="C")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
         raise ValueError(f"metric_params[{name!r}] must be a finite square matrix; got shape {matrix.shape}.")
