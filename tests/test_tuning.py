@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import log_loss, make_scorer, median_absolute_error, roc_auc_score
@@ -98,3 +99,30 @@ def test_impossible_settings_score_nan_and_all_impossible_is_an_error():
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_neighbours_too_many_to_keep_give_the_same_scores(monkeypatch):
+    search = LeaveOneOutSearch(KNeighborsClassifier(), GRID, scoring="neg_brier_score", refit=False)
+    expected = search.fit(X, y > 3).cv_results_["mean_test_score"]
+    monkeypatch.setattr("nearkin.estimators.voting._MOST_KEPT", 45)
+    assert_array_equal(search.fit(X, y > 3).cv_results_["mean_test_score"], expected)
+
+
+def test_refitting_for_probabilities_keeps_class_weights_on_their_classes():
+    model, classes = KNeighborsClassifier(class_weight={1: 9}), 1 + (y > 3)
+    scores = [
+        LeaveOneOutSearch(each, {}, scoring="neg_log_loss").fit(X, classes).best_score_
+        for each in (model, make_pipeline(model))
+    ]
+    assert_allclose(*scores)
+
+
+def test_any_sparse_format_and_any_unit():
+    def best(model, *data):
+        return LeaveOneOutSearch(model, {"n_neighbors": [1, 7]}).fit(*data).best_score_
+
+    both = np.c_[y > 3, y > 2] * 1
+    assert best(KNeighborsClassifier(), sparse.coo_matrix(X), sparse.csr_array(both)) == best(
+        KNeighborsClassifier(), X, both
+    )
+    assert_allclose(best(KNeighborsRegressor(), X, y * 1e-200), best(KNeighborsRegressor(), X, y))

@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import FitFailedWarning
@@ -85,6 +86,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
         """Score every setting. ``fit_params``, such as ``sample_weight``, go to the estimator but not to the scorer."""
         if y is None:
             raise ValueError("LeaveOneOutSearch requires y to be passed, but the target y is None.")
+        y = y.toarray() if sparse.issparse(y) else y
         settings, scoring = list(ParameterGrid(self.param_grid)), Scoring(self.estimator, self.scoring, X, y)
         if not settings:
             raise ValueError("param_grid holds no setting to try.")

@@ -94,7 +94,7 @@ def fit_over_shards(client: Client, estimator: Any, **data: Data) -> Any:
     metric = metric or estimated_metric(client, chunks, model)
     shards = model._store = Shards(client, chunks, Layout(metric, model.algorithm, None, needs_index, model.n_jobs))
     if isinstance(model, VotingClassifier):
-        model._class_weights(shards)
+        model._class_weights(shards, strict=True)
     if is_shepard:
         model._settle_power(shards)
     elif isinstance(model, Voting):

@@ -4,10 +4,10 @@ import copy
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
@@ -65,10 +65,22 @@ class HeldOut(BaseEstimator):
             return self.model._labels_from(self.responses)
         return self.model.classes_[self.responses.argmax(axis=1)]
 
+    def _for_numbered_classes(self) -> Any:
+        """For probabilities, ``cross_val_predict`` fits on class positions, so class weights must name those."""
+        if isinstance(classes := self.classes_, list):
+            return self.model
+        renumbered = {
+            name: {at: weights.get(label, 1.0) for at, label in enumerate(classes.tolist())}
+            for name, weights in self.model.get_params().items()
+            if name.endswith("class_weight") and isinstance(weights, dict)
+        }
+        return clone(self.model).set_params(**renumbered)
+
     def _answer(self, method: str) -> Any:
         if method not in self._answers:
             options = {"cv": LeaveOneOut(), "n_jobs": self.n_jobs, "params": self.fit_params, "method": method}
-            self._answers[method] = cross_val_predict(self.model, self.X, self.y, **options)
+            model = self.model if method == "predict" else self._for_numbered_classes()
+            self._answers[method] = cross_val_predict(model, self.X, self.y, **options)
         answer = self._answers[method]
         return [each[self._rows] for each in answer] if isinstance(answer, list) else answer[self._rows]
 
@@ -81,7 +93,7 @@ class Scoring:
             raise ValueError("scoring must be one scorer: a name or a callable.")
         self._scorer = check_scoring(estimator, scoring)
         self._name = scoring or ("accuracy" if is_classifier(estimator) else "r2")
-        self._X, self._y = X, np.asarray(y)
+        self._X, self._y = indexable(X)[0], np.asarray(y)
 
     def score(self, answers: HeldOut) -> tuple[float, float]:
         """The score, and the standard deviation of the rows' own scores, or NaN if they have none."""
@@ -115,5 +127,6 @@ class Scoring:
         targets = self._y.astype(np.float64)
         errors = np.abs(answers.predict() - targets)
         if self._name == "r2":
-            return 1 - errors**2 / targets.var() if np.ptp(targets) > 0 else None
+            spread = np.ptp(targets)  # Squares in the targets' own unit may overflow or underflow.
+            return 1 - (errors / spread) ** 2 / ((targets - targets[0]) / spread).var() if spread > 0 else None
         return -(errors**2) if self._name == "neg_mean_squared_error" else -errors

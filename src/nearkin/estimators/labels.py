@@ -63,14 +63,14 @@ class Labels:
     def without_rows(self, codes: IntArray) -> "Labels":
         return Labels(self.values, self.counts - np.bincount(codes, minlength=len(self.counts)), self.declared)
 
-    def weights(self, class_weight: Any) -> FloatArray:
-        """The weight of each class. An unknown key is taken for a slip unless every class has a weight."""
+    def weights(self, class_weight: Any, *, strict: bool = False) -> FloatArray:
+        """The weight of each class. With ``strict``, an unknown key is a slip unless every class has a weight."""
         if isinstance(class_weight, str) and class_weight == "balanced":
             return self.sizes.sum() / (np.count_nonzero(self.sizes) * np.maximum(self.sizes, 1))
         if not isinstance(class_weight, dict):
             raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
         classes = self.classes.tolist()
-        unknown = [key for key in class_weight if key not in self.values.tolist()]
+        unknown = [key for key in class_weight if key not in self.values.tolist()] if strict else []
         if unknown and any(label not in class_weight for label in classes):
             raise ValueError(f"class_weight has {unknown}, which are not among the classes {classes}.")
         weights = np.array([class_weight.get(label, 1.0) for label in classes], dtype=np.float64)

@@ -12,8 +12,11 @@ from nearkin.estimators.validation import check_choice
 from nearkin.learn.vote import WEIGHTINGS, Ballot, Weighting
 from nearkin.search.lookup import Lookup, Voters
 from nearkin.search.store import Store
+from nearkin.search.threads import blocks
 
 _CELLS_PER_WAVE = 2**22
+# Neighbours that tuning keeps between settings, at 40 bytes each.
+_MOST_KEPT = 2**22
 
 
 class Voting(LazyEstimator):
@@ -122,7 +125,7 @@ class VotingClassifier(Voting, LazyClassifier):
 
     def _fit_store(self, *arguments: Any, **options: Any) -> Store:
         store = super()._fit_store(*arguments, **options)
-        self._class_weights(store)
+        self._class_weights(store, strict=True)
         return store
 
     def _predict(self, store: Store, queries: Points | None) -> AnyArray:
@@ -157,9 +160,21 @@ class VotingClassifier(Voting, LazyClassifier):
     def _leave_one_out(self, settings: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
         store = self._snapshot()
         weightings = [self._weighting(store, None, each) for each in settings]
-        waves = list(self._lookup(store, None, *weightings).voters())
-        for weighting in weightings:
-            yield _joined([self._count(store, voters, weighting, span, True) for span, voters in waves])
+        lookup, cells = (
+            self._lookup(store, None, *weightings),
+            len(store) * sum(len(each.values) for each in store.facts),
+        )
+        if (waves := _if_they_fit(lookup.voters())) is not None:
+            for weighting in weightings:
+                yield _joined([self._count(store, voters, weighting, span, True) for span, voters in waves])
+            return
+        # Too many neighbours to keep: keep the probabilities instead, for as many settings at once as fit.
+        for batch in blocks(len(weightings), 4 * _MOST_KEPT // cells):
+            counted = [
+                [self._count(store, voters, weighting, span, True) for weighting in weightings[batch]]
+                for span, voters in self._lookup(store, None, *weightings[batch]).voters()
+            ]
+            yield from (_joined(list(tables)) for tables in zip(*counted, strict=True))
 
     def _count(
         self, store: Store, voters: Voters, weighting: Weighting, span: slice, leave_out: bool
@@ -209,15 +224,25 @@ class VotingClassifier(Voting, LazyClassifier):
     def _setting_for(self, output: int) -> Any:
         return self.class_weight[output] if isinstance(self.class_weight, list) else self.class_weight
 
-    def _class_weights(self, store: Store) -> list[FloatArray | None]:
+    def _class_weights(self, store: Store, *, strict: bool = False) -> list[FloatArray | None]:
         if isinstance(self.class_weight, list) and len(self.class_weight) != len(store.facts):
             raise ValueError(
                 f"class_weight has {len(self.class_weight)} entries, but y has {len(store.facts)} outputs."
             )
         settings = map(self._setting_for, range(len(store.facts)))
         return [
-            None if each is None else labels.weights(each) for labels, each in zip(store.facts, settings, strict=True)
+            None if each is None else labels.weights(each, strict=strict)
+            for labels, each in zip(store.facts, settings, strict=True)
         ]
+
+
+def _if_they_fit(waves: Iterator[tuple[slice, Voters]]) -> list[tuple[slice, Voters]] | None:
+    kept, entries = [], 0
+    for span, voters in waves:
+        if (entries := entries + len(voters.counts)) > _MOST_KEPT:
+            return None
+        kept.append((span, voters))
+    return kept
 
 
 def _joined(waves: list[list[FloatArray]]) -> Any:
