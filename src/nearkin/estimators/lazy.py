@@ -107,7 +107,7 @@ class LazyEstimator(BaseEstimator):
         """Checked queries, or ``None`` for leave-one-out."""
         if X is None:
             return None
-        queries = self._check_points(X, reset=False)
+        queries = _as_wide_as_stored(self._check_points(X, reset=False), store)
         if store.is_sparse or store.metric.name == "precomputed" or not sparse.issparse(queries):
             store.metric.check(queries)
         return queries
@@ -128,7 +128,7 @@ class LazyEstimator(BaseEstimator):
         return store
 
     def _with_rows(self, store: Store, X: Data, y: Data, ids: Data, sample_weight: Data) -> Store:
-        points = store.conform(self._check_points(X, reset=False, copy=True))
+        points = store.conform(_as_wide_as_stored(self._check_points(X, reset=False, copy=True), store))
         store.metric.check(points)
         columns, facts = self._columns(points.shape[0], y, ids, sample_weight, store)
         return self._within_window(store.added(points, columns, facts))
@@ -256,6 +256,13 @@ class LazyClassifier(ClassifierMixin, LazyEstimator):
                 Labels(np.array(classes), np.bincount(column, minlength=len(classes)), np.array(declared, bool))
             )
         return {"targets": codes}, tuple(facts)
+
+
+def _as_wide_as_stored(points: Points, store: Store) -> Points:
+    """A failed ``fit`` can leave its width on the estimator, and compiled code checks no bounds."""
+    if points.shape[1] != store.width:
+        raise ValueError(f"X has {points.shape[1]} columns, but the stored rows have {store.width}. Fit again.")
+    return points
 
 
 def _shaped_like_stored(targets: AnyArray, store: Store | None) -> AnyArray:

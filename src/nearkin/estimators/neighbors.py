@@ -79,6 +79,15 @@ class NeighborsBase(LazyEstimator):
             warnings.warn(message, SyntaxWarning, stacklevel=4)
 
     def _fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        earlier = dict(self.__dict__)
+        try:
+            self._store = self._first_store(X, y, sample_weight)
+        except BaseException:  # The width and column names of refused data must not stay beside the old rows.
+            self.__dict__ = earlier
+            raise
+        return self
+
+    def _first_store(self, X: Data, y: Data, sample_weight: Data) -> Store:
         self._check_settings()
         if self.algorithm == "in_place":
             points = self._check_in_place(X)
@@ -93,8 +102,7 @@ class NeighborsBase(LazyEstimator):
             raise ValueError("max_instances cannot be used with precomputed distances.")
         store = self._fit_store(points, y, sample_weight, metric, self.algorithm)
         self._prepare(store)
-        self._store = store
-        return self
+        return store
 
     def _prepare(self, store: Store) -> None:
         """The work of ``fit`` beyond storing."""

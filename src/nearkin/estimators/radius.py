@@ -125,7 +125,8 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
     def _winners(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
         winners, outliers = super()._winners(store, output, probabilities), ~probabilities.any(axis=1)
         chosen = self._outlier_labels(store)
-        return np.where(outliers, chosen[output], winners) if chosen and outliers.any() else winners
+        # As a bare integer, -1 would wrap round in the classes' unsigned type.
+        return np.where(outliers, np.asarray(chosen[output]), winners) if chosen and outliers.any() else winners
 
 
 class RadiusNeighborsRegressor(_RadiusVoting, VotingRegressor):

@@ -16,6 +16,7 @@ from sklearn.utils.validation import validate_data
 from nearkin._arrays import AnyArray, Data, FloatArray, Points
 
 _EXACT_INTEGERS = 2**53
+_NOT_A_NUMBER = ("could not convert", "must be a string or a real number", "could not be promoted")
 
 
 def check_points(
@@ -36,6 +37,7 @@ def check_points(
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
+        X = _unmasked(X)
         try:
             points = validate_data(
                 estimator,
@@ -45,14 +47,20 @@ def check_points(
                 dtype=_wanted_dtypes(X, keep_bytes),
                 ensure_all_finite=False,
             )
-        except ValueError as error:
-            if "could not convert" in str(error) and (cell := _first_non_number(X)):
-                raise ValueError(f"{error}, at {cell}. TableClassifier and TableRegressor take raw tables.") from None
+        except (TypeError, ValueError) as error:
+            if any(each in str(error) for each in _NOT_A_NUMBER) and (cell := _first_non_number(X)):
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                reason = "A cell is not a number" if isinstance(error, np.exceptions.DTypePromotionError) else error
+                raise kind(f"{reason}, at {cell}. TableClassifier and TableRegressor take raw tables.") from None
             raise
-        _warn_of_rounded_integers(X, points)
+        points = _with_large_integers_checked(X, points)
     if sparse.issparse(points):
         points = sparse.csr_array(points, dtype=np.float64, copy=True)
         points.sum_duplicates()
+        if max(points.nnz, *points.shape) < 2**31:  # Otherwise every search would convert them.
+            points.indices, points.indptr = (
+                each.astype(np.int32, copy=False) for each in (points.indices, points.indptr)
+            )
     else:
         shared = copy and not (isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype))
         points = np.array(points, order="C", copy=True if shared else None)
@@ -103,12 +111,21 @@ def check_labels(estimator: Any, y: Data, rows: int) -> AnyArray:
     elif labels.dtype.kind == "O":
         from pandas import isna
 
-        if (missing := isna(labels).reshape(rows, -1).any(axis=1)).any():
-            raise ValueError(f"Input y contains NaN or a missing label at row {missing.argmax()}.")
-        if not isinstance(labels.flat[0], str):
-            labels = np.array(labels.tolist())
+        _refuse_missing(isna(labels))
+        is_text = [isinstance(label, str) for label in labels.flat]
+        if all(is_text):
+            return labels
+        if any(is_text):
+            odd = is_text.index(not is_text[0])
+            raise ValueError(
+                f"y mixes text with other labels: {labels.flat[0]!r} at row 0, "
+                f"and {labels.flat[odd]!r} at row {odd * rows // labels.size}."
+            )
+        labels = np.array(labels.tolist())
+    elif labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():
+        _refuse_missing((labels == "nan") & (np.array(y, dtype=object) != "nan"))  # NumPy turned NaN into text.
     # Integers and strings are always labels, and scikit-learn's check sorts them all.
-    if labels.dtype.kind not in "biuUS" and not all(isinstance(label, str) for label in labels.flat):
+    if labels.dtype.kind not in "biuUST":
         check_classification_targets(labels)
     return labels
 
@@ -212,34 +229,55 @@ def _wanted_dtypes(X: Data, keep_bytes: bool) -> list[type]:
     return [np.float64, np.float32]
 
 
-def _warn_of_rounded_integers(X: Data, points: Points) -> None:
+def _unmasked(values: Data) -> Data:
+    """Converting a masked array would pass off whatever lies under its mask as data."""
+    if not (isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)):
+        return values
+    return np.where(values.mask, np.nan, values.data.astype(np.float64 if values.dtype.kind in "biuf" else object))
+
+
+def _with_large_integers_checked(X: Data, points: Points) -> Points:
+    """Turn missing times, which convert to -2**63, into NaN, and warn of integers that were rounded."""
     if sparse.issparse(points) or points.dtype != np.float64 or getattr(X, "dtype", None) == np.float64:
-        return
+        return points
     if not (
         np.fmax.reduce(points, axis=None) >= _EXACT_INTEGERS or np.fmin.reduce(points, axis=None) <= -_EXACT_INTEGERS
     ):
-        return
+        return points
     table = nw.from_native(X, eager_only=True, pass_through=True)
     columns = [each.to_numpy() for each in table.iter_columns()] if isinstance(table, nw.DataFrame) else np.asarray(X).T
+    rounded = []
     for column, values in enumerate(columns):
-        if values.dtype.kind in "iuMm" and np.abs(points[:, column]).max() >= _EXACT_INTEGERS:
-            warnings.warn(
-                f"Column {column} holds integers beyond 2**53, so precision is lost in float64. "
-                "Subtract an offset, such as the earliest time, or use a coarser unit.",
-                stacklevel=4,
-            )
-            return
+        if values.dtype.kind in "Mm" and np.isnat(values).any():
+            points = np.require(points, requirements="W")
+            points[np.isnat(values), column] = np.nan
+        if values.dtype.kind in "iuMm" and (np.abs(points[:, column]) >= _EXACT_INTEGERS).any():
+            rounded.append(column)
+    if rounded:
+        warnings.warn(
+            f"Column {rounded[0]} holds integers beyond 2**53, so precision is lost in float64. "
+            "Subtract an offset, such as the earliest time, or use a coarser unit.",
+            stacklevel=4,
+        )
+    return points
 
 
 def _target_array(estimator: Any, y: Data, rows: int) -> AnyArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    values = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    values = y.toarray() if sparse.issparse(y) else np.asarray(_unmasked(y))
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs); got {values.shape}.")
     if len(values) != rows:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {rows}, y {len(values)}.")
+    if values.dtype.kind in "Mm":
+        _refuse_missing(np.isnat(values))
     return values
+
+
+def _refuse_missing(is_missing: AnyArray) -> None:
+    if (by_row := is_missing.reshape(len(is_missing), -1).any(axis=1)).any():
+        raise ValueError(f"Input y contains NaN or a missing label at row {by_row.argmax()}.")
 
 
 def _first_non_number(X: Data) -> str | None:
