@@ -175,8 +175,8 @@ def _newton_step(work: Scratch, count: int, free: int, alpha: float, forcing: fl
         work.vectors[5],
     )
     terms = len(design)
-    size = free * terms
-    for k in range(free):
+    size, blocks = free * terms, free + (free > 1)
+    for k in range(blocks):
         chance, change = chances[k], changes[k]
         for i in range(count):
             change[i] = weights[i] * (chance[i] - (work.classes[i] == k))
@@ -196,9 +196,15 @@ def _newton_step(work: Scratch, count: int, free: int, alpha: float, forcing: fl
         step[j], residual[j], direction[j] = 0.0, -image[j], 0.0
     first, before, gain = 0.0, 1.0, 0.0
     for turn in range(2 * size):
+        # Moving all the free classes together is moving the reference, so its block eases their summed residuals.
+        fill(residual[size:], 0.0)
         for k in range(free):
+            add_multiple(residual[size:], 1.0, residual[k * terms :], terms)
+        for k in range(blocks):
             solve_lower(work.factors[k], work.order, terms, residual[k * terms :], eased[k * terms :])
             solve_upper(work.factors[k], work.order, terms, eased[k * terms :])
+        for k in range(free if blocks > free else 0):
+            add_multiple(eased[k * terms :], 1.0, eased[size:], terms)
         now = dot(residual, eased, size)
         first = first if turn else now
         if not now > max(forcing, 1e-10) * first:
