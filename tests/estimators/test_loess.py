@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nearkin import KNeighborsRegressor, LoessRegressor
@@ -244,12 +243,14 @@ def test_statistics_wait_until_they_are_asked_for(monkeypatch):
     assert "LoessRegressor" in LoessRegressor(robust_iterations=1).fit(X, y)._repr_html_()
 
 
-def test_a_failed_refit_leaves_the_model_unfitted():
+def test_a_failed_refit_keeps_the_old_rows_and_their_width():
     model = LoessRegressor().fit(*sample(30, 1))
+    before = model.predict([[0.5]])
     with pytest.raises(ValueError, match="inconsistent"):
         model.fit(np.eye(3), [1, 2])
-    with pytest.raises(NotFittedError):
+    with pytest.raises(ValueError, match="expecting 1 features"):
         model.predict(np.eye(3))
+    assert_array_equal(model.predict([[0.5]]), before)
 
 
 def test_tiny_input():
