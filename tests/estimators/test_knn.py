@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from nearkin import (
     KNeighborsClassifier,
@@ -73,6 +74,25 @@ def test_leave_one_out_equals_refitting(weights, ties, rows):
         for row in range(12):
             model.fit(*(np.delete(each, row, axis=0) for each in (X, targets, scale)))
             assert_allclose(held_out[row], getattr(model, method)(X[[row]])[0], atol=1e-11)
+
+
+@pytest.mark.parametrize("rows", [60, 2400])
+@pytest.mark.parametrize("metric", ["cosine", "jaccard"])
+@pytest.mark.parametrize("weights", ["uniform", "distance", "tricube", lambda d: 2 - d])
+def test_documents_that_share_no_term_vote_as_their_dense_form_does(weights, metric, rows):
+    r = np.random.default_rng(0)
+    X = (r.random((rows + 20, 40)) < 2 / rows) * r.integers(1, 4, (rows + 20, 40)) * 1.0
+    X[-15:] = r.random((15, 40)) < 0.04
+    (X, Q), scale = np.split(X, [rows]), r.integers(3, size=rows) / 10
+    for model, y, method in [
+        (KNeighborsRegressor(5, weights=weights, metric=metric), r.normal(size=(rows, 2)), "predict"),
+        (KNeighborsClassifier(5, weights=weights, metric=metric), r.integers(3, size=rows), "predict_proba"),
+    ]:
+        answers = [
+            np.vstack([getattr(model.fit(form(X), y, scale).remove([1]), method)(each) for each in (Q, None)])
+            for form in (sparse.csr_array, np.asarray)
+        ]
+        assert_allclose(*answers, atol=1e-11)
 
 
 def test_a_weight_function_equals_the_named_rule():

@@ -90,9 +90,7 @@ def round_panels(
     count, depth, lanes = cells.shape
     largest = coarsest = 0.0
     for at in range(count * lanes):
-        size, error, total = _round_row(
-            squares, 1.0, points, np.int64(max(rows[at], 0)) * len(centre), centre, scale, halves
-        )
+        size, error, total = _round_row(squares, 1.0, points, max(rows[at], 0) * len(centre), centre, scale, halves)
         largest, coarsest = max(largest, size), max(coarsest, error)
         bases[at] = min(max(size if squares else total, -1e9), 1e9) // 2 if rows[at] >= 0 else PADDING_BASE
         panel, lane = at // lanes, at % lanes

@@ -12,9 +12,9 @@ from nearkin.estimators.voting import VotingClassifier, VotingRegressor
 from nearkin.learn.shepard import ClassDistances, Classes, InversePowers
 from nearkin.learn.shepard_power import squared_error
 from nearkin.learn.vote import Ballot, Weighting
-from nearkin.search.lookup import Voters
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.search.store import Store
+from nearkin.search.voters import Voters
 
 _SUMS_PER_WAVE = 2**19
 

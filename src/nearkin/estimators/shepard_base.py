@@ -14,9 +14,9 @@ from nearkin.estimators.voting import Voting, check_ties
 from nearkin.learn.shepard import Sums, Sweep
 from nearkin.learn.shepard_power import best_power, trial_rows
 from nearkin.learn.vote import Ballot, Weighting
-from nearkin.search.lookup import Voters
 from nearkin.search.neighborhoods import Request
 from nearkin.search.store import Store
+from nearkin.search.voters import Voters
 
 MOST_EXPLAINED = 20_000_000
 

@@ -16,9 +16,9 @@ from nearkin.estimators.table_explanation import table_explanation
 from nearkin.estimators.uncertainty import ConformalSets
 from nearkin.estimators.validation import check_labels
 from nearkin.search.leave_out import LeaveOut
-from nearkin.search.lookup import Voters
 from nearkin.search.neighborhoods import Neighborhoods, starts_of
 from nearkin.search.store import Store
+from nearkin.search.voters import Voters
 from nearkin.tables.rule import Search
 
 

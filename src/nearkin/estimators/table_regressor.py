@@ -12,8 +12,8 @@ from nearkin.estimators.table_base import TableModel
 from nearkin.estimators.table_explanation import table_explanation
 from nearkin.estimators.uncertainty import ConformalIntervals
 from nearkin.estimators.validation import check_choice, check_targets
-from nearkin.search.lookup import Voters
 from nearkin.search.store import Store
+from nearkin.search.voters import Voters
 
 
 class TableRegressor(RegressorMixin, TableModel, ConformalIntervals):

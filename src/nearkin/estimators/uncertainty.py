@@ -13,8 +13,8 @@ from nearkin.learn import conformal
 from nearkin.learn.evidence import MOST_RECORDED, ROWS_NEEDED, Evidence, Record
 from nearkin.learn.vote import Weighting
 from nearkin.search.leave_out import LeaveOut
-from nearkin.search.lookup import Voters
 from nearkin.search.store import Store
+from nearkin.search.voters import Voters
 
 
 class Uncertain(LazyEstimator):

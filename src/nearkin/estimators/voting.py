@@ -10,9 +10,10 @@ from nearkin.estimators.explanation import Explanation, target_columns
 from nearkin.estimators.lazy import LazyClassifier, LazyEstimator, LazyRegressor
 from nearkin.estimators.validation import check_choice
 from nearkin.learn.vote import WEIGHTINGS, Ballot, Weighting
-from nearkin.search.lookup import Lookup, Voters
+from nearkin.search.lookup import Lookup
 from nearkin.search.store import Store
 from nearkin.search.threads import blocks
+from nearkin.search.voters import Voters
 
 _CELLS_PER_WAVE = 2**22
 # Neighbours that tuning keeps between settings, at 40 bytes each.

@@ -8,7 +8,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin.learn import conformal
 from nearkin.learn.vote import Weighting
-from nearkin.search.lookup import Voters
+from nearkin.search.voters import Voters
 
 # Whatever k a model predicts with, these many neighbours tell how remote a query is and how much targets vary there.
 _NEAREST = Weighting("uniform", 5)

@@ -9,8 +9,8 @@ import numpy as np
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES, UNIFORM
 from nearkin._compiled.votes import INVERSE_POWER, count_votes, share_places, weigh, weighted_means
-from nearkin.search.lookup import Voters
 from nearkin.search.neighborhoods import EVERY_ROW, ranges, starts_of
+from nearkin.search.voters import Voters
 
 _POWERS = {"distance": 1.0, "inverse_square": 2.0}
 WEIGHTINGS = frozenset({*KERNEL_CODES, *_POWERS})

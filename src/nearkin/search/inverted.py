@@ -116,9 +116,8 @@ class InvertedIndex(ScreenedIndex):
     def collect(self, prepared: _RankedQueries, request: Request, part: slice, found: Candidates) -> None:
         # Rows that share nothing with a query are all at distance 1, so without ties the first k of them suffice.
         unsigned = not self._is_signed and prepared.terms.data.min(initial=0) >= 0
-        alike = (
-            self._by_angle and unsigned and not request.ties and (self.metric.name == "cosine" or prepared.sizes.all())
-        )
+        alike = self._by_angle and unsigned and (self.metric.name == "cosine" or prepared.sizes.all())
+        strangers = 0 if request.radii.max() < 1 else EVERY_ROW if request.ties else request.k
         count = len(prepared.sizes)
         scan_postings(
             self.metric.name == "jaccard",
@@ -128,7 +127,7 @@ class InvertedIndex(ScreenedIndex):
             self._bases,
             as_lists(prepared.terms),
             prepared.sizes,
-            np.full(count, request.k if alike else EVERY_ROW),
+            np.full(count, strangers if alike else EVERY_ROW),
             np.empty(count, np.int64),
             np.zeros((min(count, _QUERIES_TOGETHER), len(self._bases) + 16), np.float32),
             found,

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
-from nearkin._compiled.votes import sum_groups
+from nearkin._arrays import AnyArray, IntArray, Points
 from nearkin.search.neighborhoods import (
     EVERY_ROW,
     Allowance,
@@ -22,40 +21,12 @@ from nearkin.search.neighborhoods import (
     starts_of,
 )
 from nearkin.search.store import Store
+from nearkin.search.voters import Groups, Voters, meets_strangers, pooled, with_strangers
 
 Result = TypeVar("Result")
 
 _ENTRIES_PER_WAVE = 2**20
 _CELLS_PER_COPY = 2**23
-
-
-class Voters(NamedTuple):
-    """Neighbourhoods in which one entry may stand for ``counts`` identical rows, so that masses of ties cost no more.
-
-    ``weights`` is the sum of their row weights, and ``targets`` their common label or weighted mean target.
-    """
-
-    found: Neighborhoods
-    counts: IntArray
-    weights: FloatArray
-    targets: AnyArray
-
-    @classmethod
-    def of_rows(cls, store: Store, found: Neighborhoods) -> "Voters":
-        ones = np.ones(len(found.rows), dtype=np.int64)
-        return cls(found, ones, store.take("weights", found.rows), store.take("targets", found.rows))
-
-
-class _Groups(NamedTuple):
-    """Entry e stands for the rows ``members[starts[g]:starts[g + 1]]``, where g is ``of_entry[e]``."""
-
-    of_entry: IntArray
-    starts: IntArray
-    members: IntArray
-
-    @property
-    def counts(self) -> IntArray:
-        return np.diff(self.starts)[self.of_entry]
 
 
 @dataclass(frozen=True)
@@ -110,7 +81,7 @@ class Lookup:
         source = self.store.points if self.queries is None else self.queries
         return self.store.conform(source if span.stop - span.start == len(self) else source[span])
 
-    def _sites(self, queries: Points, request: Request, own: IntArray | None) -> tuple[Neighborhoods, _Groups | None]:
+    def _sites(self, queries: Points, request: Request, own: IntArray | None) -> tuple[Neighborhoods, Groups | None]:
         """Enough entries to answer the request, the query's own row aside, and their groups if rows are grouped."""
         store, settled = self.store, self.store.segments[0]
         request = request if own is None else replace(request, k=min(request.k + 1, EVERY_ROW))
@@ -132,7 +103,7 @@ class Lookup:
             of_entry[inside] = groups + sum(map(len, sizes))
             sizes.append(np.diff(starts))
             members.append(store.rows_in(slots + offset))
-        grouped = _Groups(of_entry, starts_of(np.concatenate(sizes)), np.concatenate(members))
+        grouped = Groups(of_entry, starts_of(np.concatenate(sizes)), np.concatenate(members))
         needed = _up_to_kth_row(found, grouped.counts, request.k)
         return found.where(needed), grouped._replace(of_entry=of_entry[needed])
 
@@ -149,12 +120,15 @@ class Lookup:
         return found if is_exact else found.cut(request)
 
     def _voters(self, queries: Points, request: Request, own: IntArray | None) -> Voters:
+        if meets_strangers(self.store, queries, request):
+            nearer = replace(request, radii=np.full(len(request.radii), np.nextafter(1, 0)))
+            return with_strangers(self.store, self._voters(queries, nearer, own), request, own)
         is_grouped = any(segment.built(self.n_jobs)[1] is not None for segment in self.store.segments)
         if not is_grouped or (self.k and not self.ties):
             return Voters.of_rows(self.store, self._rows(queries, request, own))
         found, groups = self._sites(queries, request, own)
         assert groups is not None
-        return _pooled(self.store, found, groups, own)
+        return pooled(self.store, found, groups, own)
 
 
 def _up_to_kth_row(found: Neighborhoods, counts: IntArray, k: int) -> AnyArray:
@@ -162,38 +136,3 @@ def _up_to_kth_row(found: Neighborhoods, counts: IntArray, k: int) -> AnyArray:
     running = starts_of(counts)
     kth = np.minimum(np.searchsorted(running, running[found.starts[:-1]] + k), found.starts[1:]) - 1
     return found.distances <= found.distances[np.repeat(kth, found.sizes)]
-
-
-def _pooled(store: Store, found: Neighborhoods, groups: _Groups, own: IntArray | None) -> Voters:
-    """Sum each group's weights and targets, less those of the query's own row."""
-    weights, targets = store.take("weights", groups.members), store.take("targets", groups.members)
-    firsts, counts, of_entry = groups.starts[:-1], groups.counts, groups.of_entry
-    holds_own, own_places = np.zeros(len(of_entry), dtype=bool), np.empty(0, dtype=np.int64)
-    if own is not None:
-        place_of = np.full(len(store), -1)
-        place_of[groups.members] = np.arange(len(groups.members))
-        places = np.repeat(place_of[own], found.sizes)
-        holds_own = (places >= firsts[of_entry]) & (places < groups.starts[of_entry + 1])
-        own_places = places[holds_own]
-
-    def summed(values: FloatArray) -> FloatArray:
-        sums = np.empty((len(firsts), math.prod(values.shape[1:])))
-        sum_groups(groups.starts, np.ascontiguousarray(values).reshape(-1, sums.shape[1]), sums)
-        return sums.reshape(-1, *values.shape[1:])
-
-    def pool(values: FloatArray) -> FloatArray:
-        sums = summed(values)[of_entry]
-        if len(own_places):  # Taking away a value that dwarfs the rest of its group would leave only rounding.
-            dwarfs = np.abs(values) > 0.75 * np.repeat(summed(np.abs(values)), np.diff(groups.starts), axis=0)
-            rest = summed(np.where(dwarfs, 0.0, values))[of_entry[holds_own]]
-            sums[holds_own] = np.where(dwarfs[own_places], rest, sums[holds_own] - values[own_places])
-        return sums
-
-    counts, totals = counts - holds_own, np.maximum(pool(weights), 0)
-    if targets.dtype.kind in "iu":
-        pooled = targets[firsts[of_entry]]
-    else:
-        pooled = (pool((targets.T * weights).T).T / np.where(totals > 0, totals, 1)).T
-    keep = counts > 0
-    found = found.with_rows(groups.members[firsts[of_entry]]).where(keep)
-    return Voters(found, counts[keep], totals[keep], pooled[keep])

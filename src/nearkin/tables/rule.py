@@ -10,9 +10,9 @@ from nearkin.learn.evidence import ROWS_NEEDED, Evidence
 from nearkin.learn.slopes import planes, tilted_influence, within_targets
 from nearkin.learn.vote import Weighting
 from nearkin.search.leave_out import LeaveOut
-from nearkin.search.lookup import Voters
 from nearkin.search.store import Store
 from nearkin.search.threads import blocks, run
+from nearkin.search.voters import Voters
 from nearkin.tables.encoding import Encoding, dense
 
 _ENTRIES_PER_TASK = 2**14

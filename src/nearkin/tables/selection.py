@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearkin._arrays import FloatArray
-from nearkin.search.lookup import Voters
+from nearkin.search.voters import Voters
 from nearkin.tables.rule import Classes, Rule, Search
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 55, 80, 120, 180, 270)
