@@ -34,7 +34,7 @@ def main():
         return
     table = pd.read_csv(DATA / "sms_spam.csv")
     vectors = embedded(table.text.tolist())
-    print_header("Sentence embeddings: fit + query, in seconds", "stored x columns, queries, k", "nearkin", "lead", "peers")
+    print_header("Sentences: fit + query, in seconds", "stored x columns, queries, k", "nearkin", "lead", "peers")
     compare(f"4,000 x 384, {len(vectors) - 4000:,}, 5", vectors[:4000], vectors[4000:], 5)
     compare(f"{len(vectors):,} x 384, {len(vectors):,}, 5", vectors, vectors, 5)
     model = KNeighborsClassifier(metric="cosine").fit(vectors[:4000], table.label[:4000])

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -27,11 +28,6 @@ DAYS = pd.to_datetime(["2020-01-01", "2020-01-02", None, "2020-01-09"])
 def test_a_missing_cell_is_named(table):
     with pytest.raises((TypeError, ValueError), match="row 2"):
         NearestNeighbors().fit(table)
-
-
-def test_a_date_beside_numbers_is_named():
-    with pytest.raises(TypeError, match="column 'day'"):
-        NearestNeighbors().fit(pd.DataFrame({"a": X[:2, 0], "day": DAYS[:2]}))
 
 
 @pytest.mark.parametrize(
@@ -117,3 +113,20 @@ def test_mahalanobis_does_not_depend_on_the_unit(unit):
         NearestNeighbors(metric="mahalanobis", algorithm="brute"),
     )
     assert_allclose(search.fit(points * unit).kneighbors(), search.fit(points).kneighbors())
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, lambda columns: columns["when"][:, None]])
+@pytest.mark.parametrize("kind", ["datetime64", "timedelta64"])
+def test_times_count_in_seconds_whatever_their_unit(kind, table):
+    stored, asked = np.array([0, 1, 3], f"{kind}[D]"), np.array([25], f"{kind}[h]")
+    model = NearestNeighbors().fit(table({"when": stored.astype(f"{kind}[ns]")}))
+    assert_array_equal(model.kneighbors(table({"when": asked.astype(f"{kind}[ms]")}), 1), [[[3600]], [[1]]])
+
+
+def test_dates_may_stand_beside_numbers_and_merged_times_warn():
+    days = pd.to_datetime(["2020-01-01", "2020-01-02"])
+    stored = pd.DataFrame({"when": days.tz_localize("UTC"), "size": [1, 2]}, index=[7, 3])
+    asked = pl.DataFrame({"when": [days[1].date()], "size": [5]})
+    assert_array_equal(NearestNeighbors().fit(stored).kneighbors(asked, 1), [[[3]], [[1]]])
+    with pytest.warns(UserWarning, match="precision is lost"):
+        NearestNeighbors().fit(np.datetime64("2024", "ns") + np.array([[0], [40]]))

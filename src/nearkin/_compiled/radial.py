@@ -2,52 +2,14 @@
 
 import math
 
-import numpy as np
-
 from nearkin._arrays import FloatArray
-from nearkin._compiled.jit import compiled, subroutine
+from nearkin._compiled.elementary import exp_of_minus, quick_log
+from nearkin._compiled.jit import compiled
 from nearkin._compiled.simd import element, load, multiply_add, store, zeros
 
 WIDTH = 8
 FARTHEST = 1e50  # In units of a model's size. Farther queries are moved in, so that no power overflows.
 SQUARE, LINEAR, THIN_PLATE, CUBIC, QUINTIC, MULTIQUADRIC, INVERSE_MULTIQUADRIC, INVERSE_QUADRATIC, GAUSSIAN = range(9)
-
-# The C library's exp and log take one value at a time, at several times the cost of these, which vectorise.
-_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
-_ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
-_ROOT_HALF_BITS, _ROUNDER_BITS = np.array([math.sqrt(0.5), _ROUNDER]).view(np.int64).tolist()
-_VANISHING = 345.0  # Beyond it, products of two values would be subnormal and slow.
-
-
-@subroutine(inline=True, reorder_sums=True)
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    """Horner's rule on the odd and even powers side by side. Only here may sums be fused or reordered."""
-    odd, even = coefficients[0], coefficients[1]
-    for position in range(2, len(coefficients), 2):
-        odd, even = odd * (x * x) + coefficients[position], even * (x * x) + coefficients[position + 1]
-    return odd * x + even
-
-
-@subroutine(inline=True)
-def _exp_of_minus(x: float) -> float:
-    rounded = _ROUNDER - x * (1 / math.log(2))
-    twos = rounded - _ROUNDER
-    series = _polynomial(_EXP_SERIES, (-x - twos * _LN2_HIGH) - twos * _LN2_LOW)
-    power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
-    return series * power if x < _VANISHING else 0.0
-
-
-@subroutine(inline=True)
-def _log(x: float) -> float:
-    """For x > 0; finite at 0."""
-    bits = np.float64(x).view(np.int64)
-    twos = (bits - _ROOT_HALF_BITS) >> 52
-    fraction = np.int64(bits - (twos << 52)).view(np.float64)
-    ratio = (fraction - 1) / (fraction + 1)
-    series = _polynomial(_ATANH_SERIES, ratio * ratio)
-    return (np.int64(twos + _ROUNDER_BITS).view(np.float64) - _ROUNDER) * math.log(2) + series * ratio
 
 
 @compiled()
@@ -55,10 +17,10 @@ def apply_radial(kernel: int, values: FloatArray) -> None:
     """Replace each r² in a flat array by the kernel's value at r. The Gaussian is exp(-r²)."""
     if kernel == GAUSSIAN:
         for i in range(len(values)):
-            values[i] = _exp_of_minus(values[i])
+            values[i] = exp_of_minus(values[i])
     elif kernel == THIN_PLATE:
         for i in range(len(values)):
-            values[i] = 0.5 * values[i] * _log(values[i])
+            values[i] = 0.5 * values[i] * quick_log(values[i])
     elif kernel == INVERSE_QUADRATIC:
         for i in range(len(values)):
             values[i] = 1 / (1 + values[i])

@@ -7,8 +7,8 @@ import math
 import sys
 
 from nearkin._arrays import FloatArray, IntArray
+from nearkin._compiled.elementary import ROUNDER, exp_of_minus, quick_log
 from nearkin._compiled.jit import compiled, subroutine
-from nearkin._compiled.radial import _ROUNDER, _exp_of_minus, _log
 from nearkin._compiled.simd import element, greater, lesser, load, magnitude, multiply_add, root, store, zeros
 
 LANES = 8
@@ -77,7 +77,7 @@ def sum_inverse_squares(
 @subroutine(inline=True)
 def _half_sine(gap: FloatArray, turn: float) -> FloatArray:
     """sin(gap / 2) up to its sign, in units of which ``turn`` make a circle."""
-    angle = (gap - ((gap * (1 / turn) + _ROUNDER) - _ROUNDER) * turn) * (math.pi / turn)
+    angle = (gap - ((gap * (1 / turn) + ROUNDER) - ROUNDER) * turn) * (math.pi / turn)
     square, series = angle * angle, zeros(turn, LANES)
     for coefficient in _SINE_SERIES:
         series = multiply_add(series, square, coefficient)
@@ -137,9 +137,9 @@ def _raise(ratios: FloatArray, exponent: float) -> None:
         return
     # Two short loops overlap their steps better than one long one.
     for i in range(len(ratios)):
-        ratios[i] = -exponent * _log(ratios[i]) if ratios[i] > 0 else math.inf
+        ratios[i] = -exponent * quick_log(ratios[i]) if ratios[i] > 0 else math.inf
     for i in range(len(ratios)):
-        ratios[i] = _exp_of_minus(ratios[i])
+        ratios[i] = exp_of_minus(ratios[i])
 
 
 @subroutine()

@@ -23,6 +23,7 @@ from nearkin.estimators.validation import (
     check_choice,
     check_count,
     check_finite,
+    check_flag,
     check_level,
     check_points,
     check_positive,
@@ -213,8 +214,8 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             targets.reshape(len(targets), -1),
             weights,
             degree=self._checked_degree(columns.shape[1]),
-            interactions=bool(self.interactions),
-            intercept=bool(self.fit_intercept),
+            interactions=check_flag("interactions", self.interactions),
+            intercept=check_flag("fit_intercept", self.fit_intercept),
             by_qr=check_choice("solver", self.solver, ("qr", "normal", "gradient_descent")) == "qr",
         )
 

@@ -10,7 +10,7 @@ from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin.estimators.fitted import all_or_nothing, check_as_fitted, saved_array
 from nearkin.estimators.lazy import LazyEstimator
-from nearkin.estimators.validation import check_choice, check_count, check_points, check_positive
+from nearkin.estimators.validation import check_choice, check_count, check_flag, check_points, check_positive
 from nearkin.learn.local_polynomial import LocalFit, monomials
 from nearkin.learn.loess_scales import Scales
 from nearkin.learn.loess_settings import Settings
@@ -82,8 +82,7 @@ class LocalEstimator(LazyEstimator):
             raise ValueError(f"span must be a positive number or 'auto'; got {span!r}.")
         if (degree := check_count("degree", params["degree"], minimum=0)) > 3:
             raise ValueError(f"degree must be 0, 1, 2 or 3; got {degree}.")
-        if not isinstance(params["normalize"], bool | np.bool_):
-            raise ValueError(f"normalize must be True or False; got {params['normalize']!r}.")
+        check_flag("normalize", params["normalize"])
         monomials(features, degree)
         by_span = size is None and bandwidth is None
         return Settings(

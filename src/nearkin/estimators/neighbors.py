@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn import get_config
 
 from nearkin._arrays import Data, FloatArray, Points
+from nearkin.estimators.fitted import all_or_nothing
 from nearkin.estimators.lazy import LazyEstimator
 from nearkin.estimators.validation import check_choice, check_count, check_finite, check_points, check_positive
 from nearkin.learn.vote import object_array
@@ -79,12 +80,8 @@ class NeighborsBase(LazyEstimator):
             warnings.warn(message, SyntaxWarning, stacklevel=4)
 
     def _fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
-        earlier = dict(self.__dict__)
-        try:
+        with all_or_nothing(self):
             self._store = self._first_store(X, y, sample_weight)
-        except BaseException:  # The width and column names of refused data must not stay beside the old rows.
-            self.__dict__ = earlier
-            raise
         return self
 
     def _first_store(self, X: Data, y: Data, sample_weight: Data) -> Store:

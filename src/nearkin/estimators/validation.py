@@ -1,7 +1,6 @@
 """Turn callers' data and arguments into clean arrays and values, or into errors that name the culprit."""
 
 import numbers
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Set
 from difflib import get_close_matches
@@ -14,8 +13,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from nearkin._arrays import AnyArray, Data, FloatArray, Points
+from nearkin.estimators.conversion import unmasked, warn_of_rounded_integers, with_times_in_seconds
 
-_EXACT_INTEGERS = 2**53
 _NOT_A_NUMBER = ("could not convert", "must be a string or a real number", "could not be promoted")
 
 
@@ -37,7 +36,7 @@ def check_points(
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
-        X = _unmasked(X)
+        X = with_times_in_seconds(unmasked(X))
         try:
             points = validate_data(
                 estimator,
@@ -53,7 +52,7 @@ def check_points(
                 reason = "A cell is not a number" if isinstance(error, np.exceptions.DTypePromotionError) else error
                 raise kind(f"{reason}, at {cell}. TableClassifier and TableRegressor take raw tables.") from None
             raise
-        points = _with_large_integers_checked(X, points)
+        warn_of_rounded_integers(X, points)
     if sparse.issparse(points):
         points = sparse.csr_array(points, dtype=np.float64, copy=True)
         points.sum_duplicates()
@@ -173,6 +172,13 @@ def check_choice(name: str, value: Any, options: Collection[str]) -> str:
     raise ValueError(f"{name} must be one of {', '.join(map(repr, sorted(options)))}; got {value!r}.{hint}")
 
 
+def check_flag(name: str, value: Any) -> bool:
+    """``value``, if it is True or False. A word such as "no" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def check_count(name: str, value: Any, minimum: int = 1) -> int:
     """``value``, if it is an integer of at least ``minimum``."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
@@ -229,43 +235,10 @@ def _wanted_dtypes(X: Data, keep_bytes: bool) -> list[type]:
     return [np.float64, np.float32]
 
 
-def _unmasked(values: Data) -> Data:
-    """Converting a masked array would pass off whatever lies under its mask as data."""
-    if not (isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)):
-        return values
-    return np.where(values.mask, np.nan, values.data.astype(np.float64 if values.dtype.kind in "biuf" else object))
-
-
-def _with_large_integers_checked(X: Data, points: Points) -> Points:
-    """Turn missing times, which convert to -2**63, into NaN, and warn of integers that were rounded."""
-    if sparse.issparse(points) or points.dtype != np.float64 or getattr(X, "dtype", None) == np.float64:
-        return points
-    if not (
-        np.fmax.reduce(points, axis=None) >= _EXACT_INTEGERS or np.fmin.reduce(points, axis=None) <= -_EXACT_INTEGERS
-    ):
-        return points
-    table = nw.from_native(X, eager_only=True, pass_through=True)
-    columns = [each.to_numpy() for each in table.iter_columns()] if isinstance(table, nw.DataFrame) else np.asarray(X).T
-    rounded = []
-    for column, values in enumerate(columns):
-        if values.dtype.kind in "Mm" and np.isnat(values).any():
-            points = np.require(points, requirements="W")
-            points[np.isnat(values), column] = np.nan
-        if values.dtype.kind in "iuMm" and (np.abs(points[:, column]) >= _EXACT_INTEGERS).any():
-            rounded.append(column)
-    if rounded:
-        warnings.warn(
-            f"Column {rounded[0]} holds integers beyond 2**53, so precision is lost in float64. "
-            "Subtract an offset, such as the earliest time, or use a coarser unit.",
-            stacklevel=4,
-        )
-    return points
-
-
 def _target_array(estimator: Any, y: Data, rows: int) -> AnyArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    values = y.toarray() if sparse.issparse(y) else np.asarray(_unmasked(y))
+    values = y.toarray() if sparse.issparse(y) else np.asarray(unmasked(y))
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs); got {values.shape}.")
     if len(values) != rows:
