@@ -3,7 +3,6 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nearkin._compiled.simd import lanewise
@@ -34,24 +33,24 @@ def add_pair_products(_: Any, totals: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def add_pair_excess(_: Any, totals: Any, a: Any, b: Any) -> Any:
-    """Add ``max(a - b, 0)`` to each unsigned half. No half may reach 2**16."""
+def add_pair_maxima(_: Any, totals: Any, a: Any, b: Any) -> Any:
+    """Add the larger of the signed halves to each half, modulo 2**16."""
 
     def emit(builder: Any, totals: Any, a: Any, b: Any) -> Any:
         a, b = _halves(builder, a), _halves(builder, b)
-        kind, name = ir.FunctionType(a.type, [a.type] * 2), f"llvm.usub.sat.v{a.type.count}i16"
-        excess = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b])
-        return builder.add(totals, builder.bitcast(excess, totals.type))
+        larger = builder.select(builder.icmp_signed(">", a, b), a, b)
+        return builder.bitcast(builder.add(_halves(builder, totals), larger), totals.type)
 
     return lanewise(emit, totals, a, b)
 
 
 @intrinsic
 def add_halves(_: Any, totals: Any, cells: Any) -> Any:
-    """Add both unsigned halves of each cell to ``totals``."""
+    """Add both halves of each cell to the low half of ``totals``, modulo 2**16. Its high half stays."""
 
     def emit(builder: Any, totals: Any, cells: Any) -> Any:
-        low, high = builder.and_(cells, _repeated(cells, 0xFFFF)), builder.lshr(cells, _repeated(cells, 16))
-        return builder.add(totals, builder.add(low, high))
+        summed = builder.add(totals, builder.add(cells, builder.lshr(cells, _repeated(cells, 16))))
+        low, high = builder.and_(summed, _repeated(cells, 0xFFFF)), builder.and_(totals, _repeated(cells, -0x10000))
+        return builder.or_(low, high)
 
     return lanewise(emit, totals, cells)

@@ -12,6 +12,8 @@ from nearkin._compiled.simd import element, prefetch
 SQUARES, ABSOLUTES, LARGEST = range(3)
 # In integer panels, padding starts from a value beyond every limit.
 PADDING_BASE = 2**30
+# Manhattan's screen values are summed modulo 2**16. This lifts the least of them above zero.
+_LIFT = 2**14
 
 
 @compiled()
@@ -31,7 +33,7 @@ def pack_panels(points: AnyArray, rows: IntArray, centre: FloatArray, scale: Flo
 def _round_row(
     squares: bool, sign: float, points: AnyArray, first: int, centre: FloatArray, scale: FloatArray, halves: IntArray
 ) -> tuple[float, float, float]:
-    """Round one vector to 16 bits, offset by 2**15 unless ``squares``. Returns its size, its error's, and its sum."""
+    """Round one vector to 16 bits. Returns its size, its error's, and its sum."""
     size = error = total = 0.0
     for j in range(len(centre)):
         exact = (element(points, first + j) - centre[j]) * scale[j]
@@ -39,7 +41,7 @@ def _round_row(
         size += rounded * rounded if squares else abs(rounded)
         error += (exact - rounded) ** 2 if squares else abs(exact - rounded)
         total += rounded
-        halves[j] = np.int32(min(32767.0, max(-32767.0, sign * rounded))) ^ (0 if squares else 0x8000)
+        halves[j] = np.int32(min(32767.0, max(-32767.0, sign * rounded)))
     return size, error, total
 
 
@@ -63,8 +65,8 @@ def round_queries(
         )
         if squares:  # v = |x|²/2 - q.x = (D² - |q|²) / 2
             size, error, offset = math.sqrt(size), math.sqrt(error), size / 2
-        else:  # v = sum(max(q - x, 0) + x/2) = (D + sum q) / 2
-            offset = -total / 2
+        else:  # v = lift + sum(max(q, x) - x/2) = lift + (D + sum q) / 2
+            offset = -total / 2 - _LIFT
         fits = size <= longest
         measures[0, q] = size + error if fits else math.inf
         measures[1, q], measures[2, q] = (error, offset) if fits else (0.0, 0.0)
@@ -84,15 +86,16 @@ def round_panels(
 ) -> tuple[float, float]:
     """As ``pack_panels``, but rounded to 16 bits, with two columns in each 32-bit cell.
 
-    A row's base is half its squared length or, without ``squares``, half its sum. ``halves`` and ``pairs`` view one
-    zeroed row of cells. Returns the largest norm of any row and of any row's error. Euclidean norms come squared.
+    A row's base is half its squared length or, without ``squares``, minus half its sum. ``halves`` and ``pairs`` view
+    one zeroed row of cells. Returns the largest norm of any row and of any row's error. Euclidean norms come squared.
     """
     count, depth, lanes = cells.shape
     largest = coarsest = 0.0
     for at in range(count * lanes):
         size, error, total = _round_row(squares, 1.0, points, max(rows[at], 0) * len(centre), centre, scale, halves)
         largest, coarsest = max(largest, size), max(coarsest, error)
-        bases[at] = min(max(size if squares else total, -1e9), 1e9) // 2 if rows[at] >= 0 else PADDING_BASE
+        base = size // 2 if squares else (_LIFT - total // 2) % 2**16
+        bases[at] = min(base, PADDING_BASE) if rows[at] >= 0 else PADDING_BASE
         panel, lane = at // lanes, at % lanes
         for j in range(depth):
             cells[panel, j, lane] = pairs[j] if rows[at] >= 0 else 0

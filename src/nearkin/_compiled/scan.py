@@ -5,7 +5,7 @@ from typing import Any
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.candidates import Candidates, offer, settle
 from nearkin._compiled.jit import compiled, subroutine
-from nearkin._compiled.pairs import add_halves, add_pair_excess, add_pair_products
+from nearkin._compiled.pairs import add_halves, add_pair_maxima, add_pair_products
 from nearkin._compiled.panels import ABSOLUTES, LARGEST, SQUARES
 from nearkin._compiled.simd import (
     LANES,
@@ -33,7 +33,7 @@ PANEL = LANES * (4 if REGISTERS >= 32 else 2)
 def _pair_step(norm: int, totals: Any, coordinate: int, column: Any) -> Any:
     if norm == SQUARES:
         return add_pair_products(totals, coordinate, column)
-    return add_pair_excess(totals, coordinate, column)
+    return add_pair_maxima(totals, coordinate, column)
 
 
 @subroutine(inline=True)

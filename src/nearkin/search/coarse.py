@@ -17,9 +17,10 @@ from nearkin.search.screen import Block, Margin
 
 _FEWEST_ROWS = 4096
 _NARROWEST = 6
-# The largest norms of a row and of a query. Euclidean: |x|²/2 + |q||x| < 2**30. Manhattan: |x| + |q| < 2**16.
+# The largest norms of a row and of a query. Euclidean values stay below |x|²/2 + |q||x| < 2**30.
+# Manhattan's lie between -|q|/2 and |q| + |x|/2, a range that starts above -2**14 and is shorter than 2**16.
 _ROW_NORM = {True: 20_000, False: 25_000}
-_QUERY_NORM = {True: 32_000.0, False: 32_000.0}
+_QUERY_NORM = 32_000.0
 _HEADROOM = 1.3
 
 
@@ -75,7 +76,7 @@ class CoarseScan(Scan):
     def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
         halves, measures = np.zeros((len(queries), 2 * self._panels.shape[1]), np.int16), np.empty((3, len(queries)))
         lifted, scale = as_float64(self.embedding.lift_queries(queries)), self.embedding.scale * self._gain
-        round_queries(self._squares, lifted, self.embedding.centre, scale, _QUERY_NORM[self._squares], halves, measures)
+        round_queries(self._squares, lifted, self.embedding.centre, scale, _QUERY_NORM, halves, measures)
         norms, errors, offset = measures
         grain = (errors + (self._grain + 1e-6)) / self._gain
         _, absolute, relative = self.embedding.margin(norms / self._gain, np.float64, grain)

@@ -25,6 +25,8 @@ from nearkin.search.threads import blocks, run
 
 # Subtrees of this many leaves fit the cache, and are built as one task.
 _TASK_LEAVES = 1024
+# From this width on, reading the leaves takes most of a search.
+_WIDE = 5
 
 
 class Splits:
@@ -34,7 +36,7 @@ class Splits:
         leaves = -(-len(rows) // LEAF)
         size = 1 << (leaves - 1).bit_length()
         self._axes, self._cuts = np.zeros(size, np.int32), np.full(size, np.nan)
-        coordinates, keys = read_only(coordinates), np.empty(len(rows), _precision_for(coordinates))
+        coordinates, keys = read_only(coordinates), np.empty(len(rows), np.promote_types(coordinates.dtype, np.float32))
         while size > 1:
             smallest = size // 2 if size > _TASK_LEAVES else 1
 
@@ -62,12 +64,16 @@ class KDTree(ScreenedIndex):
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self._embedding, self.loose = embedding, embedding.loose
-        self._dtype = np.float64 if embedding.is_dwarfed(points) else _precision_for(points)
         rows = np.arange(-(-len(points) // LEAF) * LEAF, dtype=np.int32)
         rows[len(points) :] = -1
         self._splits = Splits(embedding.lift(points), embedding.scale, rows[: len(points)], n_jobs)
-        panels = embedding.pack(points, rows, LEAF, self._dtype, n_jobs)
-        self._tree = Tree(panels, rows, *_nested_boxes(panels))
+        for dtype in _precisions_for(points, embedding):
+            panels = embedding.pack(points, rows, LEAF, dtype, n_jobs)
+            lows, highs = np.empty((2, *panels.shape[:2]), panels.dtype)
+            bound_leaves(panels, lows, highs)
+            if _are_resolved(lows, highs):
+                break
+        self._tree, self._dtype = Tree(panels, rows, *_nested_boxes(lows, highs)), panels.dtype
         # Tasks stay short even if nothing can be pruned.
         self._worst_cost = len(points) * (embedding.width + 4) * (4 if self.loose else 0.2)
         self.query_cost = min(self._worst_cost, 250 * 1.7 ** min(embedding.width, 40))
@@ -96,24 +102,31 @@ class KDTree(ScreenedIndex):
         self.visited_leaves += search_tree(self._embedding.norm, self._tree, vectors, homes, *scratch, found)
 
 
-def _precision_for(points: AnyArray) -> Any:
-    """Float64 data may have detail that float32 would blur, such as metres on a world map."""
-    return np.float64 if points.dtype == np.float64 else np.float32
+def _precisions_for(points: AnyArray, embedding: Embedding) -> tuple[Any, ...]:
+    """Those to try. Float64 data may have detail that float32 would blur, such as metres on a world map."""
+    if embedding.is_dwarfed(points) or (points.dtype == np.float64 and embedding.width < _WIDE):
+        return (np.float64,)
+    return (np.float32, np.float64) if points.dtype == np.float64 else (np.float32,)
 
 
-def _nested_boxes(panels: FloatArray) -> tuple[FloatArray, IntArray]:
+def _are_resolved(lows: FloatArray, highs: FloatArray) -> bool:
+    """Whether nearly all leaves are far larger than float32's margin where they lie."""
+    some = slice(None, None, len(lows) // 1024 + 1)
+    sizes, places = (highs[some] - lows[some]).max(axis=1), np.abs(lows[some]).max(axis=1)
+    return bool((sizes < 2.0**-9 * places + 2.0**-40).mean() < 0.01)
+
+
+def _nested_boxes(lows: FloatArray, highs: FloatArray) -> tuple[FloatArray, IntArray]:
     """The bounding boxes of all levels, in groups of eight siblings, and the first group of each level."""
-    lows, highs = np.empty((2, *panels.shape[:2]), panels.dtype)
-    bound_leaves(panels, lows, highs)
     groups = []
     while len(lows) > 1:
-        sides = np.full((2, -(-len(lows) // FAN) * FAN, lows.shape[1]), np.nan, panels.dtype)
+        sides = np.full((2, -(-len(lows) // FAN) * FAN, lows.shape[1]), np.nan, lows.dtype)
         sides[0, : len(lows)], sides[1, : len(lows)] = lows, highs
         sides = sides.reshape(2, -1, FAN, lows.shape[1])
         groups.append(sides.transpose(1, 3, 0, 2))
         lows, highs = np.fmin.reduce(sides[0], axis=1), np.fmax.reduce(sides[1], axis=1)
     starts = np.cumsum([0, *map(len, groups)])
-    boxes = aligned_empty((starts[-1], panels.shape[1], 2, FAN), panels.dtype)
+    boxes = aligned_empty((starts[-1], lows.shape[1], 2, FAN), lows.dtype)
     for start, group in zip(starts, groups, strict=False):
         boxes[start : start + len(group)] = group
     return boxes, starts[:-1].copy()
