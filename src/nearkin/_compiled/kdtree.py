@@ -15,6 +15,7 @@ from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.panels import ABSOLUTES, SQUARES
 from nearkin._compiled.selection import select
 from nearkin._compiled.simd import (
+    any_at_most,
     at_most,
     element,
     greater,
@@ -22,6 +23,7 @@ from nearkin._compiled.simd import (
     load,
     magnitude,
     multiply_add,
+    prefetch,
     store,
     trailing_zeros,
     zeros,
@@ -126,6 +128,25 @@ def _add_gaps(norm: int, totals: Any, gaps: Any) -> Any:
     return greater(totals, magnitude(gaps))
 
 
+@subroutine(inline=True)
+def _to_rows(norm: int, leaves: FloatArray, leaf: int, queries: FloatArray, q: int) -> Any:
+    totals, width = zeros(leaves, LEAF), queries.shape[1]
+    for j in range(width):
+        gaps = load(leaves, (leaf * width + j) * LEAF, LEAF) - element(queries, q * width + j)
+        totals = _add_gaps(norm, totals, gaps)
+    return totals
+
+
+@subroutine(inline=True)
+def _to_boxes(norm: int, boxes: FloatArray, group: int, queries: FloatArray, q: int) -> Any:
+    bounds, width = zeros(boxes, FAN), queries.shape[1]
+    for j in range(width):
+        at, coordinate = (group * width + j) * 2 * FAN, element(queries, q * width + j)
+        below, above = load(boxes, at, FAN) - coordinate, coordinate - load(boxes, at + FAN, FAN)
+        bounds = _add_gaps(norm, bounds, greater(0.0, greater(below, above)))
+    return bounds
+
+
 @compiled()
 def search_tree(
     norm: int,
@@ -142,7 +163,7 @@ def search_tree(
     A stack entry is ``16 * box + level``. Only a strictly worse bound prunes, so ties survive.
     """
     leaves, rows, boxes, levels = tree
-    width, visited = queries.shape[1], 0
+    visited = 0
     for q in range(len(queries)):
         limit, own, climbed = element(found.limits, q), element(homes, q), 0
         stack_bounds[0], stack_boxes[0], depth = -math.inf, own * 16, 1
@@ -159,10 +180,12 @@ def search_tree(
                     limit = settle(found, q)
             if level < 0:
                 visited += 1
-                totals = zeros(leaves, LEAF)
-                for j in range(width):
-                    gaps = load(leaves, (group * width + j) * LEAF, LEAF) - element(queries, q * width + j)
-                    totals = _add_gaps(norm, totals, gaps)
+                if norm == SQUARES:  # With a constant norm, the commonest case has no test within its loop.
+                    totals = _to_rows(SQUARES, leaves, group, queries, q)
+                else:
+                    totals = _to_rows(norm, leaves, group, queries, q)
+                if not any_at_most(totals, limit):
+                    continue
                 lanes = at_most(totals, limit)
                 store(spill, 0, totals)
                 while lanes:
@@ -170,12 +193,10 @@ def search_tree(
                     limit = offer(found, q, element(spill, lane), element(rows, group * LEAF + lane))
                     lanes &= (lanes - 1) & at_most(load(spill, 0, LEAF), limit)
                 continue
-            bounds, at = zeros(leaves, FAN), (element(levels, level) + group) * width * 2 * FAN
-            for j in range(width):
-                coordinate = element(queries, q * width + j)
-                below = load(boxes, at + 2 * j * FAN, FAN) - coordinate
-                above = coordinate - load(boxes, at + (2 * j + 1) * FAN, FAN)
-                bounds = _add_gaps(norm, bounds, greater(0.0, greater(below, above)))
+            if norm == SQUARES:
+                bounds = _to_boxes(SQUARES, boxes, element(levels, level) + group, queries, q)
+            else:
+                bounds = _to_boxes(norm, boxes, element(levels, level) + group, queries, q)
             lanes, floor = at_most(bounds, limit) & others, depth
             store(spill, 0, bounds)
             while lanes:  # The nearest box ends on top.
@@ -188,5 +209,8 @@ def search_tree(
                     slot -= 1
                 stack_bounds[slot], stack_boxes[slot] = bound, (group * FAN + lane) * 16 + level
                 depth += 1
+                if level == 0:
+                    for line in range(0, min(leaves.shape[1], 8) * LEAF, 16):
+                        prefetch(leaves, (group * FAN + lane) * leaves.shape[1] * LEAF + line)
         settle(found, q)
     return visited

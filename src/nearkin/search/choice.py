@@ -131,6 +131,10 @@ class Adaptive(Index):
         return self._queries_seen * each > max(building, 1e7)
 
     def _try_tree(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> BlockIndex | None:
+        # With this many rows per orthant, a tree prunes well even where all the columns are independent.
+        if len(self.points) >> min(self._embedding.width, 60) >= 400 + 10 * request.k:
+            self._scan = self._scan if self.points.nbytes <= _LARGE_BYTES else None
+            return self._built_tree(n_jobs)
         if self._tree is None and self._projected_share(pilot, request, n_jobs) > _HOPELESS_SHARE:
             return None
         scan_time = _seconds(self._built_scan(n_jobs), pilot, request)

@@ -78,6 +78,7 @@ class KDTree(ScreenedIndex):
         self._worst_cost = len(points) * (embedding.width + 4) * (4 if self.loose else 0.2)
         self.query_cost = min(self._worst_cost, 250 * 1.7 ** min(embedding.width, 40))
         self.visited_leaves = 0
+        self.largest_block = 4096 if embedding.width < _WIDE else 1024
 
     def visiting_order(self, queries: AnyArray, n_jobs: int | None) -> IntArray:
         spans = blocks(len(queries), 2**18 // self._embedding.width + 1, n_jobs, 4096)

@@ -15,7 +15,7 @@ from nearkin.search.neighborhoods import Request
 from nearkin.search.screen import Margin, ScreenedIndex
 
 _ROUNDING = 2.0**-24
-_CACHED_QUERY_BYTES = 2**18
+_CACHED_QUERY_BYTES = 2**15
 
 
 class Scan(ScreenedIndex):
@@ -29,7 +29,7 @@ class Scan(ScreenedIndex):
         self.embedding, self.loose = embedding, embedding.loose
         self._rows = scattered_rows(len(points))
         self.query_cost = scan_cost(len(points), embedding.width) * (20 if self.loose else 1)
-        self.largest_block = min(1024, _CACHED_QUERY_BYTES // (4 * embedding.width))
+        self.largest_block = min(1024, max(16 * TILE_QUERIES, _CACHED_QUERY_BYTES // (4 * embedding.width)))
         self._pack(n_jobs)
 
     def _pack(self, n_jobs: int | None) -> None:
