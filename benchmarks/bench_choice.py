@@ -48,6 +48,8 @@ def main():
         X, Q = draw(rows), draw(queries)
         algorithms = ["auto", "brute", "kd_tree"] if X.shape[1] <= 40 else ["auto", "brute"]
         times, answers = dict.fromkeys(algorithms, np.inf), {}
+        for name in algorithms:  # The first call loads the compiled code.
+            nearkin(X[:5000], 10, 2, algorithm=name)(Q[:100])
         for _ in range(4):  # Taking turns evens out the machine's moods.
             for name in algorithms:
                 if times[name] == np.inf or times[name] < 3 * min(times.values()):

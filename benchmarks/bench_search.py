@@ -55,24 +55,28 @@ def time_peer(fit, X, Q, k, p, fastest):
     fit(X[:2000], k, p)(Q[:8])
     time.sleep(0.2)  # Let the last contender's threads go to sleep.
     if fastest < np.inf:
-        few = Q[: max(64, len(Q) // 100)]
+        few = Q[: min(max(48, len(Q) // 100), 1000)]
         building, query = best_time(lambda: fit(X, k, p), repeats=1)
         if (projected := building + best_time(lambda: query(few), budget=0.5)[0] * len(Q) / len(few)) > 4 * fastest:
             return projected, True
-    return best_time(lambda: fit(X, k, p)(Q), budget=4)[0], False
+    return best_time(lambda: fit(X, k, p)(Q), budget=3)[0], False
 
 
 def compare(label, X, Q, k, p=2):
     time.sleep(0.2)
     nearkin(X, k, p)(Q)
-    ours, rows = best_time(lambda: nearkin(X, k, p)(Q), repeats=5)
+    ours, rows = best_time(lambda: nearkin(X, k, p)(Q), repeats=3)
     assert wrong_share(X, Q, rows, p) == 0, label
-    fastest, cells = np.inf, []
-    for name, fit in peers(X.shape[1], p).items():
-        seconds, is_projected = time_peer(fit, X, Q, k, p, fastest)
-        fastest = min(fastest, seconds)
-        cells.append((seconds, f"{name} {'~' * is_projected}{seconds:.3g}"))
-    print_row(label, ours, f"{fastest / ours:.1f}x", ", ".join(text for _, text in sorted(cells)))
+    fits, times, projected = peers(X.shape[1], p), {}, {}
+    for name, fit in fits.items():
+        times[name], projected[name] = time_peer(fit, X, Q, k, p, min(times.values(), default=np.inf))
+    rival = min(times, key=times.get)
+    for _ in range(4 if times[rival] < 1 else 0):  # Taking turns evens out the moods of a shared machine.
+        times[rival] = min(times[rival], best_time(lambda: fits[rival](X, k, p)(Q), 1)[0])
+        time.sleep(0.2)
+        ours = min(ours, best_time(lambda: nearkin(X, k, p)(Q), 1)[0])
+    cells = [f"{name} {'~' * projected[name]}{round(times[name], 3):,.4g}" for name in sorted(times, key=times.get)]
+    print_row(label, ours, f"{times[rival] / ours:.1f}x", ", ".join(cells))
     return ours
 
 
