@@ -60,8 +60,10 @@ def test_other_searches(client):
     sharded, single = both(client, NearestNeighbors(radius=0.15))
     assert_array_equal(sharded.kneighbors(chunked(QUERIES, (9, 0, 31)), 240), single.kneighbors(QUERIES, 240))
     assert (sharded.kneighbors_graph(QUERIES) != single.kneighbors_graph(QUERIES)).nnz == 0
-    for ours, theirs in zip(sharded.radius_neighbors(QUERIES), single.radius_neighbors(QUERIES), strict=True):
-        assert [each.tolist() for each in ours] == [each.tolist() for each in theirs]
+    for by_distance in (False, True):
+        answers = (each.radius_neighbors(QUERIES, sort_results=by_distance) for each in (sharded, single))
+        for ours, theirs in zip(*answers, strict=True):
+            assert [each.tolist() for each in ours] == [each.tolist() for each in theirs]
     with pytest.raises(ValueError, match="n_neighbors = 241, n_samples_fit = 240"):
         sharded.kneighbors(QUERIES, 241)
 

@@ -2,8 +2,7 @@
 
 import math
 
-from nearkin._arrays import FloatArray
-from nearkin._compiled.jit import compiled, subroutine
+from nearkin._compiled.jit import subroutine
 
 UNIFORM, GAUSSIAN, TRICUBE, EPANECHNIKOV, TRIANGULAR, BIWEIGHT = range(6)
 KERNEL_CODES = {
@@ -33,10 +32,3 @@ def kernel_value(kernel: int, u: float) -> float:
     if kernel == BIWEIGHT:
         return (1.0 - u * u) * (1.0 - u * u)
     return 1.0
-
-
-@compiled()
-def apply_kernel(kernel: int, values: FloatArray) -> None:
-    """Replace each u in a flat array by K(u)."""
-    for i in range(len(values)):
-        values[i] = kernel_value(kernel, values[i])

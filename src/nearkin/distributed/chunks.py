@@ -107,6 +107,13 @@ def renumbered(error: Exception, first: int) -> Exception:
     return TypeError(message) if isinstance(error, TypeError) else ValueError(message)
 
 
+def stacked(parts: list[Any]) -> Any:
+    """Blocks of rows end to end: arrays, sparse matrices, or tuples and lists of them."""
+    if isinstance(parts[0], tuple | list):
+        return type(parts[0])(stacked(list(each)) for each in zip(*parts, strict=True))
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
 def bytes_in(*arrays: Points) -> int:
     """Dask moves small things more readily than large ones, and learns their sizes from ``__sizeof__``."""
     return sum(2 * each.data.nbytes if sparse.issparse(each) else each.nbytes for each in arrays)

@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from dask import is_dask_collection
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data
-from nearkin.distributed.chunks import blocks_in_turn, renumbered
+from nearkin.distributed.chunks import blocks_in_turn, renumbered, stacked
 from nearkin.distributed.cluster import connect
 from nearkin.distributed.models import check_shardable, fit_over_shards
 from nearkin.estimators.explanation import Explanation
@@ -126,7 +125,8 @@ class Sharded(BaseEstimator):
         self, X: Data = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
         """For each query, the distances and the rows within the radius."""
-        return self._ask("radius_neighbors", self._fetched(X) if np.ndim(radius) else X, radius, return_distance)
+        queries = self._fetched(X) if np.ndim(radius) else X
+        return self._ask("radius_neighbors", queries, radius, return_distance, sort_results)
 
     @_if_estimator_has("explain")
     def explain(self, X: Data) -> Explanation:
@@ -157,10 +157,4 @@ class Sharded(BaseEstimator):
             first += block.shape[0]
         if not parts:
             raise ValueError("X has no rows; at least one is needed.")
-        return _stacked(parts)
-
-
-def _stacked(parts: list[Any]) -> Any:
-    if isinstance(parts[0], tuple | list):
-        return type(parts[0])(_stacked(list(each)) for each in zip(*parts, strict=True))
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+        return stacked(parts)

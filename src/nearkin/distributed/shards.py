@@ -7,10 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 from dask.distributed import Client, Future
-from scipy import sparse
 
 from nearkin._arrays import AnyArray, IntArray, Points
-from nearkin.distributed.chunks import Chunk, Chunks, bytes_in
+from nearkin.distributed.chunks import Chunk, Chunks, bytes_in, stacked
 from nearkin.distributed.cluster import fold, holders, submit, threads_here, upload
 from nearkin.distributed.estimates import all_labels
 from nearkin.learn.loess_scales import Scales
@@ -110,7 +109,7 @@ class Shards(Store):
     def _fetch(self, name: str, rows: IntArray) -> Any:
         distinct, places = np.unique(rows, return_inverse=True)
         parts = [part[name] for part in self.client.gather(self._picked([name], distinct))]
-        return _stacked(parts or [_table(self, name)])[places]
+        return stacked(parts or [_table(self, name)])[places]
 
     def _picked(self, names: list[str], rows: IntArray) -> list[Future]:
         cuts, workers = np.searchsorted(rows, self.starts), holders(self.client, self.futures)
@@ -143,12 +142,8 @@ def _pick(shard: Shard, rows: IntArray, names: list[str]) -> dict[str, Any]:
     return {name: _table(shard.store, name)[rows - shard.first] for name in names}
 
 
-def _stacked(parts: list[Any]) -> Any:
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
 def _as_store(parts: list[Mapping[str, Any]], metric: Metric, facts: Any) -> Store:
-    columns = {name: _stacked([part[name] for part in parts]) for name in parts[0]}
+    columns = {name: stacked([part[name] for part in parts]) for name in parts[0]}
     return Store(columns.pop("points"), columns, metric, facts=facts)
 
 

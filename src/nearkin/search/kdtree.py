@@ -121,7 +121,7 @@ def _nested_boxes(lows: FloatArray, highs: FloatArray) -> tuple[FloatArray, IntA
     """The bounding boxes of all levels, in groups of eight siblings, and the first group of each level."""
     groups = []
     while len(lows) > 1:
-        sides = np.full((2, -(-len(lows) // FAN) * FAN, lows.shape[1]), np.nan, lows.dtype)
+        sides: FloatArray = np.full((2, -(-len(lows) // FAN) * FAN, lows.shape[1]), np.nan, lows.dtype)
         sides[0, : len(lows)], sides[1, : len(lows)] = lows, highs
         sides = sides.reshape(2, -1, FAN, lows.shape[1])
         groups.append(sides.transpose(1, 3, 0, 2))
