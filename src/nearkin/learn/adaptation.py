@@ -6,6 +6,7 @@ from nearkin._arrays import FloatArray
 
 # From no adaptation at all to none of the shrinkage that would spoil an exactly linear relation.
 _RIDGES = np.array([np.inf, *np.logspace(1.5, -3, 10), 1e-6, 1e-12])
+_NOISE = 1e-8
 
 
 def reuse_weights(similarity: FloatArray) -> FloatArray:
@@ -30,13 +31,26 @@ def local_slopes(features: FloatArray, solutions: FloatArray) -> FloatArray:
     sizes = np.abs(centred).max(axis=0)
     sizes *= np.linalg.norm(centred / sizes, axis=0)
     left, singular, right = np.linalg.svd(centred / sizes, full_matrices=False)
+    # Attributes that move together leave directions made of rounding noise, which a small ridge would blow up.
+    real = singular > _NOISE * singular.max(initial=0)
+    left, singular, right = left[:, real], singular[real], right[real]
     deviations = solutions - solutions.mean()
-    explained = left.T @ deviations
-    kept = singular**2 / (singular**2 + _RIDGES[:, None])
-    leverage = 1 / len(features) + kept @ (left**2).T
-    errors = np.abs(deviations - (kept * explained) @ left.T) / np.maximum(1 - leverage, 1e-9)
-    # With no more cases than terms, a fit passes through them all, and its leave-one-out error is rounding noise.
-    errors[(leverage > 1 - 1e-9).all(axis=1)] = np.inf
-    ridge = _RIDGES[errors.sum(axis=1).argmin()]
-    slopes[varies] = right.T @ (singular / (singular**2 + ridge) * explained) / sizes
+    ridge = _RIDGES[_leave_one_out_errors(left, singular, deviations).argmin()]
+    slopes[varies] = right.T @ (singular / (singular**2 + ridge) * (left.T @ deviations)) / sizes
     return slopes
+
+
+def _leave_one_out_errors(left: FloatArray, singular: FloatArray, deviations: FloatArray) -> FloatArray:
+    """The summed absolute error for each ridge.
+
+    Residual and leverage are each split into the plain fit's part and the ridge's. The plain fit passes through a case
+    that alone has some trait, and what rounding leaves of its part there would swamp a small ridge's.
+    """
+    explained = left.T @ deviations
+    freedom = 1 - 1 / len(left) - (left**2).sum(axis=1)
+    residuals = deviations - left @ explained
+    alone = freedom < _NOISE
+    freedom[alone] = residuals[alone] = 0
+    shrinkage = 1 / (1 + singular**2 / _RIDGES[:, None])
+    errors = (residuals + (shrinkage * explained) @ left.T) / (freedom + shrinkage @ (left**2).T)
+    return np.asarray(np.abs(errors).sum(axis=1))
