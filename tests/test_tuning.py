@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, LeaveOneOutSearch, RadiusNeighborsRegressor
-from nearkin.search.lookup import Lookup
+from nearkin.store.lookup import Lookup
 
 r = np.random.default_rng(0)
 X = r.integers(4, size=(30, 2)) * 1.0
@@ -104,7 +104,7 @@ def test_estimator_checks(estimator, check):
 def test_neighbours_too_many_to_keep_give_the_same_scores(monkeypatch):
     search = LeaveOneOutSearch(KNeighborsClassifier(), GRID, scoring="neg_brier_score", refit=False)
     expected = search.fit(X, y > 3).cv_results_["mean_test_score"]
-    monkeypatch.setattr("nearkin.estimators.voting._MOST_KEPT", 45)
+    monkeypatch.setattr("nearkin.estimators.neighbors.voting._MOST_KEPT", 45)
     assert_array_equal(search.fit(X, y > 3).cv_results_["mean_test_score"], expected)
 
 

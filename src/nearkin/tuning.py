@@ -17,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray
-from nearkin.estimators.held_out import HeldOut, Scoring
+from nearkin.estimators.base.held_out import HeldOut, Scoring
 
 # +1 where a larger value gives a smoother model, -1 where a smaller one does. Earlier names take precedence.
 _SMOOTHER = {

@@ -77,6 +77,6 @@ def test_a_read_only_install_caches_at_home_or_not_at_all(install):
 
 
 def test_siblings_are_imported_in_the_one_form_that_the_digest_follows():
-    sources = list((Path(nearkin.__file__).parent / "_compiled").glob("*.py"))
+    sources = list((Path(nearkin.__file__).parent / "_compiled").rglob("*.py"))
     assert len(sources) > 5
     assert not [path.name for path in sources if "nearkin._compiled import" in path.read_text()]

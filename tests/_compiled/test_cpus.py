@@ -18,7 +18,7 @@ from nearkin._compiled import simd
 if sys.argv[1:]:
     simd.LANES, simd.REGISTERS, simd.HAS_PAIR_PRODUCTS = map(int, sys.argv[1:])
 from nearkin import NearestNeighbors
-from nearkin._compiled.scan import PANEL
+from nearkin._compiled.search.scan import PANEL
 from tests import oracle
 
 r = np.random.default_rng(0)

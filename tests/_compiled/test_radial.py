@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin._compiled.radial import GAUSSIAN, THIN_PLATE, apply_radial
+from nearkin._compiled.rbf.radial import GAUSSIAN, THIN_PLATE, apply_radial
 
 
 def applied(kernel, squares):

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearkin import CaseBase, load, save
-from nearkin.estimators import cases as cases_module
+from nearkin.estimators import case_base as cases_module
 
 TREE = {"car": {"small": ["mini", "hatch"], "large": ["saloon"]}, "truck": ["van"]}
 

@@ -14,7 +14,7 @@ from scipy import stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nearkin import KNeighborsRegressor, LoessRegressor
-from nearkin.learn.smoother import Smoother
+from nearkin.learn.loess.smoother import Smoother
 from tests import loess_oracle
 
 

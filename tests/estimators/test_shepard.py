@@ -13,8 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearkin
 from nearkin import LeaveOneOutSearch, ShepardClassifier, ShepardRegressor
-from nearkin.learn import shepard
-from nearkin.learn.shepard_power import trial_rows
+from nearkin.learn.neighbors import shepard
+from nearkin.learn.neighbors.shepard_power import trial_rows
 
 
 def influence(distances, power, weights=None, k=None, radius=np.inf, quorum=1):

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Table
+from nearkin.files.table import InputError, Sheet
 from nearkin.files.values import Interpreter
 
 
 def read(cells, kind=None, beside=None, semicolons=False, **options):
     frame = pl.DataFrame({"x": cells, "beside": [beside or "a"] * len(cells)})
-    return Interpreter(ReadOptions(**options)).read(Table.numbered("a.csv", frame, 2, semicolons), "x", kind).to_list()
+    return Interpreter(ReadOptions(**options)).read(Sheet.numbered("a.csv", frame, 2, semicolons), "x", kind).to_list()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_an_ambiguous_date_is_settled_by_another_column_or_a_flag():
 
 def test_a_convention_proved_by_one_batch_holds_for_the_next():
     interpreter = Interpreter(ReadOptions())
-    batches = [Table.numbered("a.csv", pl.DataFrame({"x": [cell]})) for cell in ("0,5", "1,234")]
+    batches = [Sheet.numbered("a.csv", pl.DataFrame({"x": [cell]})) for cell in ("0,5", "1,234")]
     assert [interpreter.read(batch, "x", "number")[0] for batch in batches] == [0.5, 1.234]
 
 

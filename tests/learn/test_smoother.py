@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import LoessRegressor
 from nearkin._compiled.kernels import TRICUBE
-from nearkin._compiled.local_reach import Window
-from nearkin.learn import loess
-from nearkin.learn.local_polynomial import Want, as_stored, fit_lists
+from nearkin._compiled.loess.local_reach import Window
+from nearkin.learn.loess import model as loess
+from nearkin.learn.loess.local_polynomial import Want, as_stored, fit_lists
 from nearkin.search.choice import build_index
 from nearkin.search.metric import resolve_metric
 from tests import loess_oracle

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
-from nearkin.learn.slopes import planes, tilted_influence, within_targets
-from nearkin.learn.soft_neighbors import Candidates
+from nearkin.learn.neighbors.slopes import planes, tilted_influence, within_targets
+from nearkin.learn.neighbors.soft_neighbors import SoftNeighbors
 
 r = np.random.default_rng(0)
 
@@ -13,7 +13,7 @@ r = np.random.default_rng(0)
 def test_the_gradient_matches_finite_differences(kind):
     outcomes = r.integers(2, size=(7, 12)) * 1.0 if kind == "classes" else r.normal(size=(7, 12))
     coordinates = r.integers(30, size=7 * 12), r.normal(size=(30, 2)), r.normal(size=(7, 2))
-    lists = Candidates(r.random((7, 12, 3)), outcomes, kind == "classes", coordinates if kind == "linear" else None)
+    lists = SoftNeighbors(r.random((7, 12, 3)), outcomes, kind == "classes", coordinates if kind == "linear" else None)
 
     def slope(vector):
         return lists.slope(vector[:3], np.exp(vector[3]), np.exp(vector[4:]))
@@ -26,28 +26,28 @@ def test_the_gradient_matches_finite_differences(kind):
 
 def test_planes_match_ridge_regression():
     starts, ridges = np.array([0, 9, 11, 30]), np.array([0.1, 0.02, 0.5])
-    instances, queries, targets, says = (
+    instances, queries, targets, votes = (
         r.normal(size=(30, 3)),
         r.normal(size=(3, 3)) / 2,
         r.normal(size=30),
         r.random(30),
     )
-    says /= np.add.reduceat(says, starts[:-1]).repeat(np.diff(starts))
-    fits = planes(starts, np.arange(30), instances, queries, says, targets, ridges)
+    votes /= np.add.reduceat(votes, starts[:-1]).repeat(np.diff(starts))
+    fits = planes(starts, np.arange(30), instances, queries, votes, targets, ridges)
     for query, entries in enumerate(map(slice, starts[:-1], starts[1:])):
         design = np.column_stack([np.ones(30), instances - queries[query]])[entries]
-        solver = np.linalg.solve(design.T * says[entries] @ design + np.diag([0, *ridges]), design.T * says[entries])
-        assert_allclose((says * (1 + fits.tilts))[entries], solver[0], atol=1e-10)
+        solver = np.linalg.solve(design.T * votes[entries] @ design + np.diag([0, *ridges]), design.T * votes[entries])
+        assert_allclose((votes * (1 + fits.tilts))[entries], solver[0], atol=1e-10)
         assert_allclose(fits.residuals[entries], targets[entries] - design @ solver @ targets[entries], atol=1e-10)
 
 
 def test_extrapolation_is_held_back():
-    starts, x, says, ridges = np.array([0, 5]), np.arange(5.0), np.full(5, 0.2), np.array([1e-9])
+    starts, x, votes, ridges = np.array([0, 5]), np.arange(5.0), np.full(5, 0.2), np.array([1e-9])
 
     def influence(query):
-        fits = planes(starts, np.arange(5), x[:, None], np.array([[query]]), says, x, ridges)
-        return tilted_influence(starts, says, fits, ridges)
+        fits = planes(starts, np.arange(5), x[:, None], np.array([[query]]), votes, x, ridges)
+        return tilted_influence(starts, votes, fits, ridges)
 
     assert influence(6.0) @ x == pytest.approx(6)
     assert influence(1000.0) @ x == pytest.approx(2 + 4 * x.std())
-    assert within_targets(starts, says, influence(6.0), x) @ x == pytest.approx(4)
+    assert within_targets(starts, votes, influence(6.0), x) @ x == pytest.approx(4)

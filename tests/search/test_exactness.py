@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import NearestNeighbors
-from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.powers import POWER_ERROR, scan_powers
-from nearkin._compiled.scan import PANEL
+from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.powers import POWER_ERROR, scan_powers
+from nearkin._compiled.search.scan import PANEL
 from nearkin.search.choice import build_index
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.kdtree import KDTree

@@ -3,8 +3,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from nearkin.tables.columns import read_table
-from nearkin.tables.inference import infer_types
+from nearkin.tables.columns.inference import infer_types
+from nearkin.tables.columns.table import read_table
 
 ROWS = 40
 r = np.random.default_rng(0)

@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 compile_listeners: list[Callable[[], None]] = []
 
 _FOLDER = Path(__file__).parent
-_SIBLING_IMPORT = re.compile(rb"nearkin\._compiled\.(\w+)")
+_SIBLING_IMPORT = re.compile(rb"from nearkin\._compiled\.([\w.]+) import")
 _CHECKSUM_BYTES = 32
 
 
@@ -66,7 +66,9 @@ def _options(allocates: bool, reorder_sums: bool) -> dict[str, Any]:
 def _source_digest(path: Path) -> bytes:
     """Digest of a module and of the siblings it imports. Numba alone would miss a change in a sibling."""
     source = path.read_bytes()
-    siblings = sorted({_FOLDER / f"{name.decode()}.py" for name in _SIBLING_IMPORT.findall(source)} - {path})
+    siblings = sorted(
+        {_FOLDER / f"{name.decode().replace('.', '/')}.py" for name in _SIBLING_IMPORT.findall(source)} - {path}
+    )
     return hashlib.sha256(source + b"".join(map(_source_digest, siblings))).digest()
 
 
@@ -93,7 +95,7 @@ class _CacheFiles:
 
     def _path(self, key: tuple[Any, ...]) -> Path:
         signature, cpu = key[:2]
-        variant = repr((signature, cpu, numba.core.utils.PYVERSION)).encode()
+        variant = repr((signature, cpu, self._stamp, numba.core.utils.PYVERSION)).encode()
         return Path(f"{self._stem}.{hashlib.sha256(variant).hexdigest()[:16]}.nbc")
 
     def _checksum(self, payload: bytes) -> bytes:

@@ -25,7 +25,7 @@ def fit_planes(
     rows: IntArray,
     instances: FloatArray,
     queries: FloatArray,
-    says: FloatArray,
+    votes: FloatArray,
     targets: FloatArray,
     ridges: FloatArray,
     spare: FloatArray,
@@ -34,16 +34,16 @@ def fit_planes(
     tilts: FloatArray,
     residuals: FloatArray,
 ) -> None:
-    """For each query's list, minimise sum(says x residual²) + sum(ridges x slope²). Its ``says`` sum to one.
+    """For each query's list, minimise sum(votes x residual²) + sum(ridges x slope²). Its ``votes`` sum to one.
 
-    An entry's influence on the plane's height at the query is ``says * (1 + tilts)``. ``solved[q]`` receives the
+    An entry's influence on the plane's height at the query is ``votes * (1 + tilts)``. ``solved[q]`` receives the
     slopes, then the query's offset from the list's centre under the inverse scatter. ``spare`` has a row per coordinate
     and two more, as long as the longest list; ``factor`` is square with as many rows.
     """
     width = len(ridges)
     for q in range(len(starts) - 1):
         first, count = starts[q], starts[q + 1] - starts[q]
-        own_says, weighted = says[first : first + count], spare[width + 1]
+        own_votes, weighted = votes[first : first + count], spare[width + 1]
         for j in range(count):
             for a in range(width):
                 spare[a, j] = instances[rows[first + j], a] - queries[q, a]
@@ -53,10 +53,10 @@ def fit_planes(
         for a in range(width + 1):
             mean = 0.0
             for j in range(count):
-                mean += own_says[j] * spare[a, j]
+                mean += own_votes[j] * spare[a, j]
             for j in range(count):
                 spare[a, j] -= mean
-                weighted[j] = own_says[j] * spare[a, j]
+                weighted[j] = own_votes[j] * spare[a, j]
             factor[width + 1, a] = -mean
             for b in range(a + 1):
                 total = 0.0

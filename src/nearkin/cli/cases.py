@@ -12,7 +12,7 @@ from nearkin.cli.examples import find_columns, read_features, read_ids
 from nearkin.cli.options import Recipe, literal, pairs
 from nearkin.cli.output import frame_of
 from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Table, matching_columns
+from nearkin.files.table import InputError, Sheet, matching_columns
 from nearkin.files.values import Interpreter, kind_of
 
 _THRESHOLDS = {">=": "at_least", "<=": "at_most"}
@@ -24,8 +24,8 @@ class Term(NamedTuple):
     value: str
 
 
-class Request(NamedTuple):
-    wishes: list[Term]
+class CaseQuery(NamedTuple):
+    wanted: list[Term]
     conditions: list[Term]
     weights: dict[str, str]
     k: int
@@ -39,12 +39,12 @@ def terms(flag: str, given: list[str]) -> list[Term]:
     ]
 
 
-def among_rows(table: Table, request: Request, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
+def among_rows(table: Sheet, request: CaseQuery, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
     """The best rows as they were typed, after their ids and similarities."""
     id_column = recipe.id_column and table.find(recipe.id_column)
     ids = read_ids(table, id_column) if id_column else None
     # Only the columns that are asked about need to make sense.
-    asked = {table.find(term.column) for term in request.wishes + request.conditions}
+    asked = {table.find(term.column) for term in request.wanted + request.conditions}
     hidden = set(find_columns(table, recipe.ignore))
     if clash := asked & hidden:
         raise InputError(f"Column {min(clash)!r} is both asked about and left out by --ignore.")
@@ -53,10 +53,10 @@ def among_rows(table: Table, request: Request, recipe: Recipe, options: ReadOpti
     cases = nearkin.CaseBase(
         features,
         weights={name: weight for name, weight in weights.items() if name in asked},
-        similarities={table.find(term.column): _THRESHOLDS[term.sign] for term in request.wishes if term.sign != "="},
+        similarities={table.find(term.column): _THRESHOLDS[term.sign] for term in request.wanted if term.sign != "="},
         column_types=types,
     )
-    found = _retrieve(cases, Table(table.source, features, table.rows), request, options)
+    found = _retrieve(cases, Sheet(table.source, features, table.rows), request, options)
     rows = found["id"].to_numpy()
     hidden |= {"id"} if id_column == "id" else set()
     cells = pl.DataFrame([column.gather(rows) for column in table.cells if column.name not in hidden])
@@ -64,17 +64,17 @@ def among_rows(table: Table, request: Request, recipe: Recipe, options: ReadOpti
     return frame_of({"id": rows if ids is None else ids[rows], "similarity": found["similarity"]}).hstack(cells)
 
 
-def among_saved_cases(path: Path, request: Request, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
+def among_saved_cases(path: Path, request: CaseQuery, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
     cases = nearkin.load(path)
     if not hasattr(cases, "retrieve"):
         raise InputError(f"{path} holds a {type(cases).__name__}. similar takes a table or a saved CaseBase.")
-    if request.weights or recipe != Recipe() or any(term.sign != "=" for term in request.wishes):
+    if request.weights or recipe != Recipe() or any(term.sign != "=" for term in request.wanted):
         raise InputError(f"{path} has its own ids, types, weights and similarities; only a table takes them here.")
-    return _polars(_retrieve(cases, Table.numbered(str(path), _polars(cases.to_frame())), request, options))
+    return _polars(_retrieve(cases, Sheet.numbered(str(path), _polars(cases.to_frame())), request, options))
 
 
-def _retrieve(cases: Any, values: Table, request: Request, options: ReadOptions) -> Any:
-    query = dict(_read("--like", term, values, options) for term in request.wishes)
+def _retrieve(cases: Any, values: Sheet, request: CaseQuery, options: ReadOptions) -> Any:
+    query = dict(_read("--like", term, values, options) for term in request.wanted)
     # Values of one column are alternatives, and its thresholds make a range.
     where: dict[str, Any] = {}
     for term in request.conditions:
@@ -89,10 +89,10 @@ def _retrieve(cases: Any, values: Table, request: Request, options: ReadOptions)
     return cases.retrieve(query, request.k, where or None)
 
 
-def _read(flag: str, term: Term, values: Table, options: ReadOptions) -> tuple[str, Any]:
+def _read(flag: str, term: Term, values: Sheet, options: ReadOptions) -> tuple[str, Any]:
     """A term's column, and its value read as a cell of that column."""
     name = values.find(term.column)
-    column, cell = values.cells[name], Table(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
+    column, cell = values.cells[name], Sheet(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
     value = Interpreter(options).read(cell, name, kind_of(column.dtype))[0]
     if column.dtype != pl.String or value is None or (column == value).any():
         return name, value

@@ -20,7 +20,7 @@ from nearkin.cli.output import beside, check_destination, check_outputs, emit
 from nearkin.cli.prediction import Predictor
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import format_of, opened_batches
-from nearkin.files.table import InputError, Table, listed
+from nearkin.files.table import InputError, Sheet, listed
 from nearkin.files.values import Interpreter
 from nearkin.files.writing import write_table
 
@@ -115,7 +115,7 @@ def _parquet_files(new: Path) -> tuple[Path, list[Path]]:
     return new.absolute(), sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), str(name)))
 
 
-def _with_keys(table: Table, keys: dict[str, str]) -> Table:
+def _with_keys(table: Sheet, keys: dict[str, str]) -> Sheet:
     """Folders named such as ``year=2024`` hold columns that their files lack."""
     lacking = {key: None if value == _HIVE_NULL else value for key, value in keys.items() if key not in table.cells}
     added = [pl.Series(key, [value] * table.cells.height, pl.String) for key, value in lacking.items()]

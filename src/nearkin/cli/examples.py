@@ -11,7 +11,7 @@ from nearkin._arrays import AnyArray
 from nearkin.cli import terminal
 from nearkin.cli.options import Recipe
 from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Table, first_true, listed, matching_columns, quoted
+from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns, quoted
 from nearkin.files.values import Interpreter, Kind, as_text
 
 # How the cells of each column type of the table models are read.
@@ -33,7 +33,7 @@ _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 class Examples:
     """Without an id column, ``row_names`` count the table's rows from 0, including those that were set aside."""
 
-    table: Table
+    table: Sheet
     features: pl.DataFrame
     column_types: dict[str, Any]
     targets: pl.Series
@@ -42,7 +42,7 @@ class Examples:
     row_names: AnyArray
 
 
-def read_examples(table: Table, target: str, recipe: Recipe, options: ReadOptions) -> Examples:
+def read_examples(table: Sheet, target: str, recipe: Recipe, options: ReadOptions) -> Examples:
     interpreter, target = Interpreter(options), table.find(target)
     id_column = recipe.id_column and table.find(recipe.id_column)
     if id_column == target:
@@ -56,7 +56,7 @@ def read_examples(table: Table, target: str, recipe: Recipe, options: ReadOption
 
 
 def read_features(
-    table: Table, recipe: Recipe, interpreter: Interpreter, without: Iterable[str | None]
+    table: Sheet, recipe: Recipe, interpreter: Interpreter, without: Iterable[str | None]
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     """The columns that are not left out, and the types that the models must not infer for themselves."""
     left_out = {*without, *find_columns(table, recipe.ignore)}
@@ -70,13 +70,13 @@ def read_features(
     return features, {name: types[name] for name in names if name in types}
 
 
-def find_columns(table: Table, names: Iterable[str]) -> list[str]:
+def find_columns(table: Sheet, names: Iterable[str]) -> list[str]:
     """The columns that some names mean. One that is no column's may list several, with commas."""
     parts = ([name] if matching_columns(name, table.cells.columns) else name.split(",") for name in names)
     return [table.find(name) for part in parts for name in part]
 
 
-def rows_with_target(table: Table, targets: pl.Series) -> pl.Series:
+def rows_with_target(table: Sheet, targets: pl.Series) -> pl.Series:
     known = targets.is_not_null()
     if not known.any():
         raise InputError(f"{table.source}, column {targets.name!r} is empty.")
@@ -88,7 +88,7 @@ def rows_with_target(table: Table, targets: pl.Series) -> pl.Series:
     return known
 
 
-def read_labels(table: Table, name: str, interpreter: Interpreter) -> pl.Series:
+def read_labels(table: Sheet, name: str, interpreter: Interpreter) -> pl.Series:
     """Class labels that print as they were typed: integers where all are plainly so, and otherwise text."""
     if table.cells[name].dtype == pl.Boolean:
         return table.cells[name]
@@ -97,7 +97,7 @@ def read_labels(table: Table, name: str, interpreter: Interpreter) -> pl.Series:
     return digits.cast(pl.Int64) if digits.str.contains(_PLAIN_INTEGER).all() else labels
 
 
-def read_ids(table: Table, name: str, like: AnyArray | None = None) -> AnyArray:
+def read_ids(table: Sheet, name: str, like: AnyArray | None = None) -> AnyArray:
     """A unique id for each row. Ids are taken as typed, so NA is an id like any other."""
     texts = as_text(table.cells[name]).str.strip_chars()
     if (absent := texts.fill_null("") == "").any():
@@ -129,7 +129,7 @@ def _column_type(given: str) -> Any:
     return given
 
 
-def _targets(table: Table, name: str, recipe: Recipe, interpreter: Interpreter) -> tuple[pl.Series, bool]:
+def _targets(table: Sheet, name: str, recipe: Recipe, interpreter: Interpreter) -> tuple[pl.Series, bool]:
     """The target column, and whether it holds classes."""
     given = {table.find(column): kind for column, kind in recipe.types.items()}.get(name)
     task = (

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from nearkin.cli.examples import KINDS
-from nearkin.files.table import InputError, Table, first_true, matching_columns
+from nearkin.files.table import InputError, Sheet, first_true, matching_columns
 from nearkin.files.values import Interpreter, Kind
 from nearkin.storage.models import load_with_notes, save_with_notes
 
@@ -54,7 +54,7 @@ class Model:
         if not hasattr(self.final, method):
             raise InputError(f"This model is a {self.name}, which cannot {deed}.")
 
-    def inputs(self, table: Table, interpreter: Interpreter, *, to_store: bool = False) -> Any:
+    def inputs(self, table: Sheet, interpreter: Interpreter, *, to_store: bool = False) -> Any:
         """What the final estimator takes for a table's rows. Columns are matched by name where the model has names."""
         first, *_ = self.steps
         names = getattr(first, "feature_names_in_", None)
@@ -73,7 +73,7 @@ class Model:
                 X = step.transform(X)
         return X
 
-    def _wanted_columns(self, table: Table, to_store: bool) -> dict[str, Kind]:
+    def _wanted_columns(self, table: Sheet, to_store: bool) -> dict[str, Kind]:
         first = self.steps[0]
         if not hasattr(first, "column_types_"):
             names = getattr(first, "feature_names_in_", [f"x{number}" for number in range(first.n_features_in_)])
@@ -87,7 +87,7 @@ class Model:
             or (to_store and kind != "ignore" and matching_columns(name, table.cells.columns))
         }
 
-    def _by_position(self, table: Table, wanted: dict[str, Kind]) -> dict[str, str]:
+    def _by_position(self, table: Sheet, wanted: dict[str, Kind]) -> dict[str, str]:
         given = [name for name in table.cells.columns if name not in (self.target, self.id_column)]
         if len(given) != len(wanted):
             raise InputError(
@@ -96,7 +96,7 @@ class Model:
             )
         return dict(zip(wanted, given, strict=True))
 
-    def _refuse_gaps(self, table: Table, columns: Any) -> None:
+    def _refuse_gaps(self, table: Sheet, columns: Any) -> None:
         for column in columns:
             if column.has_nulls():
                 raise InputError(
@@ -113,7 +113,7 @@ def _steps(estimator: Any) -> list[Any]:
     return [estimator]
 
 
-def _match(table: Table, wanted: dict[str, Kind]) -> dict[str, str]:
+def _match(table: Sheet, wanted: dict[str, Kind]) -> dict[str, str]:
     """A column that has one wanted name exactly cannot also stand in for another."""
     spare = [name for name in table.cells.columns if name not in wanted]
     found = {}

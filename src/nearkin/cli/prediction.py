@@ -9,10 +9,10 @@ import polars as pl
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli.model import Model
 from nearkin.cli.output import beside, frame_of
-from nearkin.estimators.explanation import target_columns
-from nearkin.estimators.uncertainty import ConformalIntervals, ConformalSets
-from nearkin.estimators.validation import check_level
-from nearkin.files.table import InputError, Table
+from nearkin.estimators.base.explanation import target_columns
+from nearkin.estimators.base.validation import check_level
+from nearkin.estimators.neighbors.uncertainty import ConformalIntervals, ConformalSets
+from nearkin.files.table import InputError, Sheet
 from nearkin.files.values import Interpreter, as_text
 
 # Keeps the table of probabilities small where there are many classes.
@@ -33,11 +33,11 @@ class Predictor:
         if self.probabilities and not self.model.has_classes:
             raise InputError("--probabilities needs a model that predicts classes.")
 
-    def annotate(self, table: Table, interpreter: Interpreter) -> pl.DataFrame:
+    def annotate(self, table: Sheet, interpreter: Interpreter) -> pl.DataFrame:
         """The table's columns as they came, then the results."""
         return beside(table.cells, self.results(table, interpreter))
 
-    def results(self, table: Table, interpreter: Interpreter) -> pl.DataFrame:
+    def results(self, table: Sheet, interpreter: Interpreter) -> pl.DataFrame:
         """``prediction`` and its uncertainty, with a row for each of the table's. Use one interpreter for a file."""
         if not table.cells.height:
             return pl.DataFrame(schema={"prediction": pl.String})

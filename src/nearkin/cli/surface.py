@@ -11,7 +11,7 @@ import polars as pl
 from nearkin._arrays import FloatArray
 from nearkin._atomic import replacing
 from nearkin.cli import terminal
-from nearkin.files.table import InputError, Table, first_true
+from nearkin.files.table import InputError, Sheet, first_true
 from nearkin.files.values import Interpreter
 
 _PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
@@ -27,7 +27,7 @@ def _number(column: pl.Series) -> pl.Series:
     return column.dt.epoch("us") / _MICROSECONDS_A_DAY if column.dtype in (pl.Date, pl.Datetime) else column
 
 
-def fit_surface(estimator: Any, table: Table, X: FloatArray, value: str, interpreter: Interpreter) -> tuple[Any, ...]:
+def fit_surface(estimator: Any, table: Sheet, X: FloatArray, value: str, interpreter: Interpreter) -> tuple[Any, ...]:
     """Fit to the rows that lack nothing, and return those rows' points and values."""
     y = coordinates([interpreter.read(table, value, "number")])[:, 0]
     whole = ~(np.isnan(X).any(axis=1) | np.isnan(y))

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from nearkin._arrays import Data
 from nearkin.diagnostics._problem import read_problem
-from nearkin.estimators.validation import check_level
+from nearkin.estimators.base.validation import check_level
 
 
 @dataclass(frozen=True, repr=False)

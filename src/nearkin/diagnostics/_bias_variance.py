@@ -12,7 +12,7 @@ from nearkin._arrays import Data, FloatArray
 from nearkin.diagnostics._evaluate import probabilities_of
 from nearkin.diagnostics._problem import Problem, index_of, read_problem
 from nearkin.diagnostics._trial import NEIGHBOR_COUNTS, run_trial
-from nearkin.estimators.validation import check_count, check_positive
+from nearkin.estimators.base.validation import check_count, check_positive
 
 _FOLDS = 4
 _MOST_QUERIES = 1000

@@ -14,7 +14,7 @@ import nearkin
 from nearkin._arrays import Data
 from nearkin.diagnostics import _trial as trial
 from nearkin.diagnostics._problem import Problem, first_equal_rows, read_problem
-from nearkin.estimators.validation import check_choice
+from nearkin.estimators.base.validation import check_choice
 
 _ENOUGH_HELD_OUT = 1000
 _FEWEST_ROWS = 10

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin._arrays import BoolArray, Data, IntArray, Points
 from nearkin.diagnostics._problem import first_equal_rows, index_of, read_problem
-from nearkin.estimators.validation import check_choice, check_count
+from nearkin.estimators.base.validation import check_choice, check_count
 
 _METHODS = {"hart": "Hart's condensing", "wilson": "Wilson's editing", "both": "Wilson's editing and Hart's condensing"}
 # The kept rows grow by about this share between searches. Hart adds one at a time, and keeps barely fewer.

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from nearkin._arrays import Data, FloatArray, IntArray, Points
 from nearkin.diagnostics._problem import first_equal_rows, index_of, read_problem
-from nearkin.estimators.validation import check_count
+from nearkin.estimators.base.validation import check_count
 
 _PAIRS = 10_000
 _CELLS_PER_BLOCK = 2**22

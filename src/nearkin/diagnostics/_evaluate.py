@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.diagnostics import _trial as trial
 from nearkin.diagnostics._problem import Problem, known_warnings_ignored, read_problem
-from nearkin.estimators.validation import check_level
+from nearkin.estimators.base.validation import check_level
 
 MODEL = "model"
 _BASELINES = {"plain k-NN": trial.tuned_neighbors, "linear": trial.linear_model, "constant": trial.constant_model}

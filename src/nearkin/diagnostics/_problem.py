@@ -17,13 +17,13 @@ from sklearn.pipeline import Pipeline
 
 import nearkin
 from nearkin._arrays import AnyArray, Data, IntArray, Points
-from nearkin.estimators.knn import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.estimators.validation import check_choice, check_count, check_labels, check_points, check_targets
+from nearkin.estimators.base.validation import check_choice, check_count, check_labels, check_points, check_targets
+from nearkin.estimators.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
 from nearkin.search.metric import resolve_metric
-from nearkin.tables.columns import read_table
-from nearkin.tables.inference import infer_types
+from nearkin.tables.columns.inference import infer_types
+from nearkin.tables.columns.table import read_table
 
 TASKS = ("auto", "classification", "regression")
 _MOST_NUMBERED_CLASSES = 20

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin.diagnostics._problem import Problem, read_problem
-from nearkin.estimators.validation import check_count
+from nearkin.estimators.base.validation import check_count
 
 # The margin by which another class must win the vote, and the deviations by which a number must be out.
 _CLASS_THRESHOLD, _NUMBER_THRESHOLD = 0.4, 5.0

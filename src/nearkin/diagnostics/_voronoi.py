@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import Data, FloatArray, IntArray
-from nearkin.estimators.validation import check_finite
-from nearkin.learn.voronoi import clipped_cells, polygon_area
-from nearkin.tables.columns import read_table
+from nearkin.estimators.base.validation import check_finite
+from nearkin.learn.neighbors.voronoi import clipped_cells, polygon_area
+from nearkin.tables.columns.table import read_table
 
 _MARGIN = 0.05
 

@@ -1,6 +1,5 @@
 """Turn Dask collections into checked chunks of rows on the workers."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +14,11 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from nearkin._arrays import AnyArray, Data, IntArray, Points
+from nearkin._errors import RowError
 from nearkin.distributed.cluster import submit, upload
-from nearkin.estimators.lazy import LazyEstimator
-from nearkin.estimators.local import LocalEstimator
-from nearkin.estimators.validation import check_points, check_row_weights
+from nearkin.estimators.base.lazy import LazyEstimator
+from nearkin.estimators.base.validation import check_points, check_row_weights
+from nearkin.estimators.loess.base import LocalEstimator
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import starts_of
 from nearkin.search.threads import blocks
@@ -101,12 +101,6 @@ def blocks_in_turn(client: Client, collection: Any) -> Iterator[Any]:
             yield rows
 
 
-def renumbered(error: Exception, first: int) -> Exception:
-    """An error about a block of rows, with the row that it names counted from the start of the collection."""
-    message = re.sub(r"(?<=\brow )\d+", lambda row: str(first + int(row[0])), str(error))
-    return TypeError(message) if isinstance(error, TypeError) else ValueError(message)
-
-
 def stacked(parts: list[Any]) -> Any:
     """Blocks of rows end to end: arrays, sparse matrices, or tuples and lists of them."""
     if isinstance(parts[0], tuple | list):
@@ -158,7 +152,7 @@ def _checked(estimator: Any, metric: Metric | None, first: int, X: Data, y: Any,
         columns, facts = model._check_targets(_joined(y), rows, None)
         given = check_row_weights(_joined(weights), rows, allow_all_zero=True)
     except (TypeError, ValueError) as error:
-        return renumbered(error, first)
+        return error.renumbered(first + error.row) if isinstance(error, RowError) else error
     columns["weights"] = np.broadcast_to(1.0, rows) if given is None else given
     return Chunk(points, columns, facts, getattr(model, "feature_names_in_", None))
 

@@ -14,8 +14,8 @@ from dask.distributed import Client
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.distributed.chunks import Chunk, Chunks
 from nearkin.distributed.cluster import fold, submit
-from nearkin.estimators.labels import Labels
-from nearkin.learn.loess_scales import Scales
+from nearkin.estimators.base.labels import Labels
+from nearkin.learn.loess.scales import Scales
 from nearkin.search.metric import Metric, resolve_metric
 from nearkin.search.threads import blocks
 

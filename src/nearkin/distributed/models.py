@@ -13,17 +13,17 @@ from nearkin.distributed.cluster import submit, threads_here
 from nearkin.distributed.estimates import estimated_metric, estimated_scales, given_metric
 from nearkin.distributed.questions import ShardedLookup, sums_over
 from nearkin.distributed.shards import Layout, Shards
-from nearkin.estimators.knn import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.estimators.local import LocalEstimator
-from nearkin.estimators.loess_classifier import LoessClassifier
-from nearkin.estimators.neighbors import NearestNeighbors
-from nearkin.estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
-from nearkin.estimators.shepard_base import ShepardBase
-from nearkin.estimators.validation import check_jobs, check_points
-from nearkin.estimators.voting import Voting, VotingClassifier
-from nearkin.learn.shepard import Sums, Sweep
+from nearkin.estimators.base.validation import check_jobs, check_points
+from nearkin.estimators.loess.base import LocalEstimator
+from nearkin.estimators.loess.classifier import LoessClassifier
+from nearkin.estimators.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
+from nearkin.estimators.neighbors.nearest import NearestNeighbors
+from nearkin.estimators.neighbors.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
+from nearkin.estimators.neighbors.shepard_base import ShepardBase
+from nearkin.estimators.neighbors.voting import Voting, VotingClassifier
+from nearkin.learn.neighbors.shepard import Sums, Sweep
 from nearkin.search.metric import resolve_metric
-from nearkin.search.store import Store
+from nearkin.store.snapshot import Store
 
 _SEARCHERS = (
     NearestNeighbors,

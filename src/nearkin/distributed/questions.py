@@ -11,12 +11,12 @@ from nearkin._arrays import IntArray, Points
 from nearkin.distributed.chunks import bytes_in
 from nearkin.distributed.cluster import threads_here
 from nearkin.distributed.shards import Shard, Shards
-from nearkin.learn.shepard import Sums, Sweep
-from nearkin.search.lookup import Lookup
+from nearkin.learn.neighbors.shepard import Sums, Sweep
 from nearkin.search.neighborhoods import EVERY_ROW, Allowance, Neighborhoods, Request, TooCrowded, merge
-from nearkin.search.store import Store
 from nearkin.search.threads import blocks
-from nearkin.search.voters import Voters
+from nearkin.store.lookup import Lookup
+from nearkin.store.snapshot import Store
+from nearkin.store.voters import Voters
 
 # A wave's queries pass through the scheduler, and every shard answers with this many entries.
 _BYTES_PER_WAVE = 6_000_000

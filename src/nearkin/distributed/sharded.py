@@ -11,10 +11,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data
-from nearkin.distributed.chunks import blocks_in_turn, renumbered, stacked
+from nearkin._errors import RowError
+from nearkin.distributed.chunks import blocks_in_turn, stacked
 from nearkin.distributed.cluster import connect
 from nearkin.distributed.models import check_shardable, fit_over_shards
-from nearkin.estimators.explanation import Explanation
+from nearkin.estimators.base.explanation import Explanation
 
 _LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "scale_")
 
@@ -152,8 +153,8 @@ class Sharded(BaseEstimator):
         for block in blocks_in_turn(self.client_, X):
             try:
                 parts.append(answer(block, *arguments, **options))
-            except ValueError as error:
-                raise renumbered(error, first) from None
+            except RowError as error:
+                raise error.renumbered(first + error.row) from None
             first += block.shape[0]
         if not parts:
             raise ValueError("X has no rows; at least one is needed.")

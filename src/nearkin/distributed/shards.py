@@ -12,9 +12,9 @@ from nearkin._arrays import AnyArray, IntArray, Points
 from nearkin.distributed.chunks import Chunk, Chunks, bytes_in, stacked
 from nearkin.distributed.cluster import fold, holders, submit, threads_here, upload
 from nearkin.distributed.estimates import all_labels
-from nearkin.learn.loess_scales import Scales
+from nearkin.learn.loess.scales import Scales
 from nearkin.search.metric import Metric
-from nearkin.search.store import Store
+from nearkin.store.snapshot import Store
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ import polars as pl
 
 from nearkin.files.header import SAMPLE_ROWS, check_width, find_header, name_columns
 from nearkin.files.options import BATCH_CELLS, MAX_LINE_CHARACTERS, ReadOptions
-from nearkin.files.table import InputError, Table, is_filled
+from nearkin.files.table import InputError, Sheet, is_filled
 from nearkin.files.text import Lines, open_lines
 
 _SEPARATORS = "\t;|,"
 
 
-def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Table]:
+def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     """At least one batch, which has the columns even where the file has no rows."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     with open_lines(path, source, options.encoding) as lines:
@@ -40,7 +40,7 @@ def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Ta
                 row += skip
                 _check_no_extra_cells(cells, names, source, row)
                 named = pl.DataFrame({name: cells.to_series(position) for position, name in names.items()})
-                yield Table.numbered(source, named, row, points_may_group=separator == ";")
+                yield Sheet.numbered(source, named, row, points_may_group=separator == ";")
                 row, skip = row + cells.height, 0
             block = lines.block()
 

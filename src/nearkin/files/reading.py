@@ -12,7 +12,7 @@ import polars as pl
 from nearkin.files.delimited import read_delimited
 from nearkin.files.options import MAX_BYTES, MAX_CELLS, ReadOptions
 from nearkin.files.records import count_parquet_cells, read_json_lines, read_parquet
-from nearkin.files.table import InputError, Table, first_true, is_filled
+from nearkin.files.table import InputError, Sheet, first_true, is_filled
 
 _FORMATS = {
     ".csv": "csv",
@@ -38,7 +38,7 @@ def format_of(path: Path) -> str | None:
     return None if name.endswith(".gz") and found in ("parquet", "xlsx") else found
 
 
-def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
+def read_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
     """One or more batches of a few megabytes, all with the same columns. ``-`` is CSV on standard input."""
     source = "standard input" if str(path) == "-" else str(path)
     if str(path) != "-":
@@ -61,7 +61,7 @@ def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
             return read_delimited(path, source, options)
 
 
-def opened_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
+def opened_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
     """As ``read_batches``, but a file that cannot be read says so now, and only a table without rows is empty."""
     batches = read_batches(path, options)
     first = next(batches)
@@ -69,7 +69,7 @@ def opened_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
     return itertools.chain([first if first.cells.height else next(filled, first)], filled)
 
 
-def read_table(path: Path, options: ReadOptions) -> Table:
+def read_table(path: Path, options: ReadOptions) -> Sheet:
     """A whole table of at least one row, without a closing row of totals or footnotes."""
     stream = read_batches(path, options)
     if path.is_file():
@@ -98,7 +98,7 @@ def _check_size(path: Path, cells: int, size: int) -> None:
         )
 
 
-def _without_footer(table: Table, options: ReadOptions) -> Table:
+def _without_footer(table: Sheet, options: ReadOptions) -> Sheet:
     """Drop closing rows that have a remark in the first column and nothing else."""
     first, *others = table.cells.tail(_LONGEST_FOOTER).iter_columns()
     if len(others) < 2 or first.dtype != pl.String:
@@ -111,7 +111,7 @@ def _without_footer(table: Table, options: ReadOptions) -> Table:
     return table.filter(table.rows < table.rows[start])
 
 
-def _without_totals(table: Table, options: ReadOptions) -> Table:
+def _without_totals(table: Sheet, options: ReadOptions) -> Sheet:
     last = table.cells.height - 1
     label = next((column for column in table.cells.iter_columns() if is_filled(column.tail(1))[0]), None)
     if label is None or label.dtype != pl.String or last < 2:

@@ -8,7 +8,7 @@ import polars as pl
 
 from nearkin.files.header import check_width
 from nearkin.files.options import BATCH_CELLS, ReadOptions
-from nearkin.files.table import InputError, Table
+from nearkin.files.table import InputError, Sheet
 from nearkin.files.text import open_lines
 
 
@@ -21,23 +21,23 @@ def count_parquet_cells(path: Path) -> int:
         return 0
 
 
-def read_parquet(path: Path, source: str, options: ReadOptions) -> Iterator[Table]:
+def read_parquet(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     try:
         scan = _scan(path)
         schema = scan.collect_schema()
         check_width(source, len(schema))
         row = 1
         for cells in scan.collect_batches(chunk_size=max(1, BATCH_CELLS // max(1, len(schema)))):
-            yield Table(source, cells, pl.int_range(row, row + cells.height, eager=True))
+            yield Sheet(source, cells, pl.int_range(row, row + cells.height, eager=True))
             row += cells.height
         if row == 1:
-            yield Table.numbered(source, pl.DataFrame(schema=schema))
+            yield Sheet.numbered(source, pl.DataFrame(schema=schema))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{source} is damaged, or is not a Parquet file: {reason}.") from None
 
 
-def read_json_lines(path: Path, source: str, options: ReadOptions) -> Iterator[Table]:
+def read_json_lines(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     """Two passes, since a key or a fraction may first appear in the last line and batches must agree."""
     schema: dict[str, pl.DataType] = {}
     for batch in _json_batches(path, source, options, None):
@@ -67,7 +67,7 @@ def _common_type(first: pl.DataType, second: pl.DataType) -> pl.DataType:
 
 def _json_batches(
     path: Path, source: str, options: ReadOptions, schema: dict[str, pl.DataType] | None
-) -> Iterator[Table]:
+) -> Iterator[Sheet]:
     with open_lines(path, source, options.encoding) as lines:
         first = 1
         while block := lines.block():
@@ -80,7 +80,7 @@ def _json_batches(
             except pl.exceptions.PolarsError:
                 cells = _parse([_strict_record(line, source, row) for row, line in records.items()], schema)
             if cells.width:
-                yield Table(source, cells, pl.Series(list(records)))
+                yield Sheet(source, cells, pl.Series(list(records)))
 
 
 def _parse(lines: list[str], schema: dict[str, pl.DataType] | None) -> pl.DataFrame:

@@ -9,13 +9,15 @@ from difflib import get_close_matches
 
 import polars as pl
 
+from nearkin._errors import RowError
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message says where, why, and what would settle it."""
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     """A table, or one batch of it. Cells of CSV files are text as typed; other formats keep their own types."""
 
     source: str
@@ -26,7 +28,7 @@ class Table:
     points_may_group: bool = False
 
     @classmethod
-    def numbered(cls, source: str, cells: pl.DataFrame, first_row: int = 1, points_may_group: bool = False) -> "Table":
+    def numbered(cls, source: str, cells: pl.DataFrame, first_row: int = 1, points_may_group: bool = False) -> "Sheet":
         """Consecutive rows of a file, without the empty ones."""
         table = cls(source, cells, pl.int_range(first_row, first_row + cells.height, eager=True), points_may_group)
         filled = pl.repeat(False, cells.height, eager=True)
@@ -36,10 +38,10 @@ class Table:
                 return table
         return table.filter(filled)
 
-    def filter(self, keep: pl.Series) -> "Table":
+    def filter(self, keep: pl.Series) -> "Sheet":
         return replace(self, cells=self.cells.filter(keep), rows=self.rows.filter(keep))
 
-    def slice(self, start: int, length: int) -> "Table":
+    def slice(self, start: int, length: int) -> "Sheet":
         return replace(self, cells=self.cells.slice(start, length), rows=self.rows.slice(start, length))
 
     def place(self, position: int, column: str | None = None) -> str:
@@ -53,16 +55,10 @@ class Table:
         """Make an estimator's error, which counts rows from 0 at ``start``, name the file and its own row."""
         try:
             yield
-        except InputError:
-            raise
-        except ValueError as error:
-            found = re.search(r"\b[Rr]ow (\d+)", str(error))
-            if found is None or start + int(found[1]) >= len(self.rows):
+        except RowError as error:
+            if start + error.row >= len(self.rows) or self.rows[start + error.row] is None:
                 raise
-            message = (
-                f"{found.string[: found.start()]}row {self.rows[start + int(found[1])]}{found.string[found.end() :]}"
-            )
-            raise InputError(f"{self.source}{': ' if found.start() else ', '}{message}") from None
+            raise error.renumbered(self.rows[start + error.row], self.source) from None
 
     def find(self, name: str, among: Sequence[str] | None = None) -> str:
         """The column that a name means."""

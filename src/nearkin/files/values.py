@@ -9,7 +9,7 @@ import polars as pl
 from nearkin.files.dates import evident_date_order, look_like_dates, parse_dates
 from nearkin.files.numbers import ambiguous_numbers, evident_decimal_mark, parse_numbers
 from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Table, first_true, quoted
+from nearkin.files.table import InputError, Sheet, first_true, quoted
 
 Kind = Literal["number", "date", "boolean", "text"]
 
@@ -33,7 +33,7 @@ class Interpreter:
         # Columns that look numeric, but were read as categories.
         self.codes: set[str] = set()
 
-    def read(self, table: Table, name: str, kind: Kind | None = None) -> pl.Series:
+    def read(self, table: Sheet, name: str, kind: Kind | None = None) -> pl.Series:
         """A column as the given kind, or as the kind that its cells show. Missing cells are null."""
         column = table.cells[name].alias("")
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
@@ -57,7 +57,7 @@ class Interpreter:
         cells = cells.str.strip_chars()
         return cells.set(cells.is_in(words).fill_null(False), None)
 
-    def _from_text(self, table: Table, name: str, cells: pl.Series, kind: Kind | None) -> pl.Series:
+    def _from_text(self, table: Sheet, name: str, cells: pl.Series, kind: Kind | None) -> pl.Series:
         measured = cells if kind == "text" else self._present(cells, _NO_MEASUREMENT)
         match kind or self._infer(table, name, measured):
             case "number":
@@ -82,7 +82,7 @@ class Interpreter:
             )
         return values
 
-    def _infer(self, table: Table, name: str, cells: pl.Series) -> Kind:
+    def _infer(self, table: Sheet, name: str, cells: pl.Series) -> Kind:
         filled = cells.count()
         if not filled:
             return "text"
@@ -103,7 +103,7 @@ class Interpreter:
             self._note_text(table, name, cells, numbers.is_null() & cells.is_not_null(), "is not a bare number")
         return "text"
 
-    def _infer_among_numbers(self, table: Table, name: str, cells: pl.Series, numbers: pl.Series) -> Kind:
+    def _infer_among_numbers(self, table: Sheet, name: str, cells: pl.Series, numbers: pl.Series) -> Kind:
         whole = (numbers == numbers.round()).all()
         padded = cells.str.contains(_ZERO_PADDED)
         same_length = cells.str.len_bytes().drop_nulls().n_unique() == 1
@@ -122,14 +122,14 @@ class Interpreter:
             return "text"
         return "number"
 
-    def _note_text(self, table: Table, name: str, cells: pl.Series, culprits: pl.Series, reason: str) -> None:
+    def _note_text(self, table: Sheet, name: str, cells: pl.Series, culprits: pl.Series, reason: str) -> None:
         position = first_true(culprits)
         self._options.note(
             f"{table.place(position, name)}: {quoted(cells[position])} {reason}, so the column is read as "
             "categories. --type overrules that, and --na names a word that marks a missing cell."
         )
 
-    def _note_respelling(self, table: Table, name: str, words: pl.Series) -> None:
+    def _note_respelling(self, table: Sheet, name: str, words: pl.Series) -> None:
         """Point at a rare category that looks like a common one, mistyped."""
         if words.n_unique() > _MANY_CATEGORIES:
             return
@@ -143,7 +143,7 @@ class Interpreter:
                 )
                 return
 
-    def _numbers(self, table: Table, name: str, cells: pl.Series) -> pl.Series:
+    def _numbers(self, table: Sheet, name: str, cells: pl.Series) -> pl.Series:
         integers = cells.cast(pl.Int64, strict=False)
         if integers.null_count() == cells.null_count():
             return integers
@@ -161,7 +161,7 @@ class Interpreter:
                     )
         return parse_numbers(cells, mark or ".").fill_nan(None)
 
-    def _dates(self, table: Table, name: str, cells: pl.Series) -> pl.Series:
+    def _dates(self, table: Sheet, name: str, cells: pl.Series) -> pl.Series:
         order = self._options.date_order or _settle(self._date_orders, evident_date_order, table, name, cells)
         dates = parse_dates(cells, order or "dmy")
         if order is None and (ambiguous := dates != parse_dates(cells, "mdy")).any():
@@ -194,7 +194,7 @@ def _nearly_all(fits: pl.Series, cells: pl.Series) -> bool:
 
 
 def _settle(
-    known: dict[str, str], evidence: Callable[[pl.Series], str | None], table: Table, name: str, cells: pl.Series
+    known: dict[str, str], evidence: Callable[[pl.Series], str | None], table: Sheet, name: str, cells: pl.Series
 ) -> str | None:
     """A convention that the column itself proves or, failing that, the one on which the other columns agree."""
     if name not in known and (own := evidence(cells)):

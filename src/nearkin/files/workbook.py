@@ -11,13 +11,13 @@ import polars as pl
 
 from nearkin.files.header import SAMPLE_ROWS, find_header, name_columns
 from nearkin.files.options import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, ReadOptions
-from nearkin.files.table import InputError, Table, is_filled, listed
+from nearkin.files.table import InputError, Sheet, is_filled, listed
 
 _DIMENSION = re.compile(rb'dimension ref="[A-Z]{1,3}\d+:([A-Z]{1,3})(\d{1,9})"')
 _DAY = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 
 
-def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[Table]:
+def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     """The whole sheet as one batch: the format cannot be streamed."""
     try:
         _check_size(path, source)
@@ -38,7 +38,7 @@ def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[Tab
         name: _column(texts.to_series(position), numbers.to_series(position))
         for position, name in name_columns(source, sample, header).items()
     }
-    yield Table.numbered(source, pl.DataFrame(cells), header + 2)
+    yield Sheet.numbered(source, pl.DataFrame(cells), header + 2)
 
 
 def _load(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType, rows: int | None = None) -> pl.DataFrame:

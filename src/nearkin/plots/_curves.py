@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from nearkin._arrays import FloatArray
 from nearkin.diagnostics import BiasVariance, Dimensionality, LearningCurve
-from nearkin.estimators.validation import check_choice
+from nearkin.estimators.base.validation import check_choice
 from nearkin.plots import _style as style
 
 _MOST_CURVES = 8

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nearkin.estimators.explanation import Explanation
-from nearkin.estimators.validation import check_count
+from nearkin.estimators.base.explanation import Explanation
+from nearkin.estimators.base.validation import check_count
 from nearkin.plots import _style as style
 
 _NAMED_NEIGHBORS = 5

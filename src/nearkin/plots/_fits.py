@@ -10,7 +10,7 @@ from matplotlib.colors import CenteredNorm
 
 from nearkin._arrays import Data, FloatArray
 from nearkin.diagnostics._evaluate import innermost
-from nearkin.estimators.validation import check_choice, check_level
+from nearkin.estimators.base.validation import check_choice, check_level
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
 

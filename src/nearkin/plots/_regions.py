@@ -13,11 +13,11 @@ from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.diagnostics import voronoi_cells
 from nearkin.diagnostics._problem import looks_like_classes
 from nearkin.diagnostics._voronoi import box_around, checked_box
-from nearkin.estimators.validation import check_count
+from nearkin.estimators.base.validation import check_count
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
-from nearkin.tables.columns import Column, Table
-from nearkin.tables.inference import infer_types
+from nearkin.tables.columns.inference import infer_types
+from nearkin.tables.columns.table import Column, Table
 
 _MOST_CLASSES = 32
 

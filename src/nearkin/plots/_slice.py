@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.tables.columns import Column, Table, read_column, read_table
+from nearkin.tables.columns.table import Column, Table, read_column, read_table
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from nearkin.report.blocks import Section, cell
 from nearkin.report.examples import explained
 from nearkin.report.questions import FOR_CLASSES_ONLY, QUESTIONS, Question
 from nearkin.report.study import Study
-from nearkin.tables.columns import read_table
+from nearkin.tables.columns.table import read_table
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nearkin.report", "."),

@@ -12,7 +12,7 @@ from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._evaluate import innermost
 from nearkin.diagnostics._problem import Problem
 from nearkin.diagnostics._trial import merits_of
-from nearkin.tables.columns import Table, read_table
+from nearkin.tables.columns.table import Table, read_table
 
 _MOST_SHUFFLED_COLUMNS = 12
 _SHUFFLED_ROWS = 1000

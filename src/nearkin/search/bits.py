@@ -3,8 +3,8 @@
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.bits import BIT_PANEL, scan_bits
-from nearkin._compiled.candidates import Candidates
+from nearkin._compiled.search.bits import BIT_PANEL, scan_bits
+from nearkin._compiled.search.candidates import Candidates
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Request
 from nearkin.search.screen import Margin, ScreenedIndex

@@ -8,7 +8,7 @@ from dataclasses import replace
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, Points
-from nearkin._compiled.kdtree import LEAF
+from nearkin._compiled.search.kdtree import LEAF
 from nearkin.search.bits import BitScan
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, embed

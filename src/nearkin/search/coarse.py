@@ -5,9 +5,9 @@ import threading
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.panels import LARGEST, PADDING_BASE, SQUARES, round_panels, round_queries
-from nearkin._compiled.scan import PANEL
+from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.panels import LARGEST, PADDING_BASE, SQUARES, round_panels, round_queries
+from nearkin._compiled.search.scan import PANEL
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.exact import as_float64

@@ -14,7 +14,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.distance import EARTH_RADIUS_KM
-from nearkin._compiled.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels
+from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels
 from nearkin.search.exact import formula_of, read_only
 from nearkin.search.metric import Metric
 from nearkin.search.screen import Margin

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin._compiled import distance
-from nearkin._compiled.sparse import Lists, score_sparse_pairs
+from nearkin._compiled.search.sparse import SparseRows, score_sparse_pairs
 from nearkin.search.metric import BOOLEAN_METRICS, Metric
 
 _FORMULAS = {
@@ -43,10 +43,12 @@ def read_only(values: AnyArray) -> AnyArray:
     return view
 
 
-def as_lists(matrix: Points) -> Lists:
+def as_lists(matrix: Points) -> SparseRows:
     """A CSR matrix in the dtypes that compiled code takes."""
     members = np.require(matrix.indices, np.int32 if matrix.shape[1] <= 2**31 else np.int64, ["C", "W"])
-    return Lists(np.require(matrix.indptr, np.int64, ["C", "W"]), members, np.require(matrix.data, None, ["C", "W"]))
+    return SparseRows(
+        np.require(matrix.indptr, np.int64, ["C", "W"]), members, np.require(matrix.data, None, ["C", "W"])
+    )
 
 
 def score_lists(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import FloatArray, IntArray, Points
-from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.sparse import STRIP, scan_postings
+from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.sparse import STRIP, scan_postings
 from nearkin.search.embedding import aligned_empty
 from nearkin.search.exact import as_lists
 from nearkin.search.metric import Metric
@@ -117,7 +117,7 @@ class InvertedIndex(ScreenedIndex):
         # Rows that share nothing with a query are all at distance 1, so without ties the first k of them suffice.
         unsigned = not self._is_signed and prepared.terms.data.min(initial=0) >= 0
         alike = self._by_angle and unsigned and (self.metric.name == "cosine" or prepared.sizes.all())
-        strangers = 0 if request.radii.max() < 1 else EVERY_ROW if request.ties else request.k
+        disjoint = 0 if request.radii.max() < 1 else EVERY_ROW if request.ties else request.k
         count = len(prepared.sizes)
         scan_postings(
             self.metric.name == "jaccard",
@@ -127,7 +127,7 @@ class InvertedIndex(ScreenedIndex):
             self._bases,
             as_lists(prepared.terms),
             prepared.sizes,
-            np.full(count, strangers if alike else EVERY_ROW),
+            np.full(count, disjoint if alike else EVERY_ROW),
             np.empty(count, np.int64),
             np.zeros((min(count, _QUERIES_TOGETHER), len(self._bases) + 16), np.float32),
             found,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.kdtree import (
+from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.kdtree import (
     FAN,
     LEAF,
     Tree,

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import FloatArray, Points
+from nearkin._errors import RowError
 from nearkin.search.threads import blocks
 
 _CELLS_AT_ONCE = 2**22
@@ -61,7 +62,7 @@ class Metric:
             self._check_latitudes(points)
         if self.name == "precomputed" and points.min() < 0:
             row = int(np.unravel_index(points.argmin(), points.shape)[0])
-            raise ValueError(f"Negative values in data passed to precomputed distance matrix, at row {row}.")
+            raise RowError("Negative values in data passed to precomputed distance matrix, at ", row, None, ".")
 
     def export(self) -> dict[str, Any]:
         """Plain values for a model file."""
@@ -89,9 +90,8 @@ class Metric:
         row = int(np.abs(points[:, 0]).argmax())
         latitude = float(points[row, 0])
         if self.name == "great_circle" and abs(latitude) > 90:
-            raise ValueError(
-                f"Latitude {latitude:g} at row {row} lies beyond 90 degrees. The columns are (latitude, longitude)."
-            )
+            beyond = " lies beyond 90 degrees. The columns are (latitude, longitude)."
+            raise RowError(f"Latitude {latitude:g} at ", row, None, beyond)
         if self.name == "haversine" and abs(latitude) > math.pi / 2 + 1e-6:
             warnings.warn(
                 f"haversine takes radians, but row {row} has latitude {latitude:g}. "

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
-from nearkin._compiled.selection import keep_nearest, scatter_lists
+from nearkin._compiled.search.selection import keep_nearest, scatter_lists
 from nearkin.search.threads import run
 
 EVERY_ROW = 2**60

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray
-from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.powers import GREATEST_EXPONENT, LEAST_EXPONENT, POWER_ERROR, scan_powers
+from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.powers import GREATEST_EXPONENT, LEAST_EXPONENT, POWER_ERROR, scan_powers
 from nearkin.search.embedding import TOP_EXPONENT
 from nearkin.search.neighborhoods import Request
 from nearkin.search.scan import Scan

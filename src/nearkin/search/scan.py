@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.candidates import Candidates
-from nearkin._compiled.panels import ABSOLUTES, SQUARES
-from nearkin._compiled.scan import PANEL, TILE_QUERIES, panel_bases, scan
+from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.panels import ABSOLUTES, SQUARES
+from nearkin._compiled.search.scan import PANEL, TILE_QUERIES, panel_bases, scan
 from nearkin._compiled.simd import LANES
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.metric import Metric

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray, Points
-from nearkin._compiled.candidates import SORTED_K, Candidates
+from nearkin._compiled.search.candidates import SORTED_K, Candidates
 from nearkin.search.exact import score_lists
 from nearkin.search.index import BlockIndex
 from nearkin.search.neighborhoods import Neighborhoods, Request, assemble, nearest_of, starts_of

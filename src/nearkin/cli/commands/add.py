@@ -6,7 +6,7 @@ from nearkin.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from nearkin.cli.model import Model
-    from nearkin.files.table import Table
+    from nearkin.files.table import Sheet
     from nearkin.files.values import Interpreter
 
 
@@ -63,7 +63,7 @@ def add(
     report_change(path, model, "added", model.final.ids_[-table.cells.height :].tolist(), json)
 
 
-def _targets(model: "Model", table: "Table", name: str, interpreter: "Interpreter") -> Any:
+def _targets(model: "Model", table: "Sheet", name: str, interpreter: "Interpreter") -> Any:
     """Targets of the kind that the model holds."""
     import polars as pl
 

@@ -9,7 +9,7 @@ from nearkin.cli.options import Destination, MaybeTarget, New, Recipe, Source
 from nearkin.files.options import ReadOptions
 
 if TYPE_CHECKING:
-    from nearkin.files.table import Table
+    from nearkin.files.table import Sheet
 
 _ROWS_ON_A_TERMINAL = 5
 _ENTRIES_AT_ONCE = 200_000
@@ -38,7 +38,7 @@ def explain(
     from nearkin.cli.description import summary
     from nearkin.cli.output import check_destination, emit, frame_of, write_out
     from nearkin.cli.training import model_from
-    from nearkin.estimators.explanation import target_columns
+    from nearkin.estimators.base.explanation import target_columns
     from nearkin.files.reading import opened_batches
     from nearkin.files.values import Interpreter
 
@@ -71,7 +71,7 @@ def explain(
     emit(frames(), destination, "Explaining")
 
 
-def _pieces(batches: Iterable["Table"], only: int | None, size: list[int]) -> Iterator[tuple[int, "Table"]]:
+def _pieces(batches: Iterable["Sheet"], only: int | None, size: list[int]) -> Iterator[tuple[int, "Sheet"]]:
     """Runs of ``size[0]`` rows, or just one row, each with the number of its first."""
     from nearkin.files.table import InputError
 

@@ -33,7 +33,7 @@ def predict(
     from nearkin.cli.output import check_destination, emit
     from nearkin.cli.prediction import Predictor
     from nearkin.cli.training import model_from
-    from nearkin.estimators.validation import check_level
+    from nearkin.estimators.base.validation import check_level
     from nearkin.files.reading import opened_batches
     from nearkin.files.values import Interpreter
 

@@ -32,14 +32,14 @@ def similar(
     Example:
       nearkin similar cars.csv --like Type=Small Price=12 'MPG.city>=30' -k 3
     """
-    from nearkin.cli.cases import Request, among_rows, among_saved_cases, terms
+    from nearkin.cli.cases import CaseQuery, among_rows, among_saved_cases, terms
     from nearkin.cli.output import check_destination, emit
     from nearkin.cli.training import is_model_file
     from nearkin.files.reading import read_table
 
     check_destination(destination, [path])
-    wishes, conditions = terms("--like", [*like, *context.args]), terms("--where", where or [])
-    request = Request(wishes, conditions, pairs("--weight", weight), k)
+    wanted, conditions = terms("--like", [*like, *context.args]), terms("--where", where or [])
+    request = CaseQuery(wanted, conditions, pairs("--weight", weight), k)
     recipe = Recipe(id_column=id_column, ignore=tuple(ignore or ()), types=pairs("--type", types))
     if is_model_file(path):
         emit([among_saved_cases(path, request, recipe, options)], destination)

@@ -44,9 +44,9 @@ def smooth(
     from nearkin.cli.examples import find_columns
     from nearkin.cli.output import beside, check_destination, emit, frame_of
     from nearkin.cli.training import regressor
-    from nearkin.estimators.validation import check_level
+    from nearkin.estimators.base.validation import check_level
     from nearkin.files.reading import opened_batches, read_table
-    from nearkin.files.table import InputError, Table
+    from nearkin.files.table import InputError, Sheet
     from nearkin.files.values import Interpreter, Kind, kind_of
 
     check_level(level)
@@ -64,7 +64,7 @@ def smooth(
         name: "date" if kind_of(interpreter.read(table, name).dtype) == "date" else "number" for name in names
     }
 
-    def points(rows: Table, reader: Interpreter) -> np.ndarray:
+    def points(rows: Sheet, reader: Interpreter) -> np.ndarray:
         return surface.coordinates([reader.read(rows, rows.find(name), kinds[name]) for name in names])
 
     X, targets = surface.fit_surface(estimator, table, points(table, interpreter), value, interpreter)
@@ -72,7 +72,7 @@ def smooth(
     kind = {"kind": band} if interval and "kind" in inspect.signature(interval).parameters else {}
     banded = interval is not None and band != "none" and (bool(kind) or band == "prediction")
 
-    def annotate(rows: Table, reader: Interpreter) -> pl.DataFrame:
+    def annotate(rows: Sheet, reader: Interpreter) -> pl.DataFrame:
         queries = points(rows, reader)
         known, results = ~np.isnan(queries).any(axis=1), np.full((3, len(queries)), np.nan)
         if known.any():

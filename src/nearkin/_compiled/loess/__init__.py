@@ -1,0 +1,1 @@
+"""Weighted polynomial and logistic fits round each query."""

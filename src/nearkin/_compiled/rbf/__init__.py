@@ -1,0 +1,1 @@
+"""Radial kernels and small interpolation systems."""

@@ -1,0 +1,1 @@
+"""The screens of the neighbour search, and the lists that they collect into."""

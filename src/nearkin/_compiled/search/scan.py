@@ -1,0 +1,183 @@
+"""The register-tiled scan: several queries against a panel of rows, compared with their limits while in registers."""
+
+from typing import Any
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.jit import compiled, subroutine
+from nearkin._compiled.pairs import add_halves, add_pair_maxima, add_pair_products
+from nearkin._compiled.search.candidates import Candidates, offer, settle
+from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES
+from nearkin._compiled.simd import (
+    LANES,
+    REGISTERS,
+    any_at_most,
+    at_most,
+    by_precision,
+    element,
+    greater,
+    load,
+    magnitude,
+    multiply_add,
+    prefetch,
+    store,
+    trailing_zeros,
+    zeros,
+)
+
+# Six queries by four registers on AVX-512 and NEON, and by two on AVX2 and SSE, leave room for the operands.
+TILE_QUERIES = 6
+PANEL = LANES * (4 if REGISTERS >= 32 else 2)
+
+
+@subroutine(inline=True)
+def _pair_step(norm: int, totals: Any, coordinate: int, column: Any) -> Any:
+    if norm == SQUARES:
+        return add_pair_products(totals, coordinate, column)
+    return add_pair_maxima(totals, coordinate, column)
+
+
+@subroutine(inline=True)
+def _float_step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
+    if norm == SQUARES:
+        return multiply_add(coordinate, column, totals)
+    if norm == ABSOLUTES:  # |a - b| = 2 max(a, b) - a - b takes one operation fewer.
+        return totals + greater(column, coordinate)
+    return greater(totals, magnitude(column - coordinate))
+
+
+@subroutine(inline=True)
+def _pair_finish(norm: int, start: Any, totals: Any) -> Any:
+    return totals if norm == SQUARES else add_halves(start, totals)
+
+
+@subroutine(inline=True)
+def _float_finish(norm: int, start: Any, totals: Any) -> Any:
+    return start + totals if norm == ABSOLUTES else totals
+
+
+_step = by_precision(2, floats=_float_step, integers=_pair_step)
+_finish = by_precision(2, floats=_float_finish, integers=_pair_finish)
+
+
+@subroutine(inline=True)
+def add_columns(norm: int, totals: Any, panels: AnyArray, at: int, count: int, queries: AnyArray, first: int) -> Any:
+    """Add some columns to the totals of six queries against a panel, each read from a flat offset."""
+    a, b, c, d, e, f = totals
+    for j in range(count):
+        column, base = load(panels, at + j * PANEL, PANEL), first + j * TILE_QUERIES
+        a = _step(norm, a, element(queries, base), column)
+        b = _step(norm, b, element(queries, base + 1), column)
+        c = _step(norm, c, element(queries, base + 2), column)
+        d = _step(norm, d, element(queries, base + 3), column)
+        e = _step(norm, e, element(queries, base + 4), column)
+        f = _step(norm, f, element(queries, base + 5), column)
+    return a, b, c, d, e, f
+
+
+@subroutine(inline=True)
+def any_within(totals: Any, limits: AnyArray, q: int) -> bool:
+    """Whether any pair of a tile is within its query's limit."""
+    a, b = any_at_most(totals[0], element(limits, q)), any_at_most(totals[1], element(limits, q + 1))
+    c, d = any_at_most(totals[2], element(limits, q + 2)), any_at_most(totals[3], element(limits, q + 3))
+    e, f = any_at_most(totals[4], element(limits, q + 4)), any_at_most(totals[5], element(limits, q + 5))
+    return (a | b | c | d | e | f) != 0
+
+
+@subroutine(inline=True)
+def offer_tile(
+    totals: Any, limits: AnyArray, first: int, spill: AnyArray, rows: IntArray, panel: int, found: Candidates
+) -> None:
+    """Offer the pairs of a tile that are within their limits, and bring the limits up to date."""
+    store(spill, 0, totals[0])
+    store(spill, PANEL, totals[1])
+    store(spill, 2 * PANEL, totals[2])
+    store(spill, 3 * PANEL, totals[3])
+    store(spill, 4 * PANEL, totals[4])
+    store(spill, 5 * PANEL, totals[5])
+    _offer_spilled(spill, limits, first, rows, panel, found)
+
+
+@subroutine(inline=True)
+def _offer_spilled(
+    spill: AnyArray, limits: AnyArray, first: int, rows: IntArray, panel: int, found: Candidates
+) -> None:
+    hits = 0
+    for i in range(TILE_QUERIES):
+        hits |= (any_at_most(load(spill, i * PANEL, PANEL), element(limits, first + i)) != 0) << i
+    while hits:
+        i = trailing_zeros(hits)
+        hits &= hits - 1
+        q = first + i
+        lanes, limit = at_most(load(spill, i * PANEL, PANEL), element(limits, q)), element(found.limits, q)
+        while lanes:
+            lane = trailing_zeros(lanes)
+            lanes &= lanes - 1
+            value = element(spill, i * PANEL + lane)
+            if value <= limit:
+                limit = offer(found, q, value, element(rows, panel * PANEL + lane))
+        limits[q] = min(limit, element(limits, q))
+
+
+@subroutine(inline=True)
+def _scan_panel(
+    norm: int, panel: int, panels: AnyArray, bases: AnyArray, queries: AnyArray, group: int, limits: AnyArray
+) -> tuple[int, Any]:
+    """Go through the groups of queries from ``group`` until one has a hit. Returns that group and its totals."""
+    width = panels.shape[1]
+    at, start = panel * width * PANEL, load(bases, panel * PANEL, PANEL)
+    a = zeros(panels, PANEL) if norm == ABSOLUTES else start
+    fresh = totals = a, a, a, a, a, a
+    while group < len(queries):
+        if group < width:  # The next panel is fetched a column with each tile.
+            prefetch(panels, at + (width + group) * PANEL)
+        a, b, c, d, e, f = add_columns(norm, fresh, panels, at, width, queries, group * TILE_QUERIES * width)
+        a, b, c = _finish(norm, start, a), _finish(norm, start, b), _finish(norm, start, c)
+        totals = a, b, c, _finish(norm, start, d), _finish(norm, start, e), _finish(norm, start, f)
+        if any_within(totals, limits, group * TILE_QUERIES):
+            break
+        group += 1
+    return group, totals
+
+
+@compiled()
+def scan(
+    norm: int,
+    panels: AnyArray,
+    bases: AnyArray,
+    rows: IntArray,
+    queries: AnyArray,
+    limits: AnyArray,
+    spill: AnyArray,
+    found: Candidates,
+) -> None:
+    """Offer each query the rows that pass its limit.
+
+    ``queries`` is packed in panels of six. ``limits`` mirrors the candidates' limits in the panels' type: float32,
+    or pairs of integers. Rounding a limit to that type loses no value of the type that is within it.
+    """
+    for panel in range(len(panels)):
+        group = 0
+        while group < len(queries):
+            if norm == SQUARES:
+                group, totals = _scan_panel(SQUARES, panel, panels, bases, queries, group, limits)
+            elif norm == ABSOLUTES:
+                group, totals = _scan_panel(ABSOLUTES, panel, panels, bases, queries, group, limits)
+            else:
+                group, totals = _scan_panel(LARGEST, panel, panels, bases, queries, group, limits)
+            if group < len(queries):
+                offer_tile(totals, limits, group * TILE_QUERIES, spill, rows, panel, found)
+            group += 1
+    for q in range(len(found.counts)):
+        settle(found, q)
+
+
+@compiled()
+def panel_bases(norm: int, panels: FloatArray, bases: FloatArray) -> None:
+    """What each row's screen value starts from: its squared length, or minus half its sum, or zero."""
+    count, width, _ = panels.shape
+    for panel in range(count):
+        totals = load(panels, panel * width * PANEL, PANEL) * 0.0
+        for j in range(width if norm != LARGEST else 0):
+            column = load(panels, (panel * width + j) * PANEL, PANEL)
+            totals += column * column if norm == SQUARES else column * -0.5
+        store(bases, panel * PANEL, totals)

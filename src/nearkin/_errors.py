@@ -1,0 +1,50 @@
+"""Errors that know where in the data they arose, so that a caller can say it in its own numbering."""
+
+from typing import Self
+
+
+class RowError(ValueError):
+    """Input that is refused because of one row or cell.
+
+    Attributes
+    ----------
+    row : int
+        The row's position in the input, counted from 0.
+    column : str, int or None
+        The column's name or position, if one cell is at fault.
+
+    Examples
+    --------
+    >>> import nearkin
+    >>> try:
+    ...     nearkin.NearestNeighbors().fit([[1, 2], [3, float("nan")]])
+    ... except nearkin.RowError as error:
+    ...     print(error.row, error.column, error)
+    1 1 Input X contains NaN at row 1, column 1.
+    """
+
+    def __init__(self, before: str, row: int, column: str | int | None, after: str) -> None:
+        # The message is the place, such as "row 3, column 'age'", between the two texts.
+        super().__init__(before, row, column, after)
+        self.before, self.row, self.column, self.after = before, int(row), column, after
+
+    def __str__(self) -> str:
+        column = "" if self.column is None else f", column {self.column!r}"
+        return f"{self.before}{'row' if self.before else 'Row'} {self.row}{column}{self.after}"
+
+    def renumbered(self, row: int, source: str = "") -> Self:
+        """The same error in another numbering.
+
+        Parameters
+        ----------
+        row : int
+            What the row is called there.
+        source : str, optional
+            Where it is called so, such as the name of a file.
+        """
+        before = f"{source}{': ' if self.before else ', '}{self.before}" if source else self.before
+        return type(self)(before, row, self.column, self.after)
+
+
+class RowTypeError(RowError, TypeError):
+    """A cell of a type that cannot be read at all, for which scikit-learn's contract asks a ``TypeError``."""

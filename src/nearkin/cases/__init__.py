@@ -1,0 +1,1 @@
+"""Internal: case-based reasoning on a table."""

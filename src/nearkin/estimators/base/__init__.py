@@ -1,0 +1,1 @@
+"""What all estimators share: their contract, checked input, stored rows and explanations."""

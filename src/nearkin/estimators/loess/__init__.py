@@ -1,0 +1,1 @@
+"""LOESS and LOWESS."""

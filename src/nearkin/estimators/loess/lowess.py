@@ -1,0 +1,113 @@
+"""LOWESS as a function, with the signature of statsmodels."""
+
+import warnings
+
+import numpy as np
+
+from nearkin._arrays import Data, FloatArray
+from nearkin.estimators.base.validation import check_choice, check_count, check_finite, check_jobs, check_positive
+from nearkin.learn.loess.lowess import smooth
+
+
+def lowess(
+    endog: Data,
+    exog: Data,
+    frac: float = 2 / 3,
+    it: int = 3,
+    delta: float = 0.0,
+    xvals: Data = None,
+    is_sorted: bool = False,
+    missing: str = "drop",
+    return_sorted: bool = True,
+    *,
+    n_jobs: int | None = None,
+) -> FloatArray:
+    """Smooth a scatter plot with robust local lines, as R's ``lowess`` does.
+
+    Parameters
+    ----------
+    endog, exog : array-like of shape (n,)
+        The y and the x values, in that order.
+    frac : float, default=2/3
+        The share of the rows in each neighbourhood, from 0 to 1. A neighbourhood has at least two rows.
+    it : int, default=3
+        How many times the fit is repeated with outliers weighted down.
+    delta : float, default=0.0
+        Fit lines only about this far apart in x, and interpolate between them. The exact fit takes time in
+        proportion to n whatever ``frac`` is, so this is seldom needed.
+    xvals : array-like of shape (m,), optional
+        Where to evaluate the smooth, instead of at ``exog``. Cannot be combined with ``delta``.
+    is_sorted : bool, default=False
+        Accepted for compatibility. Sorted input is recognised without it.
+    missing : {"drop", "raise", "none"}, default="drop"
+        ``"drop"`` leaves out rows with NaN, NaT, infinity or a mask. With the others, such a row is an error.
+    return_sorted : bool, default=True
+        Which of the two results below to return.
+    n_jobs : int, optional
+        Threads to use; by default, every core.
+
+    Returns
+    -------
+    ndarray
+        By default, shape (rows kept, 2): the sorted x values and their smoothed y. With ``return_sorted=False`` or
+        with ``xvals``, the smoothed values alone in the order given, with NaN for dropped rows.
+
+    Examples
+    --------
+    >>> from nearkin import lowess
+    >>> y = [0, 2, 4, 6, 90, 10, 12, 14, 16, 18]
+    >>> lowess(y, range(10), frac=1.0, xvals=[4, 4.5]).round(1)
+    array([8., 9.])
+    """
+    y, x = _vector(endog, "endog"), _vector(exog, "exog")
+    if len(x) != len(y):
+        raise ValueError(f"exog and endog must have the same length; got {len(x)} and {len(y)}.")
+    if check_positive("frac", frac, allow_zero=True) > 1:
+        raise ValueError(f"frac must lie between 0 and 1; got {frac!r}.")
+    passes, delta = check_count("it", it, minimum=0), check_positive("delta", delta, allow_zero=True)
+    check_jobs(n_jobs)
+    at = None if xvals is None else _vector(xvals, "xvals")
+    if at is not None and delta:
+        raise ValueError("delta must be 0 when xvals is given.")
+    if check_choice("missing", missing, ("drop", "raise", "none")) != "drop":
+        for name, values in (("endog", y), ("exog", x), ("xvals", x if at is None else at)):
+            check_finite(values, name)
+
+    rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    if not len(rows):
+        raise ValueError(f"lowess needs at least one row with a finite x and y; got {len(x)} rows and none such.")
+    rows = rows[np.argsort(x[rows])]
+    if at is None:
+        fitted = smooth(x[rows], y[rows], None, frac, passes, delta, n_jobs)
+        if return_sorted:
+            return np.column_stack([x[rows], fitted])
+        result = np.full(len(x), np.nan)
+        result[rows] = fitted
+        return result
+    places, result = np.flatnonzero(np.isfinite(at)), np.full(len(at), np.nan)
+    if len(places):
+        places = places[np.argsort(at[places])]
+        result[places] = smooth(x[rows], y[rows], at[places], frac, passes, delta, n_jobs)
+    return result
+
+
+def _vector(values: Data, name: str) -> FloatArray:
+    """Float64 values, with NaN for masked entries and missing times."""
+    given = np.asarray(values)
+    if given.dtype.kind == "c":
+        raise ValueError(f"{name} must be real; got complex numbers.")
+    try:
+        vector = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric: {error}.") from None
+    if vector.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional; got shape {vector.shape}.")
+    if np.ma.isMaskedArray(values):
+        vector[np.ma.getmaskarray(values)] = np.nan
+    if given.dtype.kind in "Mm" or hasattr(values, "isna"):  # A missing time converts to -2**63.
+        vector[np.isnat(given) if given.dtype.kind in "Mm" else np.asarray(values.isna())] = np.nan
+    rounded = np.abs(vector) >= 2**53
+    if given.dtype.kind in "iuMm" and len(np.unique(vector[rounded])) < len(np.unique(given[rounded])):
+        message = f"{name} holds integers beyond 2**53, so precision is lost in float64. Subtract an offset."
+        warnings.warn(message, stacklevel=3)
+    return vector

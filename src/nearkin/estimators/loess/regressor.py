@@ -1,0 +1,239 @@
+"""Locally weighted regression."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.estimators.base.explanation import Explanation, target_columns
+from nearkin.estimators.base.lazy import LazyRegressor
+from nearkin.estimators.base.validation import check_choice, check_count, check_level, check_positive, check_row_weights
+from nearkin.estimators.loess.base import LocalEstimator
+from nearkin.learn.linear.intervals import t_interval
+from nearkin.learn.loess.local_polynomial import Want
+from nearkin.learn.loess.model import Loess
+from nearkin.learn.loess.scales import Scales
+from nearkin.learn.loess.settings import SCORED_ROWS, SCORED_ROWS_ON_A_LINE, Settings, best_regression_span
+from nearkin.learn.loess.sliding import can_slide
+from nearkin.learn.loess.smoother import Queries
+from nearkin.learn.loess.surface import MOST_FEATURES
+from nearkin.store.snapshot import Store
+
+
+class LoessRegressor(LocalEstimator, LazyRegressor):
+    """Fit a weighted polynomial round each query. The defaults give R's ``loess(surface="direct")``.
+
+    Parameters
+    ----------
+    span : float or "auto", default=0.75
+        The share of the rows in each neighbourhood. Above 1, all rows, with the bandwidth widened by sqrt(span).
+        ``"auto"`` chooses it by leave-one-out. It is not used if ``n_neighbors`` or ``bandwidth`` is given.
+    degree : {0, 1, 2, 3}, default=2
+        The degree of the polynomial, with cross terms. Terms that a neighbourhood cannot support are dropped.
+    n_neighbors : int, optional
+        The number of rows in each neighbourhood.
+    bandwidth : float, optional
+        A fixed bandwidth, in units of ``scale_``, instead of the distance to the neighbourhood's last row. Without
+        ``n_neighbors`` the kernel weighs all rows, and a query that it leaves with none is predicted as NaN.
+    kernel : {"tricube", "gaussian", "epanechnikov", "biweight", "triangular", "uniform"}, default="tricube"
+        How weight falls with distance.
+    robust_iterations : int, default=0
+        How many times the fit is repeated with outliers weighted down. R's ``family="symmetric"`` is 3.
+    normalize : bool, default=True
+        With several predictors, divide each by its standard deviation, taken without a tenth of the rows at each end.
+    surface : {"direct", "interpolate"}, default="direct"
+        ``"interpolate"`` fits on a grid and interpolates. It is for many rows of at most three predictors.
+    tolerance : float, default=0.001
+        How far an interpolated value may be from the exact one, in standard deviations of the target.
+    max_instances : int, optional
+        Keep only this many of the newest rows.
+    n_jobs : int, optional
+        Threads to use; by default, every core.
+
+    Attributes
+    ----------
+    span_, scale_, residual_scale_, trace_hat_, df_, robustness_weights_
+        Described below. The last four are computed on first use, and again after ``add`` or ``remove``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin import LoessRegressor
+    >>> x = np.arange(15.0)
+    >>> model = LoessRegressor().fit(x[:, None], x**2 + (-1) ** x)
+    >>> model.predict([[7.5]]).round(1)
+    array([56.2])
+    >>> model.predict_interval([[7.5]], level=0.95, kind="confidence").round(1)
+    array([[54.9, 57.6]])
+    """
+
+    _swept = frozenset({"span", "degree", "n_neighbors", "bandwidth", "kernel"})
+
+    def __init__(
+        self,
+        span: float | str = 0.75,
+        degree: int = 2,
+        *,
+        n_neighbors: int | None = None,
+        bandwidth: float | None = None,
+        kernel: str = "tricube",
+        robust_iterations: int = 0,
+        normalize: bool = True,
+        surface: str = "direct",
+        tolerance: float = 0.001,
+        max_instances: int | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.span = span
+        self.degree = degree
+        self.n_neighbors = n_neighbors
+        self.bandwidth = bandwidth
+        self.kernel = kernel
+        self.robust_iterations = robust_iterations
+        self.normalize = normalize
+        self.surface = surface
+        self.tolerance = tolerance
+        self.max_instances = max_instances
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Data, return_std: bool = False) -> Any:
+        """The fitted value at each query, of shape (queries,) or (queries, outputs).
+
+        With ``return_std``, also its standard error (R's ``se.fit``) in the same shape.
+        """
+        model = self._model()
+        queries = self._check_points(X, reset=False)
+        if not return_std:
+            return _shaped(model, model.predict(queries))
+        return tuple(_shaped(model, each) for each in _warned(model).predict_with_error(queries))
+
+    def predict_interval(
+        self, X: Data, level: float = 0.9, kind: str = "prediction", sample_weight: Data = None
+    ) -> FloatArray:
+        """Lower and upper ends of pointwise t intervals, of shape (queries, 2) or (queries, outputs, 2).
+
+        Parameters
+        ----------
+        X : array-like of shape (queries, features)
+        level : float, default=0.9
+            The share of cases that the intervals are meant to cover.
+        kind : {"prediction", "confidence"}, default="prediction"
+            Whether to cover a new observation or the underlying curve.
+        sample_weight : array-like of shape (queries,), optional
+            The new observations' weights, 1 by default. A row's noise has variance ``residual_scale_**2 / weight``.
+        """
+        model, level = self._model(), check_level(level)
+        check_choice("kind", kind, ("prediction", "confidence"))
+        queries = self._check_points(X, reset=False)
+        weights = check_row_weights(sample_weight, len(queries))
+        centres, errors = _warned(model).predict_with_error(queries)
+        if kind == "prediction":
+            with np.errstate(divide="ignore"):
+                errors = np.hypot(errors, model.residual_scale / (1 if weights is None else np.sqrt(weights)[:, None]))
+        return _shaped(model, t_interval(centres, errors, model.df, level))
+
+    def gradient(self, X: Data) -> FloatArray:
+        """The local polynomial's slopes at each query, of shape (queries, features) or (queries, outputs, features).
+
+        They are in the units of the data. Along a direction in which a neighbourhood does not vary, the slope is 0.
+        """
+        model = self._model()
+        fits = model.evaluate(self._check_points(X, reset=False), Want.GRADIENTS)
+        return _shaped(model, np.concatenate([fit.gradients for fit in fits], axis=1) / self._scales.divisor)
+
+    def explain(self, X: Data) -> Explanation:
+        """The rows behind each prediction, which is the sum of ``weight`` x ``target``. Weights may be negative.
+
+        With robust passes each of several outputs has its own weights, and a column ``output`` tells them apart.
+        """
+        model = self._model()
+        store, queries = model.exact.store, self._check_points(X, reset=False)
+        self._check_explainable(len(queries), model.exact)
+        fits, parts = model.evaluate(queries, Want.INFLUENCE), []
+        for output, fit in enumerate(fits):
+            rows, columns, weights = self._neighbor_columns(store, fit)
+            targets = store.take("targets", rows)
+            if len(fits) > 1:
+                columns["output"], targets = np.full(len(rows), output), targets[:, output]
+            parts.append({**columns, **target_columns(targets), "weight": weights})
+        order = np.argsort(np.concatenate([part["query"] for part in parts]), kind="stable")
+        columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        return Explanation(columns, _shaped(model, np.hstack([fit.values for fit in fits])))
+
+    @property
+    def residual_scale_(self) -> Any:
+        """The estimated standard deviation of the noise in a row of weight 1; an array if there are several outputs."""
+        model = self._model()
+        return _shaped(model, model.residual_scale[None])[0].copy()
+
+    @property
+    def trace_hat_(self) -> float:
+        """The trace of the matrix that maps targets to fitted values: about how many parameters the fit spends."""
+        return self._model().trace
+
+    @property
+    def df_(self) -> float:
+        """The degrees of freedom of the intervals' t distribution. Above 3,000 rows it is a close estimate."""
+        return self._model().df
+
+    @property
+    def robustness_weights_(self) -> FloatArray:
+        """Each stored row's robustness weight, in the shape of the targets: 0 for an outlier, and at most 1."""
+        model = self._model()
+        return _shaped(model, model.robustness)
+
+    def __dir__(self) -> list[str]:
+        """Without the statistics. A notebook's display reads every attribute listed, and these can take minutes."""
+        costly = {"residual_scale_", "trace_hat_", "df_", "robustness_weights_"}
+        return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
+
+    def _model(self) -> Loess:
+        store, settings = self._snapshot(), self._settings
+
+        def build() -> Loess:
+            # The model holds a twin of the snapshot that caches it, so that no cycle keeps old snapshots alive.
+            smoother = self._smoother(store.with_facts(None), settings, self._scales, 0)
+            return Loess(smoother, settings.passes, settings.tolerance)
+
+        return store.cached(("loess", self.n_jobs), build)
+
+    def _checked_settings(self, params: Mapping[str, Any], features: int) -> Settings:
+        interpolates = check_choice("surface", params["surface"], ("direct", "interpolate")) == "interpolate"
+        if interpolates and features > MOST_FEATURES:
+            raise ValueError(f"surface='interpolate' takes at most {MOST_FEATURES} predictors; X has {features}.")
+        tolerance = check_positive("tolerance", params["tolerance"])
+        return replace(
+            super()._checked_settings(params, features),
+            passes=check_count("robust_iterations", params["robust_iterations"], minimum=0),
+            tolerance=tolerance if interpolates else None,
+        )
+
+    def _best_span(self, store: Store, scales: Scales, settings: Settings) -> float:
+        smoother = self._smoother(store, settings, scales, 0)
+        most = SCORED_ROWS_ON_A_LINE if can_slide(smoother.window, store.width, Want.VALUES) else SCORED_ROWS
+        return best_regression_span(smoother, settings, self._left_out(store, scales, most))
+
+    def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray | None:
+        if settings.passes:  # Every other row's robustness weight depends on the row that is left out.
+            return None
+        values = self._smoother(store, settings, self._scales, 1).evaluate(asked).values
+        return values.reshape(len(asked), *store.column("targets").shape[1:])
+
+
+def _shaped(model: Loess, values: FloatArray) -> FloatArray:
+    """Without the axis of the outputs, if the targets came without one."""
+    return values[:, 0] if model.exact.store.segments[0].columns["targets"].ndim == 1 else values
+
+
+def _warned(model: Loess) -> Loess:
+    if math.isnan(model.residual_df):
+        warnings.warn(
+            "The fit passes through every row, so the noise cannot be estimated and standard errors are NaN. "
+            "Widen the neighbourhood or lower the degree.",
+            stacklevel=3,
+        )
+    return model

@@ -1,0 +1,1 @@
+"""Neighbour search, k-NN, radius and Shepard estimators."""

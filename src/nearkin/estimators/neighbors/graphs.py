@@ -1,0 +1,171 @@
+"""Neighbour graphs, as transformers and as functions."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from nearkin._arrays import Data
+from nearkin.estimators.base.validation import check_choice
+from nearkin.estimators.neighbors.nearest import KNeighborsMixin, NearestNeighbors, NeighborsBase, RadiusNeighborsMixin
+
+
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+    mode: str
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Store a copy of ``X``, of shape (rows, columns). ``y`` is ignored."""
+        check_choice("mode", self.mode, ("connectivity", "distance"))
+        return self._fit(X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_samples_fit_
+
+
+class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
+    """Turn rows into a sparse graph of their nearest stored rows, for steps with ``metric="precomputed"``.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+    n_neighbors : int, default=5
+        With ``mode="distance"`` there is one more, since a stored row is its own nearest neighbour.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, max_instances
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> from nearkin import KNeighborsTransformer
+    >>> KNeighborsTransformer(n_neighbors=1).fit([[0], [2], [9]]).transform([[3]]).toarray()
+    array([[3., 1., 0.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        max_instances: int | None = None,
+    ) -> None:
+        self.mode, self.n_neighbors = mode, n_neighbors
+        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.metric, self.p, self.metric_params = metric, p, metric_params
+        self.n_jobs, self.max_instances = n_jobs, max_instances
+
+    def transform(self, X: Data) -> Any:
+        """A CSR matrix of shape (queries, stored rows), each row ordered by distance."""
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
+    """Turn rows into a sparse graph of the stored rows within a radius, for steps with ``metric="precomputed"``.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+    radius : float, default=1.0
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, max_instances
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> from nearkin import RadiusNeighborsTransformer
+    >>> RadiusNeighborsTransformer(radius=2).fit([[0], [2], [9]]).transform([[3]]).toarray()
+    array([[0., 1., 0.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        max_instances: int | None = None,
+    ) -> None:
+        self.mode, self.radius = mode, radius
+        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.metric, self.p, self.metric_params = metric, p, metric_params
+        self.n_jobs, self.max_instances = n_jobs, max_instances
+
+    def transform(self, X: Data) -> Any:
+        """A CSR matrix of shape (queries, stored rows), each row ordered by distance."""
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
+
+
+def kneighbors_graph(
+    X: Data,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """The graph from each row of ``X`` to its nearest rows, as a CSR matrix of shape (rows, rows).
+
+    ``X`` may be a fitted `NearestNeighbors`. ``include_self`` makes each row its own first neighbour; ``"auto"`` does
+    so for ``mode="connectivity"`` only.
+
+    Examples
+    --------
+    >>> from nearkin import kneighbors_graph
+    >>> kneighbors_graph([[0], [2], [9]], 1, mode="distance").toarray()
+    array([[0., 2., 0.],
+           [2., 0., 0.],
+           [0., 7., 0.]])
+    """
+    search, queries = _search(X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    return search.kneighbors_graph(queries, n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: Data,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """The graph from each row of ``X`` to the rows within a radius. The arguments are those of `kneighbors_graph`.
+
+    Examples
+    --------
+    >>> from nearkin import radius_neighbors_graph
+    >>> radius_neighbors_graph([[0], [2], [9]], 3).toarray()
+    array([[0., 1., 0.],
+           [1., 0., 0.],
+           [0., 0., 0.]])
+    """
+    search, queries = _search(X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    return search.radius_neighbors_graph(queries, radius, mode)
+
+
+def _search(X: Data, mode: str, include_self: bool | str, n_jobs: int | None, **metric: Any) -> tuple[Any, Data]:
+    """A fitted search, and the queries that include or leave out each row itself."""
+    if not (isinstance(include_self, bool | np.bool_) or include_self == "auto"):
+        raise ValueError(f"include_self must be True, False or 'auto'; got {include_self!r}.")
+    if isinstance(X, NeighborsBase):
+        for name, value in metric.items():
+            if value != getattr(X, name):
+                raise ValueError(f"Got {value} for {name}, while the estimator has {getattr(X, name)} for it.")
+        search, X = X, X._snapshot().points
+    else:
+        search = NearestNeighbors(n_jobs=n_jobs, **metric).fit(X)
+    return search, X if (mode == "connectivity" if include_self == "auto" else include_self) else None

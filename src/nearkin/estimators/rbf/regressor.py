@@ -1,0 +1,83 @@
+"""Regression with a network of Gaussian units."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from nearkin._arrays import Data, FloatArray
+from nearkin.estimators.base.eager import every_weight, weighted_rows
+from nearkin.estimators.base.explanation import Explanation
+from nearkin.estimators.base.fitted import all_or_nothing
+from nearkin.estimators.base.validation import check_points, check_targets
+from nearkin.estimators.rbf.held_out import held_out_outputs
+from nearkin.estimators.rbf.network import RBFNetwork
+from nearkin.learn.linear.solver import mean_and_spread
+from nearkin.learn.rbf.rows import Rows
+
+
+class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
+    """A radial basis function network: f(x) = intercept + sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
+
+    By default it chooses its own size, widths and ridge.
+
+    {parameters}
+    coef_ : ndarray of shape (units,) or (outputs, units)
+    intercept_ : float or ndarray of shape (outputs,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin import RBFNetworkRegressor
+    >>> x = np.linspace(0, 6, 50)
+    >>> model = RBFNetworkRegressor(10, random_state=0).fit(x[:, None], np.sin(x))
+    >>> model.predict([[np.pi / 2], [4.0]]).round(2)
+    array([ 1.  , -0.76])
+    """
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs). Weights count copies of a row."""
+        with all_or_nothing(self):
+            points = check_points(self, X, reset=True)
+            points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
+            table = targets.reshape(len(targets), -1)
+            offsets, spreads = _target_scales(table, weights)
+            layer, _ = self._train(points, table, weights, lambda values: (values - offsets) / spreads)
+            slopes, intercepts = layer.path.solve(layer.alpha)
+            slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
+            self.coef_, self.intercept_ = (
+                (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
+            )
+        return self
+
+    def predict(self, X: Data) -> FloatArray:
+        """Shape (queries,) or (queries, outputs)."""
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self.coef_.ndim == 1 else outputs
+
+    def explain(self, X: Data) -> Explanation:
+        """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
+
+        Id -1 is the intercept. The contributions add up to the prediction.
+        """
+        return self._explain(X, self.predict(X), np.arange(np.size(self.intercept_)), "the prediction")
+
+    def _leave_rows_out(
+        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[FloatArray | None]:
+        points = self._queries(X)
+        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        offsets, spreads = _target_scales(table := targets.reshape(len(targets), -1), weights)
+        rows = Rows.as_given(points, table, weights, lambda values: (values - offsets) / spreads)
+        for outputs in held_out_outputs(self, settings, y, rows):
+            yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._restore_layers(state, np.shape(state["intercept"])[:1])
+
+
+def _target_scales(targets: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Offsets and divisors that give every output the same say in the choice of widths and ridge."""
+    offsets, spreads = mean_and_spread(targets, weights)
+    return offsets, np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))

@@ -1,0 +1,80 @@
+"""Class probabilities from a logistic model fitted round each query."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin._arrays import FloatArray, IntArray
+from nearkin._compiled.loess.local_logistic import fit_logistic, make_scratch
+from nearkin.learn.loess.local_polynomial import LocalFit, Want, monomials
+from nearkin.learn.loess.smoother import Queries, Smoother
+from nearkin.search.threads import blocks, run
+
+# Multiplications in one task.
+_TASK_WORK = 300_000_000
+
+
+@dataclass(frozen=True)
+class LocalLogistic:
+    """``kernel`` is a smoother of degree 0, whose influences are the neighbours' shares of the weight.
+
+    Its store's targets are codes, and ``class_of_code`` gives their places among the ``classes``.
+    """
+
+    kernel: Smoother
+    class_of_code: IntArray
+    classes: int
+    degree: int
+    alpha: float
+
+    def probabilities(self, asked: Queries) -> FloatArray:
+        """Of shape (queries, classes). A query that reaches no row gets the classes' shares of all the rows."""
+        result = np.concatenate(run(lambda part: self._fit(asked[part])[2], self._tasks(asked), self.kernel.n_jobs))
+        return self._or_overall_shares(result, asked.left_out)
+
+    def explain(self, asked: Queries) -> tuple[LocalFit, FloatArray]:
+        """Neighbours and probabilities. Each class's kernel weights are rescaled to sum to its probability."""
+
+        def tilt(part: slice) -> tuple[LocalFit, FloatArray]:
+            fit, shares, probabilities = self._fit(asked[part])
+            cells = fit.owners, self.labels(fit.rows)
+            fit.influence = probabilities[cells] * fit.influence / np.maximum(shares[cells], 1e-300)
+            return fit, probabilities
+
+        fits, probabilities = zip(*run(tilt, self._tasks(asked), self.kernel.n_jobs), strict=True)
+        return LocalFit.join(fits), self._or_overall_shares(np.concatenate(probabilities), None)
+
+    def labels(self, rows: IntArray) -> IntArray:
+        """These rows' places among the classes."""
+        return self.class_of_code[self.kernel.store.take("targets", rows)[:, 0]]
+
+    def _tasks(self, asked: Queries) -> list[slice]:
+        terms = len(monomials(asked.points.shape[1], self.degree).parents)
+        work = (self.kernel.reached + terms) * self.classes * (terms * (4 * terms + 200) + 500)
+        return blocks(len(asked), _TASK_WORK // work, self.kernel.n_jobs, 8)
+
+    def _fit(self, asked: Queries) -> tuple[LocalFit, FloatArray, FloatArray]:
+        """The neighbours, their classes' shares of the weight, and the model's probabilities."""
+        fit = self.kernel.evaluate(asked, Want.INFLUENCE)
+        labels, sizes, weights = self.labels(fit.rows), np.diff(fit.starts), np.maximum(fit.influence, 0)
+        shares = np.bincount(fit.owners * self.classes + labels, weights, len(asked) * self.classes).astype(np.float64)
+        shares = shares.reshape(len(asked), self.classes)
+        probabilities = shares.copy()
+        if self.degree:
+            offsets = self.kernel.store.take_points(fit.rows) - np.repeat(asked.points, sizes, axis=0)
+            if asked.stretch is not None:
+                offsets *= np.repeat(asked.stretch, sizes, axis=0)
+            parents, features, _ = monomials(asked.points.shape[1], self.degree)
+            work = make_scratch(int(sizes.max()), len(parents), self.classes)
+            fit_logistic(offsets, labels, fit.starts, weights, parents, features, self.alpha, work, probabilities)
+        return fit, shares, probabilities
+
+    def _or_overall_shares(self, probabilities: FloatArray, left_out: IntArray | None) -> FloatArray:
+        if len(lost := np.flatnonzero(~probabilities.any(axis=1))):
+            weights = self.kernel.store.column("weights")
+            labels = self.labels(np.arange(len(weights)))
+            probabilities[lost] = np.bincount(labels, weights, self.classes)
+            if left_out is not None:
+                probabilities[lost, labels[left_out[lost]]] -= weights[left_out[lost]]
+            probabilities[lost] += 1e-300  # Equal shares, should no row have weight.
+        return probabilities / probabilities.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""k-NN and Shepard's method: votes, their calibration and their uncertainty."""

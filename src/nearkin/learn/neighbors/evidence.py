@@ -1,0 +1,90 @@
+"""What a query's neighbours say besides the prediction, and the record of how stored rows fared on such evidence."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
+from nearkin.learn.neighbors import conformal
+from nearkin.learn.neighbors.vote import Weighting
+from nearkin.store.voters import Voters
+
+# Whatever k a model predicts with, these many neighbours tell how remote a query is and how much targets vary there.
+_NEAREST = Weighting("uniform", 5)
+_AROUND = Weighting("gaussian", 20)
+ROWS_NEEDED = 21
+MOST_RECORDED = 10_000
+
+
+class Evidence(NamedTuple):
+    """By query: predictions or class probabilities, the local spread of targets, and the distance to stored rows."""
+
+    estimates: FloatArray
+    spreads: FloatArray
+    remoteness: FloatArray
+
+    @classmethod
+    def of(cls, voters: Voters, estimates: FloatArray, spreads: FloatArray | None = None) -> "Evidence":
+        """Numeric targets' spread about the estimates is measured, unless it is given."""
+        found, unweighted = voters.found, voters._replace(weights=voters.counts.astype(np.float64))
+        remoteness = _NEAREST.ballot(unweighted._replace(targets=found.distances)).means()
+        if spreads is None and voters.targets.dtype.kind == "f":
+            gaps = np.abs(voters.targets - estimates[found.queries])
+            spreads = _AROUND.ballot(unweighted._replace(targets=gaps)).means()
+        return cls(
+            estimates, np.zeros(len(found)) if spreads is None else spreads, np.nan_to_num(remoteness, nan=np.inf)
+        )
+
+    @classmethod
+    def joined(cls, pieces: Iterable["Evidence"]) -> "Evidence":
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+class Record(NamedTuple):
+    """Stored rows, each judged without itself: its absolute error or its class's probability, and its evidence."""
+
+    rows: IntArray
+    outcomes: FloatArray
+    spreads: FloatArray
+    remoteness: FloatArray
+
+    @classmethod
+    def of(cls, rows: IntArray, evidence: Evidence, targets: AnyArray) -> "Record":
+        """``targets`` are numbers, or the positions of classes."""
+        if targets.dtype.kind == "f":
+            outcomes = np.abs(targets - evidence.estimates)
+        else:
+            outcomes = evidence.estimates[np.arange(len(rows)), targets]
+        return cls(rows, outcomes, evidence.spreads, evidence.remoteness)
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], stored: int) -> "Record":
+        rows = np.asarray(state["rows"], dtype=np.int64)
+        record = cls(rows, *(np.asarray(state[name], dtype=np.float64) for name in cls._fields[1:]))
+        if any(each.shape != (len(rows),) for each in record) or not ((rows >= 0) & (rows < stored)).all():
+            raise ValueError("The calibration does not match the stored rows.")
+        return record
+
+    def without(self, removed: IntArray) -> "Record":
+        """The record once these ascending rows are gone and the rest renumbered."""
+        kept = ~np.isin(self.rows, removed)
+        rows = self.rows[kept] - np.searchsorted(removed, self.rows[kept])
+        return Record(rows, self.outcomes[kept], self.spreads[kept], self.remoteness[kept])
+
+    def sets(self, evidence: Evidence, level: float, allow_empty: bool) -> BoolArray:
+        """Which classes are in each query's set."""
+        classes, finite = evidence.estimates.shape[1], self.remoteness[np.isfinite(self.remoteness)]
+        typical = float(finite.mean()) if len(finite) else 0.0
+        stored = conformal.class_scores(self.outcomes[:, None], classes, self.remoteness, typical)
+        scores = conformal.class_scores(evidence.estimates, classes, evidence.remoteness, typical)
+        chosen = scores <= conformal.conformal_bound(stored[:, 0], level)
+        if not allow_empty:
+            chosen[np.arange(len(scores)), evidence.estimates.argmax(axis=1)] = True
+        return chosen
+
+    def intervals(self, evidence: Evidence, level: float) -> FloatArray:
+        """Lower and upper ends, along a new last axis."""
+        stored = np.nan_to_num(self.outcomes / conformal.difficulties(self.spreads, self.spreads), nan=np.inf)
+        reach = conformal.conformal_bound(stored, level) * conformal.difficulties(evidence.spreads, self.spreads)
+        return np.stack([evidence.estimates - reach, evidence.estimates + reach], axis=-1)

@@ -1,0 +1,249 @@
+"""Shepard's method over all rows, as sums that runs of rows, threads and machines each add their part to."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin._compiled import shepard
+from nearkin._compiled.distance import EARTH_RADIUS_KM
+from nearkin._compiled.shepard import ABSOLUTES, ARCS, FARTHEST, GIVEN, LANES, LARGEST, SQUARES, TILE_ROWS
+from nearkin.search.exact import all_distances, read_only
+from nearkin.search.metric import Metric
+from nearkin.search.threads import blocks, run, thread_count
+from nearkin.store.snapshot import Store
+
+_RUN_ROWS = 2**14
+_CELLS_PER_RUN = 2**19
+_CELLS_PER_TASK = 2**25
+_PAIRS_PER_MATRIX = 2**18
+# With coordinates this tame, a squared distance is zero only between equal points, and no product of two overflows.
+_TAME_COORDINATE, _TAME_FACTOR = 2.0**150, 2.0**80
+_NORMS = {1.0: ABSOLUTES, 2.0: SQUARES, math.inf: LARGEST}
+
+
+class Sums(NamedTuple):
+    """``totals[q]`` sums terms with the factor (units[q] / d)^power. With the nearest distance as its unit, no factor
+    overflows, and rows that coincide with the query take all the weight."""
+
+    units: FloatArray
+    totals: FloatArray
+
+    def merged(self, other: "Sums", power: float) -> "Sums":
+        """The sums over the rows of both."""
+        units = np.minimum(self.units, other.units)
+        return Sums(units, self._totals_in(units, power) + other._totals_in(units, power))
+
+    def _totals_in(self, units: FloatArray, power: float) -> FloatArray:
+        with np.errstate(under="ignore"):
+            ratios = np.divide(units, self.units, out=np.ones(len(units)), where=units < self.units)
+            return self.totals * (ratios**power)[:, None]
+
+
+class _Run(NamedTuple):
+    """Stored rows from slot ``first`` on. Removed ones have no weight."""
+
+    first: int
+    points: Points
+    weights: FloatArray
+    targets: AnyArray
+
+
+class ClassWeights(NamedTuple):
+    """Where one output's labels count: the class of each code, and the weight of each class."""
+
+    output: int
+    of_code: IntArray
+    weights: FloatArray
+
+
+@dataclass(frozen=True)
+class Sweep(ABC):
+    """A sum over all rows for each query, but for the query's ``own`` row (or -1)."""
+
+    queries: Points
+    own: IntArray
+    power: float = 0.0
+    classes: ClassWeights | None = None
+
+    def part(self, queries: slice | AnyArray) -> Self:
+        return replace(self, queries=self.queries[queries], own=self.own[queries])
+
+    def over(self, store: Store, n_jobs: int | None) -> Sums:
+        """The sums. Runs are merged in their order, so threads cannot change them."""
+        runs = list(_runs(store.compact() if self.own.max() >= 0 else store))
+        # A user's function holds the GIL, and need not be safe on threads.
+        n_jobs = 1 if store.metric.function else n_jobs
+        cost = len(runs[0].weights) * self._cost_per_pair(store)
+        spans = blocks(len(self.own), max(LANES, _CELLS_PER_TASK // cost), n_jobs, max(LANES, 2**20 // cost))
+        parts, at_once = [self.part(span) for span in spans], max(1, 8 * thread_count(n_jobs) // len(spans))
+        done: dict[int, Sums] = {}
+        for first in range(0, len(runs), at_once):
+            tasks = [(at, rows) for rows in runs[first : first + at_once] for at in range(len(parts))]
+            answers = run(lambda task: parts[task[0]]._over_run(store.metric, task[1]), tasks, n_jobs)
+            for (at, _), sums in zip(tasks, answers, strict=True):
+                done[at] = done[at].merged(sums, self.power) if at in done else sums
+        return Sums(*map(np.concatenate, zip(*done.values(), strict=True)))
+
+    def _over_run(self, metric: Metric, rows: _Run) -> Sums:
+        if self.classes is not None:
+            labels = np.maximum(self.classes.of_code[rows.targets[:, self.classes.output]], 0)
+            rows = rows._replace(weights=rows.weights * self.classes.weights[labels], targets=labels)
+        return self._take(metric, rows)
+
+    def _cost_per_pair(self, store: Store) -> int:
+        """In cells that the vector loops could take in the same time."""
+        width = _cells_per_row(store)
+        return 8 * width + 200 if store.is_sparse or _norm_of(store.metric) == GIVEN else width + 2
+
+    def _matrices(self, metric: Metric, rows: _Run) -> Iterator[tuple["Sweep", FloatArray]]:
+        """A few queries at a time, with their distances to a run."""
+        size = max(1, _PAIRS_PER_MATRIX // len(rows.weights) // LANES) * LANES
+        for first in range(0, len(self.own), size):
+            part = self.part(slice(first, first + size))
+            yield part, all_distances(metric, rows.points, part.queries)
+
+    @abstractmethod
+    def _take(self, metric: Metric, rows: _Run) -> Sums:
+        """The sums over one run."""
+
+
+class InversePowers(Sweep):
+    """Totals of shape (queries, classes), or (queries, outputs + 1): weight x each target, and then the weight."""
+
+    def _take(self, metric: Metric, rows: _Run) -> Sums:
+        channels = rows.targets[0].size + 1 if self.classes is None else len(self.classes.weights)
+        sums = Sums(np.full(len(self.own), np.nan), np.empty((len(self.own), channels)))
+
+        def fill(which: AnyArray, part: Sums) -> None:
+            sums.units[which], sums.totals[which] = part
+
+        norm = GIVEN if sparse.issparse(rows.points) else _norm_of(metric)
+        if norm != GIVEN and _is_tame(points := np.asarray(rows.points, dtype=np.float64), _TAME_COORDINATE):
+            rows, tame = rows._replace(points=points), _tame_rows(self.queries)
+            if self._is_plain(metric, rows):
+                fill(tame, _inverse_squares(rows, self.queries[tame]))
+            if (left := tame & np.isnan(sums.units)).any():
+                fill(left, _inverse_powers(self.part(left), norm, metric, rows, self.queries[left], channels))
+        if (left := np.isnan(sums.units)).any():
+            matrices = self.part(left)._matrices(metric, rows)
+            parts = [_inverse_powers(part, GIVEN, metric, rows, matrix, channels) for part, matrix in matrices]
+            fill(left, Sums(*map(np.concatenate, zip(*parts, strict=True))))
+        return sums
+
+    def _is_plain(self, metric: Metric, rows: _Run) -> bool:
+        """Whether this is the usual case, 1/d² on one output, which has a loop of its own."""
+        is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
+        is_usual = self.power == 2 and self.classes is None and rows.targets[0].size == 1 and self.own.max() < 0
+        return is_euclidean and is_usual and _is_tame(rows.weights) and _is_tame(rows.targets)
+
+
+class ClassDistances(Sweep):
+    """Totals of shape (queries, 2 x classes): the summed distances of each class's voters, and then their numbers."""
+
+    def _cost_per_pair(self, store: Store) -> int:
+        return 8 * _cells_per_row(store) + 200
+
+    def _take(self, metric: Metric, rows: _Run) -> Sums:
+        assert self.classes is not None
+        slots = np.arange(len(rows.weights))
+        members = sparse.csr_array(
+            (np.ones(len(slots)), (slots, rows.targets)), (len(slots), len(self.classes.weights))
+        )
+        totals = []
+        for part, distances in self._matrices(metric, rows):
+            votes = (rows.weights > 0) & (distances < np.inf) & (slots != part.own[:, None] - rows.first)
+            totals.append(np.hstack([np.where(votes, distances, 0) @ members, votes @ members]))
+        return Sums(np.ones(len(self.own)), np.concatenate(totals))
+
+
+def _inverse_squares(rows: _Run, queries: FloatArray) -> Sums:
+    """The unit is NaN where a row coincides with the query."""
+    grouped = _in_groups(queries, np.float64)
+    totals: FloatArray = np.empty((len(grouped), 2, LANES))
+    products = rows.weights * rows.targets.reshape(-1)
+    shepard.sum_inverse_squares(read_only(rows.points), read_only(rows.weights), products, grouped, totals)
+    totals = _ungrouped(totals, len(queries))
+    return Sums(np.where(np.isfinite(totals[:, 1]), np.where(totals[:, 1] > 0, 1.0, np.inf), np.nan), totals)
+
+
+def _inverse_powers(sweep: Sweep, norm: int, metric: Metric, rows: _Run, queries: FloatArray, channels: int) -> Sums:
+    """For GIVEN, each query is its distances to the run."""
+    points: FloatArray = np.empty((0, 0))
+    factors: FloatArray = np.empty(0)
+    unit = 1.0
+    if norm == ARCS:
+        turn, unit = (360.0, EARTH_RADIUS_KM) if metric.name == "great_circle" else (2 * math.pi, 1.0)
+        points, queries, factors = _with_cosines(rows.points, turn), _with_cosines(queries, turn), np.array([turn])
+    elif norm != GIVEN:
+        points, factors = rows.points, np.ones(queries.shape[1]) if metric.weights is None else metric.weights
+    is_squared = norm in (SQUARES, ARCS) and metric.name != "sqeuclidean"
+    if sweep.classes is None:
+        values, labels = rows.targets.reshape(len(rows.weights), -1), np.empty(0, dtype=np.int64)
+    else:
+        values, labels = np.empty((0, 0)), rows.targets
+    grouped, own = _in_groups(queries, np.float64), _in_groups(sweep.own[:, None] - rows.first, np.int64)[:, 0]
+    nearest, totals = np.full((len(grouped), LANES), FARTHEST), np.zeros((len(grouped), channels, LANES))
+    stored = read_only(points), read_only(rows.weights), read_only(values), read_only(labels)
+    exponent, scratch = sweep.power / 2 if is_squared else sweep.power, np.empty((TILE_ROWS + 1) * LANES)
+    shepard.sum_inverse_powers(norm, read_only(factors), exponent, *stored, grouped, own, nearest, totals, scratch)
+    nearest = np.where(nearest < FARTHEST, nearest, np.inf).reshape(-1)[: len(queries)]
+    return Sums(np.sqrt(nearest) * unit if is_squared else nearest, _ungrouped(totals, len(queries)))
+
+
+def _runs(store: Store) -> Iterator[_Run]:
+    size, offset = max(TILE_ROWS, min(_RUN_ROWS, _CELLS_PER_RUN // _cells_per_row(store))), 0
+    for segment in store.segments:
+        for first in range(0, len(segment), size):
+            span = slice(first, min(first + size, len(segment)))
+            weights = segment.columns["weights"][span]
+            low, high = np.searchsorted(store.dead, [offset + first, offset + span.stop])
+            if low < high:
+                weights = weights.copy()
+                weights[store.dead[low:high] - offset - first] = 0
+            yield _Run(offset + first, segment.points[span], weights, segment.columns["targets"][span])
+        offset += len(segment)
+
+
+def _cells_per_row(store: Store) -> int:
+    points = store.segments[0].points
+    return points.nnz // points.shape[0] + 1 if store.is_sparse else store.width
+
+
+def _norm_of(metric: Metric) -> int:
+    if metric.name in ("great_circle", "haversine"):
+        return ARCS
+    if metric.name in ("minkowski", "sqeuclidean") and (metric.weights is None or _is_tame(metric.weights)):
+        return _NORMS.get(metric.p, GIVEN)
+    return GIVEN
+
+
+def _is_tame(values: FloatArray, bound: float = _TAME_FACTOR) -> bool:
+    return shepard.is_tame(read_only(values).reshape(-1), bound)
+
+
+def _tame_rows(queries: AnyArray) -> AnyArray:
+    sizes = np.abs(queries, dtype=np.float64)
+    return ((sizes == 0) | ((sizes >= 1 / _TAME_COORDINATE) & (sizes <= _TAME_COORDINATE))).all(axis=1)
+
+
+def _with_cosines(angles: AnyArray, turn: float) -> FloatArray:
+    """As a sine from the pole, the cosine is exactly zero there."""
+    angles = angles.astype(np.float64, copy=False)
+    return np.column_stack([angles, np.sin((turn / 4 - np.abs(angles[:, 0])) * (2 * math.pi / turn))])
+
+
+def _in_groups(table: AnyArray, dtype: type) -> AnyArray:
+    """Shape (groups, columns, LANES), padded with zeros."""
+    padded: AnyArray = np.zeros((-(-len(table) // LANES) * LANES, table.shape[1]), dtype)
+    padded[: len(table)] = table
+    return padded.reshape(-1, LANES, table.shape[1]).transpose(0, 2, 1).copy()
+
+
+def _ungrouped(grouped: FloatArray, count: int) -> FloatArray:
+    return grouped.transpose(0, 2, 1).reshape(-1, grouped.shape[1])[:count]

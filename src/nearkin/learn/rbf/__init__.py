@@ -1,0 +1,1 @@
+"""RBF networks and interpolation."""

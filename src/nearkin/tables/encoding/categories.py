@@ -1,0 +1,137 @@
+"""The coding of categories: which level a row has, and what that level does to the target."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
+from nearkin.tables.columns.table import Column, Table
+from nearkin.tables.encoding.coding import Coding, Part
+from nearkin.tables.encoding.lexicon import Lexicon
+
+_CODE_WIDTH = 6
+_MOST_SLOTS = 64
+_FEWEST_LEVELS_WITH_EFFECTS = 4
+_MOST_EFFECTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryCoding(Coding):
+    """Every level is a unit vector, so that an unseen one, on an axis of its own, is equally far from them all.
+
+    Few levels are ``one_hot``; many get a short code drawn from a digest of their label. The "effect" part sets
+    levels with like targets side by side, so that rare levels borrow from each other. A missing cell is a level too.
+    """
+
+    kind = "category"
+    levels: Lexicon
+    one_hot: bool
+
+    @classmethod
+    def fit(cls, column: Column, targets: Points | None, most_one_hot: int) -> tuple["CategoryCoding", FloatArray]:
+        """The coding, and each row's effects as they would be without that row's own target."""
+        codes, labels = _labels(column)
+        counts = np.bincount(codes, minlength=len(labels))
+        effects: FloatArray = np.empty((len(labels), 0))
+        left_out: FloatArray = np.empty((len(codes), 0))
+        if targets is not None and _FEWEST_LEVELS_WITH_EFFECTS <= len(labels) < len(codes):
+            effects, left_out = _effects(codes, counts, targets)
+        return cls((column.name,), Lexicon.of(labels, counts, effects), len(labels) <= most_one_hot), left_out
+
+    @property
+    def parts(self) -> list[Part]:
+        effects = self.levels.values.shape[1]
+        width = 1 + (min(self.levels.capacity, _MOST_SLOTS) if self.one_hot else _CODE_WIDTH)
+        if not effects:
+            return [Part("level", width, 1.0 if self.one_hot else 0.5, linear=self.levels.fitted <= 4)]
+        return [Part("level", width, 0.6 if self.one_hot else 0.3), Part("effect", 2 * effects, 2.0, True, 0.35)]
+
+    def encode(self, table: Table, p: int) -> list[Points]:
+        codes, labels = _labels(table.columns[self.columns[0]])
+        slots, width = self.levels.lookup(labels), self.parts[0].width
+        identities = np.zeros((len(labels), width))
+        coded = slots >= (width - 1 if self.one_hot else 0)
+        identities[~coded, slots[~coded] + 1] = 1
+        identities[coded, 1:] = _unit(_digests(labels, coded, width - 1) - 0.5, p)
+        if len(self.parts) == 1:
+            return [identities[codes]]
+        effects = self.effect_block(np.where(slots[:, None] >= 0, self.levels.values[slots], np.nan), p)
+        # A level added since fit has no known effect: it goes opposite those that have, and so resembles none.
+        added = (slots >= 0) & ~effects.any(axis=1)
+        effects[added] = -_unit(_digests(labels, added, effects.shape[1]), p)
+        return [identities[codes], effects[codes]]
+
+    @staticmethod
+    def effect_block(effects: FloatArray, p: int) -> FloatArray:
+        """Effects between 0 and 1 as unit vectors, and unknown ones as the origin."""
+        return np.nan_to_num(_unit(np.hstack([effects, 1 - effects]), p))
+
+    def coordinate_names(self) -> list[list[str]]:
+        names = super().coordinate_names()
+        if self.one_hot:
+            names[0] = [f"{self.columns[0]}={level}" for level in ["(unseen)", *self.levels.words()][: len(names[0])]]
+        return names
+
+    def known(self, table: Table) -> BoolArray:
+        codes, labels = _labels(table.columns[self.columns[0]])
+        return super().known(table) & (self.levels.lookup(labels) >= 0)[codes]
+
+    def counted(self, table: Table, sign: int) -> "CategoryCoding":
+        codes, labels = _labels(table.columns[self.columns[0]])
+        return replace(self, levels=self.levels.counted(labels, sign * np.bincount(codes)))
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"levels": self.levels.state()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> "CategoryCoding":
+        return cls(state["columns"], Lexicon.restored(state["levels"]), state["one_hot"])
+
+
+def _labels(column: Column) -> tuple[IntArray, list[str]]:
+    codes, labels = column.labels()
+    return (codes + 1, ["", *labels]) if (codes < 0).any() else (codes, labels)
+
+
+def _digests(labels: Sequence[str], wanted: BoolArray, width: int) -> FloatArray:
+    """Numbers in (0, 1) that depend on the label alone."""
+    texts = (labels[at].encode(errors="replace") for at in np.flatnonzero(wanted).tolist())
+    digests = b"".join(hashlib.shake_128(text).digest(2 * width) for text in texts)
+    return (np.frombuffer(digests, dtype="<u2").reshape(-1, width) + 0.5) / 2**16
+
+
+def _unit(vectors: FloatArray, p: int) -> FloatArray:
+    return vectors / np.linalg.norm(vectors, ord=p, axis=1, keepdims=True)
+
+
+def _effects(codes: IntArray, counts: IntArray, targets: Points) -> tuple[FloatArray, FloatArray]:
+    """The levels' mean targets, shrunk by empirical Bayes and scaled to [0, 1]: by level, and leaving out each row.
+
+    Several classes are reduced to their main axes. Levels that differ no more than chance allows get no effects.
+    """
+    rows, levels = len(codes), len(counts)
+    members = sparse.csr_array((np.ones(rows), (codes, np.arange(rows))), shape=(levels, rows))
+    targets = sparse.csr_array(targets)
+    mean = targets.sum(axis=0) / rows
+    sums = members @ targets
+    scatter = (sums.T @ (sums / counts[:, None])).toarray() - rows * np.outer(mean, mean)
+    between = np.trace(scatter) / (levels - 1)
+    within = max((targets**2).sum() - rows * mean @ mean - np.trace(scatter), 0) / (rows - levels)
+    if between <= max(within * (1 + 2 * np.sqrt(2 / (levels - 1))), 1e-12):
+        return np.empty((levels, 0)), np.empty((rows, 0))
+    typical_count = (rows - counts @ counts / rows) / (levels - 1)
+    prior_rows = max(within * typical_count / (between - within), 0.1)
+
+    strengths, axes = np.linalg.eigh(scatter)
+    axes = axes[:, strengths > 0.1 * strengths[-1]][:, ::-1][:, :_MOST_EFFECTS]
+    own = targets @ axes - mean @ axes
+    totals = members @ own
+    effects = totals / (counts + prior_rows)[:, None]
+    others = np.where(counts > 1, counts - 1 + prior_rows, np.nan)
+    left_out = (totals[codes] - own) / others[codes, None]
+    middle, span = (effects.max(axis=0) + effects.min(axis=0)) / 2, np.ptp(effects, axis=0).max()
+    return (effects - middle) / span + 0.5, np.clip((left_out - middle) / span + 0.5, 0, 1)

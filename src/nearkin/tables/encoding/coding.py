@@ -1,0 +1,66 @@
+"""What every kind of attribute has in common: it turns its cells into blocks of coordinates."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from nearkin._arrays import BoolArray, FloatArray, Points
+from nearkin.tables.columns.table import Table
+
+
+class Part(NamedTuple):
+    """A block of coordinates with one learned multiplier, which starts at ``prior``.
+
+    ``linear`` parts are those along which a local linear fit may slope. ``size`` is a typical difference along it.
+    """
+
+    name: str
+    width: int
+    prior: float = 1.0
+    linear: bool = False
+    size: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Coding:
+    """The fixed scales of one attribute, which is one column or a pair of coordinates. It reads clean tables."""
+
+    kind: ClassVar[str]
+    columns: tuple[str, ...]
+
+    @property
+    def parts(self) -> list[Part]:
+        raise NotImplementedError
+
+    def encode(self, table: Table, p: int) -> list[Points]:
+        """One block per part, with a row per row of the table, for a Minkowski distance of order ``p``."""
+        raise NotImplementedError
+
+    def coordinate_names(self) -> list[list[str]]:
+        """A name for each coordinate of each part."""
+        stems = ["+".join(self.columns) + f":{part.name}" * (part.name != "value") for part in self.parts]
+        widths = [part.width for part in self.parts]
+        return [
+            [stem + str(at) * (width > 1) for at in range(width)] for stem, width in zip(stems, widths, strict=True)
+        ]
+
+    def known(self, table: Table) -> BoolArray:
+        """Which rows say anything that the stored rows can be compared with."""
+        return ~table.columns[self.columns[0]].missing
+
+    def deviations(self, table: Table) -> FloatArray:
+        """Positions in plain standard deviations, of shape (rows, any), for attributes that have them."""
+        return np.empty((table.rows, 0))
+
+    def counted(self, table: Table, sign: int) -> Self:
+        """The coding once these rows have been stored (+1) or removed (-1)."""
+        return self
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> Self:
+        return cls(**state)

@@ -1,0 +1,1 @@
+"""Learn from the targets who should count as a neighbour."""
