@@ -42,15 +42,14 @@ def peers():
         "peer",
         "peer, s",
         "lead",
-        "target",
         "largest difference",
     )
 
-    def compare(work, ours, name, theirs, target):
+    def compare(work, ours, name, theirs):
         (our_time, our_fit), (their_time, their_fit) = best_time(ours, 7), best_time(theirs)
         difference = float(np.abs(our_fit - their_fit).max())
         assert difference < 1e-8, (work, difference)
-        print_row(work, our_time, name, their_time, f"{their_time / our_time:.1f}x", target, f"{difference:.0e}")
+        print_row(work, our_time, name, their_time, f"{their_time / our_time:.1f}x", f"{difference:.0e}")
 
     # These settings make the peers compute R's fit, rather than pad the data at its edges.
     X, y = sample(20_000, 1)
@@ -63,7 +62,6 @@ def peers():
             lambda passes=passes: lowess(y, x, 0.3, passes)[:, 1],
             "fastlowess",
             lambda peer=peer: peer.fit(x, y).y,
-            "10x",
         )
     plane, heights = sample(5000, 2)
     direct = {"surface_mode": "direct", "boundary_policy": "noboundary", "distance_metric": "euclidean"}
@@ -73,7 +71,6 @@ def peers():
         lambda: LoessRegressor(0.1, normalize=False).fit(plane, heights).predict(plane),
         "fastloess",
         lambda: peer.fit(plane.ravel(), heights).y,
-        "3x",
     )
 
 

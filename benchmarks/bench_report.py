@@ -29,7 +29,7 @@ def california():
     print_header("The report on California housing (20,640 rows)", "step", "seconds")
     for (step, start), (_, end) in pairwise(steps):
         print_row(step, end - start)
-    print_row(f"**all** ({len(page) / 1000:.0f} kB, R² {result.score:.3f})", steps[-1][1] - steps[0][1])
+    print_row(f"**all** ({len(page) / 1000:.0f} kB)", steps[-1][1] - steps[0][1])
     print_row("all, in the process's first run, with any compiling", first)
 
 

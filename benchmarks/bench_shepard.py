@@ -15,7 +15,7 @@ SITES, QUERIES = 10_000, 40_000
 BLOCK = 16  # Queries at a time: few enough for a block of distances to stay in cache.
 
 
-def by_numpy(sites, values, queries, power, metric, threads):
+def by_numpy(sites, values, queries, power, metric):
     columns = np.column_stack([values, np.ones(len(values))])
 
     def block(first):
@@ -27,7 +27,7 @@ def by_numpy(sites, values, queries, power, metric, threads):
         weights = np.reciprocal(weights, out=weights) if exponent == 1 else np.power(weights, -exponent, out=weights)
         return weights @ columns[:, 0] / (weights @ columns[:, 1])
 
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(thread_count(None)) as pool:
         return np.concatenate(list(pool.map(block, range(0, len(queries), BLOCK))))
 
 
@@ -44,16 +44,13 @@ def compare(queries, power, metric):
     ours()
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    peers = []
-    for threads in (1, thread_count(None)):
-        peer, expected = best_time(lambda n=threads: by_numpy(sites, values, queries, power, metric, n), 3, 1.5)
-        np.testing.assert_allclose(answer, expected, rtol=1e-9)
-        peers += [peer, f"{peer / seconds:.1f}x"]
-    print_row(f"{len(queries):,}", metric, str(power), seconds, megabytes, *peers)
+    peer, expected = best_time(lambda: by_numpy(sites, values, queries, power, metric), 3, 3)
+    np.testing.assert_allclose(answer, expected, rtol=1e-9)
+    print_row(f"{len(queries):,}", metric, str(power), seconds, megabytes, peer, f"{peer / seconds:.1f}x")
 
 
 def main():
-    columns = "nearkin (s)", "peak (MB)", "NumPy (s)", "lead", "NumPy on all cores (s)", "lead"
+    columns = "nearkin (s)", "peak (MB)", "NumPy (s)", "lead"
     print_header(f"Shepard's method, {SITES:,} sites, fit + predict", "queries", "metric", "power", *columns)
     compare(QUERIES, 2, "euclidean")
     compare(QUERIES // 4, 3, "euclidean")
