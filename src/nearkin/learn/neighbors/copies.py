@@ -1,0 +1,105 @@
+"""Which rows must not vouch for each other when one of them is left out: copies of a row, and the rows of a group."""
+
+import numpy as np
+from scipy import sparse
+
+from nearkin._arrays import AnyArray, IntArray, Points
+from nearkin.search.threads import blocks
+
+_CELLS_AT_ONCE = 2**20
+_ROWS_TO_JUDGE = 5000
+# Repeats are copies if there are this many times more of them than chance would bring.
+_BEYOND_CHANCE = 5
+# Targets are measurements, which do not agree by luck, if two rows share one less often than this.
+_RARE_TIES = 0.02
+
+
+def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray | None = None) -> IntArray | None:
+    """A label from 0 for each row, shared by rows that are to be left out together; ``None`` if all stand alone.
+
+    ``points`` and ``targets`` are numbers or codes, and ``groups`` are the codes of the user's own groups. A row is
+    joined with its group, with its copies, and so with their groups too.
+    """
+    copies = _copies(points, targets)
+    if copies is None or groups is None:
+        labels = groups if copies is None else copies
+    else:
+        from scipy.sparse.csgraph import connected_components
+
+        theirs = _numbered(groups) + len(copies)
+        links = sparse.coo_array((np.ones(len(copies)), (copies, theirs)), shape=(theirs.max() + 1,) * 2)
+        labels = connected_components(links, directed=False)[1][copies]
+    if labels is None:
+        return None
+    labels = _numbered(labels)
+    return labels if labels.max() + 1 < len(labels) else None
+
+
+def _copies(points: Points, targets: AnyArray | None) -> IntArray | None:
+    """Labels that copies share, or ``None`` where rows repeat no more than discrete data does by itself.
+
+    There, new rows repeat stored ones too, so a row's like are fair witnesses. A *site* is a distinct point, and a
+    *case* a distinct point and target.
+    """
+    rows, prints = points.shape[0], _digests(points)
+    _, site_rows, sites = np.unique(prints, return_index=True, return_inverse=True)
+    if len(site_rows) == rows:
+        return None
+    outcomes = np.zeros(rows, np.uint64) if targets is None else _digests(targets.reshape(rows, -1))
+    _, case_rows, cases = np.unique(prints + _mixed(outcomes), return_index=True, return_inverse=True)
+    is_measured = _tie_chance(outcomes[case_rows]) < _RARE_TIES
+    # Cases that share a site show how often a point comes again without being copied.
+    revisited = np.mean(np.bincount(sites[case_rows])[sites[case_rows]] > 1)
+    if is_measured and revisited > 1 / (2 * _BEYOND_CHANCE):
+        return cases
+    chance = max(revisited, len(site_rows) * _point_tie_chance(points, site_rows))
+    has_few_sites = len(site_rows) ** 2 < 4 * rows
+    if has_few_sites or np.mean(np.bincount(cases) > 1) <= _BEYOND_CHANCE * chance:
+        return None
+    # Leaving out only the rows that agree with a class would leave just those that contradict it.
+    return cases if is_measured else sites
+
+
+def _point_tie_chance(points: Points, distinct: IntArray) -> float:
+    """The chance that two points are equal, if their columns were independent."""
+    sample = points[distinct[:_ROWS_TO_JUDGE]]
+    if sparse.issparse(sample):
+        filled = np.unique(sample.indices, return_counts=True)[1] / sample.shape[0]
+        return float(np.prod(filled**2 + (1 - filled) ** 2))
+    chance = 1.0
+    for column in np.asarray(sample, dtype=np.float64).T:
+        # Whole numbers in a narrow range must tie, even if the distinct points have each of them once.
+        is_whole = (column == np.round(column)).all()
+        chance *= max(_tie_chance(column), 1 / (np.ptp(column) + 1) if is_whole else 0.0)
+    return chance
+
+
+def _tie_chance(values: AnyArray) -> float:
+    counts = np.unique(values, return_counts=True)[1]
+    return float(counts @ (counts - 1) / (len(values) * (len(values) - 1))) if len(values) > 1 else 1.0
+
+
+def _digests(points: Points) -> AnyArray:
+    """64 bits for each row, which equal rows share."""
+
+    def of_cells(values: AnyArray, columns: IntArray) -> AnyArray:
+        plain = np.where(values == values, values.astype(np.float64) + 0.0, np.nan)  # One zero, and one NaN.
+        return _mixed(plain.view(np.uint64) + _mixed(columns.astype(np.uint64) + np.uint64(1)))
+
+    if sparse.issparse(points):
+        points = sparse.csr_array(points)
+        cells = of_cells(points.data, points.indices) * (points.data != 0)
+        return np.diff(np.append(np.uint64(0), np.cumsum(cells))[points.indptr])
+    columns = np.arange(points.shape[1])
+    spans = blocks(len(points), _CELLS_AT_ONCE // max(1, len(columns)))
+    return np.concatenate([of_cells(points[span], columns).sum(axis=1) for span in spans])
+
+
+def _mixed(bits: AnyArray) -> AnyArray:
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return bits
+
+
+def _numbered(labels: AnyArray) -> IntArray:
+    return np.unique(labels, return_inverse=True)[1]
