@@ -9,4 +9,7 @@ import lazy_loader
 __version__ = "0.1.0"
 
 # Names load on first use, from the list in __init__.pyi, so that `nearkin --help` need not import scikit-learn.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
+# Submodules load too, but stay unlisted: `import *` and `help` would need Dask, which is optional.
+__all__ = [name for name in _names if name not in ("diagnostics", "distributed", "plots")]
+__dir__ = __all__.copy

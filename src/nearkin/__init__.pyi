@@ -1,3 +1,6 @@
+from . import diagnostics as diagnostics
+from . import distributed as distributed
+from . import plots as plots
 from ._errors import RowError as RowError
 from .estimators.base.explanation import Explanation as Explanation
 from .estimators.case_base import CaseBase as CaseBase
