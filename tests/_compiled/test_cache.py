@@ -19,31 +19,32 @@ def entry(x):
     return step(x)
 """
 PROGRAM = """
-import sys
+import os, sys
+exec(os.environ.get("PRELUDE", ""))
 from nearkin._compiled.entry import entry
-from nearkin._compiled.jit import compile_listeners
-compile_listeners.append(lambda: print("compiled", end=" "))
-print(*(entry(eval(each)) for each in sys.argv[1:]))
+answers = [entry(eval(each)) for each in sys.argv[1:]]
+print(*["compiled"] * sum(entry.stats.cache_misses.values()), *answers)
 """
 
 
 class Install:
     def __init__(self, folder):
         self.folder, self.compiled = folder, folder / "nearkin" / "_compiled"
-        shutil.copytree(Path(nearkin.__file__).parent, folder / "nearkin", ignore=shutil.ignore_patterns("__pycache__"))
+        caches = shutil.ignore_patterns("__pycache__", "machine_code")
+        shutil.copytree(Path(nearkin.__file__).parent, folder / "nearkin", ignore=caches)
         (self.compiled / "helper.py").write_text(HELPER.format(1))
         (self.compiled / "entry.py").write_text(ENTRY)
 
-    def start(self, *values):
-        env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    def start(self, *values, **settings):
+        env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | settings
         env.update(
             HOME=str(self.folder / "home"), XDG_CACHE_HOME=str(self.folder / "home"), PYTHONDONTWRITEBYTECODE="1"
         )
         command = [sys.executable, "-c", PROGRAM, *values]
         return subprocess.Popen(command, cwd=self.folder, env=env, stdout=subprocess.PIPE, text=True)
 
-    def run(self, *values):
-        return self.start(*values).communicate()[0].strip()
+    def run(self, *values, **settings):
+        return self.start(*values, **settings).communicate()[0].strip()
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def install(tmp_path):
 
 
 def test_a_damaged_cache_or_a_changed_helper_compiles_again(install):
-    assert [install.run("1"), install.run("1")] == ["compiled 2", "2"]
+    assert install.run("1") == "compiled 2"
     (cached,) = install.compiled.glob("__pycache__/*.nbc")
     cached.write_bytes(cached.read_bytes()[:300])
     assert [install.run("1"), install.run("1")] == ["compiled 2", "2"]
@@ -60,10 +61,20 @@ def test_a_damaged_cache_or_a_changed_helper_compiles_again(install):
     assert install.run("1") == "compiled 6"
 
 
-def test_four_processes_on_a_cold_cache_do_not_cross_their_writes(install):
+def test_shipped_code_serves_only_the_cpu_and_the_libraries_that_it_was_made_for(install):
+    assert install.run("1") == "compiled 2"
+    (install.compiled / "__pycache__").rename(install.compiled / "machine_code")
+    assert install.run("1", NUMBA_CACHE_DIR=str(install.folder / "elsewhere")) == "2"
+    assert install.run("1", NUMBA_CPU_NAME="generic") == "compiled 2"
+    for library in ("numba", "llvmlite"):
+        assert install.run("1", PRELUDE=f"import numba, llvmlite; {library}.__version__ += '.1'") == "compiled 2"
+
+
+def test_four_processes_on_a_cold_cache_share_the_work_and_do_not_cross_their_writes(install):
     processes = [install.start(*values) for values in [("1", "0.5"), ("0.5", "1")] * 2]
-    outputs = [process.communicate()[0].replace("compiled", "").split() for process in processes]
-    assert outputs == [["2", "1.5"], ["1.5", "2"]] * 2
+    outputs = [process.communicate()[0] for process in processes]
+    assert [each.replace("compiled", "").split() for each in outputs] == [["2", "1.5"], ["1.5", "2"]] * 2
+    assert "".join(outputs).count("compiled") == 2
     assert install.run("0.5", "1") == "1.5 2"
 
 

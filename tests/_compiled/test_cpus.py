@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from nearkin._compiled.simd import LANES, register_file
+from nearkin._compiled.cpus import Target, portable_targets, register_file, runnable_targets
+from nearkin._compiled.simd import LANES
 
 PROGRAM = """
 import sys
 import numpy as np
-from nearkin._compiled import simd
+from nearkin._compiled import cache, simd
 
 if sys.argv[1:]:
+    cache.SHIPPED /= "none"  # The key knows nothing of a shape that is not the CPU's own.
     simd.LANES, simd.REGISTERS, simd.HAS_PAIR_PRODUCTS = map(int, sys.argv[1:])
 from nearkin import NearestNeighbors
 from nearkin._compiled.search.scan import PANEL
@@ -44,14 +46,32 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
         pytest.param({}, ["4", "32", "0"], 16, id="neon-shape"),
     ],
 )
-def test_each_tile_shape_equals_the_oracle(settings, shape, panel, tmp_path):
-    env = {**os.environ, **settings, **({"NUMBA_CACHE_DIR": str(tmp_path)} if shape else {})}
+def test_each_tile_shape_equals_the_oracle(settings, shape, panel, cache):
+    env = {**os.environ, **settings, **({"NUMBA_CACHE_DIR": str(cache.mkdir("-".join(shape)))} if shape else {})}
     command = [sys.executable, "-c", PROGRAM, *shape]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True)
     assert result.stdout.strip() == str(panel), result.stderr
 
 
 def test_registers_follow_the_target():
-    assert register_file("x86_64-linux", "+avx,+avx2,+avx512f,+avx512bw") == (16, 32, True)
-    assert register_file("x86_64-linux", "+avx,+avx2,-avx512f") == (8, 16, True)
-    assert register_file("arm64-apple-darwin", "+neon") == (4, 32, False)
+    assert register_file(Target("x86_64-linux", "", "+avx,+avx2,+avx512f,+avx512bw")) == (16, 32, True)
+    assert register_file(Target("x86_64-linux", "", "+avx,+avx2,-avx512f")) == (8, 16, True)
+    assert register_file(Target("arm64-apple-darwin", "", "+neon")) == (4, 32, False)
+
+
+V3, V4 = portable_targets("x86_64-linux")
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "levels"),
+    [
+        ("x86_64-linux", V3.features + ",+sha,-avx512f", [V3]),
+        ("x86_64-linux", V4.features + ",+avx512vnni", [V4]),
+        ("x86_64-linux", V3.features.replace("+fma", "-fma"), []),
+        ("x86_64-linux", V3.features + ",+avx512f,-avx512bw", []),
+        ("aarch64-linux", "+neon", []),
+    ],
+)
+def test_a_level_stands_in_only_with_all_its_instructions_and_the_same_registers(triple, features, levels):
+    target = Target(triple, "some-cpu", features)
+    assert runnable_targets(target) == [target, *levels]

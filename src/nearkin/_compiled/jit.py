@@ -1,27 +1,26 @@
-"""The one place for compile options and for the policy of the compile cache."""
+"""The one place for compile options, and for the parts of Numba that are replaced to start sooner."""
 
 import contextlib
-import functools
-import hashlib
+import gc
 import pickle
-import re
-import uuid
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from nearkin._compiled.cache import CachedCode
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Signature = tuple[numba.types.Type, ...]
 
 # Each is called before a function is compiled, so that a front end can say why it waits.
 compile_listeners: list[Callable[[], None]] = []
-
-_FOLDER = Path(__file__).parent
-_SIBLING_IMPORT = re.compile(rb"from nearkin\._compiled\.([\w.]+) import")
-_CHECKSUM_BYTES = 32
 
 
 def compiled(*, allocates: bool = False, reorder_sums: bool = False) -> Callable[[Function], Function]:
@@ -30,101 +29,110 @@ def compiled(*, allocates: bool = False, reorder_sums: bool = False) -> Callable
     Without ``allocates`` the function cannot create or return arrays, and pays for no reference counts.
     ``reorder_sums`` lets sums vectorise; it suits screens and moment sums, and keeps NaN and infinity tests.
     """
-
-    def decorate(function: Function) -> Function:
-        dispatcher = numba.njit(function, **_options(allocates, reorder_sums))
-        if not numba.config.DISABLE_JIT:
-            dispatcher._cache = _Cache(function)
-        return cast(Function, dispatcher)
-
-    return decorate
+    return _decorator(CachedFunction, Compiler, allocates, reorder_sums)
 
 
 def subroutine(
     *, inline: bool = False, allocates: bool = False, reorder_sums: bool = False
 ) -> Callable[[Function], Function]:
     """Compile a function that only compiled code calls. It is cached as part of its callers."""
-
-    def decorate(function: Function) -> Function:
-        options = _options(allocates, reorder_sums)
-        return cast(Function, numba.njit(function, no_cpython_wrapper=True, forceinline=inline, **options))
-
-    return decorate
+    options = {"no_cpython_wrapper": True, "forceinline": inline}
+    return _decorator(_Subroutine, _SubroutineCompiler, allocates, reorder_sums, **options)
 
 
-def _options(allocates: bool, reorder_sums: bool) -> dict[str, Any]:
-    return {
+def _decorator(
+    dispatcher: type, compiler: type, allocates: bool, reorder_sums: bool, **others: bool
+) -> Callable[[Function], Function]:
+    options = {
+        "nopython": True,
         "nogil": True,
         "error_model": "numpy",
         "no_cfunc_wrapper": True,
         "_nrt": allocates,
         "fastmath": {"contract", "reassoc"} if reorder_sums else False,
+        **others,
     }
 
+    def decorate(function: Function) -> Function:
+        if numba.config.DISABLE_JIT:
+            return function
+        return cast(Function, dispatcher(function, targetoptions=options, pipeline_class=compiler))
 
-@functools.cache
-def _source_digest(path: Path) -> bytes:
-    """Digest of a module and of the siblings it imports. Numba alone would miss a change in a sibling."""
-    source = path.read_bytes()
-    siblings = sorted(
-        {_FOLDER / f"{name.decode().replace('.', '/')}.py" for name in _SIBLING_IMPORT.findall(source)} - {path}
-    )
-    return hashlib.sha256(source + b"".join(map(_source_digest, siblings))).digest()
+    return decorate
 
 
-class _CacheFiles:
-    """One self-checking file per signature. With no shared index, processes cannot cross their writes."""
+class CachedFunction(CPUDispatcher):
+    """Loads its machine code without waking the compiler, whose tables take longer to fill than a small job runs."""
 
-    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
-        self._stem = f"{folder}/{function.__module__}.{function.__name__}"
-        self._stamp = _source_digest(Path(function.__code__.co_filename)) + numba.__version__.encode()
+    @global_compiler_lock
+    def compile(self, signature: Signature) -> Callable[..., Any]:
+        code = CachedCode(self.py_func, signature)
+        if signature not in self.overloads and not self._load(code):
+            for listener in compile_listeners:
+                listener()
+            with code.reserved(), _collector_paused():
+                if not self._load(code):
+                    super().compile(signature)
+                    self._save(code, self.overloads[signature])
+        return self.overloads[signature].entry_point
 
-    def load(self, key: tuple[Any, ...]) -> Any:
-        content = self._path(key).read_bytes()
-        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-        return pickle.loads(payload) if checksum == self._checksum(payload) else None
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba reads every installed package's entry points here. The compiler does so too, if it is needed."""
 
-    def save(self, key: tuple[Any, ...], data: Any) -> None:
-        payload = dumps(data)
-        draft = Path(f"{self._stem}.{uuid.uuid4().hex}.tmp")
-        try:
-            draft.write_bytes(self._checksum(payload) + payload)
-            draft.replace(self._path(key))
-        finally:
-            draft.unlink(missing_ok=True)
+    def _load(self, code: CachedCode) -> bool:
+        if (payload := code.read()) is None:
+            return False
+        rtsys.initialize(self.targetctx)
+        result = CompileResult._rebuild(self.targetctx, *pickle.loads(payload))
+        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        self.add_overload(result)
+        return True
 
-    def _path(self, key: tuple[Any, ...]) -> Path:
-        signature, cpu = key[:2]
-        variant = repr((signature, cpu, self._stamp, numba.core.utils.PYVERSION)).encode()
-        return Path(f"{self._stem}.{hashlib.sha256(variant).hexdigest()[:16]}.nbc")
-
-    def _checksum(self, payload: bytes) -> bytes:
-        return hashlib.sha256(self._stamp + payload).digest()
+    def _save(self, code: CachedCode, result: CompileResult) -> None:
+        if not result.library.has_dynamic_globals:  # Addresses hold only in this process.
+            code.write(dumps(result._replace(type_annotation="")._reduce()))
 
 
-class _Cache(NullCache):
-    """Numba's cache, opened on first use. A stale, damaged or unwritable cache is a miss, never an error."""
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes millions of objects that live on, and the collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
 
-    @functools.cached_property
-    def _on_disk(self) -> Any:
-        try:
-            cache = FunctionCache(self._function)
-        except RuntimeError:  # No folder is writable.
-            return NullCache()
-        cache._cache_file = _CacheFiles(cache.cache_path, self._function)
-        return cache
+class _Subroutine(CPUDispatcher):
+    """Compiled only as far as LLVM's intermediate form, which its callers link."""
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(OSError):
-            if (result := self._on_disk.load_overload(signature, context)) is not None:
-                return result
-        for listener in compile_listeners:
-            listener()
-        return None
+    def get_call_template(self, args: Signature, kws: dict[str, Any]) -> Any:
+        # Numba would compile it again for each constant argument. Once it is inlined, LLVM folds those anyway.
+        if self.targetoptions["forceinline"]:
+            with contextlib.suppress(numba.TypingError):  # It needs a constant, such as a vector's width.
+                return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+        return super().get_call_template(args, kws)
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
-            self._on_disk.save_overload(signature, result)
+    def add_overload(self, result: CompileResult) -> None:
+        # Callers look a function up by its entry point, so it needs one that is its own.
+        result = self.overloads[tuple(result.signature.args)] = result._replace(entry_point=object())
+        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+
+
+class _SubroutineCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.flags.no_compile = True
+        self.state.library = _LinkedLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+class _LinkedLibrary(JITCodeLibrary):
+    """Numba would optimise and assemble each subroutine, and then do both again in each of its callers."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True

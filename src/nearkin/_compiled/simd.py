@@ -11,23 +11,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
+from nearkin._compiled.cpus import current_target, register_file
 
-def register_file(triple: str, features: str) -> tuple[int, int, bool]:
-    """Float32 lanes per register, the number of registers, and whether one instruction multiplies 16-bit pairs."""
-    enabled = set(features.split(","))
-    if "+avx512f" in enabled:
-        return 16, 32, "+avx512bw" in enabled
-    if "+avx" in enabled:
-        return 8, 16, "+avx2" in enabled
-    return 4, 32 if triple.startswith(("aarch64", "arm64")) else 16, False
-
-
-# These describe the CPU that Numba compiles for, which need not be the host.
-LANES, REGISTERS, HAS_PAIR_PRODUCTS = register_file(*cpu_target.target_context.codegen().magic_tuple()[::2])
+LANES, REGISTERS, HAS_PAIR_PRODUCTS = register_file(current_target())
 
 
 class _Vector(types.Type):
@@ -254,15 +243,21 @@ def by_precision(position: int, *, floats: Any, integers: Any) -> Callable[..., 
 
 
 def _define_operator(instruction: str, *symbols: Any) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
+    """Emitted in place: as an ``overload``, each use with new types would be a function to compile."""
+
+    def operation(a: Any, b: Any) -> Any:
         return lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), a, b)
 
-    def select(a, b):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's.
-        return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) or isinstance(b, _Vector) else None
+    def typer(a: Any, b: Any) -> Any:
+        return operation(a, b)[0] if isinstance(a, _Vector) or isinstance(b, _Vector) else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return operation(*signature.args)[1](context, builder, signature, values)
 
     for symbol in symbols:
-        overload(symbol, jit_options={"forceinline": True, "_nrt": False})(select)
+        type_callable(symbol)(lambda _: typer)
+        for operands in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+            lower_builtin(symbol, *operands)(generate)
 
 
 _define_operator("fadd", operator.add, operator.iadd)

@@ -1,0 +1,114 @@
+"""Machine code on disk: one self-checking file for each function, signature and CPU.
+
+With no shared index, processes cannot cross their writes. A stale or damaged file is a miss, and an unwritable folder
+is passed over.
+"""
+
+import contextlib
+import functools
+import hashlib
+import re
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import llvmlite
+import numba
+from numba.misc.appdirs import user_cache_dir
+
+from nearkin._compiled.cpus import Target, current_target, runnable_targets
+
+_PACKAGE = Path(__file__).parent
+# Filled when a wheel is built, and only ever read.
+SHIPPED = _PACKAGE / "machine_code"
+
+_SIBLING_IMPORT = re.compile(rb"from nearkin\._compiled\.([\w.]+) import")
+_CHECKSUM_BYTES = 32
+_LONGEST_WAIT_SECONDS = 60
+
+
+def _folders() -> list[Path]:
+    """All are read, since whoever filled one may have had rights that this process lacks."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "nearkin")]
+    return [_PACKAGE / "__pycache__", Path(user_cache_dir("numba", False), "nearkin")]
+
+
+def writable_folder() -> Path | None:
+    """Where new machine code is kept, if anywhere."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+@functools.cache
+def _source_digest(module: str) -> bytes:
+    """Digest of a module and of the siblings it imports. Numba alone would miss a change in a sibling."""
+    source = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py").read_bytes()
+    # This module stores code, and has no part in making it.
+    siblings = sorted({name.decode() for name in _SIBLING_IMPORT.findall(source)} - {module, "cache"})
+    return hashlib.sha256(source + b"".join(map(_source_digest, siblings))).digest()
+
+
+class CachedCode:
+    """The place of one function's machine code for one signature."""
+
+    def __init__(self, function: Callable[..., object], signature: object) -> None:
+        self._module, self._name = function.__module__.removeprefix("nearkin._compiled."), function.__name__
+        self._signature = signature
+
+    def read(self) -> bytes | None:
+        for target in runnable_targets(current_target()):
+            for folder in (SHIPPED, *_folders()):
+                with contextlib.suppress(OSError):
+                    content = self._path(folder, target).read_bytes()
+                    payload = content[_CHECKSUM_BYTES:]
+                    if content[:_CHECKSUM_BYTES] == self._checksum(payload, target):
+                        return payload
+        return None
+
+    def write(self, payload: bytes) -> None:
+        if (folder := writable_folder()) is None:
+            return
+        target, draft = current_target(), folder / f"{uuid.uuid4().hex}.tmp"
+        with contextlib.suppress(OSError):
+            try:
+                draft.write_bytes(self._checksum(payload, target) + payload)
+                draft.replace(self._path(folder, target))
+            finally:
+                draft.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Make other processes wait for this code, rather than compile it too. The lock only saves work."""
+        from filelock import FileLock
+
+        with contextlib.ExitStack() as held:
+            if (folder := writable_folder()) is not None:
+                with contextlib.suppress(OSError, NotImplementedError):  # A timeout, or a disk without locks.
+                    path = self._path(folder, current_target()).with_suffix(".lock")
+                    held.callback(_remove, path)
+                    held.enter_context(FileLock(path, timeout=_LONGEST_WAIT_SECONDS))
+            yield
+
+    def _key(self, target: Target) -> bytes:
+        python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+        settings = int(numba.config.OPT), bool(numba.config.BOUNDSCHECK)
+        tools = python, numba.__version__, llvmlite.__version__, settings
+        return _source_digest(self._module) + repr((self._name, self._signature, tuple(target), tools)).encode()
+
+    def _path(self, folder: Path, target: Target) -> Path:
+        return folder / f"{self._module}.{self._name}.{hashlib.sha256(self._key(target)).hexdigest()[:16]}.nbc"
+
+    def _checksum(self, payload: bytes, target: Target) -> bytes:
+        return hashlib.sha256(self._key(target) + payload).digest()
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
