@@ -60,6 +60,18 @@ def test_a_huge_outlier_leaves_distant_fits_alone():
     assert_allclose(lowess(spoiled, x, 0.1, 0)[far, 1], lowess(y, x, 0.1, 0)[far, 1], atol=1e-12)
 
 
+def test_delta_differs_from_statsmodels_only_by_its_fit_at_the_last_row_but_one():
+    random = np.random.default_rng(1)
+    x = np.sort(random.uniform(0, 10, 200))
+    y = np.sin(x) + random.normal(0, 0.3, 200)
+    exact, ours = (lowess(y, x, 0.3, 0, delta)[:, 1] for delta in (0, 0.5))
+    rows = [0, 100, 191, 195, 198, 199]
+    statsmodels = [0.4162374976, -0.8339704217, -0.1787094556, -0.2617662392, -0.4449457361, -0.4699507624]
+    anchors = np.union1d(np.flatnonzero(np.abs(ours - exact) < 1e-13), [198])
+    assert_allclose(np.interp(x[rows], x[anchors], exact[anchors]), statsmodels, atol=1e-8)
+    assert_allclose(np.abs(ours[rows] - statsmodels).max(), 3.4e-4, atol=1e-5)
+
+
 def test_delta_interpolates_between_exact_fits():
     x = np.arange(23.0)
     exact, quick = (lowess(np.sin(x), x, 0.4, 0, delta)[:, 1] for delta in (0, 5.5))
