@@ -161,6 +161,8 @@ def _inverse_variances(given: Any, points: Points) -> FloatArray:
         variances[points.min(axis=0) == points.max(axis=0)] = np.inf  # A constant column tells no rows apart.
     elif not (variances := _checked_vector("V", given)).all():
         raise ValueError(f"metric_params['V'] is zero for column {variances.argmin()}; variances must be positive.")
+    if variances.min() < 1e-308:
+        raise ValueError(f"One over the variance of column {variances.argmin()} is beyond the range of float64.")
     return 1 / variances
 
 
