@@ -44,7 +44,13 @@ def _square(width: int, points: FloatArray, row: int, queries: FloatArray, at: i
 
 @subroutine(inline=True)
 def _inverse_squares(
-    width: int, points: FloatArray, weights: FloatArray, products: FloatArray, queries: FloatArray, sums: FloatArray
+    width: int,
+    weighted: bool,
+    points: FloatArray,
+    weights: FloatArray,
+    products: FloatArray,
+    queries: FloatArray,
+    sums: FloatArray,
 ) -> None:
     for group in range(len(queries)):
         at, weight, value = group * width * LANES, zeros(sums, LANES), zeros(sums, LANES)
@@ -52,7 +58,7 @@ def _inverse_squares(
             # Division is the slowest step, so two rows share one: u / a + v / b = (u b + v a) / (a b).
             a, b = _square(width, points, row, queries, at), _square(width, points, row + 1, queries, at)
             inverse = 1.0 / (a * b)
-            both = multiply_add(b, element(weights, row), a * element(weights, row + 1))
+            both = multiply_add(b, element(weights, row), a * element(weights, row + 1)) if weighted else a + b
             weight = multiply_add(both, inverse, weight)
             both = multiply_add(b, element(products, row), a * element(products, row + 1))
             value = multiply_add(both, inverse, value)
@@ -68,10 +74,15 @@ def sum_inverse_squares(
     points: FloatArray, weights: FloatArray, products: FloatArray, queries: FloatArray, sums: FloatArray
 ) -> None:
     """The sums of products / d² and of weights / d², in registers throughout. They are not finite where d = 0."""
-    if points.shape[1] == 2:
-        _inverse_squares(2, points, weights, products, queries, sums)
+    weighted = False
+    for weight in weights:
+        weighted |= weight != 1
+    if points.shape[1] == 2 and not weighted:
+        _inverse_squares(2, False, points, weights, products, queries, sums)
+    elif points.shape[1] == 2:
+        _inverse_squares(2, True, points, weights, products, queries, sums)
     else:
-        _inverse_squares(points.shape[1], points, weights, products, queries, sums)
+        _inverse_squares(points.shape[1], True, points, weights, products, queries, sums)
 
 
 @subroutine(inline=True)
