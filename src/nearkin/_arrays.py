@@ -1,5 +1,6 @@
 """Names for the kinds of array that pass between the layers."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,3 +15,5 @@ AnyArray: TypeAlias = NDArray[Any]
 Points: TypeAlias = Any
 # Whatever a caller passes as data: an array, nested lists, a sparse matrix, or a pandas, polars or Arrow table.
 Data: TypeAlias = Any
+# What a model stores: arrays and plain values under explicit keys. One read from a file is checked before use.
+State: TypeAlias = Mapping[str, Any]

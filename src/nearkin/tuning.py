@@ -1,7 +1,7 @@
 """Choose settings by leave-one-out, from as few searches as the estimator allows."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
@@ -12,12 +12,14 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from nearkin._arrays import Data, FloatArray
-from nearkin.estimators.base.held_out import HeldOut, Scoring
+from nearkin._arrays import Data, FloatArray, State
+from nearkin.estimators.base.contract import LeavesOneOut, Setting
+from nearkin.estimators.base.held_out import HeldOut, Scoring, Training
+from nearkin.storage.pickling import HasState
 
 # +1 where a larger value gives a smoother model, -1 where a smaller one does. Earlier names take precedence.
 _SMOOTHER = {
@@ -30,7 +32,7 @@ def _best_has(name: str) -> Callable[[Any], bool]:
     return lambda search: hasattr(getattr(search, "best_estimator_", search.estimator), name)
 
 
-class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
+class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
     """Try every setting in a grid, predicting each row from all the others.
 
     It reads like ``GridSearchCV``. One neighbour search serves every k and weighting; likewise for a radius, LOESS's
@@ -77,13 +79,25 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
         self.estimator, self.param_grid = estimator, param_grid
         self.scoring, self.n_jobs, self.refit = scoring, n_jobs, refit
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = deepcopy(get_tags(self.estimator))
         tags.transformer_tags, tags.target_tags.required = None, True
         return tags
 
-    def fit(self, X: Data, y: Data, **fit_params: Any) -> Self:
-        """Score every setting. ``fit_params``, such as ``sample_weight``, go to the estimator but not to the scorer."""
+    def fit(self, X: Data, y: Data, groups: Data = None, **fit_params: Data) -> Self:
+        """Score every setting.
+
+        Parameters
+        ----------
+        X, y
+            As for the estimator.
+        groups : array-like of shape (rows,), optional
+            Labels rows that belong together, and are left out together.
+        **fit_params
+            Such as ``sample_weight``. They go to the estimator but not to the scorer.
+        """
+        if groups is not None and has_fit_parameter(self.estimator, "groups"):
+            fit_params["groups"] = groups
         if y is None:
             raise ValueError("LeaveOneOutSearch requires y to be passed, but the target y is None.")
         y = y.toarray() if sparse.issparse(y) else y
@@ -93,7 +107,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
         scores, spreads = np.full(len(settings), np.nan), np.full(len(settings), np.nan)
         errors: list[ValueError] = []
         best, best_answers = 0, None
-        for position, answers in self._held_out(settings, X, y, fit_params, errors):
+        for position, answers in self._held_out(settings, Training(X, y, groups, fit_params), errors):
             try:
                 scores[position], spreads[position] = scoring.score(answers)
             except ValueError as error:
@@ -111,14 +125,14 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
             self.best_estimator_ = self._with(self.best_params_).fit(X, y, **fit_params)
         return self
 
-    def _with(self, setting: Mapping[str, Any]) -> Any:
+    def _with(self, setting: Setting) -> Any:
         return clone(self.estimator).set_params(**clone(dict(setting), safe=False))
 
     def _held_out(
-        self, settings: Sequence[dict[str, Any]], X: Data, y: Data, fit_params: dict[str, Any], errors: list[ValueError]
+        self, settings: Sequence[dict[str, Any]], data: Training, errors: list[ValueError]
     ) -> Iterator[tuple[int, HeldOut]]:
         """Each setting's leave-one-out answers, from one fit per group of settings that differ in swept parameters."""
-        swept: frozenset[str] = getattr(self.estimator, "_swept", frozenset())
+        swept = self.estimator._swept if isinstance(self.estimator, LeavesOneOut) else frozenset()
         groups: dict[Any, list[int]] = {}
         for position, setting in enumerate(settings):
             shared = tuple((name, None if name in swept else _identity(value)) for name, value in setting.items())
@@ -129,14 +143,13 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
             try:
                 fitted, shortcuts = self._with(settings[group[0]]), iter([None] * len(group))
                 varying = [{name: each for name, each in settings[at].items() if name in swept} for at in group]
-                if hasattr(fitted, "_leave_rows_out"):  # An eager model keeps no rows, so it is handed them again.
-                    shortcuts = fitted.fit(X, y, **fit_params)._leave_rows_out(varying, X, y, **fit_params)
-                elif _has_shortcut(fitted, len(np.asarray(y))):
-                    shortcuts = iter(fitted.fit(X, y, **fit_params)._leave_one_out(varying))
+                if _has_shortcut(fitted, data):
+                    fitted.fit(data.X, data.y, **data.fit_params)
+                    shortcuts = fitted._leave_one_out(varying, data.X, data.y, data.fit_params.get("sample_weight"))
                 while group:
                     responses = next(shortcuts)
                     estimator = self._with(settings[group[0]]) if responses is None else fitted
-                    yield group.pop(0), HeldOut(estimator, responses, X, y, fit_params, self.n_jobs)
+                    yield group.pop(0), HeldOut(estimator, responses, data, self.n_jobs)
             except ValueError as error:  # Halve the group until the settings at fault stand alone.
                 if len(group) > 1:
                     waiting += [group[: len(group) // 2], group[len(group) // 2 :]]
@@ -210,7 +223,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
             "best_estimator": getattr(self, "best_estimator_", None),
         }
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         settings, scores = [dict(each) for each in state["settings"]], np.array(state["scores"], dtype=np.float64)
         spreads = np.array(np.nan if state["spreads"] is None else state["spreads"], dtype=np.float64)
         if scores.shape != (len(settings),) or np.isnan(scores).all() or not state["error"] >= 0:
@@ -220,20 +233,25 @@ class LeaveOneOutSearch(MetaEstimatorMixin, BaseEstimator):
             self.best_estimator_ = state["best_estimator"]
 
 
-def _identity(value: Any) -> Any:
+def _identity(value: object) -> object:
     """Equal for equal numbers and names. Other values may not be hashable, and a grid repeats the same objects."""
     return (type(value), value) if isinstance(value, int | float | str | np.generic) else id(value)
 
 
-def _has_shortcut(estimator: Any, rows: int) -> bool:
+def _has_shortcut(estimator: BaseEstimator, data: Training) -> bool:
     """A window, or a metric estimated from the rows, would change with each row left out."""
-    if not hasattr(estimator, "_leave_one_out") or (getattr(estimator, "max_instances", None) or rows) < rows:
+    rows, ignores_groups = len(np.asarray(data.y)), data.groups is not None and "groups" not in data.fit_params
+    if (
+        not isinstance(estimator, LeavesOneOut)
+        or ignores_groups
+        or (getattr(estimator, "max_instances", None) or rows) < rows
+    ):
         return False
     is_estimated = getattr(estimator, "metric", None) in ("seuclidean", "mahalanobis")
     return not is_estimated or bool(getattr(estimator, "metric_params", None))
 
 
-def _smoothness(setting: Mapping[str, Any]) -> tuple[float, ...]:
+def _smoothness(setting: Setting) -> tuple[float, ...]:
     values = {name.rpartition("__")[2]: value for name, value in setting.items()}
     return tuple(
         sign * float(values[name]) if isinstance(values.get(name), int | float | np.number) else -np.inf

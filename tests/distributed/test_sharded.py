@@ -26,7 +26,7 @@ from nearkin import (
     ShepardClassifier,
     ShepardRegressor,
 )
-from nearkin.distributed import Sharded, estimates, questions
+from nearkin.distributed import Sharded, estimates, shards
 
 SIZES = (0, 3, 150, 0, 1, 86, 0)
 random = np.random.default_rng(0)
@@ -54,6 +54,31 @@ def test_neighbours_are_identical(client, metric):
     sharded, single = both(client, NearestNeighbors(n_neighbors=7, metric=metric))
     assert_array_equal(sharded.kneighbors(QUERIES), single.kneighbors(QUERIES))
     assert_array_equal(sharded.kneighbors(), single.kneighbors())
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [KNeighborsClassifier(class_weight="balanced"), ShepardClassifier(), LoessClassifier(n_neighbors=30)],
+    ids=repr,
+)
+def test_among_narrows_the_shards(client, estimator):
+    sharded, single = both(client, estimator, LABELS)
+    for among in (np.arange(240) % 3 == 0, [160, 238, 239]):
+        assert_allclose(sharded.predict_proba(QUERIES, among), single.predict_proba(QUERIES, among), atol=1e-9)
+        assert sharded.explain(QUERIES, among).to_frame().id.equals(single.explain(QUERIES, among).to_frame().id)
+    if hasattr(single, "kneighbors"):
+        assert_array_equal(sharded.kneighbors(None, 2, among=among), single.kneighbors(None, 2, among=among))
+
+
+def test_rows_keep_their_targets_through_a_shuffle(client):
+    keys, shuffled = np.arange(4000), random.permutation(4000)
+    left = dd.from_pandas(pd.DataFrame({"key": keys, "x": keys * 1.0}), npartitions=4)
+    frame = left.merge(dd.from_pandas(pd.DataFrame({"key": shuffled, "t": shuffled * 2.0}), npartitions=4), on="key")
+    model = Sharded(KNeighborsRegressor(1), client).fit(frame[["x"]], frame["t"])
+    assert_array_equal(model.predict(pd.DataFrame({"x": keys * 1.0})), keys * 2)
+    assert model.score(frame[["x"]], frame["t"]) == 1
+    with pytest.warns(UserWarning, match="different shuffles"):
+        Sharded(KNeighborsRegressor(1), client).fit(frame[["x"]].values, frame["t"].values)
 
 
 def test_other_searches(client):
@@ -128,7 +153,7 @@ def test_classifiers(client, estimator, weights):
     ],
 )
 def test_loess(client, monkeypatch, settings, columns, weights):
-    monkeypatch.setattr(questions, "_ENTRIES_PER_WAVE", 25 * settings["n_neighbors"])
+    monkeypatch.setattr(shards, "_ENTRIES_PER_WAVE", 25 * settings["n_neighbors"])
     sharded, single = both(client, LoessRegressor(**settings), Y[:, 0], weights, X[:, :columns])
     queries = QUERIES[:, :columns]
     assert_allclose(sharded.predict(queries), single.predict(queries), rtol=1e-10)

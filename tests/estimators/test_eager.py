@@ -106,7 +106,7 @@ def test_shortcut_equals_refitting_with_repeats_and_weights(model, grid):
     (X, y), weights = sample(24), np.linspace(0, 2, 24)
     X[[3, 4, 20]], y[4], X[7, 0] = X[5], y[5], 2.95
     settings = list(ParameterGrid(grid))
-    shortcuts = clone(model).set_params(**settings[0]).fit(X, y, weights)._leave_rows_out(settings, X, y, weights)
+    shortcuts = clone(model).set_params(**settings[0]).fit(X, y, weights)._leave_one_out(settings, X, y, weights)
     for setting, found in zip(settings, shortcuts, strict=True):
         if isinstance(model, RBFNetworkRegressor) and isinstance(model.centers, str):
             assert found is None  # Centres that were chosen by the targets would give each row away.
@@ -117,7 +117,7 @@ def test_shortcut_equals_refitting_with_repeats_and_weights(model, grid):
 
 def test_shortcut_where_one_site_alone_supports_the_tail():
     X, y = np.array([[0, 0], [1, 0], [2, 0], [3.5, 0], [1, 2]]), np.array([1.0, 3, 2, 5, 9])
-    found = next(RBFInterpolant().fit(X, y)._leave_rows_out([{}], X, y))
+    found = next(RBFInterpolant().fit(X, y)._leave_one_out([{}], X, y))
     assert_allclose(found, cross_val_predict(RBFInterpolant(), X, y, cv=LeaveOneOut()))
 
 

@@ -37,10 +37,10 @@ def test_a_failed_fit_changes_nothing(model):
 
 
 @pytest.mark.parametrize(("model", "change"), CHANGES, ids=str)
-def test_a_file_never_pairs_old_state_with_new_parameters(model, change, tmp_path):
+def test_a_file_keeps_the_fitted_form_whatever_the_parameters_now_say(model, change, tmp_path):
     model, path = clone(model).fit(X, y).set_params(**change), tmp_path / "model.nearkin"
-    with pytest.raises(ValueError, match="changed since fit"):
-        nearkin.save(model, path)
+    nearkin.save(model, path)
+    assert_array_equal(nearkin.load(path).predict(X), model.predict(X))
     nearkin.save(model.fit(X, y), path)
     assert_array_equal(nearkin.load(path).predict(X), model.predict(X))
 

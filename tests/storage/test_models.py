@@ -1,4 +1,6 @@
 import inspect
+import pickle
+import pickletools
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearkin
-from nearkin.storage.models import CLASS_NAMES
+from nearkin.storage.pickling import HasState
 from tests.storage.samples import LABELS, MAKERS, QUERIES, VALUES, X, answers, birds
 
 
@@ -20,8 +22,9 @@ def path(tmp_path):
 def test_every_public_model_can_be_saved_and_has_a_sample():
     public = {name: getattr(nearkin, name) for name in nearkin.__all__}
     models = {name for name, each in public.items() if inspect.isclass(each) and hasattr(each, "fit")}
-    assert models | {"CaseBase"} == CLASS_NAMES
-    assert set(MAKERS) >= CLASS_NAMES
+    models = {name for name in models if public[name].__module__.startswith("nearkin")} | {"CaseBase"}
+    assert all(issubclass(public[name], HasState) for name in models)
+    assert set(MAKERS) >= models
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -33,6 +36,24 @@ def test_a_loaded_model_answers_exactly_as_the_saved_one(path, name):
     assert type(loaded) is type(model)
     nearkin.save(loaded, path)
     assert len(path.read_bytes()) == len(first)
+    pickled = pickle.dumps(model, protocol=3)
+    np.testing.assert_equal(answers(name, pickle.loads(pickled)), answers(name, model))
+    classes = [text.split() for code, text, _ in pickletools.genops(pickled) if code.name == "GLOBAL"]
+    assert {kind for module, kind in classes if module.startswith("nearkin")} <= set(nearkin.__all__)
+
+
+@pytest.mark.parametrize("kind", [nearkin.KNeighborsRegressor, nearkin.TableRegressor])
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_the_choice_of_index_lasts_through_changes_and_files(path, kind, algorithm):
+    nearkin.save(kind(algorithm=algorithm).fit(X[:-1], VALUES[:-1]).add(X[-1:], VALUES[-1:]), path)
+    store = nearkin.load(path).add(X[:1], VALUES[:1])._store
+    names = [type(segment.built()[0]).__name__ for segment in store.segments]
+    assert names == [{"brute": "Scan", "kd_tree": "KDTree"}[algorithm]] * 2
+
+
+def test_a_model_that_was_fitted_in_place_owns_its_rows_once_loaded(path):
+    nearkin.save(nearkin.NearestNeighbors(algorithm="in_place").fit(X), path)
+    assert nearkin.load(path).add(QUERIES).kneighbors(QUERIES, 1)[1].ravel().tolist() == list(range(40, 46))
 
 
 def test_a_loaded_model_goes_on_counting_ids_and_checking_names(path):

@@ -9,9 +9,9 @@ import polars as pl
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli.model import Model
 from nearkin.cli.output import beside, frame_of
+from nearkin.estimators.base.contract import IsConformal
 from nearkin.estimators.base.explanation import target_columns
 from nearkin.estimators.base.validation import check_level
-from nearkin.estimators.neighbors.uncertainty import ConformalIntervals, ConformalSets
 from nearkin.files.table import InputError, Sheet
 from nearkin.files.values import Interpreter, as_text
 
@@ -63,16 +63,16 @@ class Predictor:
     def _number_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
         if self.level is None or not hasattr(estimator, "predict_interval"):
             return target_columns(estimator.predict(X), "prediction")
-        if isinstance(estimator, ConformalIntervals):
-            values, ends = estimator._predictions_and_intervals(X, self.level)
+        if isinstance(estimator, IsConformal):
+            values, ends = estimator._with_uncertainty(X, self.level)
         else:
             values, ends = estimator.predict(X), estimator.predict_interval(X, level=self.level)
         named = {"prediction": values, "lower": ends[..., 0], "upper": ends[..., 1]}
         return {title: column for name, each in named.items() for title, column in target_columns(each, name).items()}
 
     def _class_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
-        if self.level is not None and isinstance(estimator, ConformalSets):
-            chances, chosen = estimator._probabilities_and_sets(X, self.level)
+        if self.level is not None and isinstance(estimator, IsConformal):
+            chances, chosen = estimator._with_uncertainty(X, self.level)
         else:
             chances, chosen = estimator.predict_proba(X), None
         labels = frame_of({"": estimator.classes_}).to_series()

@@ -6,16 +6,15 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 from sklearn.pipeline import Pipeline
 
 import nearkin
-from nearkin._arrays import AnyArray
 from nearkin.cli import terminal
 from nearkin.cli.examples import Examples, read_examples
 from nearkin.cli.model import Model
 from nearkin.cli.options import Method, Recipe
+from nearkin.estimators.base.contract import ChangesRows
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.table import InputError, listed
@@ -69,15 +68,14 @@ def train(examples: Examples, recipe: Recipe) -> Model:
     kinds = {column.name: kind_of(column.dtype) for column in examples.features if column.count()}
     model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column, kinds)
     X, ids = training_inputs(examples, recipe), examples.row_names
-    if takes_ids := recipe.method == "auto" and examples.id_column is not None:
+    if recipe.method == "auto" and examples.id_column is not None:
         X = X.with_columns(pl.Series(examples.id_column, ids.tolist()))
         model.estimator.set_params(id_column=examples.id_column)
     with terminal.progress(f"Fitting {terminal.counted(X.height)}"), examples.table.locating():
-        model.estimator.fit(X, examples.targets.to_numpy())
+        named = {"model__ids" if isinstance(model.estimator, Pipeline) else "ids": ids}
+        model.estimator.fit(X, examples.targets.to_numpy(), **named if isinstance(model.final, ChangesRows) else {})
     for remark in getattr(model.steps[0], "notes_", []):
         terminal.note(remark)
-    if not takes_ids and hasattr(model.final, "ids_") and not np.array_equal(ids, np.arange(len(ids))):
-        _rename_rows(model.final, ids)
     return model
 
 
@@ -133,9 +131,3 @@ def _first_obstacle(examples: Examples, recipe: Recipe) -> str | None:
         if column.has_nulls() and recipe.settings.get("metric") != "nan_euclidean":
             return f"{column.name!r} has missing cells"
     return None
-
-
-def _rename_rows(estimator: Any, ids: AnyArray) -> None:
-    """``fit`` numbers the rows that it is given, and takes no ids; saved state has them by name."""
-    state = estimator._export()
-    estimator._restore({**state, "ids": ids[state["ids"]], "next_id": 0})

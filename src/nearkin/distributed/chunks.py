@@ -1,5 +1,6 @@
 """Turn Dask collections into checked chunks of rows on the workers."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 from dask import is_dask_collection
+from dask.delayed import Delayed
 from dask.distributed import Client, Future
 from scipy import sparse
 from sklearn.base import clone
@@ -16,20 +18,18 @@ from sklearn.utils import _safe_indexing
 from nearkin._arrays import AnyArray, Data, IntArray, Points
 from nearkin._errors import RowError
 from nearkin.distributed.cluster import submit, upload
-from nearkin.estimators.base.lazy import LazyEstimator
-from nearkin.estimators.base.validation import check_points, check_row_weights
-from nearkin.estimators.loess.base import LocalEstimator
+from nearkin.estimators.base.contract import Shardable
+from nearkin.estimators.base.validation import check_row_weights
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import starts_of
 from nearkin.search.threads import blocks
+from nearkin.store.batch import Batch
 
 
 class Outline(NamedTuple):
-    """All that the client learns of a chunk. ``points`` and ``columns`` have no rows."""
+    """All that the client learns of a chunk. Its ``batch`` has no rows."""
 
-    points: Points
-    columns: dict[str, AnyArray]
-    facts: Any
+    batch: Batch
     names: AnyArray | None
     weightless: int
 
@@ -38,13 +38,11 @@ class Outline(NamedTuple):
 class Chunk:
     """Checked rows. Labels are coded by the chunk's own classes."""
 
-    points: Points
-    columns: dict[str, AnyArray]
-    facts: Any
+    batch: Batch
     names: AnyArray | None
 
     def __sizeof__(self) -> int:
-        return bytes_in(self.points, *self.columns.values())
+        return bytes_in(self.batch.points, *self.batch.columns.values())
 
 
 class Chunks(NamedTuple):
@@ -55,9 +53,9 @@ class Chunks(NamedTuple):
     outlines: list[Outline]
 
 
-def load_chunks(client: Client, estimator: LazyEstimator, metric: Metric | None, **given: Data) -> Chunks:
+def load_chunks(client: Client, estimator: Shardable, metric: Metric | None, **given: Data) -> Chunks:
     """Check ``X`` where it lies, beside the same rows of ``y`` and ``sample_weight``, however those are cut."""
-    pieces = {name: _pieces(client, data) for name, data in given.items() if data is not None}
+    pieces = _pieces(client, {name: data for name, data in given.items() if data is not None})
     starts = pieces["X"][1]
     for name, (_, ends) in pieces.items():
         if ends[-1] != starts[-1]:
@@ -81,13 +79,34 @@ def load_chunks(client: Client, estimator: LazyEstimator, metric: Metric | None,
     return Chunks(futures, np.unique(starts), outlines)
 
 
-def row_blocks(collection: Any) -> list[Any]:
+def row_blocks(collection: Data, optimize_graph: bool = True) -> list[Any]:
     """A Dask array or frame as delayed blocks of whole rows."""
     if isinstance(collection, da.Array):
-        return list(with_whole_rows(collection).to_delayed().ravel())
+        return list(with_whole_rows(collection).to_delayed(optimize_graph).ravel())
     if not hasattr(collection, "npartitions"):
         raise ValueError(f"Expected a Dask array or data frame; got {type(collection).__name__}.")
-    return list(collection.to_delayed())
+    return list(collection.to_delayed(optimize_graph))
+
+
+def computed_together(client: Client, given: dict[str, Data]) -> dict[str, list[Future]]:
+    """The blocks of those inputs that are Dask collections, with their rows in matching order.
+
+    A shuffle orders rows anew each time that it runs, and optimising gives each frame a shuffle of its own columns.
+    """
+    lazy = {name: data for name, data in given.items() if is_dask_collection(data)}
+    with client.as_current():
+        parts = {name: row_blocks(data, optimize_graph=False) for name, data in lazy.items()}
+        shuffles = {_shuffles_in(its[0]) for its in parts.values()} - {frozenset()}
+        if not shuffles:
+            parts = {name: row_blocks(data) for name, data in lazy.items()}
+    if len(shuffles) > 1:
+        warnings.warn(
+            f"{' and '.join(lazy)} come from different shuffles, so their rows may not match. Give columns of one Dask "
+            "frame as frames, not as arrays, or persist the frame first.",
+            stacklevel=6,
+        )
+    futures = iter(client.compute([block for its in parts.values() for block in its], optimize_graph=False))
+    return {name: [next(futures) for _ in its] for name, its in parts.items()}
 
 
 def with_whole_rows(array: da.Array) -> da.Array:
@@ -113,15 +132,20 @@ def bytes_in(*arrays: Points) -> int:
     return sum(2 * each.data.nbytes if sparse.issparse(each) else each.nbytes for each in arrays)
 
 
-def _pieces(client: Client, data: Data) -> tuple[list[Future], IntArray]:
-    """Blocks of rows on the workers, and where each starts. Data in memory is cut into one for each thread."""
-    if is_dask_collection(data):
-        futures = client.compute(row_blocks(data))
-    else:
-        data = data if hasattr(data, "shape") else np.asarray(data)
+def _pieces(client: Client, given: dict[str, Data]) -> dict[str, tuple[list[Future], IntArray]]:
+    """For each input, its blocks of rows on the workers and where each starts."""
+    futures = computed_together(client, given)
+    for name in given.keys() - futures.keys():  # Data in memory is cut into a block for each thread.
+        data = given[name] if hasattr(given[name], "shape") else np.asarray(given[name])
         spans = blocks(data.shape[0], -(-data.shape[0] // max(1, sum(client.nthreads().values()))))
-        futures = [upload(client, _safe_indexing(data, span)) for span in spans]
-    return futures, starts_of(np.array(client.gather([submit(client, _length, each) for each in futures]), np.int64))
+        futures[name] = [upload(client, _safe_indexing(data, span)) for span in spans]
+    sizes = client.gather({name: [submit(client, _length, each) for each in its] for name, its in futures.items()})
+    return {name: (futures[name], starts_of(np.array(sizes[name], np.int64))) for name in given}
+
+
+def _shuffles_in(block: Delayed) -> frozenset[str]:
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in block.__dask_graph__()}
+    return frozenset(name for name in names if "shuffle" in name or "hash-join" in name)
 
 
 def _length(block: Any) -> int:
@@ -138,28 +162,23 @@ def _joined(cover: Sequence[Any] | None) -> AnyArray | None:
     return None if cover is None else np.concatenate([np.asarray(block)[span] for block, span in cover])
 
 
-def _checked(estimator: Any, metric: Metric | None, first: int, X: Data, y: Any, weights: Any) -> Chunk | Exception:
+def _checked(
+    estimator: Shardable, metric: Metric | None, first: int, X: Data, y: Data, weights: Data
+) -> Chunk | Exception:
     """Bad input is returned, not raised, since a worker would log it as a failure of its own."""
     model = clone(estimator)
     try:
-        if isinstance(model, LocalEstimator):  # It scales its points, and the scales are not known yet.
-            points = check_points(model, X, reset=True)
-        else:
-            points = model._check_points(X, reset=True, copy=True)
+        batch = model._batch(X, _joined(y), _joined(weights))
         if metric is not None:
-            metric.check(points)
-        rows = points.shape[0]
-        columns, facts = model._check_targets(_joined(y), rows, None)
-        given = check_row_weights(_joined(weights), rows, allow_all_zero=True)
+            metric.check(batch.points)
     except (TypeError, ValueError) as error:
         return error.renumbered(first + error.row) if isinstance(error, RowError) else error
-    columns["weights"] = np.broadcast_to(1.0, rows) if given is None else given
-    return Chunk(points, columns, facts, getattr(model, "feature_names_in_", None))
+    return Chunk(batch, getattr(model, "feature_names_in_", None))
 
 
 def _outline(chunk: Chunk | Exception) -> Outline | Exception:
     if isinstance(chunk, Exception):
         return chunk
-    columns = {name: values[:0].copy() for name, values in chunk.columns.items()}
-    weightless = int(np.count_nonzero(chunk.columns["weights"] == 0))
-    return Outline(chunk.points[:0].copy(), columns, chunk.facts, chunk.names, weightless)
+    points, columns, labels = chunk.batch
+    empty = Batch(points[:0].copy(), {name: values[:0].copy() for name, values in columns.items()}, labels)
+    return Outline(empty, chunk.names, int(np.count_nonzero(columns["weights"] == 0)))

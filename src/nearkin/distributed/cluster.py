@@ -64,11 +64,13 @@ def holders(client: Client, futures: Sequence[Future]) -> list[str | None]:
     return [min(places.get(future.key) or (), default=None) for future in futures]
 
 
-def fold(client: Client, merge: Callable[[list[Any]], Any], parts: Sequence[Future], on: str | None = None) -> Future:
+def fold(
+    client: Client, merge: Callable[..., Any], parts: Sequence[Future], *more: Future, on: str | None = None
+) -> Future:
     """Merge results on the workers, a few neighbours at a time and always in the same order."""
     while len(parts) > 1:
         groups = [list(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
-        parts = [submit(client, merge, group, on=on) if len(group) > 1 else group[0] for group in groups]
+        parts = [submit(client, merge, group, *more, on=on) if len(group) > 1 else group[0] for group in groups]
     return parts[0]
 
 

@@ -14,10 +14,11 @@ from dask.distributed import Client
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.distributed.chunks import Chunk, Chunks
 from nearkin.distributed.cluster import fold, submit
-from nearkin.estimators.base.labels import Labels
+from nearkin.estimators.neighbors.base import NeighborsBase
 from nearkin.learn.loess.scales import Scales
 from nearkin.search.metric import Metric, resolve_metric
 from nearkin.search.threads import blocks
+from nearkin.store.labels import Labels
 
 # A worker takes about this many cells at once, but never fewer than two columns.
 _CELLS_AT_ONCE = 2**24
@@ -29,23 +30,21 @@ class _Moments(NamedTuple):
     scatter: FloatArray
 
 
-def all_labels(chunks: Chunks) -> tuple[Any, list[list[IntArray]]]:
-    """The facts of all the rows, and for each chunk and output the code that each of its own codes becomes."""
+def all_labels(chunks: Chunks) -> tuple[tuple[Labels, ...], list[list[IntArray]]]:
+    """The labels of all the rows, and for each chunk and output the code that each of its own codes becomes."""
     recodings: list[list[IntArray]] = [[] for _ in chunks.outlines]
-    if chunks.outlines[0].facts is None:
-        return None, recodings
-    facts = []
-    for parts in zip(*(outline.facts for outline in chunks.outlines), strict=True):
+    outputs = []
+    for parts in zip(*(outline.batch.labels for outline in chunks.outlines), strict=True):
         labels = Labels.none(parts[0].values)
         for recoding, part in zip(recodings, parts, strict=True):
             codes, labels = labels.with_rows(part.values)
             labels.counts[codes] += part.counts - 1
             recoding.append(codes)
-        facts.append(labels)
-    return tuple(facts), recodings
+        outputs.append(labels)
+    return tuple(outputs), recodings
 
 
-def given_metric(estimator: Any) -> Metric | None:
+def given_metric(estimator: NeighborsBase) -> Metric | None:
     """The estimator's metric, or ``None`` if part of it must be estimated."""
     params = estimator.metric_params or {}
     if estimator.metric in ("seuclidean", "mahalanobis") and params.get("V") is None and params.get("VI") is None:
@@ -53,9 +52,9 @@ def given_metric(estimator: Any) -> Metric | None:
     return resolve_metric(estimator.metric, estimator.p, params)
 
 
-def estimated_metric(client: Client, chunks: Chunks, estimator: Any) -> Metric:
+def estimated_metric(client: Client, chunks: Chunks, estimator: NeighborsBase) -> Metric:
     resolve = partial(resolve_metric, estimator.metric, estimator.p, estimator.metric_params)
-    template = chunks.outlines[0].points
+    template = chunks.outlines[0].batch.points
     if not isinstance(template, np.ndarray) or chunks.starts[-1] < 2:
         return resolve(template)  # It refuses, and says what to give instead.
     if estimator.metric == "seuclidean":
@@ -71,7 +70,7 @@ def estimated_metric(client: Client, chunks: Chunks, estimator: Any) -> Metric:
 
 
 def estimated_scales(client: Client, chunks: Chunks, normalize: bool) -> Scales:
-    if normalize and chunks.outlines[0].points.shape[1] > 1:
+    if normalize and chunks.outlines[0].batch.points.shape[1] > 1:
         parts = _by_columns(client, chunks, partial(Scales.of, normalize=True))
         centres, divisors = zip(*((part.centre, part.divisor) for part in parts), strict=True)
         return Scales(np.concatenate(centres), np.concatenate(divisors), 1.0)
@@ -84,7 +83,7 @@ def estimated_scales(client: Client, chunks: Chunks, normalize: bool) -> Scales:
 
 def _column_groups(chunks: Chunks) -> list[slice]:
     """NumPy sums a lone column in another order than one among others, hence groups of at least two."""
-    width = chunks.outlines[0].points.shape[1]
+    width = chunks.outlines[0].batch.points.shape[1]
     wanted = len(blocks(width, _CELLS_AT_ONCE // int(chunks.starts[-1])))
     groups = max(1, min(wanted, width // 2))
     return [slice(width * group // groups, width * (group + 1) // groups) for group in range(groups)]
@@ -99,7 +98,7 @@ def _by_columns(client: Client, chunks: Chunks, estimate: Callable[[FloatArray],
 
 
 def _cells(chunk: Chunk, rows: slice, columns: slice) -> FloatArray:
-    return np.ascontiguousarray(chunk.points[rows, columns])
+    return np.ascontiguousarray(chunk.batch.points[rows, columns])
 
 
 def _of_stacked(estimate: Callable[[FloatArray], Any], cells: list[FloatArray]) -> Any:
@@ -108,7 +107,7 @@ def _of_stacked(estimate: Callable[[FloatArray], Any], cells: list[FloatArray]) 
 
 def _moments(chunk: Chunk, origin: FloatArray) -> _Moments:
     """Measured from one of the rows, so that a large offset costs no digits."""
-    offsets = chunk.points - origin.astype(np.float64)
+    offsets = chunk.batch.points - origin.astype(np.float64)
     mean = offsets.mean(axis=0)
     offsets -= mean
     return _Moments(len(offsets), mean, offsets.T @ offsets)

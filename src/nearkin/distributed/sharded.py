@@ -1,21 +1,25 @@
 """An estimator whose stored rows stay on the workers of a Dask cluster."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from dask import is_dask_collection
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+from dask.distributed import Future
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data
 from nearkin._errors import RowError
-from nearkin.distributed.chunks import blocks_in_turn, stacked
+from nearkin.distributed.chunks import blocks_in_turn, computed_together, stacked
 from nearkin.distributed.cluster import connect
-from nearkin.distributed.models import check_shardable, fit_over_shards
+from nearkin.distributed.models import check_shardable, fit_over_shards, local_fits
 from nearkin.estimators.base.explanation import Explanation
+from nearkin.estimators.loess.base import LocalEstimator
 
 _LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "scale_")
 
@@ -93,52 +97,113 @@ class Sharded(BaseEstimator):
                 setattr(self, name, getattr(model, name))
             elif hasattr(self, name):
                 delattr(self, name)
-        self._model, self.client_, self.n_samples_fit_ = model, client, len(model._store)
+        self._model, self.client_, self.n_samples_fit_ = model, client, model.n_samples_fit_
         return self
 
     @_if_estimator_has("predict")
     def predict(self, X: Data, **options: Any) -> AnyArray:
-        """The estimator's predictions. A Dask collection of queries is fetched one chunk at a time."""
+        """The estimator's predictions. A Dask collection of queries is fetched one chunk at a time.
+
+        Parameters
+        ----------
+        X, **options
+            As for the estimator.
+        """
         return self._ask("predict", X, **options)
 
     @_if_estimator_has("predict_proba")
-    def predict_proba(self, X: Data) -> Any:
-        """The estimator's probabilities, of shape (queries, classes)."""
-        return self._ask("predict_proba", X)
+    def predict_proba(self, X: Data, among: Data = None) -> Any:
+        """The estimator's probabilities, of shape (queries, classes).
+
+        Parameters
+        ----------
+        X, among
+            As for the estimator.
+        """
+        return self._ask("predict_proba", X, among=among)
 
     @_if_estimator_has("gradient")
     def gradient(self, X: Data) -> AnyArray:
-        """The local polynomial's slopes, of shape (queries, features)."""
+        """The local polynomial's slopes, of shape (queries, features).
+
+        Parameters
+        ----------
+        X
+            As for the estimator.
+        """
         return self._ask("gradient", X)
 
     @_if_estimator_has("kneighbors")
-    def kneighbors(self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Distances and rows, each of shape (queries, n_neighbors), ordered by (distance, row)."""
-        return self._ask("kneighbors", X, n_neighbors, return_distance)
+    def kneighbors(
+        self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True, **options: Any
+    ) -> Any:
+        """Distances and rows, each of shape (queries, n_neighbors), ordered by (distance, row).
+
+        Parameters
+        ----------
+        X, n_neighbors, return_distance, **options
+            As for the estimator.
+        """
+        return self._ask("kneighbors", X, n_neighbors, return_distance, **options)
 
     @_if_estimator_has("kneighbors_graph")
     def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """The neighbours as a CSR matrix of shape (queries, stored rows)."""
+        """The neighbours as a CSR matrix of shape (queries, stored rows).
+
+        Parameters
+        ----------
+        X, n_neighbors, mode
+            As for the estimator.
+        """
         return self._ask("kneighbors_graph", X, n_neighbors, mode)
 
     @_if_estimator_has("radius_neighbors")
     def radius_neighbors(
-        self, X: Data = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+        self,
+        X: Data = None,
+        radius: Data = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+        **options: Any,
     ) -> Any:
-        """For each query, the distances and the rows within the radius."""
+        """For each query, the distances and the rows within the radius.
+
+        Parameters
+        ----------
+        X, radius, return_distance, sort_results, **options
+            As for the estimator.
+        """
         queries = self._fetched(X) if np.ndim(radius) else X
-        return self._ask("radius_neighbors", queries, radius, return_distance, sort_results)
+        return self._ask("radius_neighbors", queries, radius, return_distance, sort_results, **options)
 
     @_if_estimator_has("explain")
-    def explain(self, X: Data) -> Explanation:
-        """The neighbours behind each prediction."""
-        return self._ask("explain", self._fetched(X))
+    def explain(self, X: Data, among: Data = None) -> Explanation:
+        """The neighbours behind each prediction.
+
+        Parameters
+        ----------
+        X, among
+            As for the estimator.
+        """
+        return self._ask("explain", self._fetched(X), among=among)
 
     @_if_estimator_has("score")
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
-        """Accuracy for a classifier, and R² for a regressor."""
-        kind = ClassifierMixin if is_classifier(self.estimator) else RegressorMixin
-        return float(kind.score(self, X, self._fetched(y), self._fetched(sample_weight)))
+        """Accuracy for a classifier, and R² for a regressor.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for the estimator.
+        """
+        measure = accuracy_score if is_classifier(self.estimator) else r2_score
+        check_is_fitted(self)
+        given = {"X": X, "y": y, "sample_weight": sample_weight}
+        for name, futures in computed_together(self.client_, given).items():
+            blocks = map(Future.result, futures)
+            given[name] = stacked([self.predict(each) if name == "X" else each for each in blocks if each.shape[0]])
+        predictions = given["X"] if is_dask_collection(X) else self.predict(X)
+        return float(measure(given["y"], predictions, sample_weight=given["sample_weight"]))
 
     def _fetched(self, data: Data) -> Data:
         check_is_fitted(self)
@@ -146,7 +211,8 @@ class Sharded(BaseEstimator):
 
     def _ask(self, method: str, X: Data, *arguments: Any, **options: Any) -> Any:
         check_is_fitted(self)
-        answer = getattr(self._model, method)
+        model = self._model
+        answer = partial(local_fits, model, method) if isinstance(model, LocalEstimator) else getattr(model, method)
         if not is_dask_collection(X):
             return answer(X, *arguments, **options)
         parts, first = [], 0

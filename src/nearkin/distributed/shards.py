@@ -1,9 +1,10 @@
 """A store whose rows lie on the workers."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NoReturn
+from functools import partial
+from typing import NoReturn, Self, TypeVar
 
 import numpy as np
 from dask.distributed import Client, Future
@@ -13,13 +14,22 @@ from nearkin.distributed.chunks import Chunk, Chunks, bytes_in, stacked
 from nearkin.distributed.cluster import fold, holders, submit, threads_here, upload
 from nearkin.distributed.estimates import all_labels
 from nearkin.learn.loess.scales import Scales
+from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import Metric
-from nearkin.store.snapshot import Store
+from nearkin.search.neighborhoods import TooCrowded
+from nearkin.store.batch import Batch
+from nearkin.store.labels import Labels
+from nearkin.store.snapshot import Reduction, Store
+
+Value = TypeVar("Value")
+# A wave's queries pass through the scheduler, and every shard answers with this many entries.
+_BYTES_PER_WAVE = 6_000_000
+_ENTRIES_PER_WAVE = 2**18
 
 
 @dataclass(frozen=True)
 class Shard:
-    """A run of the rows, on a worker. Their ids are their numbers among all the rows."""
+    """A run of the rows on a worker, numbered from ``first``."""
 
     store: Store
     first: int
@@ -28,45 +38,23 @@ class Shard:
         segment = self.store.segments[0]
         return 2 * bytes_in(segment.points) + bytes_in(*segment.columns.values())  # The index is about as large.
 
-    @cached_property
-    def weighted(self) -> Store | None:
-        """The rows that have weight, if there are any."""
-        weightless = np.flatnonzero(self.store.column("weights") == 0)
-        return self.store.removed(weightless).compact() if len(weightless) < len(self.store) else None
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a checked chunk becomes a shard."""
-
-    metric: Metric
-    algorithm: str
-    scales: Scales | None
-    needs_index: bool
-    n_jobs: int | None
-
-    def shard(self, chunk: Chunk, first: int, recoding: Sequence[IntArray]) -> Shard:
-        columns = {**chunk.columns, "ids": first + np.arange(chunk.points.shape[0])}
-        if len(recoding):
-            pairs = zip(recoding, columns["targets"].T, strict=True)
-            columns["targets"] = np.column_stack([codes[own] for codes, own in pairs])
-        points = chunk.points if self.scales is None else self.scales.apply(chunk.points)
-        store = Store(points, columns, self.metric, self.algorithm)
-        if self.needs_index:
-            store.segments[0].built(threads_here(self.n_jobs))
-        return Shard(store, first)
-
 
 class Shards(Store):
-    """Its one segment has the rows' width and types, but none of the rows. It cannot be changed."""
+    """Its one segment has the rows' width and types, but none of the rows. It cannot be changed.
 
-    def __init__(self, client: Client, chunks: Chunks, layout: Layout) -> None:
-        outline, (facts, recodings) = chunks.outlines[0], all_labels(chunks)
-        super().__init__(outline.points, outline.columns, layout.metric, layout.algorithm, facts)
+    A row's id is its number. With ``scales``, the workers hold scaled points.
+    """
+
+    def __init__(
+        self, client: Client, chunks: Chunks, metric: Metric, choice: IndexChoice, scales: Scales | None
+    ) -> None:
+        labels, recodings = all_labels(chunks)
+        super().__init__(chunks.outlines[0].batch._replace(labels=labels), metric, choice, scales)
         self.client, self.starts = client, chunks.starts
         self.has_weightless_rows = any(each.weightless for each in chunks.outlines)
         plans = zip(chunks.futures, chunks.starts.tolist(), recodings, _placement(client, chunks), strict=False)
-        self.futures = [submit(client, layout.shard, *plan, on=worker) for *plan, worker in plans]
+        make = partial(_shard, metric, choice, scales, labels)
+        self.futures = [submit(client, make, *plan, on=worker) for *plan, worker in plans]
         chunks.futures.clear()  # A chunk that has been scaled or moved is not kept twice.
         client.gather([submit(client, bool, shard) for shard in self.futures])  # Wait, and raise what they raise.
 
@@ -77,39 +65,67 @@ class Shards(Store):
         raise NotImplementedError("This needs all the rows on one machine.")
 
     def column(self, name: str) -> AnyArray:
-        """Only leave-one-out, whose answer is as long, asks for a whole column."""
         return self.cached(("column", name), lambda: self.take(name, np.arange(len(self))))
 
     def take(self, name: str, rows: IntArray) -> AnyArray:
-        return rows if name == "ids" else self._fetch(name, rows)
+        return self._fetch(name, rows) if name != "ids" else rows if self.origins is None else self.origins[rows]
 
     def take_points(self, rows: IntArray) -> Points:
         return self._fetch("points", rows)
 
-    def weight_by_label(self, output: int, labels: int) -> AnyArray:
-        ask = partial(_weight_by_label, output=output, labels=labels)
-        return self.cached(("weight_by_label", output), lambda: self.reduce(ask, None, partial(np.sum, axis=0)))
+    def rows_of(self, ids: AnyArray) -> IntArray:
+        return np.where((ids >= 0) & (ids < len(self)), ids, -1) if ids.dtype.kind == "i" else np.full(len(ids), -1)
 
-    def reduce(self, ask: Callable[..., Any], question: Any, merge: Callable[..., Any], commutes: bool = False) -> Any:
-        """Merge ``ask(shard, question)`` over all shards, on the workers.
+    def among(self, rows: IntArray, queries: int) -> Self:
+        cuts, workers = np.searchsorted(rows, self.starts), holders(self.client, self.futures)
+        futures = [
+            submit(
+                self.client,
+                _narrowed,
+                self.futures[at],
+                rows[cuts[at] : cuts[at + 1]],
+                cuts[at],
+                queries,
+                on=workers[at],
+            )
+            for at in (np.flatnonzero(np.diff(cuts)) if len(rows) else [0])
+        ]
+        origins, starts = (
+            rows if self.origins is None else self.origins[rows],
+            np.unique(cuts) if len(rows) else cuts[:2],
+        )
+        return self.replace(futures=futures, starts=starts, origins=origins, labels=self._counted(Labels.of_rows, rows))
 
-        If the order of merging cannot matter, each worker merges its own answers before any crosses the network.
-        """
-        client, asked, groups = self.client, upload(self.client, question), dict[str | None, list[Future]]()
+    def build_index(self, n_jobs: int | None) -> None:
+        self.client.gather([submit(self.client, _build_index, shard, n_jobs) for shard in self.futures])
+
+    def largest_wave(self, entries: int, queries: Points | None) -> int:
+        each = bytes_in(queries) // queries.shape[0] if queries is not None and self.is_sparse else 8 * self.width
+        return min(_ENTRIES_PER_WAVE // entries, _BYTES_PER_WAVE // (each + 16)) + 1
+
+    def reduce(self, reduction: Reduction[Value], n_jobs: int | None) -> Value:
+        """If the order of merging cannot matter, each worker merges its own answers before any crosses the network."""
+        client, asked, groups = self.client, upload(self.client, reduction), dict[str | None, list[Future]]()
         for shard, worker in zip(self.futures, holders(client, self.futures), strict=True):
-            groups.setdefault(worker if commutes else None, []).append(submit(client, ask, shard, asked, on=worker))
-        # Without a reference here, each answer is forgotten once it is merged.
-        return fold(client, merge, [fold(client, merge, groups.pop(each), each) for each in list(groups)]).result()
+            answer = submit(client, _answer, shard, asked, n_jobs, on=worker)
+            groups.setdefault(worker if reduction.commutes else None, []).append(answer)
+        del answer  # Without a reference here, each answer is forgotten once it is merged.
+        merged = [fold(client, _merged, groups.pop(each), asked, on=each) for each in list(groups)]
+        if (result := fold(client, _merged, merged, asked).result()) is None:
+            raise TooCrowded
+        return result
 
     def gathered(self, rows: IntArray) -> Future:
         """A store of these distinct, ascending rows, on a worker."""
         parts = self._picked(["points", *self.segments[0].columns], rows)
-        return submit(self.client, partial(_as_store, metric=self.metric, facts=self.facts), parts)
+        return submit(self.client, partial(_as_store, self.metric, self.learned, self.labels), parts)
 
-    def _fetch(self, name: str, rows: IntArray) -> Any:
+    def _fetch(self, name: str, rows: IntArray) -> Points:
         distinct, places = np.unique(rows, return_inverse=True)
         parts = [part[name] for part in self.client.gather(self._picked([name], distinct))]
-        return stacked(parts or [_table(self, name)])[places]
+        return stacked(parts or [self.segments[0].points if name == "points" else self.segments[0].columns[name]])[
+            places
+        ]
 
     def _picked(self, names: list[str], rows: IntArray) -> list[Future]:
         cuts, workers = np.searchsorted(rows, self.starts), holders(self.client, self.futures)
@@ -134,18 +150,54 @@ def _placement(client: Client, chunks: Chunks) -> list[str | None]:
     return places
 
 
-def _table(store: Store, name: str) -> Any:
-    return store.segments[0].points if name == "points" else store.segments[0].columns[name]
+def _shard(
+    metric: Metric,
+    choice: IndexChoice,
+    scales: Scales | None,
+    labels: tuple[Labels, ...],
+    chunk: Chunk,
+    first: int,
+    recoding: Sequence[IntArray],
+) -> Shard:
+    points, columns, _ = chunk.batch
+    columns = columns | {"ids": first + np.arange(points.shape[0])}
+    if len(recoding):
+        pairs = zip(recoding, columns["targets"].reshape(points.shape[0], -1).T, strict=True)
+        columns["targets"] = np.column_stack([codes[own] for codes, own in pairs]).reshape(columns["targets"].shape)
+    return Shard(
+        Store(Batch(points if scales is None else scales.apply(points), columns, labels), metric, choice), first
+    )
 
 
-def _pick(shard: Shard, rows: IntArray, names: list[str]) -> dict[str, Any]:
-    return {name: _table(shard.store, name)[rows - shard.first] for name in names}
+def _narrowed(shard: Shard, rows: IntArray, first: int, queries: int) -> Shard:
+    return Shard(shard.store.among(rows - shard.first, queries), int(first))
 
 
-def _as_store(parts: list[Mapping[str, Any]], metric: Metric, facts: Any) -> Store:
+def _build_index(shard: Shard, n_jobs: int | None) -> None:
+    shard.store.build_index(threads_here(n_jobs))
+
+
+def _answer(shard: Shard, reduction: Reduction[Value], n_jobs: int | None) -> Value | None:
+    """``None`` if a wave has too many neighbours, which is no failure of the worker's."""
+    with contextlib.suppress(TooCrowded):
+        return reduction.over(shard.store, threads_here(n_jobs), shard.first)
+    return None
+
+
+def _merged(parts: list[Value | None], reduction: Reduction[Value]) -> Value | None:
+    with contextlib.suppress(TooCrowded):
+        if len(answers := [part for part in parts if part is not None]) == len(parts):
+            return reduction.merged(answers)
+    return None
+
+
+def _pick(shard: Shard, rows: IntArray, names: list[str]) -> dict[str, Points]:
+    own = rows - shard.first
+    return {name: shard.store.take_points(own) if name == "points" else shard.store.take(name, own) for name in names}
+
+
+def _as_store(
+    metric: Metric, scales: Scales | None, labels: tuple[Labels, ...], parts: list[dict[str, Points]]
+) -> Store:
     columns = {name: stacked([part[name] for part in parts]) for name in parts[0]}
-    return Store(columns.pop("points"), columns, metric, facts=facts)
-
-
-def _weight_by_label(shard: Shard, _: None, output: int, labels: int) -> AnyArray:
-    return shard.store.weight_by_label(output, labels)
+    return Store(Batch(columns.pop("points"), columns, labels), metric, learned=scales)

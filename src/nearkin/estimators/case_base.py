@@ -1,26 +1,27 @@
 """Case-based reasoning on a table: retrieve, reuse, revise, retain."""
 
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nearkin._arrays import AnyArray, Data, IntArray
+from nearkin._arrays import AnyArray, Data, IntArray, State
+from nearkin._locks import Lock
 from nearkin.cases.retrieval import Cases, cases_from
 from nearkin.cases.reuse import Rule, propose
 from nearkin.cases.similarity import read_measure
 from nearkin.cases.state import LIBRARIES, cases_state, library_of, native_table, restored_cases
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.validation import check_choice, check_count, check_positive
+from nearkin.storage.pickling import HasState
 from nearkin.tables.columns.table import read_column, read_table
 
 # Readers need no lock: a change builds a new set of cases and swaps it in.
-_changing = threading.Lock()
+_changing = Lock()
 
 
-class CaseBase:
+class CaseBase(HasState):
     """A table of solved cases that answers partial queries, and learns by storing more.
 
     A case's similarity to a query is the weighted mean of its attributes' similarities, over the attributes that the
@@ -236,7 +237,7 @@ class CaseBase:
     def _export(self) -> dict[str, Any]:
         return {**cases_state(self._cases), "library": self._library}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         self._library = check_choice("library", state["library"], LIBRARIES)
         self._cases = restored_cases(state)
 

@@ -1,7 +1,7 @@
 """Linear and polynomial least squares."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import Data, FloatArray
+from nearkin._arrays import Data, FloatArray, State
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import (
     check_explained,
     complete_by_refits,
@@ -18,7 +19,7 @@ from nearkin.estimators.base.eager import (
     weighted_rows,
 )
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing, check_as_fitted, saved_array
+from nearkin.estimators.base.fitted import all_or_nothing, saved_array
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -32,13 +33,14 @@ from nearkin.estimators.base.validation import (
 from nearkin.learn.linear.intervals import t_interval
 from nearkin.learn.linear.least_squares import PolynomialFit, PolynomialProblem
 from nearkin.learn.linear.monomials import Monomials, count_terms
+from nearkin.storage.pickling import HasState
 
 MOST_TERMS = 10_000
 HIGHEST_DEGREE = 100
 Basis = Callable[[FloatArray], Data]
 
 
-class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
     """Least squares on the columns, their powers or your own basis functions, accurate in any units.
 
     Minimises sum(weight x residual²) + ``alpha`` x sum(``coef_``²).
@@ -197,23 +199,12 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_finite(columns, "basis(X)")
         return columns
 
-    def _checked_degree(self, columns: int) -> int:
-        degree = check_count("degree", self.degree, minimum=0 if self.fit_intercept else 1)
-        if degree > HIGHEST_DEGREE:
-            raise ValueError(f"degree must be at most {HIGHEST_DEGREE}; got {degree}.")
-        if (terms := count_terms(columns, degree, self.interactions)) > MOST_TERMS:
-            raise ValueError(
-                f"Degree {degree} in {columns} columns makes {terms:,} terms, and the limit is {MOST_TERMS:,}. "
-                "Use a lower degree, fewer columns or interactions=False."
-            )
-        return degree
-
     def _problem(self, columns: FloatArray, targets: FloatArray, weights: FloatArray) -> PolynomialProblem:
         return PolynomialProblem(
             columns,
             targets.reshape(len(targets), -1),
             weights,
-            degree=self._checked_degree(columns.shape[1]),
+            degree=_checked_degree(self.degree, 0 if self.fit_intercept else 1, columns.shape[1], self.interactions),
             interactions=check_flag("interactions", self.interactions),
             intercept=check_flag("fit_intercept", self.fit_intercept),
             by_qr=check_choice("solver", self.solver, ("qr", "normal", "gradient_descent")) == "qr",
@@ -239,8 +230,8 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _shaped(self, values: FloatArray) -> FloatArray:
         return values[:, 0] if self._flat else values
 
-    def _leave_rows_out(
-        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    def _leave_one_out(
+        self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[FloatArray]:
         """Each row's prediction from the others, for each setting. The rows are reduced once for all ridges."""
         points, columns = check_points(self, X, reset=False), self._columns(X, reset=False)
@@ -255,8 +246,9 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         fit = self._fit
-        check_as_fitted(self, (self.degree, self.interactions) == (fit.monomials.degree, fit.monomials.interactions))
         return {
+            "degree": fit.monomials.degree,
+            "interactions": fit.monomials.interactions,
             "column_exponents": fit.monomials.exponents,
             "column_shifts": fit.monomials.shifts,
             "shifted_coefficients": fit.shifted,
@@ -270,10 +262,15 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             "flat": self._flat,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        shifts = saved_array(state, "column_shifts", getattr(self, "n_features_in_", None))
+    def _restore(self, state: State) -> None:
+        shifts = saved_array(
+            state, "column_shifts", getattr(self, "n_features_in_", None) if self.basis is None else None
+        )
+        interactions = bool(state["interactions"])
         exponents = saved_array(state, "column_exponents", len(shifts)).astype(np.int32)
-        monomials = Monomials(self._checked_degree(len(shifts)), bool(self.interactions), exponents, shifts)
+        monomials = Monomials(
+            _checked_degree(state["degree"], 0, len(shifts), interactions), interactions, exponents, shifts
+        )
         shifted = saved_array(state, "shifted_coefficients", 1 if state["flat"] else None, len(monomials.terms))
         fit = PolynomialFit(
             monomials,
@@ -286,3 +283,15 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             rank=check_count("rank", state["rank"], minimum=0),
         )
         self._publish(fit, check_count("n_iter", state["n_iter"]), flat=bool(state["flat"]))
+
+
+def _checked_degree(given: object, least: int, columns: int, interactions: bool) -> int:
+    degree = check_count("degree", given, least)
+    if degree > HIGHEST_DEGREE:
+        raise ValueError(f"degree must be at most {HIGHEST_DEGREE}; got {degree}.")
+    if (terms := count_terms(columns, degree, interactions)) > MOST_TERMS:
+        raise ValueError(
+            f"Degree {degree} in {columns} columns makes {terms:,} terms, and the limit is {MOST_TERMS:,}. "
+            "Use a lower degree, fewer columns or interactions=False."
+        )
+    return degree

@@ -1,19 +1,23 @@
 """Choose an index. Every choice gives the same answers, so it may rest on trials with the actual queries."""
 
 import math
-import threading
 import time
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, Points
 from nearkin._compiled.search.kdtree import LEAF
+from nearkin._locks import Lock
 from nearkin.search.bits import BitScan
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, embed
 from nearkin.search.exact import formula_of
 from nearkin.search.exhaustive import Exhaustive, Precomputed
+from nearkin.search.filters import RowFilter
+from nearkin.search.in_place import InPlace
 from nearkin.search.index import BlockIndex, Index
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import KDTree
@@ -38,25 +42,65 @@ _PILOT_QUERIES = 24
 _HOPELESS_SHARE = 0.2
 
 
+@dataclass(frozen=True)
+class IndexChoice:
+    """Which index to build, as data that a store keeps through every change and in model files."""
+
+    algorithm: str = "auto"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.algorithm, str) and self.algorithm in ALGORITHMS):
+            raise ValueError(f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}; got {self.algorithm!r}.")
+
+    def export(self) -> dict[str, Any]:
+        return {"algorithm": self.algorithm}
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any]) -> Self:
+        return cls(state["algorithm"])
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.algorithm == "in_place"
+
+    def build(self, points: Points, metric: Metric, n_jobs: int | None = None) -> Index:
+        """An index over dense or CSR points, which must not change while it is in use."""
+        if metric.name == "precomputed":
+            return Precomputed(points, metric)
+        if self.is_in_place and not sparse.issparse(points):
+            return InPlace(points, metric, IndexChoice().build)
+        if points.shape[0] > MOST_ROWS:
+            raise ValueError(f"One index holds at most {MOST_ROWS:,} rows; got {points.shape[0]:,}.")
+        if formula_of(metric) is None:
+            return Exhaustive(points, metric)
+        if sparse.issparse(points):
+            return InvertedIndex(points, metric)
+        if BitScan.serves(points, metric):
+            return BitScan(points, metric)
+        if (embedding := embed(points, metric, n_jobs)) is None:
+            return Exhaustive(points, metric)
+        if self.algorithm == "brute":
+            return best_scan(points, metric, embedding, n_jobs)
+        return (KDTree if self.algorithm == "kd_tree" else Adaptive)(points, metric, embedding, n_jobs)
+
+    def gathering_pays(self, points: Points, allowed: int, queries: int) -> bool:
+        """Whether to copy and index the allowed rows, rather than search all the points through a filter.
+
+        A filter is dearest where it refuses the rows nearest the queries, so a close call goes to gathering.
+        """
+        rows, share = points.shape[0], allowed / points.shape[0]
+        if share < 1 / 64 or self.is_in_place:
+            return share < 1 / 64
+        width = points.size // rows
+        if sparse.issparse(points):
+            return allowed * (100 + 30 * width) < queries * rows * (1.15 - share)
+        searching = queries * 1000 if width <= _NARROW else max(queries, 16) * scan_cost(rows, width)
+        return allowed * (100 + 4 * width) < searching * (1.15 - share)
+
+
 def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs: int | None = None) -> Index:
-    """An index over dense or CSR points, which must not change while it is in use."""
-    if points.shape[0] > MOST_ROWS:
-        raise ValueError(f"One index holds at most {MOST_ROWS:,} rows; got {points.shape[0]:,}.")
-    if metric.name == "precomputed":
-        return Precomputed(points, metric)
-    if formula_of(metric) is None:
-        return Exhaustive(points, metric)
-    if sparse.issparse(points):
-        return InvertedIndex(points, metric)
-    if BitScan.serves(points, metric):
-        return BitScan(points, metric)
-    if (embedding := embed(points, metric, n_jobs)) is None:
-        return Exhaustive(points, metric)
-    if algorithm == "brute":
-        return best_scan(points, metric, embedding, n_jobs)
-    if algorithm == "kd_tree":
-        return KDTree(points, metric, embedding, n_jobs)
-    return Adaptive(points, metric, embedding, n_jobs)
+    """An index for a passing need."""
+    return IndexChoice(algorithm).build(points, metric, n_jobs)
 
 
 def best_scan(points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> Scan:
@@ -72,7 +116,7 @@ class Adaptive(Index):
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self._embedding = embedding
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._scan: Scan | None = None
         self._tree: KDTree | None = None
         # By size class of k: the index that won a trial, and the trials that the scan has survived.
@@ -99,7 +143,9 @@ class Adaptive(Index):
             ):
                 if size_class not in self._winners and (name, size_class) not in self._tried and is_due():
                     few = slice(None, None, -(-len(queries) // _PILOT_QUERIES))
-                    winner = trial(queries[few], replace(request.part(few), allowance=Allowance()), n_jobs)
+                    winner = trial(
+                        queries[few], replace(request.part(few), allowance=Allowance(), filter=RowFilter()), n_jobs
+                    )
                     self._tried.add((name, size_class))
                     self._winners.update({size_class: winner} if winner else {})
             return self._winners.get(size_class) or self._default(n_jobs)

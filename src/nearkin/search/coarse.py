@@ -1,7 +1,5 @@
 """The scan on 16-bit integers: twice the arithmetic per instruction, for data that this resolution can tell apart."""
 
-import threading
-
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
@@ -9,6 +7,7 @@ from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.panels import LARGEST, PADDING_BASE, SQUARES, round_panels, round_queries
 from nearkin._compiled.search.scan import PANEL
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
+from nearkin._locks import Lock
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.exact import as_float64
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble
@@ -37,7 +36,7 @@ class CoarseScan(Scan):
 
     def _pack(self, n_jobs: int | None) -> None:
         self._squares = self.embedding.norm == SQUARES
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._fine: Scan | None = None
         self._is_tried = self._is_too_coarse = False
         self._panels = aligned_empty((len(self._rows) // PANEL, -(-self.embedding.width // 2), PANEL), np.int32)

@@ -51,10 +51,15 @@ class Precomputed(BlockIndex):
     def search_block(self, queries: Points, request: Request, part: slice) -> Neighborhoods:
         if not sparse.issparse(queries):
             return _nearest_in_matrix(np.array(queries, dtype=np.float64), 0, request)
-        return Neighborhoods(queries.indptr.astype(np.int64), queries.indices, queries.data).cut(request)
+        return (
+            Neighborhoods(queries.indptr.astype(np.int64), queries.indices, queries.data)
+            .passing(request.filter)
+            .cut(request)
+        )
 
 
 def _nearest_in_matrix(distances: Points, first_row: int, request: Request) -> Neighborhoods:
     count, size = distances.shape
     rows = np.tile(np.arange(first_row, first_row + size), count)
-    return nearest_of(np.arange(count + 1) * size, np.full(count, size), rows, distances.reshape(-1), request)
+    scored = Neighborhoods(np.arange(count + 1) * size, rows, distances.reshape(-1)).passing(request.filter)
+    return nearest_of(scored.starts, scored.sizes, scored.rows, scored.distances, request)

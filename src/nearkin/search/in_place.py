@@ -1,12 +1,13 @@
 """Search an array where it lies, such as a memory map larger than memory."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from nearkin._arrays import AnyArray
-from nearkin.search.choice import build_index
 from nearkin.search.index import Index
+from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, merge
 from nearkin.search.threads import blocks
 
@@ -26,11 +27,17 @@ def searchable(block: AnyArray) -> AnyArray:
 class InPlace(Index):
     """Indexes one block of rows at a time, for the length of one search. Each block narrows the radius for the next."""
 
+    def __init__(
+        self, points: AnyArray, metric: Metric, build: Callable[[AnyArray, Metric, int | None], Index]
+    ) -> None:
+        super().__init__(points, metric)
+        self._build = build
+
     def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         queries, best = searchable(queries), None
         for span in row_blocks(self.points):
-            index = build_index(searchable(self.points[span]), self.metric, "auto", n_jobs)
-            found = index.search(queries, replace(request, allowance=Allowance(request.allowance.left)), n_jobs)
+            asked = replace(request, allowance=Allowance(request.allowance.left), filter=request.filter.of_rows(span))
+            found = self._build(searchable(self.points[span]), self.metric, n_jobs).search(queries, asked, n_jobs)
             found = found.with_rows(found.rows + span.start)
             best = found if best is None else merge([best, found], request)
             request.allowance.check(len(best.rows))

@@ -1,9 +1,8 @@
 """The one seam between the methods and every way of finding neighbours."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
-from nearkin._arrays import IntArray, Points
+from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Neighborhoods, Request, assemble, merge
 from nearkin.search.threads import blocks, run, thread_count
@@ -24,13 +23,13 @@ class Index(ABC):
         """The k nearest rows; with ``ties``, also all others at exactly the k-th distance."""
         return self.search(queries, Request.of(queries.shape[0], k, ties=ties), n_jobs)
 
-    def within(self, queries: Points, radius: Any, n_jobs: int | None = None) -> Neighborhoods:
+    def within(self, queries: Points, radius: float | FloatArray, n_jobs: int | None = None) -> Neighborhoods:
         """All rows at most ``radius`` away. It may differ by query."""
         return self.search(queries, Request.of(queries.shape[0], radius=radius), n_jobs)
 
     @abstractmethod
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
-        """Answer a request."""
+        """Answer a request. Rows that its filter refuses must not take any of the k places."""
 
 
 class BlockIndex(Index):

@@ -66,17 +66,14 @@ class Metric:
 
     def export(self) -> dict[str, Any]:
         """Plain values for a model file."""
-        if self.function is not None:
-            raise ValueError("A model with a callable metric cannot be saved: a model file holds no code.")
         given = {"w": self.weights, "VI": self.inverse_covariance, **self.options}
-        return {
-            "name": self.name,
-            "p": self.p,
-            "params": {key: each for key, each in given.items() if each is not None},
-        }
+        params = {key: each for key, each in given.items() if each is not None}
+        return {"name": self.name, "p": self.p, "params": params, "function": self.function}
 
     @staticmethod
     def restore(state: Mapping[str, Any]) -> "Metric":
+        if callable(function := state.get("function")):  # Only a pickle can hold one.
+            return Metric(state["name"], function=function, options=state["params"])
         return resolve_metric(str(state["name"]), state["p"], state["params"])
 
     @property

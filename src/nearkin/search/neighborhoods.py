@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.search.selection import keep_nearest, scatter_lists
+from nearkin.search.filters import RowFilter
 from nearkin.search.threads import run
 
 EVERY_ROW = 2**60
@@ -35,19 +36,21 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Request:
-    """The ``k`` nearest rows within each query's radius; with ``ties``, also those at exactly the k-th distance."""
+    """The ``k`` nearest rows that pass the filter, within each query's radius; with ``ties``, also those at exactly
+    the k-th distance."""
 
     radii: FloatArray
     k: int = EVERY_ROW
     ties: bool = False
     allowance: Allowance = field(default_factory=Allowance)
+    filter: RowFilter = field(default_factory=RowFilter)
 
     @classmethod
-    def of(cls, queries: int, k: int | None = None, radius: Any = math.inf, ties: bool = False) -> Self:
+    def of(cls, queries: int, k: int | None = None, radius: float | FloatArray = math.inf, ties: bool = False) -> Self:
         return cls(np.full(queries, radius, dtype=np.float64), EVERY_ROW if k is None else int(k), ties)
 
     def part(self, queries: slice | AnyArray) -> Self:
-        return replace(self, radii=self.radii[queries])
+        return replace(self, radii=self.radii[queries], filter=self.filter.of_queries(queries))
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Neighborhoods:
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    @property
+    def entries(self) -> int:
+        return len(self.rows)
 
     @property
     def sizes(self) -> IntArray:
@@ -90,6 +97,9 @@ class Neighborhoods:
         sizes = self.sizes[queries]
         entries = ranges(self.starts[queries], sizes)
         return Neighborhoods(starts_of(sizes), self.rows[entries], self.distances[entries])
+
+    def passing(self, row_filter: RowFilter) -> "Neighborhoods":
+        return self if row_filter.is_open else self.where(row_filter.admits(self.queries, self.rows))
 
     def with_rows(self, rows: IntArray) -> "Neighborhoods":
         return Neighborhoods(self.starts, rows, self.distances)

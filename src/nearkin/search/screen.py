@@ -24,11 +24,11 @@ _ENTRIES_AT_ONCE = 2**19
 
 
 class Margin(NamedTuple):
-    """How far screen values may lie from scores. ``offset`` and ``absolute`` are per query."""
+    """How far screen values may lie from scores. ``offset`` and ``absolute`` are per query; ``relative`` may be."""
 
     offset: FloatArray
     absolute: FloatArray
-    relative: float
+    relative: float | FloatArray
 
     def limits(self, scores: FloatArray) -> FloatArray:
         """The largest screen value that a row with such a score can have."""
@@ -45,7 +45,7 @@ class Block(NamedTuple):
     margin: Margin
 
     def only(self, which: IntArray) -> "Block":
-        margin = Margin(self.margin.offset[which], self.margin.absolute[which], self.margin.relative)
+        margin = Margin(*(np.broadcast_to(each, self.margin.offset.shape)[which] for each in self.margin))
         return Block(self.queries[which], self.request.part(which), self.part, self.prepared[which], margin)
 
 
@@ -75,11 +75,11 @@ class ScreenedIndex(BlockIndex):
             k = request.k if request.k < part.stop - part.start else 0
             if k and self.loose:
                 # Any k rows give a radius. Those that look nearest give a good one.
-                likely = _candidates(part, k + k // 4 + 5, 1.0, np.zeros(len(limits)), limits.copy())
+                likely = _candidates(block, k + k // 4 + 5, 1.0, np.zeros(len(limits)), limits.copy())
                 self.collect(block.prepared, request, part, likely)
                 limits, k = self._limits_from(block, _in_order(likely)), 0
             growth = (1 + relative) / (1 - relative)
-            found = _candidates(part, k, growth, (growth - 1) * offset + (growth + 1) * absolute, limits)
+            found = _candidates(block, k, growth, (growth - 1) * offset + (growth + 1) * absolute, limits)
             self.collect(block.prepared, request, part, found)
             return self._finish(block, found)
 
@@ -104,7 +104,7 @@ class ScreenedIndex(BlockIndex):
     def _collect_all(self, block: Block, slack: FloatArray, limits: FloatArray, places: IntArray) -> Candidates:
         """A limit rounded up to float32 can admit a row that the first pass did not count."""
         while True:
-            found = _candidates(block.part, 0, 1.0, slack, limits, places)
+            found = _candidates(block, 0, 1.0, slack, limits, places)
             self.collect(block.prepared, block.request, block.part, found)
             if not found.dropped.any():
                 return found
@@ -137,9 +137,14 @@ def _in_order(found: Candidates) -> Neighborhoods:
 
 
 def _candidates(
-    part: slice, k: int, growth: float, slack: FloatArray, limits: FloatArray, places: IntArray | None = None
+    block: Block,
+    k: int,
+    growth: float | FloatArray,
+    slack: FloatArray,
+    limits: FloatArray,
+    places: IntArray | None = None,
 ) -> Candidates:
-    count = len(limits)
+    count, part = len(limits), block.part
     if places is None:
         each = (2 * k if k > SORTED_K else k) + _SPARE_PLACES if k else max(_FIRST_GUESS, _ENTRIES_AT_ONCE // count)
         each = each if k else min(each, part.stop - part.start)
@@ -148,4 +153,5 @@ def _candidates(
         starts = starts_of(places)
     counts, dropped, size = np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.int64), int(starts[-1])
     values, rows = np.empty(size), np.empty(size, dtype=np.int64)
-    return Candidates(k, growth, slack, limits, starts, counts, values, rows, dropped, np.full(count, np.inf))
+    lists = starts, counts, values, rows, dropped, np.full(count, np.inf)
+    return Candidates(k, np.full(count, growth, np.float64), slack, limits, *lists, *block.request.filter)

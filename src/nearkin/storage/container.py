@@ -13,8 +13,8 @@ from numpy.lib import format as npy
 import nearkin
 from nearkin._arrays import AnyArray
 from nearkin._atomic import replacing
+from nearkin.storage.migration import VERSION
 
-VERSION = 1
 ARRAY_KINDS = "biufUSMm"
 
 _FORMAT = "nearkin-model"
@@ -44,8 +44,8 @@ def write_container(path: str | os.PathLike[str], document: Any, arrays: Sequenc
         file.write(_digest(file, file.tell()))
 
 
-def read_container(path: str | os.PathLike[str]) -> tuple[Any, list[AnyArray]]:
-    """The document and the arrays. Nothing is allocated beyond what the file holds."""
+def read_container(path: str | os.PathLike[str]) -> tuple[Any, list[AnyArray], int]:
+    """The document, the arrays and the format's version. Nothing is allocated beyond what the file holds."""
     name = os.fspath(path)
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -53,13 +53,13 @@ def read_container(path: str | os.PathLike[str]) -> tuple[Any, list[AnyArray]]:
             raise ModelFileError(f"{name} is not a nearkin model file.")
         try:
             with zipfile.ZipFile(file) as archive:
-                _check_version(archive, name)
+                version = _checked_version(archive, name)
                 _check_members(archive, size)
                 if not archive.comment.startswith(_CHECKSUM_PREFIX) or _digest(file, size) != file.read():
                     raise ValueError("its checksum does not match its content")
                 document = json.loads(archive.read(_DOCUMENT))
                 count = len(archive.infolist()) - 2
-                return document, [_read_array(archive, f"{number}.npy", size) for number in range(count)]
+                return document, [_read_array(archive, f"{number}.npy", size) for number in range(count)], version
         except (ModelFileError, MemoryError):
             raise
         except zipfile.BadZipFile as error:
@@ -85,7 +85,7 @@ def _digest(file: IO[bytes], size: int) -> bytes:
     return digest.hexdigest().encode()
 
 
-def _check_version(archive: zipfile.ZipFile, name: str) -> None:
+def _checked_version(archive: zipfile.ZipFile, name: str) -> int:
     """Comes before all else, since a later format may keep its checksum in another way."""
     with archive.open(_HEADER) as member:
         header = json.loads(member.read(_MAX_HEADER_BYTES))
@@ -99,6 +99,7 @@ def _check_version(archive: zipfile.ZipFile, name: str) -> None:
             f"{name} has format version {version}, which is newer than this nearkin can read (up to version "
             f"{VERSION}). Upgrade nearkin to open it."
         )
+    return version
 
 
 def _check_members(archive: zipfile.ZipFile, size: int) -> None:

@@ -1,42 +1,18 @@
 """Save and load models through their ``_export`` and ``_restore`` hooks."""
 
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 import nearkin
 from nearkin.storage.container import ModelFileError, read_container, write_container
+from nearkin.storage.migration import migrate
+from nearkin.storage.pickling import HasState, is_fitted, is_public
 from nearkin.storage.values import Decoder, Encoder
-
-# A file can name these classes and a Pipeline of them. No other name is ever looked up.
-CLASS_NAMES = frozenset(
-    {
-        "CaseBase",
-        "KNeighborsClassifier",
-        "KNeighborsRegressor",
-        "KNeighborsTransformer",
-        "LeastSquaresRegressor",
-        "LeaveOneOutSearch",
-        "LoessClassifier",
-        "LoessRegressor",
-        "NearestNeighbors",
-        "RBFInterpolant",
-        "RBFNetworkClassifier",
-        "RBFNetworkRegressor",
-        "RadiusNeighborsClassifier",
-        "RadiusNeighborsRegressor",
-        "RadiusNeighborsTransformer",
-        "ShepardClassifier",
-        "ShepardRegressor",
-        "TableClassifier",
-        "TableEncoder",
-        "TableRegressor",
-    }
-)
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -96,17 +72,18 @@ def save_with_notes(model: Any, path: str | os.PathLike[str], notes: dict[str, A
     entry = _encode_model(model, encoder, name)
     if entry is None:
         raise ValueError(f"Only nearkin's own estimators, CaseBase and pipelines of them can be saved; got {name}.")
-    if not _is_fitted(model):
+    if not is_fitted(model):
         raise NotFittedError(f"This {name} is not fitted yet. Call fit before nearkin.save.")
     write_container(path, {"model": entry, "notes": encoder.encode(notes, "notes")}, encoder.arrays)
 
 
 def load_with_notes(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
-    document, arrays = read_container(path)
-    decoder = Decoder(arrays, _decode_model)
+    document, arrays, version = read_container(path)
+    decode_model = partial(_decode_model, version)
+    decoder = Decoder(arrays, decode_model)
     try:
-        model, notes = _decode_model(document["model"], decoder), dict(decoder.decode(document["notes"]))
-        if not _is_fitted(model):
+        model, notes = decode_model(document["model"], decoder), dict(decoder.decode(document["notes"]))
+        if not is_fitted(model):
             raise ValueError("it has no fitted state")
     except Exception as error:  # State that no model wrote can fail a constructor or a hook in any way.
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
@@ -114,28 +91,19 @@ def load_with_notes(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     return model, notes
 
 
-def _is_fitted(model: Any) -> bool:
-    try:
-        if hasattr(model, "fit"):
-            check_is_fitted(model)
-    except NotFittedError:
-        return False
-    return True
-
-
 def _encode_model(model: Any, encoder: Encoder, where: str) -> dict[str, Any] | None:
     name = type(model).__name__
     if type(model) is Pipeline:
         steps = [[label, encoder.encode(step, f"Step {label!r} of {where}")] for label, step in model.steps]
         return {"class": name, "steps": steps}
-    if name not in CLASS_NAMES or type(model) is not getattr(nearkin, name):
+    if not (isinstance(model, HasState) and is_public(type(model))):
         return None
 
     def named(values: dict[str, Any]) -> dict[str, Any]:
         return {key: encoder.encode(value, f"{name}'s {key}") for key, value in values.items()}
 
     entry: dict[str, Any] = {"class": name, "parameters": named(_parameters(model))}
-    if _is_fitted(model):
+    if is_fitted(model):
         names = vars(model).get("feature_names_in_")
         entry["n_features"] = encoder.encode(vars(model).get("n_features_in_"), where)
         entry["feature_names"] = None if names is None else [str(each) for each in names]
@@ -147,20 +115,22 @@ def _parameters(model: Any) -> dict[str, Any]:
     return dict(model.get_params(deep=False)) if hasattr(model, "get_params") else {}
 
 
-def _decode_model(entry: dict[str, Any], decoder: Decoder) -> Any:
+def _decode_model(version: int, entry: dict[str, Any], decoder: Decoder) -> Any:
     name = entry["class"]
     if name == "Pipeline":
         return Pipeline([(label, decoder.decode(step)) for label, step in entry["steps"]])
-    if name not in CLASS_NAMES:
+    # A file can name the public classes that have state, and a Pipeline of them. No other name is ever looked up.
+    kind = getattr(nearkin, name) if name in dir(nearkin) else None
+    if not (isinstance(kind, type) and issubclass(kind, HasState)):
         raise ValueError(f"{str(name)[:60]!r} is not one of its models")
 
     def named(values: dict[str, Any]) -> dict[str, Any]:
         return {key: decoder.decode(value) for key, value in values.items()}
 
-    kind = getattr(nearkin, name)
+    parameters = named(entry["parameters"])
     # A case base has no unfitted form: its state is all there is.
-    model = kind.__new__(kind) if name == "CaseBase" else kind(**named(entry["parameters"]))
-    if "state" in entry or name == "CaseBase":
+    model: Any = kind(**parameters) if hasattr(kind, "fit") else kind.__new__(kind)
+    if "state" in entry or not hasattr(kind, "fit"):
         count, names = entry["n_features"], entry["feature_names"]
         if count is not None:
             if type(count) is not int or count < 0 or (names is not None and len(names) != count):
@@ -168,5 +138,5 @@ def _decode_model(entry: dict[str, Any], decoder: Decoder) -> Any:
             model.n_features_in_ = count
         if names is not None:
             model.feature_names_in_ = np.array([str(each) for each in names], dtype=object)
-        model._restore(named(entry["state"]))
+        model._restore(migrate(name, parameters, named(entry["state"]), version))
     return model

@@ -1,50 +1,77 @@
-"""Search a store: across its segments, past removed rows, and in waves that bound the memory in use."""
+"""Queries for a store, answered in waves that bound the memory in use."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from nearkin._arrays import AnyArray, IntArray, Points
-from nearkin.search.neighborhoods import (
-    EVERY_ROW,
-    Allowance,
-    Neighborhoods,
-    Request,
-    TooCrowded,
-    assemble,
-    merge,
-    ranges,
-    starts_of,
-)
-from nearkin.store.snapshot import Store
-from nearkin.store.voters import Groups, Voters, pooled, rest_is_disjoint, with_disjoint_rows
+from nearkin._arrays import FloatArray, IntArray, Points
+from nearkin.search.filters import RowFilter
+from nearkin.search.neighborhoods import EVERY_ROW, Allowance, Neighborhoods, Request, TooCrowded, assemble
+from nearkin.store.searches import RowSearch, VoterSearch
+from nearkin.store.snapshot import ENTRIES_PER_WAVE, Reduction, Store
+from nearkin.store.voters import Voters
 
-Result = TypeVar("Result")
-
-_ENTRIES_PER_WAVE = 2**20
-_CELLS_PER_COPY = 2**23
+Result = TypeVar("Result", Neighborhoods, Voters)
 
 
 @dataclass(frozen=True)
 class Lookup:
     """A question to put to a store: the ``k`` nearest rows, or those within ``radius``, or both.
 
-    ``queries=None`` asks for each stored row's neighbours among the other rows.
+    Query q never finds the stored row ``left_out[q]``, nor its group; -1 is no row. ``queries=None`` stands for those
+    rows' own points. ``groups`` overrules the group that each query skips.
     """
 
     store: Store
     queries: Points | None
     k: int | None = None
-    radius: Any = math.inf
+    radius: float | FloatArray = math.inf
     ties: bool = False
     n_jobs: int | None = None
+    left_out: IntArray | None = None
+    groups: IntArray | None = None
+
+    @classmethod
+    def of_stored(cls, store: Store, n_jobs: int | None, rows: IntArray | None = None) -> Self:
+        """Stored rows, by default all, each among the others."""
+        return cls(store, None, n_jobs=n_jobs, left_out=np.arange(len(store)) if rows is None else rows)
 
     def __len__(self) -> int:
-        return len(self.store) if self.queries is None else int(self.queries.shape[0])
+        return len(np.asarray(self.left_out)) if self.queries is None else int(self.queries.shape[0])
+
+    def among(self, rows: IntArray) -> Self:
+        """The same queries, answered by a store of only these ascending rows."""
+        narrowed = replace(self, store=self.store.among(rows, len(self)))
+        if self.left_out is None:
+            return narrowed
+        places = np.full(len(self.store) + 1, -1)
+        places[rows] = np.arange(len(rows))
+        groups = self.skipped() if self.store.has_groups else None
+        return replace(narrowed, queries=self.points(), left_out=places[self.left_out], groups=groups)
+
+    def part(self, queries: slice | IntArray) -> Self:
+        """Some of the queries."""
+        if isinstance(queries, slice) and queries.indices(len(self)) == (0, len(self), 1):
+            return self
+        by_query = {name: getattr(self, name) for name in ("queries", "radius", "left_out", "groups")}
+        return replace(self, **{name: each[queries] for name, each in by_query.items() if np.shape(each)})
+
+    def points(self) -> Points:
+        """The queries, dense or sparse as the stored rows are."""
+        if self.queries is not None:
+            return self.store.conform(self.queries)
+        return self.store.take_points(np.asarray(self.left_out))
+
+    def skipped(self) -> IntArray:
+        """The group that each query skips; empty if none does."""
+        if self.groups is not None or self.left_out is None:
+            return RowFilter().skipped if self.groups is None else self.groups
+        if not self.store.has_groups:
+            return self.left_out
+        return np.where(self.left_out >= 0, self.store.take("groups", np.maximum(self.left_out, 0)), -1)
 
     def all(self) -> Neighborhoods:
         """The neighbourhoods of all queries at once."""
@@ -52,87 +79,26 @@ class Lookup:
 
     def rows(self, most_queries: int = EVERY_ROW) -> Iterator[tuple[slice, Neighborhoods]]:
         """The neighbourhoods of one slice of the queries after another."""
-        return self._waves(self._rows, most_queries)
+        return self._waves(RowSearch, most_queries)
 
     def voters(self, most_queries: int = EVERY_ROW) -> Iterator[tuple[slice, Voters]]:
         """As ``rows``, with weights and targets. There may be entries beyond the k-th row."""
-        return self._waves(self._voters, most_queries)
+        return self._waves(VoterSearch, most_queries)
 
-    def _waves(self, answer: Callable[..., Result], most_queries: int) -> Iterator[tuple[slice, Result]]:
-        largest = max(1, min(most_queries, _ENTRIES_PER_WAVE // (self.k or 16)))
-        if sparse.issparse(self.queries) and not self.store.is_sparse:
-            largest = min(largest, _CELLS_PER_COPY // self.store.width + 1)
+    def _waves(
+        self, search: Callable[[Points, Request], Reduction[Result]], most_queries: int
+    ) -> Iterator[tuple[slice, Result]]:
+        largest = max(1, min(most_queries, self.store.largest_wave(self.k or 16, self.queries)))
         first, size, count = 0, largest, len(self)
         while first < count:
-            span = slice(first, min(first + size, count))
-            radii = np.full(span.stop - first, self.radius[span] if np.ndim(self.radius) else self.radius, np.float64)
-            queries = self._queries_in(span)
-            own = np.arange(first, span.stop) if self.queries is None else None
-            allowance = Allowance(4 * _ENTRIES_PER_WAVE if span.stop - first > 1 else math.inf)
+            wave = self.part(span := slice(first, min(first + size, count)))
+            allowance = Allowance(4 * ENTRIES_PER_WAVE if span.stop - first > 1 else math.inf)
+            radii, skipping = np.full(span.stop - first, wave.radius, np.float64), RowFilter(skipped=wave.skipped())
+            request = Request(radii, self.k or EVERY_ROW, self.ties, allowance, skipping)
             try:
-                result = answer(queries, Request(radii, self.k or EVERY_ROW, self.ties, allowance), own)
+                result = self.store.reduce(search(wave.points(), request), self.n_jobs)
             except TooCrowded:
                 size = max(1, (span.stop - first) // 8)
                 continue
             yield span, result
-            first, size = span.stop, min(largest, 2 * size if allowance.left > 3 * _ENTRIES_PER_WAVE else size)
-
-    def _queries_in(self, span: slice) -> Points:
-        source = self.store.points if self.queries is None else self.queries
-        return self.store.conform(source if span.stop - span.start == len(self) else source[span])
-
-    def _sites(self, queries: Points, request: Request, own: IntArray | None) -> tuple[Neighborhoods, Groups | None]:
-        """Enough entries to answer the request, the query's own row aside, and their groups if rows are grouped."""
-        store, settled = self.store, self.store.segments[0]
-        request = request if own is None else replace(request, k=min(request.k + 1, EVERY_ROW))
-        split = int(np.searchsorted(store.dead, len(settled))) if len(store.dead) else 0
-        parts, offsets = [], (0, len(settled))
-        deaths = store.dead[:split], store.dead[split:] - len(settled)
-        for segment, offset, dead in zip(store.segments, offsets, deaths, strict=False):
-            part = segment.search(queries, request, dead, self.n_jobs)
-            parts.append(part.with_rows(part.rows + offset) if offset else part)
-        if all(segment.built()[1] is None for segment in store.segments):
-            found = merge(parts, request)
-            return found.with_rows(store.rows_in(found.rows)), None
-        found = merge(parts, replace(request, ties=True))
-        of_entry, members = np.empty(len(found.rows), dtype=np.int64), []
-        sizes: list[IntArray] = []
-        for segment, offset, dead in zip(store.segments, offsets, deaths, strict=False):
-            inside = (found.rows >= offset) & (found.rows < offset + len(segment))
-            groups, starts, slots = segment.members(found.rows[inside] - offset, dead)
-            of_entry[inside] = groups + sum(map(len, sizes))
-            sizes.append(np.diff(starts))
-            members.append(store.rows_in(slots + offset))
-        grouped = Groups(of_entry, starts_of(np.concatenate(sizes)), np.concatenate(members))
-        needed = _up_to_kth_row(found, grouped.counts, request.k)
-        return found.where(needed), grouped._replace(of_entry=of_entry[needed])
-
-    def _rows(self, queries: Points, request: Request, own: IntArray | None) -> Neighborhoods:
-        found, groups = self._sites(queries, request, own)
-        if groups is not None:
-            taken = groups.counts if request.ties else np.minimum(groups.counts, request.k + 1)
-            request.allowance.spend(int(taken.sum()))
-            rows = groups.members[ranges(groups.starts[groups.of_entry], taken)]
-            found = Neighborhoods(starts_of(taken)[found.starts], rows, np.repeat(found.distances, taken))
-        if own is not None:
-            found = found.where(found.rows != np.repeat(own, found.sizes))
-        is_exact = groups is None and own is None and not len(self.store.dead)
-        return found if is_exact else found.cut(request)
-
-    def _voters(self, queries: Points, request: Request, own: IntArray | None) -> Voters:
-        if rest_is_disjoint(self.store, queries, request):
-            nearer = replace(request, radii=np.full(len(request.radii), np.nextafter(1, 0)))
-            return with_disjoint_rows(self.store, self._voters(queries, nearer, own), request, own)
-        is_grouped = any(segment.built(self.n_jobs)[1] is not None for segment in self.store.segments)
-        if not is_grouped or (self.k and not self.ties):
-            return Voters.of_rows(self.store, self._rows(queries, request, own))
-        found, groups = self._sites(queries, request, own)
-        assert groups is not None
-        return pooled(self.store, found, groups, own)
-
-
-def _up_to_kth_row(found: Neighborhoods, counts: IntArray, k: int) -> AnyArray:
-    """Which entries are no farther than their query's k-th row."""
-    running = starts_of(counts)
-    kth = np.minimum(np.searchsorted(running, running[found.starts[:-1]] + k), found.starts[1:]) - 1
-    return found.distances <= found.distances[np.repeat(kth, found.sizes)]
+            first, size = span.stop, min(largest, 2 * size if result.entries < ENTRIES_PER_WAVE else size)

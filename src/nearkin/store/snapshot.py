@@ -1,57 +1,66 @@
 """The rows of a lazy model, as immutable snapshots that are cheap to change."""
 
 import math
-import threading
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, IntArray, Points
+from nearkin._arrays import AnyArray, BoolArray, IntArray, Points
+from nearkin._locks import Lock
+from nearkin.search.choice import IndexChoice
+from nearkin.search.filters import RowFilter
 from nearkin.search.metric import Metric
+from nearkin.store.batch import Batch
+from nearkin.store.labels import Labels
 from nearkin.store.segment import Segment, common_dtype, contains
 
 Value = TypeVar("Value")
-
+Learned = TypeVar("Learned")
+ENTRIES_PER_WAVE = 2**20
+_CELLS_PER_COPY = 2**23
 _NONE = np.empty(0, dtype=np.int64)
 
 
-class Store:
-    """Points with named per-row columns. Rows are numbered 0..n-1 from oldest to newest, as a fresh fit would.
+class Store(Generic[Learned]):
+    """The rows of batches, numbered 0..n-1 from oldest to newest, as a fresh fit would.
 
-    ``"ids"`` is always a column. ``"weights"`` and ``"targets"`` are known to the search: integer targets are labels.
-    ``facts`` is whatever else the owner must swap together with the rows.
+    ``learned`` is what the model must swap together with its rows, such as the scales that they are stored in.
 
     Behind the numbering lie *slots*: a large settled segment, a small recent one, and a list of removed slots. A change
     copies only the last two. When either passes about 4 sqrt(n) rows, all is rebuilt as one segment.
     """
 
+    learned: Learned
+    # In a store that ``among`` made, each row's number in the whole store.
+    origins: IntArray | None = None
+
     def __init__(
         self,
-        points: Points,
-        columns: Mapping[str, AnyArray],
+        batch: Batch,
         metric: Metric,
-        algorithm: str = "auto",
-        facts: Any = None,
+        choice: IndexChoice | None = None,
+        learned: Learned | None = None,
         next_id: int = 0,
     ) -> None:
-        columns = {**columns, "ids": columns["ids"] if "ids" in columns else np.arange(points.shape[0])}
-        self.metric, self.algorithm, self.facts = metric, algorithm, facts
+        columns = _with_ids(batch, 0)
+        self.metric, self.choice, self.labels = metric, choice or IndexChoice(), batch.labels
         self.next_id = _id_after(columns["ids"], next_id)
-        self.segments = [Segment(points, columns, metric, algorithm)]
+        self.segments = [Segment(batch.points, columns, metric, self.choice)]
         self.dead: IntArray = _NONE
         # Shared by all snapshots of one model, to put its changes in a queue.
-        self.change_lock = threading.RLock()
-        self._derived: dict[Hashable, Any] = {}
+        self.change_lock = Lock()
+        vars(self).update(learned=learned, _derived={})
 
     def __len__(self) -> int:
         return sum(map(len, self.segments)) - len(self.dead)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles hold no removed rows, and no index, whose layout depends on the CPU."""
+    def __reduce__(self) -> tuple[object, ...]:
+        """For the way between workers: without removed rows, and without the index, whose layout depends on the CPU."""
         whole = self.compact().segments[0]
-        return Store, (whole.points, dict(whole.columns), self.metric, self.algorithm, self.facts, self.next_id)
+        batch = Batch(whole.points, dict(whole.columns), self.labels)
+        return Store, (batch, self.metric, self.choice, self.learned, self.next_id)
 
     @property
     def width(self) -> int:
@@ -60,6 +69,15 @@ class Store:
     @property
     def is_sparse(self) -> bool:
         return bool(sparse.issparse(self.segments[0].points))
+
+    @property
+    def has_groups(self) -> bool:
+        return "groups" in self.segments[0].columns
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of one row's targets."""
+        return self.segments[0].columns["targets"].shape[1:]
 
     @property
     def points(self) -> Points:
@@ -80,21 +98,36 @@ class Store:
         """``points[rows]``"""
         return self.points[rows] if self.is_sparse else self._gather([each.points for each in self.segments], rows)
 
-    def weight_by_label(self, output: int, labels: int) -> AnyArray:
-        """The summed weight of the rows with each label in one column of the targets."""
-        return np.bincount(self.column("targets")[:, output], self.column("weights"), labels)
+    def classes_of(self, rows: IntArray, output: int = 0) -> IntArray:
+        """Each row's position among the classes of one output."""
+        return self.labels[output].class_of_code[self._codes(rows)[output]]
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Something derived from this snapshot, computed once and forgotten with it."""
-        if key not in self._derived:
-            self._derived.setdefault(key, compute())
-        return self._derived[key]
+        derived = vars(self)["_derived"]
+        if key not in derived:
+            derived.setdefault(key, compute())
+        return derived[key]
 
     def conform(self, points: Points) -> Points:
         """Points made sparse or dense to match those stored."""
         if self.metric.name == "precomputed" or sparse.issparse(points) == self.is_sparse:
             return points
         return sparse.csr_array(points, dtype=np.float64) if self.is_sparse else points.toarray()
+
+    def build_index(self, n_jobs: int | None) -> None:
+        """Build now what the first search would."""
+        self.segments[0].built(n_jobs)
+
+    def largest_wave(self, entries: int, queries: Points | None) -> int:
+        """How many queries to take at once, if each has about so many entries in its answer."""
+        is_copied = queries is None or (sparse.issparse(queries) and not self.is_sparse)
+        cells = self.segments[0].points.size // len(self.segments[0]) + 1
+        return min(ENTRIES_PER_WAVE // entries, _CELLS_PER_COPY // cells if is_copied else ENTRIES_PER_WAVE) + 1
+
+    def reduce(self, reduction: "Reduction[Value]", n_jobs: int | None) -> Value:
+        """Every question about all the rows passes through here, so that rows on other machines can answer it too."""
+        return reduction.over(self, n_jobs)
 
     def rows_of(self, ids: AnyArray) -> IntArray:
         """The row with each id, or -1."""
@@ -108,50 +141,83 @@ class Store:
         """The row number of each living slot."""
         return slots - np.searchsorted(self.dead, slots) if len(self.dead) else slots
 
-    def added(self, points: Points, columns: Mapping[str, AnyArray], facts: Any = None) -> "Store":
+    def filters(self, skipped: IntArray) -> Iterator[tuple[Segment, int, RowFilter]]:
+        """Each segment, its first slot, and the filter that refuses its removed rows and each query's skipped group.
+
+        Without a column of groups, a row's group is its number.
+        """
+        if len(skipped) and not self.has_groups:
+            skipped = np.where(skipped >= 0, self._slots_of(skipped), -1)
+        alive = self.cached("alive", self._alive) if len(self.dead) else RowFilter().allowed
+        for segment, first in zip(self.segments, (0, len(self.segments[0])), strict=False):
+            groups = segment.columns.get("groups", _NONE)
+            yield segment, first, RowFilter(alive[first:][: len(segment)], groups, skipped - first * (not len(groups)))
+
+    def added(self, batch: Batch) -> Self:
         """A snapshot with more rows, which the caller has checked and gives up."""
-        points = self.conform(points)
-        ids = columns["ids"] if "ids" in columns else self.next_id + np.arange(points.shape[0])
-        columns = {**columns, "ids": ids}
+        points, columns = self.conform(batch.points), _with_ids(batch, self.next_id)
         if len(self.segments) > 1:
             recent = self.segments[1].followed_by(points, columns)
         else:
-            recent = Segment(points, columns, self.metric, "auto")
-        return self._successor([self.segments[0], recent], self.dead, facts, _id_after(ids, self.next_id))._tidied()
+            recent = Segment(points, columns, self.metric, self.choice)
+        next_id = _id_after(columns["ids"], self.next_id)
+        return self.replace(segments=[self.segments[0], recent], labels=batch.labels, next_id=next_id)._tidied()
 
-    def removed(self, rows: IntArray, facts: Any = None) -> "Store":
+    def removed(self, rows: IntArray) -> Self:
         """A snapshot without these distinct rows."""
         dead = np.sort(np.concatenate([self.dead, self._slots_of(rows)]), kind="stable")
-        return self._successor(self.segments, dead, facts, self.next_id)._tidied()
+        return self.replace(dead=dead, labels=self._counted(Labels.without_rows, rows))._tidied()
 
-    def with_facts(self, facts: Any) -> "Store":
-        return self._successor(self.segments, self.dead, facts, self.next_id)
+    def among(self, rows: IntArray, queries: int) -> Self:
+        """A snapshot of only these ascending rows, with all the classes, that will answer about so many queries."""
+        narrowed = self.replace(origins=rows, labels=self._counted(Labels.of_rows, rows))
+        can_gather = len(rows) and self.metric.name != "precomputed"
+        if can_gather and self.choice.gathering_pays(self.segments[0].points, len(rows), queries):
+            columns = {name: self.take(name, rows) for name in self.segments[0].columns}
+            gathered = Segment(self.take_points(rows), columns, self.metric, self.choice)
+            return narrowed.replace(segments=[gathered], dead=_NONE)
+        return narrowed.replace(dead=np.delete(np.arange(sum(map(len, self.segments))), self._slots_of(rows)))
 
-    def compact(self) -> "Store":
+    def with_columns(self, **columns: AnyArray) -> Self:
+        """The same rows with these columns added or replaced. Its index is built anew."""
+        whole = self.compact().segments[0]
+        changed = Segment(whole.points, {**whole.columns, **columns}, self.metric, self.choice)
+        return self.replace(segments=[changed], dead=_NONE)
+
+    def compact(self) -> Self:
         """The same rows as one segment."""
         return self if self._is_whole else self.cached("compact", self._compacted)
+
+    def replace(self, **attributes: object) -> Self:
+        """A snapshot that differs in these attributes, such as ``learned``."""
+        store = object.__new__(type(self))
+        vars(store).update(vars(self), **attributes, _derived={})
+        return store
 
     @property
     def _is_whole(self) -> bool:
         return len(self.segments) == 1 and not len(self.dead)
 
-    def _compacted(self) -> "Store":
+    def _alive(self) -> BoolArray:
+        alive = np.ones(sum(map(len, self.segments)), dtype=bool)
+        alive[self.dead] = False
+        return alive
+
+    def _codes(self, rows: IntArray) -> IntArray:
+        return self.take("targets", rows).reshape(len(rows), len(self.labels)).T
+
+    def _counted(self, count: Callable[[Labels, IntArray], Labels], rows: IntArray) -> tuple[Labels, ...]:
+        return tuple(map(count, self.labels, self._codes(rows))) if self.labels else ()
+
+    def _compacted(self) -> Self:
         whole = self.segments[0]
         for recent in self.segments[1:]:
             whole = whole.followed_by(recent.points, recent.columns)
-        if len(self.dead):
-            whole = whole.only(np.delete(np.arange(len(whole)), self.dead))
-        return self._successor([whole], _NONE, None, self.next_id)
+        return self.replace(segments=[whole.only(self._alive()) if len(self.dead) else whole], dead=_NONE)
 
-    def _tidied(self) -> "Store":
+    def _tidied(self) -> Self:
         allowed = min(len(self) // 16, 4 * math.isqrt(len(self)))
         return self.compact() if max(len(self.dead), sum(map(len, self.segments[1:]))) > allowed else self
-
-    def _successor(self, segments: list[Segment], dead: IntArray, facts: Any, next_id: int) -> "Store":
-        store = object.__new__(Store)
-        store.__dict__.update(self.__dict__, segments=segments, dead=dead, next_id=next_id, _derived={})
-        store.facts = self.facts if facts is None else facts
-        return store
 
     def _slots_of(self, rows: IntArray) -> IntArray:
         if not len(self.dead):
@@ -168,6 +234,25 @@ class Store:
         values = settled[np.where(is_recent, 0, slots)].astype(common_dtype(settled, recent), copy=False)
         values[is_recent] = recent[slots[is_recent] - len(settled)]
         return values
+
+
+class Reduction(Protocol[Value]):
+    """A question that each part of the rows answers on its own, and whose answers merge."""
+
+    # Whether the order of merging cannot change the result.
+    commutes: ClassVar[bool]
+
+    def over(self, store: Store, n_jobs: int | None, first: int = 0) -> Value:
+        """The answer from a store whose rows are numbered from ``first`` among all the rows."""
+
+    def merged(self, parts: list[Value]) -> Value:
+        """The answer from the parts' rows together."""
+
+
+def _with_ids(batch: Batch, next_id: int) -> dict[str, AnyArray]:
+    return (
+        batch.columns if "ids" in batch.columns else batch.columns | {"ids": next_id + np.arange(batch.points.shape[0])}
+    )
 
 
 def _id_after(ids: AnyArray, floor: int) -> int:

@@ -22,14 +22,18 @@ class Voters(NamedTuple):
     weights: FloatArray
     targets: AnyArray
 
+    @property
+    def entries(self) -> int:
+        return len(self.counts)
+
     @classmethod
     def of_rows(cls, store: Store, found: Neighborhoods) -> "Voters":
         ones = np.ones(len(found.rows), dtype=np.int64)
         return cls(found, ones, store.take("weights", found.rows), store.take("targets", found.rows))
 
 
-class Groups(NamedTuple):
-    """Entry e stands for the rows ``members[starts[g]:starts[g + 1]]``, where g is ``of_entry[e]``."""
+class SiteRows(NamedTuple):
+    """Entry e stands for the rows ``members[starts[s]:starts[s + 1]]``, where s is ``of_entry[e]``."""
 
     of_entry: IntArray
     starts: IntArray
@@ -40,27 +44,27 @@ class Groups(NamedTuple):
         return np.diff(self.starts)[self.of_entry]
 
 
-def pooled(store: Store, found: Neighborhoods, groups: Groups, own: IntArray | None) -> Voters:
-    """Sum each group's weights and targets, less those of the query's own row."""
-    weights, targets = store.take("weights", groups.members), store.take("targets", groups.members)
-    firsts, counts, of_entry = groups.starts[:-1], groups.counts, groups.of_entry
+def pooled(store: Store, found: Neighborhoods, sites: SiteRows, own: IntArray | None) -> Voters:
+    """Sum each site's weights and targets, less those of the query's own row."""
+    weights, targets = store.take("weights", sites.members), store.take("targets", sites.members)
+    firsts, counts, of_entry = sites.starts[:-1], sites.counts, sites.of_entry
     holds_own, own_places = np.zeros(len(of_entry), dtype=bool), np.empty(0, dtype=np.int64)
     if own is not None:
-        place_of = np.full(len(store), -1)
-        place_of[groups.members] = np.arange(len(groups.members))
+        place_of = np.full(len(store) + 1, -1)
+        place_of[sites.members] = np.arange(len(sites.members))
         places = np.repeat(place_of[own], found.sizes)
-        holds_own = (places >= firsts[of_entry]) & (places < groups.starts[of_entry + 1])
+        holds_own = (places >= firsts[of_entry]) & (places < sites.starts[of_entry + 1])
         own_places = places[holds_own]
 
     def summed(values: FloatArray) -> FloatArray:
         sums = np.empty((len(firsts), math.prod(values.shape[1:])))
-        sum_groups(groups.starts, np.ascontiguousarray(values).reshape(-1, sums.shape[1]), sums)
+        sum_groups(sites.starts, np.ascontiguousarray(values).reshape(-1, sums.shape[1]), sums)
         return sums.reshape(-1, *values.shape[1:])
 
     def pool(values: FloatArray) -> FloatArray:
         sums = summed(values)[of_entry]
-        if len(own_places):  # Taking away a value that dwarfs the rest of its group would leave only rounding.
-            dwarfs = np.abs(values) > 0.75 * np.repeat(summed(np.abs(values)), np.diff(groups.starts), axis=0)
+        if len(own_places):  # Taking away a value that dwarfs the rest of its site would leave only rounding.
+            dwarfs = np.abs(values) > 0.75 * np.repeat(summed(np.abs(values)), np.diff(sites.starts), axis=0)
             rest = summed(np.where(dwarfs, 0.0, values))[of_entry[holds_own]]
             sums[holds_own] = np.where(dwarfs[own_places], rest, sums[holds_own] - values[own_places])
         return sums
@@ -71,13 +75,15 @@ def pooled(store: Store, found: Neighborhoods, groups: Groups, own: IntArray | N
     else:
         shared = (pool((targets.T * weights).T).T / np.where(totals > 0, totals, 1)).T
     keep = counts > 0
-    found = found.with_rows(groups.members[firsts[of_entry]]).where(keep)
+    found = found.with_rows(sites.members[firsts[of_entry]]).where(keep)
     return Voters(found, counts[keep], totals[keep], shared[keep])
 
 
 def rest_is_disjoint(store: Store, queries: Points, request: Request) -> bool:
     """Whether every row that is not nearer than 1 lies at exactly 1, as documents that share no term do."""
     if not (store.is_sparse and store.metric.name in ("cosine", "jaccard") and request.ties):
+        return False
+    if store.has_groups and len(request.filter.skipped):
         return False
     targets = store.segments[0].columns["targets"]
     if request.k > len(store) or request.radii.min() < 1 or (targets.dtype.kind != "f" and targets.size > len(targets)):
@@ -106,8 +112,9 @@ def with_disjoint_rows(store: Store, near: Voters, request: Request, own: IntArr
 
     take_away(place[found.queries], near.counts, near.weights, near.targets)
     if own is not None:
+        rows = np.maximum(own, 0)
         take_away(
-            np.where(own >= 0, place, -1), np.ones_like(own), store.take("weights", own), store.take("targets", own)
+            np.where(own >= 0, place, -1), np.ones_like(own), store.take("weights", rows), store.take("targets", rows)
         )
     which, labels = np.nonzero(rest[:, :, 0])
     sums, rows = rest[which, labels], firsts[labels]

@@ -1,16 +1,16 @@
 """How a table model combines its neighbours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import FloatArray, IntArray, Points
+from nearkin._arrays import FloatArray, IntArray
 from nearkin.learn.neighbors.evidence import ROWS_NEEDED, Evidence
 from nearkin.learn.neighbors.slopes import planes, tilted_influence, within_targets
 from nearkin.learn.neighbors.vote import Weighting
 from nearkin.search.threads import blocks, run
-from nearkin.store.leave_out import LeaveOut
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 from nearkin.tables.encoding.vectors import Encoding, dense
@@ -37,19 +37,21 @@ class Rule:
 
 
 class Search(NamedTuple):
-    """Queries for a store of encoded rows. ``own`` are the stored rows that the queries are, if they are any."""
+    """Encoded queries for a store of encoded rows."""
 
-    store: Store
+    asked: Lookup
     encoding: Encoding
-    queries: Points
-    own: IntArray | None
-    n_jobs: int | None
 
-    def lookup(self, k: int) -> LeaveOut:
-        return LeaveOut(self.store, self.queries, k, ties=True, n_jobs=self.n_jobs, own=self.own)
+    @property
+    def left_out(self) -> IntArray:
+        """The stored rows that the queries of a trial are."""
+        return np.asarray(self.asked.left_out)
+
+    def lookup(self, k: int) -> Lookup:
+        return replace(self.asked, k=k, ties=True)
 
     def part(self, span: slice) -> "Search":
-        return self._replace(queries=self.queries[span], own=None if self.own is None else self.own[span])
+        return self._replace(asked=self.asked.part(span))
 
     def evidence(self, rule: Rule, classes: "Classes | None") -> Evidence:
         """Votes or predictions, with their spreads and remoteness."""
@@ -89,7 +91,7 @@ class Search(NamedTuple):
         sloped = np.flatnonzero(rule.ridges[self.encoding.owners] < np.inf)
         parts = self.encoding.owners[sloped]
         ridges = rule.ridges[parts] * self.encoding.multipliers[parts] ** 2
-        queries = dense(self.queries[:, sloped])
+        queries = dense(self.asked.points()[:, sloped])
 
         def fit(span: slice) -> tuple[FloatArray, FloatArray]:
             entries = slice(found.starts[span.start], found.starts[span.stop])
@@ -98,7 +100,7 @@ class Search(NamedTuple):
                 means[entries],
                 voters.targets[entries],
             )
-            instances = dense(self.store.take_points(found.rows[entries])[:, sloped])
+            instances = dense(self.asked.store.take_points(found.rows[entries])[:, sloped])
             fits = planes(starts, np.arange(len(votes)), instances, queries[span], votes, targets, ridges)
             influence = tilted_influence(starts, votes, fits, ridges)
             influence = within_targets(starts, votes, influence, targets) if rule.bounded else influence
@@ -106,7 +108,7 @@ class Search(NamedTuple):
             return influence, noise * np.sqrt(1 + np.add.reduceat(influence**2 / voters.counts[entries], starts[:-1]))
 
         spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // len(means))
-        influence, spreads = map(np.concatenate, zip(*run(fit, spans, self.n_jobs), strict=True))
+        influence, spreads = map(np.concatenate, zip(*run(fit, spans, self.asked.n_jobs), strict=True))
         return voters, influence, spreads
 
 
@@ -115,6 +117,10 @@ class Classes(NamedTuple):
 
     of_code: IntArray
     sizes: IntArray
+
+    @classmethod
+    def of(cls, store: Store) -> "Classes | None":
+        return cls(store.labels[0].class_of_code, store.labels[0].sizes) if store.labels else None
 
     def votes(self, rule: Rule, voters: Voters) -> FloatArray:
         return rule.weighting.ballot(voters._replace(targets=self.of_code[voters.targets])).probabilities(self.sizes)

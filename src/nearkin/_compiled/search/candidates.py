@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import FloatArray, IntArray
+from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin._compiled.jit import subroutine
 from nearkin._compiled.search.selection import keep_at_most, select
 from nearkin._compiled.simd import element
@@ -17,12 +17,13 @@ SORTED_K = 24
 class Candidates(NamedTuple):
     """Query q owns ``values`` and ``rows`` from ``starts[q]`` to ``starts[q + 1]``, of which ``counts[q]`` are in use.
 
-    A row matters only if its value is at most ``limits[q]``, which falls to ``growth * kth value + slack[q]``.
+    A row matters only if its value is at most ``limits[q]``, which falls to ``growth[q] * kth value + slack[q]``.
     With ``k = 0`` the limits stay as given. A list that overflows keeps its k best and counts the rest in ``dropped``.
+    The last three fields are the request's ``RowFilter``.
     """
 
     k: int
-    growth: float
+    growth: FloatArray
     slack: FloatArray
     limits: FloatArray
     starts: IntArray
@@ -31,11 +32,24 @@ class Candidates(NamedTuple):
     rows: IntArray
     dropped: IntArray
     least_dropped: FloatArray
+    allowed: BoolArray
+    groups: IntArray
+    skipped: IntArray
+
+
+@subroutine(inline=True)
+def admits(found: Candidates, q: int, row: int) -> bool:
+    """Whether the filter lets a row answer a query."""
+    if len(found.allowed) and not found.allowed[np.uint64(row)]:
+        return False
+    return not len(found.skipped) or element(found.skipped, q) != (
+        element(found.groups, row) if len(found.groups) else row
+    )
 
 
 @subroutine(inline=True)
 def _tighten(found: Candidates, q: int, kth: float) -> float:
-    limit = found.limits[q] = min(found.limits[q], found.growth * kth + found.slack[q])
+    limit = found.limits[q] = min(found.limits[q], found.growth[q] * kth + found.slack[q])
     if found.least_dropped[q] > limit:
         found.dropped[q], found.least_dropped[q] = 0, math.inf
     return limit
@@ -62,8 +76,10 @@ def _cut_reservoir(found: Candidates, q: int, final: bool) -> None:
 
 @subroutine(inline=True)
 def offer(found: Candidates, q: int, value: float, row: int) -> float:
-    """Take a row whose value is within the query's limit. Returns the new limit."""
+    """Take a row whose value is within the query's limit, if the filter admits it. Returns the new limit."""
     values, rows, k, limit = found.values, found.rows, found.k, element(found.limits, q)
+    if not admits(found, q, row):
+        return limit
     first, full = element(found.starts, q), element(found.starts, q + 1)
     end = first + element(found.counts, q)
     if k == 0 or k > SORTED_K:

@@ -8,7 +8,7 @@ import numpy as np
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.distance import COSINE, JACCARD, SAFE_SUM, SQEUCLIDEAN
 from nearkin._compiled.jit import compiled, subroutine
-from nearkin._compiled.search.candidates import Candidates, offer, settle
+from nearkin._compiled.search.candidates import Candidates, admits, offer, settle
 from nearkin._compiled.simd import (
     any_at_most,
     at_most,
@@ -90,7 +90,7 @@ def scan_postings(
                 lanes &= -1 if room[q] else ~unrelated
                 while lanes:
                     row = trailing_zeros(lanes)
-                    room[q] = max(0, room[q] - (unrelated >> row & 1))
+                    room[q] = max(0, room[q] - (unrelated >> row & admits(found, q, strip * STRIP + row)))
                     limit = offer(found, q, lane(values, row), strip * STRIP + row)
                     lanes &= (lanes - 1) & at_most(values, limit)
     for q in range(len(sizes)):

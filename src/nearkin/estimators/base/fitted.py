@@ -1,12 +1,11 @@
-"""Keep a model's fitted state in step with its columns and its parameters, in fit and in model files."""
+"""Keep a model's fitted state in step with its columns, in fit and in model files."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import FloatArray, State
 
 
 @contextlib.contextmanager
@@ -24,13 +23,7 @@ def all_or_nothing(model: object) -> Iterator[None]:
         raise
 
 
-def check_as_fitted(model: object, unchanged: bool) -> None:
-    """Refuse to export state that loading would read under other parameters than it was fitted with."""
-    if not unchanged:
-        raise ValueError(f"This {type(model).__name__}'s parameters have changed since fit. Fit it again to save it.")
-
-
-def saved_array(state: Mapping[str, Any], key: str, *shape: int | None, finite: bool = True) -> FloatArray:
+def saved_array(state: State, key: str, *shape: int | None, finite: bool = True) -> FloatArray:
     """``state[key]`` as float64, if it is numeric and of this shape, in which ``None`` stands for any length."""
     values = np.asarray(state.get(key))
     fits = values.ndim == len(shape) and all(size in (None, had) for size, had in zip(shape, values.shape, strict=True))

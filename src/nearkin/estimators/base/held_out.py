@@ -1,18 +1,29 @@
 """Score leave-one-out answers with any scikit-learn scorer."""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, cross_val_predict
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.estimators.base.batches import group_codes
+from nearkin.estimators.base.contract import PicksLabels
 
 _JACKKNIFE_GROUPS = 20
+
+
+class Training(NamedTuple):
+    """What a search was given. ``groups`` are among the ``fit_params`` too if the estimator takes them."""
+
+    X: Data
+    y: Data
+    groups: Data
+    fit_params: dict[str, Data]
 
 
 class HeldOut(BaseEstimator):
@@ -21,9 +32,8 @@ class HeldOut(BaseEstimator):
     ``responses`` are the predictions or probabilities from a shortcut. Without them, it refits when first asked.
     """
 
-    def __init__(self, model: Any, responses: Any, X: Data, y: Data, fit_params: Any, n_jobs: int | None) -> None:
-        self.model, self.responses, self.X, self.y = model, responses, X, y
-        self.fit_params, self.n_jobs = fit_params, n_jobs
+    def __init__(self, model: BaseEstimator, responses: Any, data: Training, n_jobs: int | None) -> None:
+        self.model, self.responses, self.data, self.n_jobs = model, responses, data, n_jobs
         self._rows: slice | IntArray = slice(None)
         self._answers: dict[str, Any] = {}
         if responses is not None:
@@ -36,7 +46,7 @@ class HeldOut(BaseEstimator):
     def classes_(self) -> Any:
         if self.responses is not None:
             return self.model.classes_
-        labels = np.asarray(self.y)
+        labels = np.asarray(self.data.y)
         return [np.unique(each) for each in labels.T] if labels.size > len(labels) else np.unique(labels)
 
     def only(self, rows: IntArray) -> "HeldOut":
@@ -61,7 +71,7 @@ class HeldOut(BaseEstimator):
         return float((ClassifierMixin if is_classifier(self.model) else RegressorMixin).score(self, X, y))
 
     def _most_probable(self) -> AnyArray:
-        if hasattr(self.model, "_labels_from"):
+        if isinstance(self.model, PicksLabels):
             return self.model._labels_from(self.responses)
         return self.model.classes_[self.responses.argmax(axis=1)]
 
@@ -78,9 +88,15 @@ class HeldOut(BaseEstimator):
 
     def _answer(self, method: str) -> Any:
         if method not in self._answers:
-            options = {"cv": LeaveOneOut(), "n_jobs": self.n_jobs, "params": self.fit_params, "method": method}
+            X, y, groups, params = self.data
+            splits = (
+                LeaveOneOut()
+                if groups is None
+                else LeaveOneGroupOut().split(X, y, group_codes(groups, len(np.asarray(y))))
+            )
+            options = {"cv": splits, "n_jobs": self.n_jobs, "params": params, "method": method}
             model = self.model if method == "predict" else self._for_numbered_classes()
-            self._answers[method] = cross_val_predict(model, self.X, self.y, **options)
+            self._answers[method] = cross_val_predict(model, X, y, **options)
         answer = self._answers[method]
         return [each[self._rows] for each in answer] if isinstance(answer, list) else answer[self._rows]
 

@@ -1,15 +1,15 @@
-"""The base of the lazy models, for which learning is storing: adding, removing and exporting rows."""
+"""The base of the lazy models, for which learning is storing: fitting, changing, narrowing and exporting rows."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
-from nearkin.estimators.base.labels import Labels
+from nearkin._arrays import AnyArray, Data, IntArray, Points, State
+from nearkin.estimators.base.batches import checked_columns, export_columns, restored_columns
+from nearkin.estimators.base.fitted import all_or_nothing
 from nearkin.estimators.base.validation import (
     check_count,
     check_finite,
@@ -18,23 +18,23 @@ from nearkin.estimators.base.validation import (
     check_labels,
     check_points,
     check_row_weights,
-    check_targets,
 )
+from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import Metric
+from nearkin.storage.pickling import HasState
+from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
 
-class LazyEstimator(BaseEstimator):
-    """A model that keeps its rows in ``_store``, with the columns ``ids``, ``weights`` and (if any) ``targets``.
+class LazyEstimator(HasState, BaseEstimator):
+    """A model that keeps its rows in ``_store``.
 
-    ``fit`` checks its points, settles the metric and calls ``_fit_store``. A change swaps in a new snapshot as its
-    last step, and a query reads ``_store`` once, so each query sees the state before or after any change.
+    A change swaps in a new snapshot as its last step, and a query reads ``_store`` once, in ``_lookup``. So each query
+    sees the state before or after any change.
     """
 
     _store: Store
-    # A model whose rows lie on other machines has another way to search them.
-    _lookup_type = Lookup
     max_instances: int | None
     n_jobs: int | None
 
@@ -51,7 +51,28 @@ class LazyEstimator(BaseEstimator):
         """The number of stored rows."""
         return len(self._snapshot())
 
-    def add(self, X: Data, y: Data = None, ids: Data = None, sample_weight: Data = None) -> Self:
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, ids: Data = None, groups: Data = None) -> Self:
+        """Store a copy of the rows, and settle what is ``"auto"``.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (rows, columns)
+        y : array-like of shape (rows,) or (rows, outputs)
+        sample_weight : array-like of shape (rows,), optional
+            Scales each row's weight. A row takes one place in a neighbourhood whatever its weight.
+        ids : array-like of int or str, optional
+            A unique id for each row, for ``explain``, ``among`` and ``remove``. By default, its position.
+        groups : array-like of shape (rows,), optional
+            Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
+        """
+        with all_or_nothing(self):
+            self._check_settings()
+            batch = self._batch(X, y, sample_weight, ids, groups)
+            check_row_weights(None if sample_weight is None else batch.columns["weights"], batch.points.shape[0])
+            self._adopt(self._within_window(self._first_store(batch)).compact())
+        return self
+
+    def add(self, X: Data, y: Data = None, ids: Data = None, sample_weight: Data = None, groups: Data = None) -> Self:
         """Store more rows. Scales and settings stay as ``fit`` chose them. A rejected call changes nothing.
 
         Parameters
@@ -62,219 +83,177 @@ class LazyEstimator(BaseEstimator):
             An unused id for each row. By default, ids count on from the highest so far.
         sample_weight : array-like of shape (rows,), optional
             The rows' weights; 1 by default.
+        groups : array-like of shape (rows,), optional
+            The rows' groups, if ``fit`` was given groups. By default, each row is a group of its own.
         """
         with self._changeable().change_lock:
-            self._store = self._with_rows(self._store, X, y, ids, sample_weight)
+            self._store = self._with_rows(self._store, X, y, sample_weight, ids, groups)
         return self
 
     def remove(self, ids: Data) -> Self:
-        """Forget the rows with these ids. If any id is unknown, or no row would be left, nothing is removed."""
+        """Forget rows. If any id is unknown, or no row would be left, nothing is removed.
+
+        Parameters
+        ----------
+        ids : array-like of int or str
+            Ids, as in ``ids_`` or from ``kneighbors(..., return_ids=True)``; not positions.
+        """
         with self._changeable().change_lock:
-            store, wanted = self._store, check_ids(ids, unique=False)
-            rows = store.rows_of(wanted)
-            if (rows < 0).any():
-                raise ValueError(f"No stored row has the id {wanted.tolist()[rows.argmin()]!r}.")
-            rows = np.unique(rows)
-            if len(rows) == len(store):
+            store = self._store
+            if len(rows := _rows_with(store, ids)) == len(store):
                 raise ValueError(f"Removing all {len(store)} rows would leave nothing to predict from.")
             self._store = self._without_rows(store, rows)
         return self
 
     def partial_fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
-        """``add``, in scikit-learn's spelling. On a model that is not fitted yet, ``fit``."""
+        """``add``, in scikit-learn's spelling. On a model that is not fitted yet, ``fit``.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``add``.
+        """
         if self.__sklearn_is_fitted__():
             return self.add(X, y, sample_weight=sample_weight)
         return self.fit(X, y) if sample_weight is None else self.fit(X, y, sample_weight=sample_weight)
 
+    def _check_settings(self) -> None:
+        check_jobs(self.n_jobs)
+        if self.max_instances is not None:
+            check_count("max_instances", self.max_instances)
+
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
-        """Points to store or to query with."""
         return check_points(self, X, reset=reset, copy=copy)
 
-    def _check_targets(self, y: Data, rows: int, store: Store | None) -> tuple[dict[str, AnyArray], Any]:
-        """The columns for new rows' targets, and the store's facts once they are in."""
-        return {}, None
+    def _batch(self, X: Data, y: Data, sample_weight: Data, ids: Data = None, groups: Data = None) -> Batch:
+        points = self._check_points(X, reset=True, copy=True)
+        return Batch(points, *checked_columns(self, points.shape[0], y, sample_weight, ids, groups))
 
-    def _facts_without(self, store: Store, rows: IntArray) -> Any:
-        """The store's facts once these rows are gone, or ``None`` if they stay the same."""
-        return None
+    def _first_store(self, batch: Batch) -> Store:
+        """Settle the metric, the index and any scales."""
+        raise NotImplementedError
+
+    def _adopt(self, store: Store) -> None:
+        self._store = store
 
     def _snapshot(self) -> Store:
         if "_store" not in self.__dict__:
             check_is_fitted(self)
         return self._store
 
-    def _queries(self, X: Data, store: Store) -> Points | None:
-        """Checked queries, or ``None`` for leave-one-out."""
-        if X is None:
-            return None
-        queries = _as_wide_as_stored(self._check_points(X, reset=False), store)
-        if store.is_sparse or store.metric.name == "precomputed" or not sparse.issparse(queries):
-            store.metric.check(queries)
-        return queries
+    def _points(self, X: Data, store: Store, *, copy: bool = False) -> Points:
+        """Queries or new rows, as the store holds its own."""
+        points = self._check_points(X, reset=False, copy=copy)
+        if points.shape[1] != store.width:  # Compiled code checks no bounds.
+            raise ValueError(f"X has {points.shape[1]} columns, but the stored rows have {store.width}. Fit again.")
+        return points
 
-    def _fit_store(
-        self, points: Points, y: Data, sample_weight: Data, metric: Metric, algorithm: str = "auto", ids: Data = None
-    ) -> Store:
-        """The first snapshot, from points that the caller has checked and gives up. It is not yet assigned."""
-        check_jobs(self.n_jobs)
-        metric.check(points)
-        columns, facts = self._columns(points.shape[0], y, ids, sample_weight, None)
-        return self._within_window(Store(points, columns, metric, algorithm, facts)).compact()
+    def _lookup(self, X: Data, among: Data = None, *, allow_none: bool = False) -> Lookup:
+        """``X=None`` asks for each stored row, which is left out of its own answer."""
+        store = self._snapshot()
+        if X is None:
+            asked = Lookup.of_stored(store, self.n_jobs)
+        else:
+            asked = Lookup(store, self._points(X, store), n_jobs=self.n_jobs)
+            if store.is_sparse or store.metric.name == "precomputed" or not sparse.issparse(asked.queries):
+                store.metric.check(asked.queries)
+        if among is None:
+            return asked
+        if not len(rows := allowed_rows(store, among)) and not allow_none:
+            raise ValueError(f"among allows 0 of the {len(store):,} stored rows, so there is nothing to predict from.")
+        return asked if len(rows) == len(store) and allow_none else asked.among(rows)
 
     def _changeable(self) -> Store:
         store = self._snapshot()
-        if store.metric.name == "precomputed" or store.algorithm == "in_place":
+        is_borrowed = store.choice.is_in_place and not (store.is_sparse or store.segments[0].points.flags.writeable)
+        if store.metric.name == "precomputed" or is_borrowed:
             raise ValueError("Rows cannot be added or removed with precomputed distances or in place. Fit again.")
         return store
 
-    def _with_rows(self, store: Store, X: Data, y: Data, ids: Data, sample_weight: Data) -> Store:
-        points = store.conform(_as_wide_as_stored(self._check_points(X, reset=False, copy=True), store))
-        store.metric.check(points)
-        columns, facts = self._columns(points.shape[0], y, ids, sample_weight, store)
-        return self._within_window(store.added(points, columns, facts))
+    def _with_rows(self, store: Store, X: Data, y: Data, sample_weight: Data, ids: Data, groups: Data) -> Store:
+        store.metric.check(points := store.conform(self._points(X, store, copy=True)))
+        columns = checked_columns(self, points.shape[0], y, sample_weight, ids, groups, store)
+        return self._within_window(store.added(Batch(points, *columns)))
 
     def _without_rows(self, store: Store, rows: IntArray) -> Store:
-        return store.removed(rows, self._facts_without(store, rows))
+        return store.removed(rows)
 
     def _within_window(self, store: Store) -> Store:
         excess = 0 if self.max_instances is None else len(store) - check_count("max_instances", self.max_instances)
         return self._without_rows(store, np.arange(excess)) if excess > 0 else store
 
-    def _columns(
-        self, rows: int, y: Data, ids: Data, sample_weight: Data, store: Store | None
-    ) -> tuple[dict[str, AnyArray], Any]:
-        columns, facts = self._check_targets(y, rows, store)
-        weights = check_row_weights(sample_weight, rows, allow_all_zero=store is not None)
-        columns["weights"] = np.broadcast_to(1.0, rows) if weights is None else weights
-        if ids is not None:
-            columns["ids"] = given = check_ids(ids, rows)
-            if store is not None and (taken := store.rows_of(given) >= 0).any():
-                raise ValueError(f"The id {given.tolist()[taken.argmax()]!r} is already stored. Remove that row first.")
-        return columns, facts
-
     def _export(self) -> dict[str, Any]:
         store = self._snapshot().compact()
-        weights = store.column("weights")
-        return {
-            "points": store.points,
-            "ids": store.column("ids"),
-            "next_id": store.next_id,
-            "weights": None if (weights == 1).all() else weights,
-            "metric": store.metric.export(),
-            **self._export_targets(store),
-        }
+        return {"points": store.points, "metric": store.metric.export(), **export_columns(store)}
 
-    def _export_targets(self, store: Store) -> dict[str, Any]:
-        return {}
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         points, metric = _restored_points(state["points"]), Metric.restore(state["metric"])
         check_finite(points, "X", allow_nan=metric.name == "nan_euclidean")
         metric.check(points)
-        rows = points.shape[0]
-        if metric.name == "precomputed" and rows != points.shape[1]:
+        if metric.name == "precomputed" and points.shape[0] != points.shape[1]:
             raise ValueError("Precomputed distances must be square.")
-        weights = check_row_weights(state["weights"], rows, allow_all_zero=True)
-        columns, facts = self._restore_targets(state, rows)
-        columns.update(ids=check_ids(state["ids"], rows), weights=np.ones(rows) if weights is None else weights)
-        self._store = Store(points, columns, metric, "auto", facts, check_count("next_id", state["next_id"], 0))
+        batch, next_id = Batch(points, *restored_columns(self, state, points.shape[0])), state["next_id"]
+        self._store = Store(
+            batch, metric, IndexChoice.restore(state["index"]), None, check_count("next_id", next_id, 0)
+        )
         self.n_features_in_ = points.shape[1]
-
-    def _restore_targets(self, state: Mapping[str, Any], rows: int) -> tuple[dict[str, AnyArray], Any]:
-        return self._check_targets(state.get("targets"), rows, None)
-
-
-class LazyRegressor(RegressorMixin, LazyEstimator):
-    """Targets are float64, of shape (rows,) or (rows, outputs)."""
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-    def _check_targets(self, y: Data, rows: int, store: Store | None) -> tuple[dict[str, AnyArray], Any]:
-        return {"targets": _shaped_like_stored(check_targets(self, y, rows), store)}, None
-
-    def _export_targets(self, store: Store) -> dict[str, Any]:
-        return {"targets": store.column("targets")}
 
 
 class LazyClassifier(ClassifierMixin, LazyEstimator):
-    """Targets are codes of shape (rows, outputs), and the store's facts are a ``Labels`` for each output."""
+    """A lazy model whose classes come and go with its rows."""
 
     @property
     def classes_(self) -> Any:
         """The stored classes, sorted; with several outputs, a list of such arrays."""
-        classes = [labels.classes for labels in self._snapshot().facts]
+        classes = [labels.classes for labels in self._snapshot().labels]
         return classes if len(classes) > 1 else classes[0]
 
     def partial_fit(self, X: Data, y: Data = None, classes: Data = None, sample_weight: Data = None) -> Self:  # type: ignore[override]
-        """``add``, in scikit-learn's spelling. ``classes`` are in ``classes_`` from now on, even without rows."""
+        """``add``, in scikit-learn's spelling. On a model that is not fitted yet, ``fit``.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``add``.
+        classes : array-like, optional
+            Classes that are in ``classes_`` from now on, even without rows.
+        """
         if classes is None:
             return super().partial_fit(X, y, sample_weight)
         if not self.__sklearn_is_fitted__():
-            self._store = self._declaring(super().partial_fit(X, y, sample_weight)._store, classes)
+            with all_or_nothing(self):
+                self._store = self._declaring(super().partial_fit(X, y, sample_weight)._store, classes)
             return self
         with self._changeable().change_lock:
-            self._store = self._with_rows(self._declaring(self._store, classes), X, y, None, sample_weight)
+            self._store = self._with_rows(self._declaring(self._store, classes), X, y, sample_weight, None, None)
         return self
 
     def _declaring(self, store: Store, classes: Data) -> Store:
-        given = [check_labels(self, each, len(each)) for each in (classes if len(store.facts) > 1 else [classes])]
-        pairs = zip(store.facts, given, strict=True)
-        return store.with_facts(tuple(labels.with_rows(each, declare=True)[1] for labels, each in pairs))
-
-    def _check_targets(self, y: Data, rows: int, store: Store | None) -> tuple[dict[str, AnyArray], Any]:
-        given = check_labels(self, y, rows)
-        if given.ndim == 2 and (given.shape[1] == 1 or not self.__sklearn_tags__().target_tags.multi_output):
-            given = column_or_1d(given, warn=True)
-        outputs = _shaped_like_stored(given.reshape(rows, -1), store).T
-        known = [Labels.none(each) for each in outputs] if store is None else store.facts
-        codes, facts = zip(*(labels.with_rows(each) for labels, each in zip(known, outputs, strict=True)), strict=True)
-        return {"targets": np.column_stack(codes)}, facts
-
-    def _facts_without(self, store: Store, rows: IntArray) -> Any:
-        gone = store.take("targets", rows).T
-        return tuple(labels.without_rows(codes) for labels, codes in zip(store.facts, gone, strict=True))
-
-    def _export_targets(self, store: Store) -> dict[str, Any]:
-        codes = store.column("targets")
-        return {
-            "classes": [labels.classes for labels in store.facts],
-            "declared": [labels.declared[labels.codes_in_use] for labels in store.facts],
-            "targets": np.column_stack([labels.class_of_code[codes[:, at]] for at, labels in enumerate(store.facts)]),
-        }
-
-    def _restore_targets(self, state: Mapping[str, Any], rows: int) -> tuple[dict[str, AnyArray], Any]:
-        codes, facts = np.array(state["targets"], dtype=np.int64), []
-        if codes.shape != (rows, len(state["classes"])) or not codes.size:
-            raise ValueError("There must be one label per row and output.")
-        for column, classes, declared in zip(codes.T, state["classes"], state["declared"], strict=True):
-            if not (0 <= column.min() <= column.max() < len(classes) and np.shape(classes) == np.shape(declared)):
-                raise ValueError("A label lies outside the classes.")
-            facts.append(
-                Labels(np.array(classes), np.bincount(column, minlength=len(classes)), np.array(declared, bool))
-            )
-        return {"targets": codes}, tuple(facts)
+        given = [check_labels(self, each, len(each)) for each in (classes if len(store.labels) > 1 else [classes])]
+        pairs = zip(store.labels, given, strict=True)
+        return store.replace(labels=tuple(labels.with_rows(each, declare=True)[1] for labels, each in pairs))
 
 
-def _as_wide_as_stored(points: Points, store: Store) -> Points:
-    """A failed ``fit`` can leave its width on the estimator, and compiled code checks no bounds."""
-    if points.shape[1] != store.width:
-        raise ValueError(f"X has {points.shape[1]} columns, but the stored rows have {store.width}. Fit again.")
-    return points
+def allowed_rows(store: Store, among: Data) -> IntArray:
+    """The ascending rows that a mask or a collection of ids names."""
+    if (mask := np.asarray(among)).dtype != bool:
+        return _rows_with(store, among)
+    if mask.shape != (len(store),):
+        raise ValueError(
+            f"A mask for among needs one value for each of the {len(store):,} stored rows; got {mask.shape}."
+        )
+    return np.flatnonzero(mask)
 
 
-def _shaped_like_stored(targets: AnyArray, store: Store | None) -> AnyArray:
-    if store is None:
-        return targets
-    shape = store.segments[0].columns["targets"].shape[1:]
-    if targets.size != len(targets) * np.prod(shape):
-        raise ValueError(f"y has {targets.size // len(targets)} outputs, but the model has {int(np.prod(shape))}.")
-    return targets.reshape(len(targets), *shape)
+def _rows_with(store: Store, ids: Data) -> IntArray:
+    rows = store.rows_of(wanted := check_ids(ids, unique=False))
+    if (rows < 0).any():
+        raise ValueError(f"No stored row has the id {wanted.tolist()[rows.argmin()]!r}.")
+    rows.sort()
+    return rows[np.diff(rows, prepend=-1) > 0]
 
 
-def _restored_points(points: Any) -> FloatArray:
+def _restored_points(points: Points) -> Points:
     if sparse.issparse(points):
         points = sparse.csr_array(points, dtype=np.float64, copy=True)
         points.check_format(full_check=True)

@@ -143,10 +143,11 @@ def check_row_weights(sample_weight: Data, rows: int, *, allow_all_zero: bool = 
 
 def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> AnyArray:
     """A copy of row ids: int64 if all are integers, otherwise Python integers and strings."""
-    if isinstance(ids, np.ndarray) and ids.dtype.kind == "i":
-        values = np.atleast_1d(ids).astype(np.int64)
+    given = list(ids) if isinstance(ids, Set | Iterator) else ids
+    may_be_whole = not isinstance(given, list | tuple) or set(map(type, given)) <= {int, np.int64}
+    if may_be_whole and np.asarray(given).dtype.kind == "i":
+        values = np.atleast_1d(given).astype(np.int64)
     else:
-        given = list(ids) if isinstance(ids, Set | Iterator) else ids
         listed = np.atleast_1d(np.asarray(given, dtype=object))
         values = np.array([_checked_id(each, at) for at, each in enumerate(listed.tolist())], dtype=object)
         values = values.astype(np.int64) if all(isinstance(each, int) for each in values) else values

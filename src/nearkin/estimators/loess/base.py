@@ -1,14 +1,16 @@
 """What the LOESS estimators share: the scales, the neighbourhood and its leave-one-out queries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin._compiled.kernels import KERNEL_CODES
-from nearkin.estimators.base.fitted import all_or_nothing, check_as_fitted, saved_array
+from nearkin.estimators.base.contract import Setting
+from nearkin.estimators.base.fitted import saved_array
 from nearkin.estimators.base.lazy import LazyEstimator
 from nearkin.estimators.base.validation import check_choice, check_count, check_flag, check_points, check_positive
 from nearkin.learn.loess.local_polynomial import LocalFit, monomials
@@ -16,14 +18,17 @@ from nearkin.learn.loess.scales import Scales
 from nearkin.learn.loess.settings import Settings
 from nearkin.learn.loess.smoother import Queries, Smoother
 from nearkin.search.metric import resolve_metric
+from nearkin.storage.keys import to_state
+from nearkin.store.batch import Batch
 from nearkin.store.snapshot import Store
 
+_SETTING_KEYS = ("span", "n_neighbors", "bandwidth", "kernel", "degree", "robust_iterations", "tolerance", "alpha")
 # An explanation holds at most this many pairs of a query and a neighbour.
 _MOST_EXPLAINED = 50_000_000
 
 
 class LocalEstimator(LazyEstimator):
-    """The store holds scaled points. ``_scales`` and ``_settings`` stay as ``fit`` left them."""
+    """The store holds scaled points, and their scales. Those and ``_settings`` stay as ``fit`` left them."""
 
     span: float | str
     degree: int
@@ -31,30 +36,7 @@ class LocalEstimator(LazyEstimator):
     bandwidth: float | None
     kernel: str
     normalize: bool
-    _scales: Scales
     _settings: Settings
-
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Store the rows, and fix the scales and the span.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, features)
-        y : array-like of shape (rows,), or for regression (rows, outputs)
-        sample_weight : array-like of shape (rows,), optional
-            Multiplies each row's kernel weight. As in R, it affects neither the scales nor the neighbourhoods.
-        """
-        with all_or_nothing(self):
-            points = check_points(self, X, reset=True)
-            settings = self._checked_settings(self.get_params(), points.shape[1])
-            newest = len(points) if self.max_instances is None else check_count("max_instances", self.max_instances)
-            scales = Scales.of(points[-newest:], self.normalize)
-            store = self._fit_store(scales.apply(points), y, sample_weight, resolve_metric())
-            settings.window(len(store), scales.unit)
-            if self.span == "auto" and settings.span is not None and len(store) > 2:
-                settings = replace(settings, span=self._best_span(store, scales, settings))
-            self._scales, self._settings, self._store = scales, settings, store
-        return self
 
     @property
     def span_(self) -> float | None:
@@ -65,17 +47,31 @@ class LocalEstimator(LazyEstimator):
     @property
     def scale_(self) -> FloatArray:
         """What each predictor is divided by before distances are measured."""
-        self._snapshot()
-        return self._scales.divisor / self._scales.unit
+        scales = self._snapshot().learned
+        return scales.divisor / scales.unit
 
-    def _best_span(self, store: Store, scales: Scales, settings: Settings) -> float:
+    def _first_store(self, batch: Batch) -> Store[Scales]:
+        scales = Scales.of(batch.points[-(self.max_instances or len(batch.points)) :], self.normalize)
+        return Store(batch._replace(points=scales.apply(batch.points)), resolve_metric(), learned=scales)
+
+    def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> FloatArray:
+        return check_points(self, X, reset=reset)  # Scaling makes the copy.
+
+    def _adopt(self, store: Store[Scales]) -> None:
+        settings = self._checked_settings(self.get_params(), store.width)
+        settings.window(len(store), store.learned.unit)
+        if self.span == "auto" and settings.span is not None and len(store) > 2:
+            settings = replace(settings, span=self._best_span(store, settings))
+        self._settings, self._store = settings, store
+
+    def _best_span(self, store: Store[Scales], settings: Settings) -> float:
         raise NotImplementedError
 
     def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray | None:
         """What a model fitted without each row says of that row, or ``None`` if only refitting can tell."""
         raise NotImplementedError
 
-    def _checked_settings(self, params: Mapping[str, Any], features: int) -> Settings:
+    def _checked_settings(self, params: Setting, features: int) -> Settings:
         """The settings that these parameters name, with a span of 1 standing in for ``"auto"``."""
         span, size, bandwidth = params["span"], params["n_neighbors"], params["bandwidth"]
         if isinstance(span, str) and span != "auto":
@@ -93,24 +89,35 @@ class LocalEstimator(LazyEstimator):
             degree=degree,
         )
 
-    def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> FloatArray:
-        return self._scales.apply(check_points(self, X, reset=reset))
+    def _points(self, X: Data, store: Store[Scales], *, copy: bool = False) -> FloatArray:
+        return store.learned.apply(super()._points(X, store))
 
-    def _smoother(self, store: Store, settings: Settings, scales: Scales, spare: int) -> Smoother:
+    def _asked(self, X: Data, among: Data) -> tuple[Store[Scales], FloatArray]:
+        """The rows that may answer, and the scaled queries."""
+        if X is None:
+            raise ValueError("X must be given. For leave-one-out, use LeaveOneOutSearch.")
+        asked = self._lookup(X, among)
+        return asked.store, asked.points()
+
+    def _smoother(self, store: Store[Scales], settings: Settings, spare: int) -> Smoother:
         """With neighbourhoods sized as if ``spare`` rows were not there."""
-        return Smoother(store, settings.window(len(store) - spare, scales.unit), settings.degree, self.n_jobs)
+        if store.origins is not None and settings.n_neighbors:
+            settings = replace(settings, n_neighbors=min(settings.n_neighbors, len(store)))
+        windows = partial(settings.window, unit=store.learned.unit)
+        # A smoother may be cached in its snapshot, so it holds a twin: a cycle would keep old snapshots alive.
+        return Smoother(store.replace(), windows(len(store) - spare), settings.degree, self.n_jobs, windows=windows)
 
-    def _left_out(self, store: Store, scales: Scales, most: int | None = None) -> Queries:
-        """Stored rows as queries that ignore themselves, each in the scales of a fit without it."""
+    def _left_out(self, store: Store[Scales], most: int | None = None) -> Queries:
+        """Stored rows as queries that ignore themselves, each in the scales of a fit without it, unless in groups."""
         rows = np.arange(len(store))
         asked = Queries(store.points, rows)
-        if self.normalize and store.width > 1:
-            asked = replace(asked, stretch=scales.stretch_without_each(store.points))
+        if self.normalize and store.width > 1 and not store.has_groups:
+            asked = replace(asked, stretch=store.learned.stretch_without_each(store.points))
         return asked if most is None or len(rows) <= most else asked[np.random.default_rng(0).permutation(rows)[:most]]
 
-    def _leave_one_out(self, settings: Sequence[Mapping[str, Any]]) -> Iterator[AnyArray | None]:
+    def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[AnyArray | None]:
         store = self._snapshot().compact()
-        asked = self._left_out(store, self._scales)
+        asked = self._left_out(store)
         for changes in settings:
             params = {**self.get_params(), **changes}
             checked = self._checked_settings(params, store.width)
@@ -127,28 +134,22 @@ class LocalEstimator(LazyEstimator):
     def _neighbor_columns(self, store: Store, fit: LocalFit) -> tuple[IntArray, dict[str, AnyArray], FloatArray]:
         """The fit's entries in the order (query, distance, row): their rows, first columns and weights."""
         order = np.lexsort((fit.rows, fit.distances, fit.owners))
-        rows, distances = fit.rows[order], fit.distances[order] * self._scales.unit
+        rows, distances = fit.rows[order], fit.distances[order] * store.learned.unit
         columns = {"query": fit.owners, "id": store.take("ids", rows), "distance": distances}
         return rows, columns, fit.influence[order]
 
     def _export(self) -> dict[str, Any]:
-        scales, params = self._scales, {**self.get_params(), "span": self._settings.span or 1.0}
-        check_as_fitted(self, self._checked_settings(params, len(scales.centre)) == self._settings)
-        return {
-            **super()._export(),
-            "centre": scales.centre,
-            "divisor": scales.divisor,
-            "unit": scales.unit,
-            "span": self._settings.span,
-        }
+        scales = to_state(self._snapshot().learned, ("centre", "divisor", "unit"))
+        return {**super()._export(), **scales, "settings": to_state(self._settings, _SETTING_KEYS)}
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         super()._restore(state)
-        store = self._store
+        store, settings = self._store, state["settings"]
         if store.is_sparse or store.points.dtype != np.float64 or store.metric.export() != resolve_metric().export():
             raise ValueError("The stored points must be dense, float64 and Euclidean.")
         centre, divisor = (saved_array(state, name, store.width) for name in ("centre", "divisor"))
         if not (divisor > 0).all():
             raise ValueError(f"There must be a positive divisor for each of {store.width} predictors.")
-        self._scales = Scales(centre, divisor, check_positive("unit", state["unit"]))
-        self._settings = self._checked_settings({**self.get_params(), "span": state["span"]}, store.width)
+        self._store = store.replace(learned=Scales(centre, divisor, check_positive("unit", state["unit"])))
+        surface = {"surface": "interpolate"} if settings["tolerance"] else {"surface": "direct", "tolerance": 1.0}
+        self._settings = self._checked_settings({**settings, **surface, "normalize": True}, store.width)

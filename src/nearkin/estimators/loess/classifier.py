@@ -1,12 +1,11 @@
 """Local logistic regression."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.lazy import LazyClassifier
 from nearkin.estimators.base.validation import check_positive
@@ -22,7 +21,7 @@ from nearkin.store.snapshot import Store
 _SCORED_ROWS = 1000
 
 
-class LoessClassifier(LocalEstimator, LazyClassifier):
+class LoessClassifier(LazyClassifier, LocalEstimator):
     """Fit a weighted multinomial logistic model round each query.
 
     A ridge on the slopes keeps the fit finite where a neighbourhood is separable. A class with no row in the
@@ -80,46 +79,61 @@ class LoessClassifier(LocalEstimator, LazyClassifier):
         self.max_instances = max_instances
         self.n_jobs = n_jobs
 
-    def predict_proba(self, X: Data) -> FloatArray:
-        """The probability of each of ``classes_``, of shape (queries, classes)."""
-        return self._probabilities(self._snapshot(), X)
+    def predict(self, X: Data, among: Data = None) -> AnyArray:
+        """The most probable class of each query.
 
-    def predict(self, X: Data) -> AnyArray:
-        """The most probable class of each query."""
-        store = self._snapshot()
-        return store.facts[0].classes[self._probabilities(store, X).argmax(axis=1)]
+        Parameters
+        ----------
+        X : array-like of shape (queries, features)
+        among : array-like of ids, or boolean mask in the order of ``ids_``, optional
+            The only rows that may answer. The scales and the span stay as they are.
+        """
+        store, queries = self._asked(X, among)
+        return store.labels[0].classes[self._model(store).probabilities(Queries(queries)).argmax(axis=1)]
 
-    def explain(self, X: Data) -> Explanation:
-        """The rows behind each prediction. A class's weights sum to its probability, and share it by the kernel."""
-        store = self._snapshot()
-        model, queries = self._model(store), self._check_points(X, reset=False)
+    def predict_proba(self, X: Data, among: Data = None) -> FloatArray:
+        """The probability of each of ``classes_``, of shape (queries, classes).
+
+        Parameters
+        ----------
+        X, among
+            As for ``predict``.
+        """
+        store, queries = self._asked(X, among)
+        return self._model(store).probabilities(Queries(queries))
+
+    def explain(self, X: Data, among: Data = None) -> Explanation:
+        """The rows behind each prediction. A class's weights sum to its probability, and share it by the kernel.
+
+        Parameters
+        ----------
+        X, among
+            As for ``predict``.
+        """
+        store, queries = self._asked(X, among)
+        model = self._model(store)
         self._check_explainable(len(queries), model.kernel)
         fit, probabilities = model.explain(Queries(queries))
-        (rows, columns, weights), classes = self._neighbor_columns(store, fit), store.facts[0].classes
+        (rows, columns, weights), classes = self._neighbor_columns(store, fit), store.labels[0].classes
         columns.update(target=classes[model.labels(rows)], weight=weights)
         return Explanation(columns, classes[probabilities.argmax(axis=1)])
 
-    def _probabilities(self, store: Store, X: Data) -> FloatArray:
-        return self._model(store).probabilities(Queries(self._check_points(X, reset=False)))
+    def _model(self, store: Store[Scales]) -> LocalLogistic:
+        return store.cached(("logistic", self.n_jobs), lambda: self._logistic(store, self._settings, 0))
 
-    def _model(self, store: Store) -> LocalLogistic:
-        return store.cached(
-            ("logistic", self.n_jobs), lambda: self._logistic(store.with_facts(None), self._settings, self._scales, 0)
-        )
-
-    def _logistic(self, store: Store, settings: Settings, scales: Scales, spare: int) -> LocalLogistic:
-        kernel, labels = self._smoother(store, replace(settings, degree=0), scales, spare), store.facts[0]
+    def _logistic(self, store: Store[Scales], settings: Settings, spare: int) -> LocalLogistic:
+        kernel, labels = self._smoother(store, replace(settings, degree=0), spare), store.labels[0]
         return LocalLogistic(kernel, labels.class_of_code, len(labels.classes), settings.degree, settings.alpha)
 
-    def _checked_settings(self, params: Mapping[str, Any], features: int) -> Settings:
+    def _checked_settings(self, params: Setting, features: int) -> Settings:
         return replace(super()._checked_settings(params, features), alpha=check_positive("alpha", params["alpha"]))
 
-    def _best_span(self, store: Store, scales: Scales, settings: Settings) -> float:
-        asked = self._left_out(store, scales, _SCORED_ROWS)
+    def _best_span(self, store: Store[Scales], settings: Settings) -> float:
+        asked = self._left_out(store, _SCORED_ROWS)
         rows = np.asarray(asked.left_out)
 
         def brier_score(span: float) -> float:
-            model = self._logistic(store, replace(settings, span=span), scales, 1)
+            model = self._logistic(store, replace(settings, span=span), 1)
             errors = model.probabilities(asked)
             errors[np.arange(len(rows)), model.labels(rows)] -= 1
             return float(store.take("weights", rows) @ (errors**2).sum(axis=1))
@@ -127,4 +141,4 @@ class LoessClassifier(LocalEstimator, LazyClassifier):
         return best_span(len(store), len(monomials(store.width, settings.degree).parents), brier_score)
 
     def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray:
-        return self._logistic(store, settings, self._scales, 1).probabilities(asked)
+        return self._logistic(store, settings, 1).probabilities(asked)

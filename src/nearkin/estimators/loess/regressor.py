@@ -2,15 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.explanation import Explanation, target_columns
-from nearkin.estimators.base.lazy import LazyRegressor
 from nearkin.estimators.base.validation import check_choice, check_count, check_level, check_positive, check_row_weights
 from nearkin.estimators.loess.base import LocalEstimator
 from nearkin.learn.linear.intervals import t_interval
@@ -24,7 +24,7 @@ from nearkin.learn.loess.surface import MOST_FEATURES
 from nearkin.store.snapshot import Store
 
 
-class LoessRegressor(LocalEstimator, LazyRegressor):
+class LoessRegressor(MultiOutputMixin, RegressorMixin, LocalEstimator):
     """Fit a weighted polynomial round each query. The defaults give R's ``loess(surface="direct")``.
 
     Parameters
@@ -100,13 +100,18 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
         self.max_instances = max_instances
         self.n_jobs = n_jobs
 
-    def predict(self, X: Data, return_std: bool = False) -> Any:
+    def predict(self, X: Data, return_std: bool = False, among: Data = None) -> Any:
         """The fitted value at each query, of shape (queries,) or (queries, outputs).
 
-        With ``return_std``, also its standard error (R's ``se.fit``) in the same shape.
+        Parameters
+        ----------
+        X : array-like of shape (queries, features)
+        return_std : bool, default=False
+            Also give each value's standard error (R's ``se.fit``), in the same shape.
+        among : array-like of ids, or boolean mask in the order of ``ids_``, optional
+            The only rows that may answer. The scales and the span stay as they are.
         """
-        model = self._model()
-        queries = self._check_points(X, reset=False)
+        model, queries = self._model_and_queries(X, among)
         if not return_std:
             return _shaped(model, model.predict(queries))
         return tuple(_shaped(model, each) for each in _warned(model).predict_with_error(queries))
@@ -126,9 +131,8 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
         sample_weight : array-like of shape (queries,), optional
             The new observations' weights, 1 by default. A row's noise has variance ``residual_scale_**2 / weight``.
         """
-        model, level = self._model(), check_level(level)
+        (model, queries), level = self._model_and_queries(X), check_level(level)
         check_choice("kind", kind, ("prediction", "confidence"))
-        queries = self._check_points(X, reset=False)
         weights = check_row_weights(sample_weight, len(queries))
         centres, errors = _warned(model).predict_with_error(queries)
         if kind == "prediction":
@@ -140,18 +144,29 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
         """The local polynomial's slopes at each query, of shape (queries, features) or (queries, outputs, features).
 
         They are in the units of the data. Along a direction in which a neighbourhood does not vary, the slope is 0.
-        """
-        model = self._model()
-        fits = model.evaluate(self._check_points(X, reset=False), Want.GRADIENTS)
-        return _shaped(model, np.concatenate([fit.gradients for fit in fits], axis=1) / self._scales.divisor)
 
-    def explain(self, X: Data) -> Explanation:
+        Parameters
+        ----------
+        X : array-like of shape (queries, features)
+        """
+        model, queries = self._model_and_queries(X)
+        fits = model.evaluate(queries, Want.GRADIENTS)
+        return _shaped(
+            model, np.concatenate([fit.gradients for fit in fits], axis=1) / model.exact.store.learned.divisor
+        )
+
+    def explain(self, X: Data, among: Data = None) -> Explanation:
         """The rows behind each prediction, which is the sum of ``weight`` x ``target``. Weights may be negative.
 
         With robust passes each of several outputs has its own weights, and a column ``output`` tells them apart.
+
+        Parameters
+        ----------
+        X, among
+            As for ``predict``.
         """
-        model = self._model()
-        store, queries = model.exact.store, self._check_points(X, reset=False)
+        model, queries = self._model_and_queries(X, among)
+        store = model.exact.store
         self._check_explainable(len(queries), model.exact)
         fits, parts = model.evaluate(queries, Want.INFLUENCE), []
         for output, fit in enumerate(fits):
@@ -191,17 +206,18 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
         costly = {"residual_scale_", "trace_hat_", "df_", "robustness_weights_"}
         return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
 
-    def _model(self) -> Loess:
-        store, settings = self._snapshot(), self._settings
+    def _model(self, store: Store[Scales] | None = None) -> Loess:
+        store, settings = store or self._snapshot(), self._settings
+        return store.cached(
+            ("loess", self.n_jobs),
+            lambda: Loess(self._smoother(store, settings, 0), settings.passes, settings.tolerance),
+        )
 
-        def build() -> Loess:
-            # The model holds a twin of the snapshot that caches it, so that no cycle keeps old snapshots alive.
-            smoother = self._smoother(store.with_facts(None), settings, self._scales, 0)
-            return Loess(smoother, settings.passes, settings.tolerance)
+    def _model_and_queries(self, X: Data, among: Data = None) -> tuple[Loess, FloatArray]:
+        store, queries = self._asked(X, among)
+        return self._model(store), queries
 
-        return store.cached(("loess", self.n_jobs), build)
-
-    def _checked_settings(self, params: Mapping[str, Any], features: int) -> Settings:
+    def _checked_settings(self, params: Setting, features: int) -> Settings:
         interpolates = check_choice("surface", params["surface"], ("direct", "interpolate")) == "interpolate"
         if interpolates and features > MOST_FEATURES:
             raise ValueError(f"surface='interpolate' takes at most {MOST_FEATURES} predictors; X has {features}.")
@@ -212,21 +228,21 @@ class LoessRegressor(LocalEstimator, LazyRegressor):
             tolerance=tolerance if interpolates else None,
         )
 
-    def _best_span(self, store: Store, scales: Scales, settings: Settings) -> float:
-        smoother = self._smoother(store, settings, scales, 0)
+    def _best_span(self, store: Store[Scales], settings: Settings) -> float:
+        smoother = self._smoother(store, settings, 0)
         most = SCORED_ROWS_ON_A_LINE if can_slide(smoother.window, store.width, Want.VALUES) else SCORED_ROWS
-        return best_regression_span(smoother, settings, self._left_out(store, scales, most))
+        return best_regression_span(smoother, settings, self._left_out(store, most))
 
     def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray | None:
         if settings.passes:  # Every other row's robustness weight depends on the row that is left out.
             return None
-        values = self._smoother(store, settings, self._scales, 1).evaluate(asked).values
-        return values.reshape(len(asked), *store.column("targets").shape[1:])
+        values = self._smoother(store, settings, 1).evaluate(asked).values
+        return values.reshape(len(asked), *store.target_shape)
 
 
 def _shaped(model: Loess, values: FloatArray) -> FloatArray:
     """Without the axis of the outputs, if the targets came without one."""
-    return values[:, 0] if model.exact.store.segments[0].columns["targets"].ndim == 1 else values
+    return values if model.exact.store.target_shape else values[:, 0]
 
 
 def _warned(model: Loess) -> Loess:

@@ -5,18 +5,29 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from nearkin._arrays import Data
+from nearkin._arrays import Data, Points
 from nearkin.estimators.base.validation import check_choice
-from nearkin.estimators.neighbors.nearest import KNeighborsMixin, NearestNeighbors, NeighborsBase, RadiusNeighborsMixin
+from nearkin.estimators.neighbors.base import MetricArgument, NeighborsBase
+from nearkin.estimators.neighbors.nearest import KNeighborsMixin, NearestNeighbors, RadiusNeighborsMixin, matrix_graph
 
 
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
     mode: str
 
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Store a copy of ``X``, of shape (rows, columns). ``y`` is ignored."""
+    def fit(self, X: Data, y: Data = None, ids: Data = None, groups: Data = None) -> Self:  # type: ignore[override]
+        """Store a copy of the rows.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (rows, columns)
+        y : ignored
+        ids : array-like of int or str, optional
+            A unique id for each row, for ``return_ids``, ``among`` and ``remove``. By default, its position.
+        groups : array-like of shape (rows,), optional
+            Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
+        """
         check_choice("mode", self.mode, ("connectivity", "distance"))
-        return self._fit(X)
+        return super().fit(X, None, None, ids, groups)
 
     @property
     def _n_features_out(self) -> int:
@@ -48,7 +59,7 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         n_neighbors: int = 5,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: Any = "minkowski",
+        metric: MetricArgument = "minkowski",
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -59,9 +70,25 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
-    def transform(self, X: Data) -> Any:
-        """A CSR matrix of shape (queries, stored rows), each row ordered by distance."""
+    def transform(self, X: Data) -> Points:
+        """A CSR matrix of shape (queries, stored rows), each row ordered by distance.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, columns)
+        """
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+    def fit_transform(self, X: Data, y: Data = None, **fit_params: Data) -> Points:
+        """``fit`` and ``transform``. Each row is among its own neighbours, however many copies it has.
+
+        Parameters
+        ----------
+        X, y, **fit_params
+            As for ``fit``.
+        """
+        k = self.fit(X, y, **fit_params).n_neighbors + (self.mode == "distance")
+        return _graph_with_own_rows(self, X, k, self.mode)
 
 
 class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
@@ -88,7 +115,7 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
         radius: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: Any = "minkowski",
+        metric: MetricArgument = "minkowski",
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -99,8 +126,13 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
-    def transform(self, X: Data) -> Any:
-        """A CSR matrix of shape (queries, stored rows), each row ordered by distance."""
+    def transform(self, X: Data) -> Points:
+        """A CSR matrix of shape (queries, stored rows), each row ordered by distance.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, columns)
+        """
         return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
 
@@ -109,16 +141,24 @@ def kneighbors_graph(
     n_neighbors: int,
     *,
     mode: str = "connectivity",
-    metric: Any = "minkowski",
+    metric: MetricArgument = "minkowski",
     p: float = 2,
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
-) -> Any:
+) -> Points:
     """The graph from each row of ``X`` to its nearest rows, as a CSR matrix of shape (rows, rows).
 
-    ``X`` may be a fitted `NearestNeighbors`. ``include_self`` makes each row its own first neighbour; ``"auto"`` does
-    so for ``mode="connectivity"`` only.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (rows, columns), or a fitted `NearestNeighbors`
+    n_neighbors : int
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether the entries are ones or distances.
+    metric, p, metric_params, n_jobs
+        As for `NearestNeighbors`.
+    include_self : bool or "auto", default=False
+        Whether each row is one of its own neighbours. ``"auto"`` makes it so for ``mode="connectivity"`` only.
 
     Examples
     --------
@@ -129,7 +169,9 @@ def kneighbors_graph(
            [0., 7., 0.]])
     """
     search, queries = _search(X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params)
-    return search.kneighbors_graph(queries, n_neighbors, mode)
+    if queries is None:
+        return search.kneighbors_graph(None, n_neighbors, mode)
+    return _graph_with_own_rows(search, queries, n_neighbors, mode)
 
 
 def radius_neighbors_graph(
@@ -137,13 +179,19 @@ def radius_neighbors_graph(
     radius: float,
     *,
     mode: str = "connectivity",
-    metric: Any = "minkowski",
+    metric: MetricArgument = "minkowski",
     p: float = 2,
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
-) -> Any:
-    """The graph from each row of ``X`` to the rows within a radius. The arguments are those of `kneighbors_graph`.
+) -> Points:
+    """The graph from each row of ``X`` to the rows within a radius.
+
+    Parameters
+    ----------
+    X, mode, metric, p, metric_params, include_self, n_jobs
+        As for `kneighbors_graph`.
+    radius : float
 
     Examples
     --------
@@ -155,6 +203,15 @@ def radius_neighbors_graph(
     """
     search, queries = _search(X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params)
     return search.radius_neighbors_graph(queries, radius, mode)
+
+
+def _graph_with_own_rows(search: KNeighborsMixin, X: Data, k: int, mode: str) -> Points:
+    """For the rows that the search was fitted on. Earlier copies of a row would otherwise take its place."""
+    distances, rows = search.kneighbors(X, k)
+    own = np.arange(len(rows)) - (len(rows) - search.n_samples_fit_)
+    crowded = (own >= 0) & (distances[:, -1] == 0) & (rows != own[:, None]).all(axis=1)
+    rows[crowded, -1] = own[crowded]
+    return matrix_graph(distances, rows, search.n_samples_fit_, mode)
 
 
 def _search(X: Data, mode: str, include_self: bool | str, n_jobs: int | None, **metric: Any) -> tuple[Any, Data]:

@@ -1,41 +1,76 @@
 """k-nearest-neighbour classification and regression."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
-from nearkin._arrays import Data, Points
-from nearkin.estimators.neighbors.nearest import KNeighborsMixin
-from nearkin.estimators.neighbors.uncertainty import NeighborIntervals, NeighborSets
-from nearkin.estimators.neighbors.voting import check_ties, check_weights
+import numpy as np
+
+from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
+from nearkin.estimators.base.contract import Setting
+from nearkin.estimators.base.uncertainty import label_sets, left_out_records, with_uncertainty
+from nearkin.estimators.neighbors.base import MetricArgument
+from nearkin.estimators.neighbors.nearest import KNeighborsMixin, checked_k
+from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, Weights, check_ties, check_weights
+from nearkin.learn.neighbors.conformal import familiarity
+from nearkin.learn.neighbors.evidence import ROWS_NEEDED, Evidence, Record
 from nearkin.learn.neighbors.vote import Weighting
-from nearkin.store.snapshot import Store
+from nearkin.store.labels import ClassWeight
+from nearkin.store.lookup import Lookup
+from nearkin.store.voters import Voters
 
 
-class _KNeighborsVoting(KNeighborsMixin):
-    weights: Any
+class _NearestVoters(KNeighborsMixin):
+    """The k nearest rows vote, and their record on one another measures the uncertainty."""
+
+    weights: Weights
     ties: str
     _swept = frozenset({"n_neighbors", "weights"})
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Store a copy of the rows.
+    def familiarity(self, X: Data) -> FloatArray:
+        """How much each query is like the stored rows, from 0 to 1, of shape (queries,).
+
+        It is the share of stored rows that lie at least as far from their own neighbours. For rows like the stored
+        ones it is uniform, so about 1% of them fall below 0.01. A query that holds no evidence gets 0.
 
         Parameters
         ----------
-        X : array-like, table or sparse matrix of shape (rows, columns)
-        y : array-like of shape (rows,) or (rows, outputs)
-        sample_weight : array-like of shape (rows,), optional
-            Scales each row's vote. A row takes one of the k places whatever its weight.
+        X : array-like, table or sparse matrix of shape (queries, columns)
         """
+        asked, records, evidence = self._judged(X)
+        return np.where(_is_blank(asked), 0.0, familiarity(evidence[0].remoteness, records[0].remoteness))
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
         check_weights(self.weights)
         check_ties(self.ties)
-        return self._fit(X, y, sample_weight)
 
-    def _weighting(self, store: Store, queries: Points | None, settings: Mapping[str, Any]) -> Weighting:
-        k = self._checked_k(settings.get("n_neighbors", self.n_neighbors), store, queries)
-        return Weighting(check_weights(settings.get("weights", self.weights)), k, fair=check_ties(self.ties))
+    def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
+        k = checked_k(setting.get("n_neighbors", self.n_neighbors), asked)
+        return Weighting(check_weights(setting.get("weights", self.weights)), k, fair=check_ties(self.ties))
+
+    def _with_uncertainty(self, X: Data, level: float) -> tuple[FloatArray, AnyArray]:
+        asked, records, evidence = self._judged(X)
+        return with_uncertainty(asked.store, records[0], evidence[0], level)
+
+    def _judged(self, X: Data) -> tuple[Lookup, list[Record], list[Evidence]]:
+        asked, settings = self._lookup(X), repr(self.get_params(deep=False))
+        return asked, left_out_records(asked.store, self._evidence, settings, self.n_jobs), self._evidence(asked)
+
+    def _evidence(self, asked: Lookup) -> list[Evidence]:
+        # A model with exactly k rows can still be judged, on the k - 1 others.
+        weighting = self._weighting(replace(asked, queries=asked.points(), left_out=None), {})
+        lookup = replace(asked, k=max(weighting.rows_needed or 0, ROWS_NEEDED), ties=weighting.fair)
+        pieces = [
+            [Evidence.of(voters, each) for each in self._estimates(asked.part(span), voters, weighting, span.start)]
+            for span, voters in lookup.voters()
+        ]
+        return [Evidence.joined(output) for output in zip(*pieces, strict=True)]
+
+    def _estimates(self, asked: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
+        return [weighting.ballot(voters).means()]
 
 
-class KNeighborsClassifier(_KNeighborsVoting, NeighborSets):
+class KNeighborsClassifier(_NearestVoters, VotingClassifier):
     """A vote among the k nearest stored rows.
 
     Parameters
@@ -66,15 +101,15 @@ class KNeighborsClassifier(_KNeighborsVoting, NeighborSets):
         self,
         n_neighbors: int = 5,
         *,
-        weights: Any = "uniform",
+        weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: Any = "minkowski",
+        metric: MetricArgument = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         ties: str = "fair",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         max_instances: int | None = None,
     ) -> None:
         self.n_neighbors, self.weights, self.ties, self.class_weight = n_neighbors, weights, ties, class_weight
@@ -82,8 +117,31 @@ class KNeighborsClassifier(_KNeighborsVoting, NeighborSets):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
+    def predict_set(self, X: Data, level: float = 0.9, *, allow_empty: bool = True) -> list[Any]:
+        """The plausible labels for each query, likeliest first.
 
-class KNeighborsRegressor(_KNeighborsVoting, NeighborIntervals):
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+        level : float, default=0.9
+            The share of queries, drawn like the stored rows, whose set holds their true label.
+        allow_empty : bool, default=True
+            A model that is right more often than ``level`` gives its least certain queries an empty set.
+            With ``False`` every set holds the prediction, and coverage may exceed the level.
+
+        Returns
+        -------
+        list of lists of labels
+            With several outputs, one such list per output.
+        """
+        asked, records, evidence = self._judged(X)
+        return label_sets(asked.store, records, evidence, level, allow_empty)
+
+    def _estimates(self, asked: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
+        return self._filled(asked, self._vote.estimates(asked, voters, weighting), first)
+
+
+class KNeighborsRegressor(_NearestVoters, VotingRegressor):
     """The weighted mean target of the k nearest stored rows.
 
     Parameters
@@ -106,11 +164,11 @@ class KNeighborsRegressor(_KNeighborsVoting, NeighborIntervals):
         self,
         n_neighbors: int = 5,
         *,
-        weights: Any = "uniform",
+        weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: Any = "minkowski",
+        metric: MetricArgument = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         ties: str = "fair",
@@ -120,3 +178,30 @@ class KNeighborsRegressor(_KNeighborsVoting, NeighborIntervals):
         self.algorithm, self.leaf_size = algorithm, leaf_size
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
+
+    def predict_interval(self, X: Data, level: float = 0.9) -> FloatArray:
+        """An interval around each prediction, wider where the neighbours' targets disagree.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+        level : float, default=0.9
+            The share of queries, drawn like the stored rows, whose interval holds their true target.
+
+        Returns
+        -------
+        ndarray of shape (queries, 2), or (queries, outputs, 2)
+            Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
+        """
+        return self._with_uncertainty(X, level)[1]
+
+
+def _is_blank(asked: Lookup) -> BoolArray:
+    """Rows that are all missing, or that are documents without one term that a stored row has."""
+    store, queries = asked.store, asked.points()
+    if store.metric.name == "precomputed":
+        return np.zeros(len(asked), dtype=bool)
+    if store.is_sparse:
+        used = store.cached("used columns", lambda: store.points.count_nonzero(axis=0) > 0)
+        return abs(queries) @ used.astype(np.float64) == 0
+    return np.isnan(queries).all(axis=1) | (store.metric.name == "cosine") & ~queries.any(axis=1)

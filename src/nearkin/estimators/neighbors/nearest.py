@@ -1,110 +1,20 @@
-"""scikit-learn's neighbour searches: the shared base, the two query mixins and ``NearestNeighbors``."""
+"""scikit-learn's two kinds of query, and ``NearestNeighbors``, which answers both."""
 
 import numbers
-import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from nearkin._arrays import Data, FloatArray, Points
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import RowError
-from nearkin.estimators.base.fitted import all_or_nothing
-from nearkin.estimators.base.lazy import LazyEstimator
-from nearkin.estimators.base.validation import check_choice, check_count, check_finite, check_points, check_positive
+from nearkin.estimators.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.learn.neighbors.vote import object_array
-from nearkin.search.choice import ALGORITHMS
-from nearkin.search.in_place import row_blocks
-from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Neighborhoods
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
-
-_NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-
-
-class NeighborsBase(LazyEstimator):
-    """Fitting for every estimator that takes scikit-learn's search arguments."""
-
-    algorithm: str
-    leaf_size: int
-    metric: Any
-    metric_params: dict[str, Any] | None
-    p: float | None
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
-        return tags
-
-    @property
-    def effective_metric_(self) -> Any:
-        """The metric in use: Minkowski without weights is named for its p, where that has a name."""
-        metric = self._snapshot().metric
-        if self.metric != "minkowski" or metric.weights is not None:
-            return self.metric
-        return _NAMED_POWERS.get(metric.p, self.metric)
-
-    @property
-    def effective_metric_params_(self) -> dict[str, Any]:
-        """``metric_params``, with ``p`` and ``w`` filled in for Minkowski."""
-        params = dict(self.metric_params or {})
-        if self.effective_metric_ == "minkowski":
-            return {**params, "p": params.get("p", self.p), "w": params.get("w")}
-        return {} if self.metric == "minkowski" else params
-
-    def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
-        if self.metric == "precomputed" and sparse.issparse(X) and X.format in ("bsr", "dia", "dok"):
-            raise TypeError(
-                f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros."
-            )
-        allow_nan = self.metric == "nan_euclidean"
-        return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_bytes=True)
-
-    def _check_in_place(self, X: Data) -> Points:
-        if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf") or self.max_instances is not None:
-            raise ValueError("algorithm='in_place' needs a 2-D numeric array or memory map, and no max_instances.")
-        self._check_points(X[:1], reset=True)
-        for span in row_blocks(X):
-            check_finite(X[span], "X", allow_nan=self.metric == "nan_euclidean", first_row=span.start)
-        return X
-
-    def _check_settings(self) -> None:
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
-        check_count("leaf_size", self.leaf_size)
-        if not isinstance(self.metric_params, dict | None):
-            raise ValueError(f"metric_params must be a dict or None; got {self.metric_params!r}.")
-        if "p" in (self.metric_params or {}) and self.p is not None:
-            message = "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored."
-            warnings.warn(message, SyntaxWarning, stacklevel=4)
-
-    def _fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
-        with all_or_nothing(self):
-            self._store = self._first_store(X, y, sample_weight)
-        return self
-
-    def _first_store(self, X: Data, y: Data, sample_weight: Data) -> Store:
-        self._check_settings()
-        if self.algorithm == "in_place":
-            points = self._check_in_place(X)
-        else:
-            points = self._check_points(_points_of(X), reset=True, copy=True)
-        metric = resolve_metric(self.metric, self.p, self.metric_params, points)
-        if metric.name == "precomputed" and points.shape[0] != points.shape[1]:
-            raise ValueError(
-                f"Precomputed matrix must be square. Input is a {points.shape[0]}x{points.shape[1]} matrix."
-            )
-        if metric.name == "precomputed" and self.max_instances is not None:
-            raise ValueError("max_instances cannot be used with precomputed distances.")
-        store = self._fit_store(points, y, sample_weight, metric, self.algorithm)
-        self._prepare(store)
-        return store
-
-    def _prepare(self, store: Store) -> None:
-        """The work of ``fit`` beyond storing."""
-        store.segments[0].built(self.n_jobs)
 
 
 class KNeighborsMixin(NeighborsBase):
@@ -112,7 +22,15 @@ class KNeighborsMixin(NeighborsBase):
 
     n_neighbors: int
 
-    def kneighbors(self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self,
+        X: Data = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        among: Data = None,
+        return_ids: bool = False,
+    ) -> Any:
         """Find the nearest stored rows, ordered by (distance, row).
 
         Parameters
@@ -122,54 +40,37 @@ class KNeighborsMixin(NeighborsBase):
         n_neighbors : int, optional
             By default, the estimator's.
         return_distance : bool, default=True
+        among : array-like of ids, or boolean mask in the order of ``ids_``, optional
+            The only rows that may answer. There must be at least ``n_neighbors``.
+        return_ids : bool, default=False
+            Give ids in place of positions, ready for ``remove`` and ``among``.
 
         Returns
         -------
         distances : ndarray of shape (queries, n_neighbors)
             Only with ``return_distance``.
         rows : ndarray of shape (queries, n_neighbors)
-            Positions among the stored rows; ``ids_[rows]`` are their ids.
+            Positions among all the stored rows, or ids.
         """
-        distances, rows = self._nearest(self._snapshot(), X, n_neighbors)
+        asked = self._lookup(X, among, allow_none=True)
+        distances, rows = nearest(asked, self.n_neighbors if n_neighbors is None else n_neighbors)
+        rows = named_rows(asked.store, rows.reshape(-1), return_ids).reshape(rows.shape)
         return (distances, rows) if return_distance else rows
 
-    def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """The neighbours as a CSR matrix of shape (queries, stored rows), of ones or of distances."""
-        store = self._snapshot()
-        distances, rows = self._nearest(store, X, n_neighbors)
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return _graph(Neighborhoods(starts, rows.reshape(-1), distances.reshape(-1)), len(store), mode)
+    def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Points:
+        """The neighbours as a CSR matrix of shape (queries, stored rows).
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self.n_neighbors is not None:
-            check_count("n_neighbors", self.n_neighbors)
-
-    def _checked_k(self, k: Any, store: Store, queries: Points | None) -> int:
-        if not isinstance(k, numbers.Integral):
-            raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        if int(k) <= 0:
-            raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if int(k) > len(store) - (queries is None):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {len(store)}, n_samples = {len(store) if queries is None else queries.shape[0]}"
-            )
-        graph = store.points if queries is None and store.metric.name == "precomputed" else queries
-        if store.metric.name == "precomputed" and sparse.issparse(graph):
-            _check_enough_stored(graph, int(k), without_own=queries is None)
-        return int(k)
-
-    def _nearest(self, store: Store, X: Data, n_neighbors: int | None) -> tuple[FloatArray, Any]:
-        queries = self._queries(X, store)
-        k = self._checked_k(self.n_neighbors if n_neighbors is None else n_neighbors, store, queries)
-        lookup = self._lookup_type(store, queries, k, n_jobs=self.n_jobs)
-        distances, rows = np.empty((len(lookup), k)), np.empty((len(lookup), k), dtype=np.int64)
-        for span, found in lookup.rows():
-            if len(found) == len(lookup):
-                return found.as_matrices()
-            distances[span], rows[span] = found.as_matrices()
-        return distances, rows
+        Parameters
+        ----------
+        X, n_neighbors
+            As for ``kneighbors``.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances.
+        """
+        asked = self._lookup(X)
+        return matrix_graph(
+            *nearest(asked, self.n_neighbors if n_neighbors is None else n_neighbors), len(asked.store), mode
+        )
 
 
 class RadiusNeighborsMixin(NeighborsBase):
@@ -178,7 +79,14 @@ class RadiusNeighborsMixin(NeighborsBase):
     radius: float
 
     def radius_neighbors(
-        self, X: Data = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+        self,
+        X: Data = None,
+        radius: Data = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+        *,
+        among: Data = None,
+        return_ids: bool = False,
     ) -> Any:
         """Find the stored rows at most ``radius`` away.
 
@@ -191,6 +99,10 @@ class RadiusNeighborsMixin(NeighborsBase):
         return_distance : bool, default=True
         sort_results : bool, default=False
             Whether to order each list by (distance, row) rather than by row.
+        among : array-like of ids, or boolean mask in the order of ``ids_``, optional
+            The only rows that may answer.
+        return_ids : bool, default=False
+            Give ids in place of positions, ready for ``remove`` and ``among``.
 
         Returns
         -------
@@ -200,35 +112,25 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        found = self._within(self._snapshot(), X, radius, sort_results)
-        rows = object_array(found.rows, found.starts)
+        asked = self._lookup(X, among, allow_none=True)
+        found = _within(asked, self.radius if radius is None else radius, sort_results)
+        rows = object_array(named_rows(asked.store, found.rows, return_ids), found.starts)
         return (object_array(found.distances, found.starts), rows) if return_distance else rows
 
     def radius_neighbors_graph(
-        self, X: Data = None, radius: Any = None, mode: str = "connectivity", sort_results: bool = False
-    ) -> Any:
-        """The neighbours as a CSR matrix of shape (queries, stored rows), of ones or of distances."""
-        store = self._snapshot()
-        return _graph(self._within(store, X, radius, sort_results), len(store), mode)
+        self, X: Data = None, radius: Data = None, mode: str = "connectivity", sort_results: bool = False
+    ) -> Points:
+        """The neighbours as a CSR matrix of shape (queries, stored rows).
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self.radius is not None:
-            check_positive("radius", self.radius, allow_zero=True, allow_infinity=True)
-
-    def _within(self, store: Store, X: Data, radius: Any, by_distance: bool) -> Neighborhoods:
-        radius = self.radius if radius is None else radius
-        queries = self._queries(X, store)
-        count = len(store) if queries is None else queries.shape[0]
-        radii = np.asarray(radius, dtype=np.float64)
-        if radii.shape not in ((), (count,)) or not (radii >= 0).all():
-            raise ValueError(f"radius must be a non-negative number, or {count} of them; got {radius!r}.")
-        found = self._lookup_type(store, queries, radius=radii, n_jobs=self.n_jobs).all()
-        if by_distance:
-            return found
-        graph = sparse.csr_array((found.distances, found.rows, found.starts), shape=(count, len(store)))
-        graph.sort_indices()
-        return Neighborhoods(found.starts, graph.indices.astype(np.int64, copy=False), graph.data)
+        Parameters
+        ----------
+        X, radius, sort_results
+            As for ``radius_neighbors``.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances.
+        """
+        asked = self._lookup(X)
+        return _graph(_within(asked, self.radius if radius is None else radius, sort_results), len(asked.store), mode)
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
@@ -268,7 +170,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         radius: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: Any = "minkowski",
+        metric: MetricArgument = "minkowski",
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -279,23 +181,82 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Store a copy of ``X``, an array, table or sparse matrix of shape (rows, columns). ``y`` is ignored."""
-        return self._fit(X)
+    def fit(self, X: Data, y: Data = None, ids: Data = None, groups: Data = None) -> Self:  # type: ignore[override]
+        """Store a copy of the rows.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (rows, columns)
+        y : ignored
+        ids : array-like of int or str, optional
+            A unique id for each row, for ``return_ids``, ``among`` and ``remove``. By default, its position.
+        groups : array-like of shape (rows,), optional
+            Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
+        """
+        return super().fit(X, None, None, ids, groups)
 
 
-def _points_of(X: Data) -> Data:
-    """scikit-learn also fits on a fitted search, or on one of its trees."""
-    if isinstance(X, NeighborsBase):
-        return X._snapshot().points
-    return np.asarray(X.data) if hasattr(X, "get_tree_stats") else X
+def checked_k(k: object, asked: Lookup) -> int:
+    """``k``, if the store has so many rows to offer. A store that ``among`` has narrowed offers what it has."""
+    store, leaves_out = asked.store, asked.left_out is not None
+    if not isinstance(k, numbers.Integral):
+        raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
+    if int(k) <= 0:
+        raise ValueError(f"Expected n_neighbors > 0. Got {k}")
+    if store.origins is not None:
+        return min(int(k), len(store))
+    if int(k) > len(store) - leaves_out:
+        raise ValueError(
+            f"Expected n_neighbors {'<' if leaves_out else '<='} n_samples_fit, but n_neighbors = {k}, "
+            f"n_samples_fit = {len(store)}, n_samples = {len(asked)}"
+        )
+    if store.metric.name == "precomputed" and sparse.issparse(graph := asked.points()):
+        _check_enough_stored(graph, int(k), without_own=asked.left_out)
+    return int(k)
 
 
-def _check_enough_stored(graph: Points, k: int, without_own: bool) -> None:
+def nearest(asked: Lookup, k: int) -> tuple[FloatArray, IntArray]:
+    """Distances and rows, each of shape (queries, k)."""
+    if checked_k(k, asked) < k:
+        raise ValueError(f"n_neighbors = {k}, but among allows only {len(asked.store)} rows.")
+    distances, rows = np.empty((len(asked), k)), np.empty((len(asked), k), dtype=np.int64)
+    for span, found in replace(asked, k=int(k)).rows():
+        if found.entries < k * len(found):
+            lacking = f", with its own group left out, only {found.sizes.min()} rows may answer."
+            raise RowError(f"n_neighbors = {k}, but for ", span.start + found.sizes.argmin(), None, lacking)
+        if len(found) == len(asked):
+            return found.as_matrices()
+        distances[span], rows[span] = found.as_matrices()
+    return distances, rows
+
+
+def named_rows(store: Store, rows: IntArray, by_id: bool) -> AnyArray:
+    """Rows as users know them: by id, or by position among all the stored rows."""
+    return store.take("ids", rows) if by_id else rows if store.origins is None else store.origins[rows]
+
+
+def matrix_graph(distances: FloatArray, rows: IntArray, stored: int, mode: str) -> Points:
+    starts = np.arange(len(rows) + 1) * rows.shape[1]
+    return _graph(Neighborhoods(starts, rows.reshape(-1), distances.reshape(-1)), stored, mode)
+
+
+def _within(asked: Lookup, radius: Data, by_distance: bool) -> Neighborhoods:
+    radii = np.asarray(radius, dtype=np.float64)
+    if radii.shape not in ((), (len(asked),)) or not (radii >= 0).all():
+        raise ValueError(f"radius must be a non-negative number, or {len(asked)} of them; got {radius!r}.")
+    found = replace(asked, radius=radii).all()
+    if by_distance:
+        return found
+    graph = sparse.csr_array((found.distances, found.rows, found.starts), shape=(len(asked), len(asked.store)))
+    graph.sort_indices()
+    return Neighborhoods(found.starts, graph.indices.astype(np.int64, copy=False), graph.data)
+
+
+def _check_enough_stored(graph: Points, k: int, without_own: IntArray | None) -> None:
     sizes = np.diff(graph.indptr)
-    if without_own:
+    if without_own is not None:
         rows = np.repeat(np.arange(len(sizes)), sizes)
-        sizes = np.bincount(rows[graph.indices != rows], minlength=len(sizes))
+        sizes = np.bincount(rows[graph.indices != without_own[rows]], minlength=len(sizes))
     if sizes.min() < k:
         raise RowError(
             f"{k} neighbors per samples are required, but some samples have only {sizes.min()} neighbors in "
@@ -306,7 +267,7 @@ def _check_enough_stored(graph: Points, k: int, without_own: bool) -> None:
         )
 
 
-def _graph(found: Neighborhoods, stored: int, mode: str) -> Any:
+def _graph(found: Neighborhoods, stored: int, mode: str) -> Points:
     if mode not in ("connectivity", "distance"):
         raise ValueError(f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead')
     values = found.distances if mode == "distance" else np.ones(len(found.rows))

@@ -1,35 +1,41 @@
 """Classification and regression from the rows within a radius."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.validation import check_positive
+from nearkin.estimators.neighbors.base import MetricArgument
 from nearkin.estimators.neighbors.nearest import RadiusNeighborsMixin
-from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, check_ties, check_weights
+from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, Weights, check_ties, check_weights
+from nearkin.learn.neighbors.combiners import left_out_by_class
 from nearkin.learn.neighbors.vote import Weighting
+from nearkin.store.labels import ClassWeight
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
 
-class _RadiusVoting(RadiusNeighborsMixin):
-    weights: Any
+class _RadiusVoters(RadiusNeighborsMixin):
+    """The rows within the radius vote."""
+
+    weights: Weights
+    ties = "fair"
     _swept = frozenset({"radius", "weights"})
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Store a copy of the rows: ``X`` of shape (rows, columns), ``y`` of shape (rows,) or (rows, outputs)."""
+    def _check_settings(self) -> None:
+        super()._check_settings()
         check_weights(self.weights)
-        return self._fit(X, y, sample_weight)
+        check_ties(self.ties)
 
-    def _weighting(self, store: Store, queries: Points | None, settings: Mapping[str, Any]) -> Weighting:
-        radius = check_positive("radius", settings.get("radius", self.radius), allow_zero=True, allow_infinity=True)
-        weights = check_weights(settings.get("weights", self.weights))
-        return Weighting(weights, radius=radius, fair=check_ties(getattr(self, "ties", "fair")))
+    def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
+        radius = check_positive("radius", setting.get("radius", self.radius), allow_zero=True, allow_infinity=True)
+        return Weighting(check_weights(setting.get("weights", self.weights)), radius=radius, fair=check_ties(self.ties))
 
 
-class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
+class RadiusNeighborsClassifier(_RadiusVoters, VotingClassifier):
     """A vote among the stored rows within a radius.
 
     Parameters
@@ -54,16 +60,16 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
         self,
         radius: float = 1.0,
         *,
-        weights: Any = "uniform",
+        weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: Any = "minkowski",
-        outlier_label: Any = None,
+        metric: MetricArgument = "minkowski",
+        outlier_label: Data = None,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         ties: str = "fair",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         max_instances: int | None = None,
     ) -> None:
         self.radius, self.weights, self.outlier_label = radius, weights, outlier_label
@@ -77,24 +83,22 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
         """The label of a query with no neighbour, for each output."""
         return self._outlier_labels(self._snapshot())
 
-    def _fit_store(self, *arguments: Any, **options: Any) -> Store:
-        store = super()._fit_store(*arguments, **options)
-        check_ties(self.ties)
+    def _adopt(self, store: Store) -> None:
         self._outlier_labels(store)
-        return store
+        super()._adopt(store)
 
     def _outlier_labels(self, store: Store) -> list[Any] | None:
         given = self.outlier_label
         if given is None:
             return None
         if isinstance(given, str) and given == "most_frequent":
-            return [labels.classes[labels.sizes.argmax()] for labels in store.facts]
-        chosen = list(given) if np.ndim(given) else [given] * len(store.facts)
-        if len(chosen) != len(store.facts):
+            return [labels.classes[labels.sizes.argmax()] for labels in store.labels]
+        chosen = list(given) if np.ndim(given) else [given] * len(store.labels)
+        if len(chosen) != len(store.labels):
             raise ValueError(
-                f"The length of outlier_label: {given} is inconsistent with the output length: {len(store.facts)}"
+                f"The length of outlier_label: {given} is inconsistent with the output length: {len(store.labels)}"
             )
-        for label, labels in zip(chosen, store.facts, strict=True):
+        for label, labels in zip(chosen, store.labels, strict=True):
             if np.ndim(label):
                 raise TypeError(
                     f"The outlier_label of classes {labels.classes} is supposed to be a scalar, got {label}."
@@ -105,16 +109,15 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
                 )
         return chosen
 
-    def _without_votes(self, store: Store, output: int, queries: IntArray, left_out: IntArray | None) -> FloatArray:
-        labels, chosen = store.facts[output], self._outlier_labels(store)
+    def _without_votes(self, asked: Lookup, output: int, positions: IntArray) -> FloatArray:
+        labels, chosen = asked.store.labels[output], self._outlier_labels(asked.store)
         if chosen is None:
             raise ValueError(
-                f"No neighbors found for test samples {queries!r}. Use a larger radius, or an outlier_label as class."
+                f"No neighbors found for test samples {positions!r}. Use a larger radius, or an outlier_label as class."
             )
-        if left_out is not None and isinstance(self.outlier_label, str) and self.outlier_label == "most_frequent":
-            own = labels.class_of_code[store.take("targets", left_out)[:, output]]
-            positions = np.arange(len(labels.classes))
-            return (labels.sizes - (own[:, None] == positions)).argmax(axis=1)[:, None] == positions
+        if isinstance(self.outlier_label, str) and self.outlier_label == "most_frequent":
+            sizes = labels.sizes - left_out_by_class(asked, output)
+            return (sizes.argmax(axis=1)[:, None] == np.arange(sizes.shape[1])).astype(np.float64)
         if not (is_chosen := labels.classes == chosen[output]).any():
             message = (
                 f"Outlier label {chosen[output]} is not in training classes, so outliers' probabilities are all 0."
@@ -122,14 +125,14 @@ class RadiusNeighborsClassifier(_RadiusVoting, VotingClassifier):
             warnings.warn(message, stacklevel=2)
         return is_chosen.astype(np.float64)
 
-    def _winners(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
-        winners, outliers = super()._winners(store, output, probabilities), ~probabilities.any(axis=1)
+    def _winner(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
+        winners, outliers = super()._winner(store, output, probabilities), ~probabilities.any(axis=1)
         chosen = self._outlier_labels(store)
         # As a bare integer, -1 would wrap round in the classes' unsigned type.
         return np.where(outliers, np.asarray(chosen[output]), winners) if chosen and outliers.any() else winners
 
 
-class RadiusNeighborsRegressor(_RadiusVoting, VotingRegressor):
+class RadiusNeighborsRegressor(_RadiusVoters, VotingRegressor):
     """The weighted mean target of the stored rows within a radius; NaN where there are none.
 
     Parameters
@@ -151,11 +154,11 @@ class RadiusNeighborsRegressor(_RadiusVoting, VotingRegressor):
         self,
         radius: float = 1.0,
         *,
-        weights: Any = "uniform",
+        weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: Any = "minkowski",
+        metric: MetricArgument = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         max_instances: int | None = None,
@@ -165,10 +168,10 @@ class RadiusNeighborsRegressor(_RadiusVoting, VotingRegressor):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
-    def _predict(self, store: Store, queries: Points | None) -> FloatArray:
-        predictions = super()._predict(store, queries)
+    def predict(self, X: Data, among: Data = None) -> FloatArray:
+        predictions = super().predict(X, among)
         if np.isnan(predictions).any():
             warnings.warn(
-                "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=3
+                "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=2
             )
         return predictions

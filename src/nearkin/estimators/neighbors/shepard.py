@@ -1,25 +1,77 @@
 """Shepard's method: inverse-distance weighting, for numbers and for classes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from nearkin._arrays import Data, FloatArray, IntArray, Points
-from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.neighbors.shepard_base import InverseDistance, ShepardBase
-from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor
-from nearkin.learn.neighbors.shepard import ClassDistances, ClassWeights, InversePowers
-from nearkin.learn.neighbors.shepard_power import squared_error
-from nearkin.learn.neighbors.vote import Ballot, Weighting
-from nearkin.search.neighborhoods import Neighborhoods
+from nearkin._arrays import State
+from nearkin.estimators.base.contract import Setting
+from nearkin.estimators.base.validation import check_count, check_positive
+from nearkin.estimators.neighbors.base import MetricArgument, NeighborsBase
+from nearkin.estimators.neighbors.nearest import checked_k
+from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, check_ties
+from nearkin.learn.neighbors.combiners import ClassVote, Mean
+from nearkin.learn.neighbors.inverse_distance import InverseDistance
+from nearkin.learn.neighbors.shepard_power import best_power
+from nearkin.store.labels import ClassWeight
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
-from nearkin.store.voters import Voters
 
-_SUMS_PER_WAVE = 2**19
+_REACH = ("n_neighbors", "radius", "min_neighbors")
 
 
-class ShepardRegressor(ShepardBase, VotingRegressor):
+class _InverseDistanceVoters(NeighborsBase):
+    """The rows in reach vote, by default all of them."""
+
+    power: float | str
+    ties: str
+    leaf_size = 30
+    _swept = frozenset({"power", *_REACH})
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        self._reach({})
+        _checked_power(self.power)
+
+    def _needs_index(self, store: Store) -> bool:
+        return not self._reach({}).streams(Lookup(store, None))
+
+    def _adopt(self, store: Store) -> None:
+        super()._adopt(store)
+        power = _checked_power(self.power)
+        self.power_ = self._best_power(store, self._reach({})) if power is None else power
+
+    def _reach(self, setting: Setting) -> InverseDistance:
+        """Who votes, whatever the power."""
+        k, radius, quorum = (setting.get(name, getattr(self, name)) for name in _REACH)
+        k = None if k is None else check_count("n_neighbors", k)
+        if radius is not None:
+            radius = check_positive("radius", radius, allow_zero=True, allow_infinity=True)
+        if check_count("min_neighbors", quorum) > (k or math.inf):
+            raise ValueError(f"min_neighbors = {quorum} exceeds n_neighbors = {k}, so no query could be answered.")
+        return InverseDistance(2.0, k, None if radius == math.inf else radius, check_ties(self.ties), int(quorum))
+
+    def _weighting(self, asked: Lookup, setting: Setting) -> InverseDistance:
+        reach, power = self._reach(setting), _checked_power(setting.get("power", self.power))
+        if power is None:
+            is_as_fitted = isinstance(self.power, str) and reach == self._reach({})
+            power = self.power_ if is_as_fitted else self._best_power(asked.store, reach)
+        is_capped = reach.k is not None and reach.radius is None and asked.store.metric.name != "precomputed"
+        return replace(reach, weights=power, k=checked_k(reach.k, asked) if is_capped else reach.k)
+
+    def _best_power(self, store: Store, reach: InverseDistance) -> float:
+        combiner = ClassVote(getattr(self, "class_weight", None)) if store.labels else Mean()
+        return best_power(store, reach, combiner, self.n_jobs)
+
+    def _export(self) -> dict[str, Any]:
+        return {**super()._export(), "power": self.power_}
+
+    def _restore(self, state: State) -> None:
+        self.power_ = check_positive("power", state["power"], allow_zero=True)
+        super()._restore(state)
+
+
+class ShepardRegressor(_InverseDistanceVoters, VotingRegressor):
     """The mean of the stored targets, each weighted by 1 / distance^power.
 
     Rows that coincide with the query take all the weight, so the surface passes through the data.
@@ -61,7 +113,7 @@ class ShepardRegressor(ShepardBase, VotingRegressor):
         n_neighbors: int | None = None,
         radius: float | None = None,
         min_neighbors: int = 1,
-        metric: Any = "euclidean",
+        metric: MetricArgument = "euclidean",
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
@@ -73,46 +125,8 @@ class ShepardRegressor(ShepardBase, VotingRegressor):
         self.metric, self.p, self.metric_params, self.algorithm = metric, p, metric_params, algorithm
         self.ties, self.n_jobs, self.max_instances = ties, n_jobs, max_instances
 
-    def explain(self, X: Data) -> Explanation:
-        """Every row that votes, nearest first. The sum of ``weight * target`` is the prediction."""
-        self._check_explainable(X)
-        return super().explain(X)
 
-    def _leave_one_out(self, settings: Sequence[Mapping[str, Any]]) -> Iterator[FloatArray]:
-        return self._in_turn(settings, super()._leave_one_out)
-
-    def _means(self, store: Store, queries: Points | None, weightings: Sequence[Weighting]) -> list[FloatArray]:
-        if not self._streams(store, weighting := weightings[0]):
-            return super()._means(store, queries, weightings)
-        shape = store.take("targets", np.arange(1)).shape[1:]
-        means = np.empty((len(store) if queries is None else queries.shape[0], *shape))
-        for span, points, own in self._asked(store, queries, _SUMS_PER_WAVE // (means[0].size + 1)):
-            means[span] = self._means_of_all(store, points, own, weighting).reshape(-1, *shape)
-        return [means]
-
-    def _means_of_all(self, store: Store, points: Points, own: IntArray, weighting: Any) -> FloatArray:
-        totals = self._sums(store, InversePowers(points, own, weighting.weights)).totals
-        with np.errstate(invalid="ignore"):
-            return totals[:, :-1] / totals[:, -1:]
-
-    def _error_on(self, store: Store, rows: IntArray) -> Callable[[slice, Any, InverseDistance], float]:
-        truth, weights = store.take("targets", rows).reshape(len(rows), -1), store.take("weights", rows)
-        # Each output counts in units of its own spread, which is found without squaring a huge number.
-        sizes = np.abs(truth).max(axis=0) + np.finfo(float).tiny
-        spreads = sizes * np.where((truth != truth[0]).any(axis=0), (truth / sizes).std(axis=0), 1)
-        spreads[~truth.any(axis=0)] = 1
-
-        def error(span: slice, asked: Any, weighting: InverseDistance) -> float:
-            if isinstance(asked, Voters):
-                means = weighting.ballot(asked).means().reshape(-1, len(spreads))
-            else:
-                means = self._means_of_all(store, asked, rows[span], weighting)
-            return squared_error(means / spreads, truth[span] / spreads, weights[span] / (weights.max() or 1))
-
-        return error
-
-
-class ShepardClassifier(ShepardBase, VotingClassifier):
+class ShepardClassifier(_InverseDistanceVoters, VotingClassifier):
     """A vote of the stored rows, each weighted by 1 / distance^power.
 
     A query with too few rows in reach gets the classes' shares among all rows as its probabilities.
@@ -146,12 +160,12 @@ class ShepardClassifier(ShepardBase, VotingClassifier):
         n_neighbors: int | None = None,
         radius: float | None = None,
         min_neighbors: int = 1,
-        metric: Any = "euclidean",
+        metric: MetricArgument = "euclidean",
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         ties: str = "fair",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         n_jobs: int | None = None,
         max_instances: int | None = None,
     ) -> None:
@@ -159,75 +173,11 @@ class ShepardClassifier(ShepardBase, VotingClassifier):
         self.metric, self.p, self.metric_params, self.algorithm = metric, p, metric_params, algorithm
         self.ties, self.class_weight, self.n_jobs, self.max_instances = ties, class_weight, n_jobs, max_instances
 
-    def explain(self, X: Data) -> Explanation:
-        """Every row that votes, nearest first. The weights of a class sum to its probability."""
-        self._check_explainable(X)
-        return super().explain(X)
 
-    def _leave_one_out(self, settings: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
-        store, by_search = self._snapshot(), super()._leave_one_out
-
-        def together(alike: Sequence[Mapping[str, Any]]) -> Iterator[Any]:
-            if not self._streams(store, self._reach(alike[0])):
-                return by_search(alike)
-            waves = self._shares_of_all(store, None, self._weighting(store, None, alike[0]))
-            outputs = [np.concatenate(output) for output in zip(*waves, strict=True)]
-            return iter([outputs if len(outputs) > 1 else outputs[0]])
-
-        return self._in_turn(settings, together)
-
-    def _shares(self, store: Store, queries: Points | None) -> Iterator[list[FloatArray]]:
-        weighting = self._weighting(store, queries, {})
-        if self._streams(store, weighting):
-            return self._shares_of_all(store, queries, weighting)
-        return super()._shares(store, queries)
-
-    def _shares_of_all(self, store: Store, queries: Points | None, weighting: Any) -> Iterator[list[FloatArray]]:
-        most = _SUMS_PER_WAVE // max(len(labels.classes) for labels in store.facts)
-        for span, points, own in self._asked(store, queries, most):
-            tables = [self._vote_of_all(store, points, own, weighting, at) for at in range(len(store.facts))]
-            for output, table in enumerate(tables):
-                if (silent := np.flatnonzero(~table.any(axis=1))).size:
-                    left_out = own[silent] if queries is None else None
-                    table[silent] = self._without_votes(store, output, span.start + silent, left_out)
-            yield tables
-
-    def _vote_of_all(self, store: Store, points: Points, own: IntArray, weighting: Any, output: int) -> FloatArray:
-        labels, class_weights = store.facts[output], self._class_weights(store)[output]
-        count = len(labels.classes)
-        classes = ClassWeights(output, labels.class_of_code, np.ones(count) if class_weights is None else class_weights)
-        totals = self._sums(store, InversePowers(points, own, weighting.weights, classes)).totals
-        own_classes = labels.class_of_code[store.take("targets", own)[:, output]] if own[0] >= 0 else None
-        if own_classes is not None and self._setting_for(output) == "balanced":
-            totals[np.arange(len(own)), own_classes] *= (labels.sizes / np.maximum(labels.sizes - 1, 1))[own_classes]
-        # Each class votes as one. Only a tie needs to know how far its rows are on average.
-        distances = np.zeros(totals.shape)
-        is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1
-        if weighting.fair and is_tied.any():
-            summed = self._sums(store, ClassDistances(points[is_tied], own[is_tied], classes=classes)).totals
-            distances[is_tied] = summed[:, :count] / np.maximum(summed[:, count:], 1)
-        starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
-        found, ones = Neighborhoods(starts, positions, distances.reshape(-1)), np.ones(totals.size)
-        voters = Voters(found, ones.astype(np.int64), totals.reshape(-1), positions)
-        ballot = Ballot(voters, starts[1:], ones, voters.weights, weighting.fair)
-        return ballot.probabilities(labels.sizes, own_classes)
-
-    def _error_on(self, store: Store, rows: IntArray) -> Callable[[slice, Any, InverseDistance], float]:
-        codes, weights = store.take("targets", rows), store.take("weights", rows)
-
-        def error(span: slice, asked: Any, weighting: InverseDistance) -> float:
-            total, outputs = 0.0, range(len(store.facts))
-            if isinstance(asked, Voters):
-                ballots = zip(self._ballots(store, asked, weighting, codes[span]), store.facts, strict=True)
-                tables = [ballot.probabilities(labels.sizes, own) for (ballot, own), labels in ballots]
-            else:
-                tables = [self._vote_of_all(store, asked, rows[span], weighting, output) for output in outputs]
-            for output, class_weights in enumerate(self._class_weights(store)):
-                classes = store.facts[output].class_of_code[codes[span, output]]
-                counted = (
-                    weights[span] / (weights.max() or 1) * (1 if class_weights is None else class_weights[classes])
-                )
-                total += squared_error(tables[output], classes[:, None] == np.arange(tables[output].shape[1]), counted)
-            return total
-
-        return error
+def _checked_power(power: float | str) -> float | None:
+    """``None`` for "auto"."""
+    if isinstance(power, str):
+        if power != "auto":
+            raise ValueError(f"power must be a non-negative number or 'auto'; got {power!r}.")
+        return None
+    return check_positive("power", power, allow_zero=True)

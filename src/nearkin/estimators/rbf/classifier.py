@@ -1,13 +1,14 @@
 """Classification with a network of Gaussian units."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import AnyArray, Data, FloatArray, State
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import every_weight, weighted_rows
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing, saved_array
@@ -96,8 +97,8 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         pairs = zip(self._classes, probabilities, strict=True)
         return np.column_stack([classes[each.argmax(axis=1)] for classes, each in pairs])
 
-    def _leave_rows_out(
-        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    def _leave_one_out(
+        self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[Any]:
         points = self._queries(X)
         codes, weights = self._encode_labels(y, len(points))[1], every_weight(sample_weight, len(points))
@@ -113,7 +114,7 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
     def _export(self) -> dict[str, Any]:
         return super()._export() | {"classes": self._classes, "calibration": self._curves}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         classes = [np.asarray(labels) for labels in state["classes"]]
         if not classes or any(labels.ndim != 1 or not labels.size for labels in classes):
             raise ValueError("The saved 'classes' must hold a list of labels for each output.")

@@ -1,7 +1,7 @@
 """Scattered-data interpolation with radial basis functions."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import Data, FloatArray, IntArray
+from nearkin._arrays import Data, FloatArray, IntArray, State
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import (
     check_explained,
     complete_by_refits,
@@ -19,7 +20,7 @@ from nearkin.estimators.base.eager import (
     weighted_rows,
 )
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing, check_as_fitted, saved_array
+from nearkin.estimators.base.fitted import all_or_nothing, saved_array
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -40,13 +41,14 @@ from nearkin.learn.rbf.interpolation import (
 from nearkin.learn.rbf.interpolation_tuning import leave_rows_out, tune
 from nearkin.learn.rbf.overshoot import find_overshoot, likeliest_places
 from nearkin.learn.rbf.sites import Sites, nearly_repeated_groups, repeated_groups
+from nearkin.storage.pickling import HasState
 
 MOST_TAIL_TERMS = 2_000
 MOST_NEIGHBORS = 2_000
 _SHARPENINGS = 4
 
 
-class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
     """A surface through the data: f(x) = polynomial(x) + sum of c[i] x kernel(epsilon x distance to site i).
 
     Repeated sites are merged, polynomial terms that the sites cannot support are dropped, and an ill-conditioned
@@ -263,8 +265,8 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.centers_ = model.sites.points if isinstance(model, LocalInterpolant) else model.points
         self.epsilon_, self.smoothing_, self.degree_ = model.form.epsilon, model.form.smoothing, model.form.degree
 
-    def _leave_rows_out(
-        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    def _leave_one_out(
+        self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[FloatArray]:
         """Each row's prediction from the others, for each setting. What "auto" chose from all the rows stays fixed."""
         points = self._queries(X)
@@ -281,23 +283,26 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, BaseEstimator):
             yield complete_by_refits(model, predictions, unsure, points, targets, weights)
 
     def _export(self) -> dict[str, Any]:
-        model, (sites, columns) = self._model, self.centers_.shape
-        form = replace(self._form(columns), epsilon=self.epsilon_, smoothing=self.smoothing_)
-        check_as_fitted(self, form == model.form and self._neighbors(sites) == self._fitted_neighbors())
+        model = self._model
+        kernel = next(name for name, each in KERNELS.items() if each == model.form.kernel)
         state = {"sites": self.centers_, "ids": self._ids, "flat": self._flat}
+        state |= {"kernel": kernel, "degree": self.degree_, "n_neighbors": self._fitted_neighbors()}
         state |= {"epsilon": self.epsilon_, "smoothing": self.smoothing_}
         if isinstance(model, LocalInterpolant):
             return state | {"values": model.sites.values, "smoothing_factors": model.sites.slacks}
         frame = {"origin": model.origin, "extent": model.extent, "tail_axes": model.axes}
         return state | frame | {"coefficients": model.coefficients, "tail_coefficients": model.tail}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         points = saved_array(state, "sites", None, getattr(self, "n_features_in_", None))
         count, columns, outputs = check_count("sites", len(points)), points.shape[1], 1 if state["flat"] else None
         epsilon, ids = check_positive("epsilon", state["epsilon"]), saved_array(state, "ids", count).astype(np.int64)
         smoothing = check_positive("smoothing", state["smoothing"], allow_zero=True)
-        form = replace(self._form(columns), epsilon=epsilon, smoothing=smoothing)
-        if (k := self._neighbors(count)) is None:
+        shape = RBFInterpolant(
+            state["kernel"], degree=state["degree"], n_neighbors=state["n_neighbors"], max_sites=count
+        )
+        form = replace(shape._form(columns), epsilon=epsilon, smoothing=smoothing)
+        if (k := shape._neighbors(count)) is None:
             coefficients = saved_array(state, "coefficients", count, outputs)
             model: Any = GlobalInterpolant(
                 form,

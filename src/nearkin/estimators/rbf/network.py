@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOu
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin.estimators.base.eager import check_explained, explain_sum, unless_auto
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import check_as_fitted, saved_array
+from nearkin.estimators.base.fitted import saved_array
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -26,6 +26,7 @@ from nearkin.learn.linear.solver import binary_exponents
 from nearkin.learn.rbf.network import PLACEMENTS, WIDTH_RULES, Loss, NetworkOptions, OutputLayer, train
 from nearkin.learn.rbf.rows import Rows
 from nearkin.learn.rbf.units import GaussianUnits, map_blocks
+from nearkin.storage.pickling import HasState
 
 MOST_UNITS = 10_000
 
@@ -63,7 +64,7 @@ PARAMETERS = """Parameters
     alpha_ : float"""
 
 
-class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasState, BaseEstimator):
     """A layer of Gaussian units and a linear output layer."""
 
     coef_: FloatArray
@@ -204,17 +205,17 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         return np.array([check_positive(f"width[{unit}]", value) for unit, value in enumerate(self.width)])
 
     def _export(self) -> dict[str, Any]:
-        check_as_fitted(self, bool(self.normalize) == self._units.normalize)
         return {
             "centers": self.centers_,
             "widths": self.widths_,
             "scales": self.scales_,
+            "normalize": self._units.normalize,
             "alpha": self.alpha_,
             "coefficients": self.coef_,
             "intercept": self.intercept_,
         }
 
-    def _restore_layers(self, state: dict[str, Any], outputs: tuple[int, ...]) -> None:
+    def _restore_layers(self, state: State, outputs: tuple[int, ...]) -> None:
         """``outputs`` is the shape that the intercept must have."""
         centers = saved_array(state, "centers", None, getattr(self, "n_features_in_", None))
         widths, scales = saved_array(state, "widths", len(centers)), saved_array(state, "scales", centers.shape[1])
@@ -223,4 +224,6 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         self.coef_ = saved_array(state, "coefficients", *outputs, len(centers))
         intercept = saved_array(state, "intercept", *outputs)
         self.intercept_ = intercept if outputs else float(intercept)
-        self._publish(GaussianUnits(centers, widths, scales, bool(self.normalize)), float(saved_array(state, "alpha")))
+        self._publish(
+            GaussianUnits(centers, widths, scales, bool(state["normalize"])), float(saved_array(state, "alpha"))
+        )

@@ -1,12 +1,13 @@
 """Regression with a network of Gaussian units."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from nearkin._arrays import Data, FloatArray
+from nearkin._arrays import Data, FloatArray, State
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import every_weight, weighted_rows
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing
@@ -63,8 +64,8 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         """
         return self._explain(X, self.predict(X), np.arange(np.size(self.intercept_)), "the prediction")
 
-    def _leave_rows_out(
-        self, settings: Sequence[Mapping[str, Any]], X: Data, y: Data, sample_weight: Data = None
+    def _leave_one_out(
+        self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[FloatArray | None]:
         points = self._queries(X)
         targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
@@ -73,7 +74,7 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         for outputs in held_out_outputs(self, settings, y, rows):
             yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         self._restore_layers(state, np.shape(state["intercept"])[:1])
 
 

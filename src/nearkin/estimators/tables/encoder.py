@@ -9,10 +9,11 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from nearkin._arrays import AnyArray, Data, Points
-from nearkin.estimators.base.labels import Labels
+from nearkin._arrays import AnyArray, Data, Points, State
 from nearkin.estimators.base.validation import check_choice, check_count, check_labels, check_targets
 from nearkin.estimators.tables.arguments import TableInput
+from nearkin.storage.pickling import HasState
+from nearkin.store.labels import Labels
 from nearkin.tables.columns.schema import Schema
 from nearkin.tables.encoding.projection import Projection
 from nearkin.tables.encoding.vectors import Encoding, dense
@@ -21,7 +22,7 @@ from nearkin.tables.metric_learning.fitting import weigh_table
 _MOST_INTEGER_CLASSES = 20
 
 
-class TableEncoder(TableInput, TransformerMixin, BaseEstimator):
+class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
     """Turn a raw table into vectors whose distances are meaningful, so that any model can take it.
 
     Parameters
@@ -120,9 +121,9 @@ class TableEncoder(TableInput, TransformerMixin, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         schema, encoding = self._layout()
-        return {"schema": asdict(schema), "encoding": encoding.state(), "projection": asdict(self._fitted[2])}
+        return {"schema": asdict(schema), "encoding": encoding.state(), "projection": self._fitted[2].state()}
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         schema, encoding = Schema.restored(state["schema"]), Encoding.restored(state["encoding"])
         self._fitted = schema, encoding, Projection.restored(state["projection"], encoding)
         self._name_features(schema)

@@ -24,10 +24,10 @@ def table_explanation(
     **more: Any,
 ) -> Explanation:
     """A row per entry of ``found``, whose original values are ``cells``. ``more`` are further columns."""
-    schema, encoding = search.store.facts.schema, search.encoding
-    pairs = search.queries[found.queries], search.store.take_points(found.rows)
+    store, encoding = search.asked.store, search.encoding
+    pairs = search.asked.points()[found.queries], store.take_points(found.rows)
     shares, terms = column_shares(encoding, *pairs), term_columns(encoding, *pairs)
-    ids = search.store.take("ids", found.rows)
+    ids = store.take("ids", found.rows)
     columns = {"query": found.queries, "id": ids, "distance": found.distances, "target": targets, "weight": weights}
     columns |= more
     derived = {f"share_{name}": values for name, values in shares.items()} | terms
@@ -37,7 +37,7 @@ def table_explanation(
         heading = name
         while heading in columns or heading in derived:
             heading += "_"
-        headings[name], columns[heading] = heading, schema.shown(column)
+        headings[name], columns[heading] = heading, store.learned.schema.shown(column)
 
     importance = encoding.column_weights(encoding.relevance)
     weightiest = sorted(importance, key=lambda name: -importance[name])[:_SHOWN_COLUMNS]

@@ -4,24 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import column_or_1d
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import Data, FloatArray
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.validation import check_choice, check_targets
-from nearkin.estimators.neighbors.uncertainty import ConformalIntervals
+from nearkin.estimators.base.validation import check_choice
 from nearkin.estimators.tables.base import TableModel
 from nearkin.estimators.tables.explanation import table_explanation
-from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
+from nearkin.tables.prediction import Search
 
 
-class TableRegressor(RegressorMixin, TableModel, ConformalIntervals):
+class TableRegressor(RegressorMixin, TableModel):
     """Regression on a raw table: the mean of the neighbours, or a plane through them, under learned weights.
 
     Parameters
     ----------
-    n_neighbors, attribute_weights, id_column, column_types, weights, metric, random_state, max_instances, n_jobs
+    n_neighbors, attribute_weights, id_column, column_types, weights, metric
+        As for `TableClassifier`.
+    random_state, max_instances, n_jobs, algorithm
         As for `TableClassifier`.
     local_model : {"auto", "mean", "linear"}, default="auto"
         What is fitted to each query's neighbours.
@@ -57,15 +57,17 @@ class TableRegressor(RegressorMixin, TableModel, ConformalIntervals):
         random_state: Any = 0,
         max_instances: int | None = None,
         n_jobs: int | None = None,
+        algorithm: str = "auto",
     ) -> None:
         self.n_neighbors, self.weights, self.metric, self.local_model = n_neighbors, weights, metric, local_model
         self.attribute_weights, self.id_column, self.column_types = attribute_weights, id_column, column_types
         self.random_state, self.max_instances, self.n_jobs = random_state, max_instances, n_jobs
+        self.algorithm = algorithm
 
     @property
     def local_model_(self) -> str:
         """``"mean"`` or ``"linear"``, as given or chosen."""
-        return "mean" if self._snapshot().facts.rule.ridges is None else "linear"
+        return "mean" if self._snapshot().learned.rule.ridges is None else "linear"
 
     @property
     def distance_weights_(self) -> dict[str, float]:
@@ -73,33 +75,52 @@ class TableRegressor(RegressorMixin, TableModel, ConformalIntervals):
         whose effect the slopes of a local linear fit capture."""
         return dict.fromkeys(self.attribute_weights_, 0.0) | self._layout()[1].column_weights()
 
-    def predict(self, X: Data) -> FloatArray:
-        """Predictions of shape (queries,). ``X=None`` predicts each stored row from the others."""
-        return self._estimates(self._snapshot(), X)
+    def predict(self, X: Data, among: Data = None) -> FloatArray:
+        """Predictions of shape (queries,).
 
-    def explain(self, X: Data) -> Explanation:
+        Parameters
+        ----------
+        X : table of shape (queries, columns), or None
+            ``None`` predicts each stored row from the others.
+        among : array-like of ids, or boolean mask in the order of ``ids_``, optional
+            The only rows that may answer.
+        """
+        return self._estimates(self._lookup(X, among))
+
+    def predict_interval(self, X: Data, level: float = 0.9) -> FloatArray:
+        """An interval around each prediction, wider where the neighbours' targets disagree.
+
+        Parameters
+        ----------
+        X : table of shape (queries, columns)
+        level : float, default=0.9
+            The share of queries, drawn like the stored rows, whose interval holds their true target.
+
+        Returns
+        -------
+        ndarray of shape (queries, 2)
+            Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
+        """
+        return self._with_uncertainty(X, level)[1]
+
+    def explain(self, X: Data, among: Data = None) -> Explanation:
         """The neighbours behind each prediction, with their original values and each column's share of the distance.
 
         The sum of ``weight * target`` is the prediction. Some weights of a local linear fit may be negative.
+
+        Parameters
+        ----------
+        X, among
+            As for ``predict``.
         """
-        store = self._snapshot()
-        rule, search = store.facts.rule, self._search(store, X)
-        voters = Voters.of_rows(store, search.lookup(rule.k + 1).all())
+        asked = self._lookup(X, among)
+        rule, search = asked.store.learned.rule, Search(asked, asked.store.learned.encoding)
+        voters = Voters.of_rows(asked.store, search.lookup(rule.k + 1).all())
         predictions = search.combine(rule, voters, None)
         voters, influence, _ = search.influence(rule, voters)
-        cells = self._cells(store, voters.found.rows)
+        cells = self._cells(asked.store, voters.found.rows)
         return table_explanation(search, voters.found, cells, voters.targets, influence, predictions)
-
-    def _checked_targets(self, y: Data, rows: int) -> AnyArray:
-        targets = check_targets(self, y, rows)
-        return targets if targets.ndim == 1 else column_or_1d(targets, warn=True)
 
     def _wants_slopes(self) -> bool | None:
         choice = check_choice("local_model", self.local_model, ("auto", "mean", "linear"))
         return None if choice == "auto" else choice == "linear"
-
-    def _export_targets(self, store: Store) -> dict[str, Any]:
-        return {"targets": store.column("targets")}
-
-    def _restore_targets(self, state: Mapping[str, Any], rows: int) -> tuple[dict[str, AnyArray], None]:
-        return {"targets": self._checked_targets(state["targets"], rows)}, None

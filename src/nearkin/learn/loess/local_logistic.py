@@ -46,7 +46,7 @@ class LocalLogistic:
 
     def labels(self, rows: IntArray) -> IntArray:
         """These rows' places among the classes."""
-        return self.class_of_code[self.kernel.store.take("targets", rows)[:, 0]]
+        return self.class_of_code[self.kernel.store.take("targets", rows)]
 
     def _tasks(self, asked: Queries) -> list[slice]:
         terms = len(monomials(asked.points.shape[1], self.degree).parents)

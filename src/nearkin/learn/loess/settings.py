@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -85,7 +86,8 @@ def best_regression_span(smoother: Smoother, settings: Settings, asked: Queries)
     weights = stored.weights[scored] / (stored.weights.max() or 1.0) if len(stored.weights) else np.ones(len(asked))
 
     def at(span: float, count: int) -> Smoother:
-        return replace(smoother, window=replace(settings, span=span).window(count, 1.0))
+        windows = partial(replace(settings, span=span).window, unit=1.0)
+        return replace(smoother, window=windows(count), windows=windows)
 
     def loss(span: float, values: FloatArray, power: int, robustness: FloatArray | None = None) -> float:
         errors = np.abs(at(span, rows - 1).refitted(values, robustness).evaluate(asked).values - values[scored])

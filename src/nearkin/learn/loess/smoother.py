@@ -6,7 +6,7 @@
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -68,7 +68,10 @@ class Queries:
 
 @dataclass(frozen=True)
 class Smoother:
-    """Local polynomials of one degree over one kind of window. ``targets`` stand in for the store's own."""
+    """Local polynomials of one degree over one kind of window. ``targets`` stand in for the store's own.
+
+    ``windows`` gives the window among so many rows, for leaving out groups of different sizes.
+    """
 
     store: Store
     window: Window
@@ -76,6 +79,7 @@ class Smoother:
     n_jobs: int | None = None
     targets: FloatArray | None = None
     robustness: FloatArray | None = None
+    windows: Callable[[int], Window] | None = None
 
     def refitted(self, targets: FloatArray, robustness: FloatArray | None = None) -> "Smoother":
         """The same neighbourhoods, with other targets and robustness weights."""
@@ -84,6 +88,8 @@ class Smoother:
     def evaluate(self, queries: FloatArray | Queries, want: Want = Want.VALUES) -> LocalFit:
         """Fit at each of the scaled queries."""
         asked = queries if isinstance(queries, Queries) else Queries(queries)
+        if asked.left_out is not None and self.store.has_groups:
+            return self._without_groups(asked.points, self.store.take("groups", asked.left_out), want)
         count, features = asked.points.shape
         rows = len(self.store)
         measured = self.reached + 300 + (rows // 2 if 30 * self.reached > rows else 0)
@@ -111,6 +117,15 @@ class Smoother:
     @cached_property
     def _sliding_sums(self) -> SlidingSums:
         return SlidingSums(self.stored, self.store.cached("rows by x", lambda: np.argsort(self.stored.points[:, 0])))
+
+    def _without_groups(self, points: FloatArray, skipped: IntArray, want: Want) -> LocalFit:
+        order, fits = np.argsort(skipped, kind="stable"), []
+        for which in np.split(order, np.flatnonzero(np.diff(skipped[order])) + 1):
+            if not len(others := np.flatnonzero(self.store.column("groups") != skipped[which[0]])):
+                raise ValueError("Leaving a group out needs at least 2 groups.")
+            narrower = replace(self, window=self.windows(len(others)) if self.windows else self.window)
+            fits.append(narrower._fit_among(others, Queries(points[which]), want))
+        return LocalFit.join(fits).take(_inverse(order))
 
     def _slide(self, asked: Queries, want: Want) -> LocalFit:
         order = np.argsort(asked.points[:, 0])
@@ -141,18 +156,16 @@ class Smoother:
         return fit
 
     def _look_up(self, asked: Queries) -> Lookup:
-        size, lookup = self.window.size, Lookup(self.store, asked.points, n_jobs=self.n_jobs)
+        size, lookup = self.window.size, Lookup(self.store, asked.points, n_jobs=self.n_jobs, left_out=asked.left_out)
         if size and asked.stretch is None:
-            return replace(lookup, k=size + asked.spare, ties=True)
+            return replace(lookup, k=size, ties=True)
         last: FloatArray | float = 0.0
         if size or self.window.kernel == GAUSSIAN:
-            k = max(size, 1) + asked.spare
+            k = max(size, 1)
             last = np.concatenate([found.kth_distances(k) for _, found in replace(lookup, k=k).rows()])
         return replace(lookup, radius=(last if size else self._radius(last)) * asked.slack * (1 + EDGE))
 
     def _fit_found(self, asked: Queries, found: Neighborhoods, want: Want) -> LocalFit:
-        if asked.left_out is not None:
-            found = found.where(found.rows != asked.left_out[found.queries])
         rows, store, lists = found.rows, self.store, (self.window, self.degree, want, self.n_jobs, asked.stretch)
         if self.targets is not None or 4 * len(rows) > len(store):
             return fit_lists(self.stored, asked.points, found, *lists)

@@ -13,6 +13,7 @@ from nearkin.store.voters import Voters
 # Whatever k a model predicts with, these many neighbours tell how remote a query is and how much targets vary there.
 _NEAREST = Weighting("uniform", 5)
 _AROUND = Weighting("gaussian", 20)
+_KEYS = ("rows", "outcomes", "spreads", "remoteness")
 ROWS_NEEDED = 21
 MOST_RECORDED = 10_000
 
@@ -58,10 +59,13 @@ class Record(NamedTuple):
             outcomes = evidence.estimates[np.arange(len(rows)), targets]
         return cls(rows, outcomes, evidence.spreads, evidence.remoteness)
 
+    def state(self) -> dict[str, Any]:
+        return dict(zip(_KEYS, self, strict=True))
+
     @classmethod
     def restored(cls, state: Mapping[str, Any], stored: int) -> "Record":
         rows = np.asarray(state["rows"], dtype=np.int64)
-        record = cls(rows, *(np.asarray(state[name], dtype=np.float64) for name in cls._fields[1:]))
+        record = cls(rows, *(np.asarray(state[name], dtype=np.float64) for name in _KEYS[1:]))
         if any(each.shape != (len(rows),) for each in record) or not ((rows >= 0) & (rows < stored)).all():
             raise ValueError("The calibration does not match the stored rows.")
         return record

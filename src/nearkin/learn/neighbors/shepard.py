@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import partial, reduce
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -70,12 +71,18 @@ class Sweep(ABC):
     own: IntArray
     power: float = 0.0
     classes: ClassWeights | None = None
+    commutes: ClassVar[bool] = False
 
     def part(self, queries: slice | AnyArray) -> Self:
         return replace(self, queries=self.queries[queries], own=self.own[queries])
 
-    def over(self, store: Store, n_jobs: int | None) -> Sums:
+    def merged(self, parts: list[Sums]) -> Sums:
+        return reduce(partial(Sums.merged, power=self.power), parts)
+
+    def over(self, store: Store, n_jobs: int | None, first: int = 0) -> Sums:
         """The sums. Runs are merged in their order, so threads cannot change them."""
+        if first:
+            return replace(self, own=np.maximum(self.own - first, -1)).over(store, n_jobs)
         runs = list(_runs(store.compact() if self.own.max() >= 0 else store))
         # A user's function holds the GIL, and need not be safe on threads.
         n_jobs = 1 if store.metric.function else n_jobs
@@ -83,8 +90,8 @@ class Sweep(ABC):
         spans = blocks(len(self.own), max(LANES, _CELLS_PER_TASK // cost), n_jobs, max(LANES, 2**20 // cost))
         parts, at_once = [self.part(span) for span in spans], max(1, 8 * thread_count(n_jobs) // len(spans))
         done: dict[int, Sums] = {}
-        for first in range(0, len(runs), at_once):
-            tasks = [(at, rows) for rows in runs[first : first + at_once] for at in range(len(parts))]
+        for start in range(0, len(runs), at_once):
+            tasks = [(at, rows) for rows in runs[start : start + at_once] for at in range(len(parts))]
             answers = run(lambda task: parts[task[0]]._over_run(store.metric, task[1]), tasks, n_jobs)
             for (at, _), sums in zip(tasks, answers, strict=True):
                 done[at] = done[at].merged(sums, self.power) if at in done else sums

@@ -28,6 +28,7 @@ class CategoryCoding(Coding):
     """
 
     kind = "category"
+    keys = ("columns", "levels", "one_hot")
     levels: Lexicon
     one_hot: bool
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from nearkin._arrays import BoolArray, FloatArray, Points
+from nearkin.storage.keys import from_state, to_state
 from nearkin.tables.columns.table import Table
 
 
@@ -28,6 +29,8 @@ class Coding:
     """The fixed scales of one attribute, which is one column or a pair of coordinates. It reads clean tables."""
 
     kind: ClassVar[str]
+    # What a model file calls each field, in their order.
+    keys: ClassVar[tuple[str, ...]]
     columns: tuple[str, ...]
 
     @property
@@ -59,8 +62,8 @@ class Coding:
         return self
 
     def state(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return to_state(self, self.keys)
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**state)
+        return from_state(cls, state, cls.keys)

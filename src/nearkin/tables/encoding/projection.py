@@ -9,9 +9,11 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from nearkin._arrays import FloatArray, IntArray, Points
+from nearkin.storage.keys import from_state, to_state
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.vectors import Encoding, dense
 
+_KEYS = ("kept", "texts", "axes")
 _TEXT_AXES = 32
 _LARGEST_SAMPLE = 50_000
 
@@ -41,9 +43,12 @@ class Projection:
         centred = sample if sparse.issparse(sample) else sample - sample.mean(axis=0)
         return cls(projection.kept, texts, _main_axes(centred, components))
 
+    def state(self) -> dict[str, Any]:
+        return to_state(self, _KEYS)
+
     @classmethod
     def restored(cls, state: Mapping[str, Any], encoding: Encoding) -> "Projection":
-        projection, width = cls(**state), max(1, len(encoding.owners))
+        projection, width = from_state(cls, state, _KEYS), max(1, len(encoding.owners))
         spans = [(first, first + len(axes)) for first, axes in projection.texts]
         if not all(0 <= first < end <= width for first, end in [*spans, *((at, at + 1) for at in projection.kept)]):
             raise ValueError("The encoder's coordinates do not match its columns.")

@@ -1,6 +1,7 @@
 """Codings of things measured on a scale: numbers, ordered categories, dates and places."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ _LINEAR_REACH = 3.0
 _MISSING = Part("missing", 1, 0.5, size=0.2)
 _DAY = 86400.0
 _CYCLES = {"season": 365.2425 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
+_NUMBER_KEYS = ("origin", "unit", "bent", "centre", "scale", "deviation", "marks_missing", "order")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class NumberCoding(Coding):
     """
 
     kind = "number"
+    keys: ClassVar[tuple[str, ...]] = ("columns", *_NUMBER_KEYS)
     origin: float
     unit: float
     bent: bool
@@ -78,6 +81,7 @@ class DateCoding(NumberCoding):
     """A moment in time, and its place in each calendar cycle that the column spans, so that December meets January."""
 
     kind = "date"
+    keys = (*NumberCoding.keys, "cycles")
     cycles: tuple[str, ...] = ()
 
     @classmethod
@@ -107,6 +111,7 @@ class PlaceCoding(Coding):
     """A point on the globe, as (north, east, up) from the middle of the data: the date line and poles are no edges."""
 
     kind = "place"
+    keys = ("columns", "axes", "centre", "scale", "marks_missing")
     axes: FloatArray
     centre: FloatArray
     scale: float

@@ -30,6 +30,7 @@ class TextCoding(Coding):
     """
 
     kind = "text"
+    keys = ("columns", "terms", "rarest", "alone")
     terms: Lexicon
     rarest: float
     alone: bool

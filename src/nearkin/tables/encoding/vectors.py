@@ -10,6 +10,7 @@ from scipy import sparse
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
 from nearkin.search.threads import blocks
+from nearkin.storage.keys import from_state, to_state
 from nearkin.tables.columns.inference import ColumnTypes
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.categories import CategoryCoding
@@ -20,6 +21,7 @@ from nearkin.tables.encoding.text import TextCoding
 _CODINGS: dict[str, type[Coding]] = {
     coding.kind: coding for coding in (NumberCoding, DateCoding, PlaceCoding, CategoryCoding, TextCoding)
 }
+_KEYS = ("codings", "multipliers", "p", "imputation", "compact", "relevance")
 _CELLS_PER_BLOCK = 2**21
 _MOST_DOUBLE_CELLS = 2**24
 _MOST_IMPUTED_COLUMNS = 100
@@ -107,16 +109,12 @@ class Encoding:
 
     def state(self) -> dict[str, Any]:
         codings = [{"kind": coding.kind, **coding.state()} for coding in self.codings]
-        settings = {name: getattr(self, name) for name in ("multipliers", "p", "imputation", "compact", "relevance")}
-        return {"codings": codings, **settings}
+        return to_state(self, _KEYS) | {"codings": codings}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> "Encoding":
-        codings = tuple(
-            _CODINGS[each["kind"]].restored({key: value for key, value in each.items() if key != "kind"})
-            for each in state["codings"]
-        )
-        encoding = cls(**{**state, "codings": codings})
+        codings = tuple(_CODINGS[each["kind"]].restored(each) for each in state["codings"])
+        encoding = from_state(cls, {**state, "codings": codings}, _KEYS)
         if encoding.p not in (1, 2) or np.shape(encoding.multipliers) != (len(encoding.parts),):
             raise ValueError("The attribute weights do not match the columns.")
         return encoding

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin.learn.neighbors.evidence import MOST_RECORDED
+from nearkin.store.batch import Batch
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 from nearkin.tables.columns.inference import ColumnTypes
 from nearkin.tables.columns.table import Table
@@ -55,15 +57,19 @@ class Weighed:
             queries = self.encoding.points(
                 self.table.take(rows), queries=True, left_out=take_left_out(self.left_out, rows)
             )
-            return [Search(store, self.encoding, queries, rows, n_jobs)]
+            return [Search(Lookup(store, queries, n_jobs=n_jobs, left_out=rows), self.encoding)]
         queries = self.encoding.points(self.table, queries=True, left_out=self.left_out)
-        columns, owners = {name: store.column(name) for name in ("targets", "weights")}, self.encoding.owners
+        columns, owners = dict(store.segments[0].columns), self.encoding.owners
         trials = []
         for multipliers, rows in self.folds:
             encoding = replace(self.encoding, multipliers=multipliers)
             ratios = multipliers[owners] / self.encoding.multipliers[owners]
-            its_store = Store(scaled(store.points, ratios), columns, store.metric)
-            trials.append(Search(its_store, encoding, scaled(queries[rows], ratios), rows, n_jobs))
+            its_store: Store = Store(
+                Batch(scaled(store.points, ratios), columns, store.labels), store.metric, store.choice
+            )
+            trials.append(
+                Search(Lookup(its_store, scaled(queries[rows], ratios), n_jobs=n_jobs, left_out=rows), encoding)
+            )
         return trials
 
 

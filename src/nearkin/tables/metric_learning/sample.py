@@ -8,7 +8,9 @@ import numpy as np
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin._compiled.tables import add_part_scores
 from nearkin.search.choice import build_index
+from nearkin.search.filters import RowFilter
 from nearkin.search.metric import resolve_metric
+from nearkin.search.neighborhoods import Request
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.vectors import Encoding, LeftOut, dense, part_scores, scaled
 
@@ -62,10 +64,10 @@ class Sample:
             # A small table is stored as float64, and a second type would compile the exact scoring again.
             stored = stored.astype(np.float64)
         index = build_index(stored, resolve_metric("minkowski", p), n_jobs=self.n_jobs)
-        found = among[index.nearest(asked, k + 1, n_jobs=self.n_jobs).as_matrices()[1]]
-        own = found == queries[:, None]
-        own[~own.any(axis=1), -1] = True
-        return found[~own].reshape(len(queries), k)
+        request = replace(
+            Request.of(len(queries), k), filter=RowFilter(groups=np.array(among), skipped=np.array(queries))
+        )
+        return among[index.search(asked, request, self.n_jobs).as_matrices()[1]]
 
     def terms(self, p: int, queries: IntArray, found: IntArray) -> FloatArray:
         """What each part adds to the score between each query and its row of ``found``."""

@@ -22,8 +22,8 @@ def choose_rule(
     trials: Sequence[Search], classes: Classes | None, k: int | None, weights: str | None, ridges: FloatArray | None
 ) -> tuple[Rule, float]:
     """The rule with the least squared error or Brier score, and that loss. ``k`` and ``weights`` may be given."""
-    counts = [k] if k else [count for count in _COUNTS if count < len(trials[0].store) - 1] or [1]
-    truths = np.concatenate([trial.store.take("targets", trial.own) for trial in trials if trial.own is not None])
+    counts = [k] if k else [count for count in _COUNTS if count < len(trials[0].asked.store) - 1] or [1]
+    truths = np.concatenate([trial.asked.store.take("targets", trial.left_out) for trial in trials])
     unit = float(np.ptp(truths)) or 1.0
 
     @functools.cache

@@ -8,6 +8,9 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 
+# As in scikit-learn: "balanced", a weight for each label, or a list with one of those for each output.
+ClassWeight = str | dict[Any, float] | list[Any] | None
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -45,13 +48,13 @@ class Labels:
 
     def with_rows(self, labels: AnyArray, *, declare: bool = False) -> tuple[IntArray, "Labels"]:
         """The codes of new rows' labels, and the classes with those rows counted, or else only declared."""
-        distinct, which = _distinct(labels)
-        if len(self.values) and isinstance(distinct[0], str | bytes) != isinstance(self.values[0], str | bytes):
-            raise ValueError(f"The label {distinct.tolist()[0]!r} is not of the kind of {self.values.tolist()[0]!r}.")
+        names, which = distinct(labels)
+        if len(self.values) and isinstance(names[0], str | bytes) != isinstance(self.values[0], str | bytes):
+            raise ValueError(f"The label {names.tolist()[0]!r} is not of the kind of {self.values.tolist()[0]!r}.")
         code_of = {value: code for code, value in enumerate(self.values.tolist())}
-        codes = np.array([code_of.setdefault(value, len(code_of)) for value in distinct.tolist()])
+        codes = np.array([code_of.setdefault(value, len(code_of)) for value in names.tolist()])
         is_new = codes >= len(self.values)
-        values = np.concatenate([self.values, distinct[is_new]]) if is_new.any() else self.values
+        values = np.concatenate([self.values, names[is_new]]) if is_new.any() else self.values
         counts, declared = np.zeros(len(values), dtype=np.int64), np.zeros(len(values), dtype=bool)
         counts[: len(self.values)], declared[: len(self.values)] = self.counts, self.declared
         if declare:
@@ -63,7 +66,11 @@ class Labels:
     def without_rows(self, codes: IntArray) -> "Labels":
         return Labels(self.values, self.counts - np.bincount(codes, minlength=len(self.counts)), self.declared)
 
-    def weights(self, class_weight: Any, *, strict: bool = False) -> FloatArray:
+    def of_rows(self, codes: IntArray) -> "Labels":
+        """The same classes, counted among only the rows with these codes."""
+        return Labels(self.values, np.bincount(codes, minlength=len(self.counts)), self.declared | (self.counts > 0))
+
+    def weights(self, class_weight: object, *, strict: bool = False) -> FloatArray:
         """The weight of each class. With ``strict``, an unknown key is a slip unless every class has a weight."""
         if isinstance(class_weight, str) and class_weight == "balanced":
             return self.sizes.sum() / (np.count_nonzero(self.sizes) * np.maximum(self.sizes, 1))
@@ -79,7 +86,7 @@ class Labels:
         return weights
 
 
-def _distinct(labels: AnyArray) -> tuple[AnyArray, IntArray]:
+def distinct(labels: AnyArray) -> tuple[AnyArray, IntArray]:
     """As ``np.unique`` with its inverse, but without sorting every Python string."""
     if labels.dtype.kind != "O":
         return np.unique(labels, return_inverse=True)

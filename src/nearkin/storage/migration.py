@@ -1,0 +1,46 @@
+"""Lift stored state from the format that wrote it to today's, one version at a time.
+
+A released format never changes. To store something new after a release, raise ``VERSION`` and add a step.
+"""
+
+from collections.abc import Callable
+
+from nearkin._arrays import State
+
+VERSION = 2
+
+
+def migrate(name: str, parameters: State, state: State, version: int) -> State:
+    """The state of a model of the public class ``name``."""
+    for step in _STEPS[version - 1 :]:
+        state = step(name, parameters, state)
+    return state
+
+
+def _from_version_1(name: str, parameters: State, state: State) -> State:
+    """Version 2 has groups and the choice of index, and no longer reads the fitted form from the parameters."""
+    added: dict[str, object] = {}
+    if "ids" in state and "next_id" in state and name != "CaseBase":
+        added |= {"weights": None, "groups": None, "targets": None}
+        added["index"] = {"algorithm": parameters.get("algorithm", "auto")}
+    if name == "TableClassifier":
+        state = {**state, "targets": state["targets"][:, None], "classes": [state["classes"]]}
+        state = {**state, "declared": [state["declared"]]}
+    if name in ("LoessRegressor", "LoessClassifier"):
+        added["settings"] = {
+            **{key: parameters[key] for key in ("n_neighbors", "bandwidth", "kernel", "degree")},
+            "span": state["span"],
+            "robust_iterations": parameters.get("robust_iterations", 0),
+            "tolerance": parameters["tolerance"] if parameters.get("surface") == "interpolate" else None,
+            "alpha": parameters.get("alpha", 0.0),
+        }
+    if name == "LeastSquaresRegressor":
+        added |= {"degree": parameters["degree"], "interactions": parameters["interactions"]}
+    if name in ("RBFNetworkRegressor", "RBFNetworkClassifier"):
+        added["normalize"] = parameters["normalize"]
+    if name == "RBFInterpolant":
+        added |= {key: parameters[key] for key in ("kernel", "degree", "n_neighbors")}
+    return {**added, **state}
+
+
+_STEPS: list[Callable[[str, State, State], State]] = [_from_version_1]
