@@ -213,7 +213,7 @@ class TestHardVotes:
         )
 
     def test_masses_of_distinct_ties_go_in_smaller_waves(self, monkeypatch):
-        monkeypatch.setattr("nearkin.store.lookup._ENTRIES_PER_WAVE", 500)
+        monkeypatch.setattr("nearkin.store.lookup.ENTRIES_PER_WAVE", 500)
         y = np.arange(200.0)
         assert_allclose(KNeighborsRegressor(2).fit(np.eye(200), y).predict(np.zeros((90, 200))), y.mean())
 

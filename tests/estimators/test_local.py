@@ -67,7 +67,7 @@ def test_leave_one_out_on_many_rows(features, window):
     expected = refitted_without(model, X, y, weights, rows)
     assert_allclose(next(model._leave_one_out([{}]))[rows], expected, atol=1e-8)
     store = model._snapshot()
-    few = model._predict_left_out(store, model._settings, model._left_out(store, model._scales)[np.array(rows)])
+    few = model._predict_left_out(store, model._settings, model._left_out(store)[np.array(rows)])
     assert_allclose(few, expected, atol=1e-8)
 
 
@@ -152,8 +152,9 @@ def test_model_files(model, tmp_path):
 )
 def test_damaged_state_is_refused(damage):
     state = LoessRegressor().fit(*sample(20, 2))._export()
+    (state["settings"] if "span" in damage else state).update(damage)
     with pytest.raises(ValueError):
-        LoessRegressor()._restore({**state, **damage})
+        LoessRegressor()._restore(state)
 
 
 def test_a_huge_explanation_is_refused():

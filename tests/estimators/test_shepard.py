@@ -307,7 +307,7 @@ def test_changing_and_storing(data, short_runs, tmp_path, estimator):
         ({"radius": -1}, "radius must be"),
         ({"n_neighbors": 0}, "n_neighbors must be"),
         ({"n_neighbors": 2, "min_neighbors": 3}, "min_neighbors = 3 exceeds n_neighbors = 2"),
-        ({"n_neighbors": 4}, "n_neighbors = 4 and n_samples_fit = 3"),
+        ({"n_neighbors": 4}, "n_neighbors = 4, n_samples_fit = 3"),
     ],
 )
 def test_bad_settings(settings, message):
