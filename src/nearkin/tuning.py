@@ -1,7 +1,7 @@
 """Choose settings by leave-one-out, from as few searches as the estimator allows."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
@@ -12,14 +12,21 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from nearkin._arrays import Data, FloatArray, State
-from nearkin.estimators.base.contract import LeavesOneOut, Setting
-from nearkin.estimators.base.held_out import HeldOut, Scoring, Training
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
+from nearkin.estimators.base.batches import group_codes
+from nearkin.estimators.base.contract import LeavesOneOut, Responses, Setting
+from nearkin.estimators.base.explanation import Explanation
+from nearkin.estimators.base.held_out import HeldOut, Scorer, Scoring, Training
+from nearkin.estimators.base.validation import check_row_weights
+from nearkin.learn.neighbors.copies import first_copies
 from nearkin.storage.pickling import HasState
+from nearkin.tables.copies import copies_and_groups, declared_types
+
+Grid = Mapping[str, Sequence[Any]]
 
 # +1 where a larger value gives a smoother model, -1 where a smaller one does. Earlier names take precedence.
 _SMOOTHER = {
@@ -28,7 +35,7 @@ _SMOOTHER = {
 }
 
 
-def _best_has(name: str) -> Callable[[Any], bool]:
+def _best_has(name: str) -> Callable[["LeaveOneOutSearch"], bool]:
     return lambda search: hasattr(getattr(search, "best_estimator_", search.estimator), name)
 
 
@@ -37,11 +44,12 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
 
     It reads like ``GridSearchCV``. One neighbour search serves every k and weighting; likewise for a radius, LOESS's
     span, Shepard's power and an RBF's width. Other parameters cost one fit for each value. An estimator with no such
-    shortcut, a pipeline for one, is fitted again without each row.
+    shortcut, a pipeline for one, is fitted again without each row. Copies of a row are left out with it.
 
     Parameters
     ----------
     estimator : estimator
+        It is cloned for each setting.
     param_grid : dict or list of dicts
         Values to try for each parameter.
     scoring : str or callable, optional
@@ -74,7 +82,13 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
     """
 
     def __init__(
-        self, estimator: Any, param_grid: Any, *, scoring: Any = None, n_jobs: int | None = None, refit: bool = True
+        self,
+        estimator: BaseEstimator,
+        param_grid: Grid | Sequence[Grid],
+        *,
+        scoring: Scorer = None,
+        n_jobs: int | None = None,
+        refit: bool = True,
     ) -> None:
         self.estimator, self.param_grid = estimator, param_grid
         self.scoring, self.n_jobs, self.refit = scoring, n_jobs, refit
@@ -107,7 +121,8 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         scores, spreads = np.full(len(settings), np.nan), np.full(len(settings), np.nan)
         errors: list[ValueError] = []
         best, best_answers = 0, None
-        for position, answers in self._held_out(settings, Training(X, y, groups, fit_params), errors):
+        data = Training(X, y, _left_out_together(self.estimator, X, np.asarray(y), groups), fit_params)
+        for position, answers in self._held_out(settings, data, groups is not None, errors):
             try:
                 scores[position], spreads[position] = scoring.score(answers)
             except ValueError as error:
@@ -125,15 +140,15 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             self.best_estimator_ = self._with(self.best_params_).fit(X, y, **fit_params)
         return self
 
-    def _with(self, setting: Setting) -> Any:
+    def _with(self, setting: Setting) -> BaseEstimator:
         return clone(self.estimator).set_params(**clone(dict(setting), safe=False))
 
     def _held_out(
-        self, settings: Sequence[dict[str, Any]], data: Training, errors: list[ValueError]
+        self, settings: Sequence[dict[str, Any]], data: Training, has_groups: bool, errors: list[ValueError]
     ) -> Iterator[tuple[int, HeldOut]]:
         """Each setting's leave-one-out answers, from one fit per group of settings that differ in swept parameters."""
         swept = self.estimator._swept if isinstance(self.estimator, LeavesOneOut) else frozenset()
-        groups: dict[Any, list[int]] = {}
+        groups: dict[Hashable, list[int]] = {}
         for position, setting in enumerate(settings):
             shared = tuple((name, None if name in swept else _identity(value)) for name, value in setting.items())
             groups.setdefault(shared, []).append(position)
@@ -141,11 +156,9 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         while waiting:
             group = waiting.pop(0)
             try:
-                fitted, shortcuts = self._with(settings[group[0]]), iter([None] * len(group))
+                fitted = self._with(settings[group[0]])
                 varying = [{name: each for name, each in settings[at].items() if name in swept} for at in group]
-                if _has_shortcut(fitted, data):
-                    fitted.fit(data.X, data.y, **data.fit_params)
-                    shortcuts = fitted._leave_one_out(varying, data.X, data.y, data.fit_params.get("sample_weight"))
+                shortcuts = _shortcuts(fitted, varying, data, has_groups)
                 while group:
                     responses = next(shortcuts)
                     estimator = self._with(settings[group[0]]) if responses is None else fitted
@@ -176,30 +189,56 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         close = np.flatnonzero(ranked >= self.best_score_ - error).tolist()
         self.one_se_params_ = settings[max(close, key=lambda at: (_smoothness(settings[at]), scores[at]))]
 
-    def _best(self) -> Any:
+    def _best(self) -> BaseEstimator:
         check_is_fitted(self, "best_estimator_", msg="This %(name)s has no best_estimator_: fit it, with refit=True.")
         return self.best_estimator_
 
-    def predict(self, X: Data) -> Any:
-        """The best estimator's predictions."""
+    def predict(self, X: Data) -> AnyArray:
+        """The best estimator's predictions.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+            As for the estimator.
+        """
         return self._best().predict(X)
 
     @available_if(_best_has("predict_proba"))
-    def predict_proba(self, X: Data) -> Any:
-        """The best estimator's probabilities."""
+    def predict_proba(self, X: Data) -> Responses:
+        """The best estimator's probabilities.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+            As for the estimator.
+        """
         return self._best().predict_proba(X)
 
     @available_if(_best_has("explain"))
-    def explain(self, X: Data) -> Any:
-        """The best estimator's explanation."""
+    def explain(self, X: Data) -> Explanation:
+        """The best estimator's explanation.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+            As for the estimator.
+        """
         return self._best().explain(X)
 
     def score(self, X: Data, y: Data) -> float:
-        """The best estimator's score, by ``scoring``."""
+        """The best estimator's score, by ``scoring``.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+            As for the estimator.
+        y : array-like of shape (queries,) or (queries, outputs)
+            The true targets.
+        """
         return float(check_scoring(self._best(), self.scoring)(self._best(), X, y))
 
     @property
-    def classes_(self) -> Any:
+    def classes_(self) -> AnyArray | list[AnyArray]:
         """The best estimator's classes."""
         return self._best().classes_
 
@@ -209,7 +248,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         return int(self._best().n_features_in_)
 
     @property
-    def feature_names_in_(self) -> Any:
+    def feature_names_in_(self) -> AnyArray:
         """The names of the columns seen in ``fit``, if they had any."""
         return self._best().feature_names_in_
 
@@ -233,19 +272,47 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             self.best_estimator_ = state["best_estimator"]
 
 
-def _identity(value: object) -> object:
+def _identity(value: object) -> Hashable:
     """Equal for equal numbers and names. Other values may not be hashable, and a grid repeats the same objects."""
     return (type(value), value) if isinstance(value, int | float | str | np.generic) else id(value)
 
 
-def _has_shortcut(estimator: BaseEstimator, data: Training) -> bool:
+def _left_out_together(estimator: BaseEstimator, X: Data, y: AnyArray, groups: Data) -> IntArray | None:
+    codes = None if groups is None else np.unique(group_codes(groups, len(y)), return_inverse=True)[1]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return copies_and_groups(X, y, codes, declared_types(estimator.get_params()))
+    except (TypeError, ValueError):  # The estimator may take more than tables, and has its own words for bad input.
+        return codes
+
+
+def _shortcuts(
+    model: BaseEstimator, settings: Sequence[Setting], data: Training, has_groups: bool
+) -> Iterator[Responses | None]:
+    """Fit the model once, for the responses under each setting; ``None`` where only refitting can tell."""
+    X, y, groups, params = data
+    takes_groups, rows = has_fit_parameter(model, "groups"), len(np.asarray(y))
+    if not _has_shortcut(model, rows) or (has_groups and not takes_groups):
+        return iter([None] * len(settings))
+    if groups is None or takes_groups:
+        model.fit(X, y, **params | ({} if groups is None else {"groups": groups}))
+        return model._leave_one_out(settings, X, y, params.get("sample_weight"))
+    # To an eager model, copies are one row with the weight of them all.
+    firsts, places = first_copies(groups)
+    weights = np.bincount(places, check_row_weights(params.get("sample_weight"), rows))
+    X, y = _safe_indexing(X, firsts), np.asarray(y)[firsts]
+    model.fit(
+        X,
+        y,
+        **{name: _safe_indexing(each, firsts) for name, each in params.items() if name != "sample_weight"},
+        sample_weight=weights,
+    )
+    return (None if each is None else each[places] for each in model._leave_one_out(settings, X, y, weights))
+
+
+def _has_shortcut(estimator: BaseEstimator, rows: int) -> bool:
     """A window, or a metric estimated from the rows, would change with each row left out."""
-    rows, ignores_groups = len(np.asarray(data.y)), data.groups is not None and "groups" not in data.fit_params
-    if (
-        not isinstance(estimator, LeavesOneOut)
-        or ignores_groups
-        or (getattr(estimator, "max_instances", None) or rows) < rows
-    ):
+    if not isinstance(estimator, LeavesOneOut) or (getattr(estimator, "max_instances", None) or rows) < rows:
         return False
     is_estimated = getattr(estimator, "metric", None) in ("seuclidean", "mahalanobis")
     return not is_estimated or bool(getattr(estimator, "metric_params", None))

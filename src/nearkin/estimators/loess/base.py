@@ -17,6 +17,7 @@ from nearkin.learn.loess.local_polynomial import LocalFit, monomials
 from nearkin.learn.loess.scales import Scales
 from nearkin.learn.loess.settings import Settings
 from nearkin.learn.loess.smoother import Queries, Smoother
+from nearkin.learn.neighbors.copies import with_copies_merged
 from nearkin.search.metric import resolve_metric
 from nearkin.storage.keys import to_state
 from nearkin.store.batch import Batch
@@ -60,8 +61,8 @@ class LocalEstimator(LazyEstimator):
     def _adopt(self, store: Store[Scales]) -> None:
         settings = self._checked_settings(self.get_params(), store.width)
         settings.window(len(store), store.learned.unit)
-        if self.span == "auto" and settings.span is not None and len(store) > 2:
-            settings = replace(settings, span=self._best_span(store, settings))
+        if self.span == "auto" and settings.span is not None and len(distinct := with_copies_merged(store)) > 2:
+            settings = replace(settings, span=self._best_span(distinct, settings))
         self._settings, self._store = settings, store
 
     def _best_span(self, store: Store[Scales], settings: Settings) -> float:

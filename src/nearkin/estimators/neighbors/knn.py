@@ -7,11 +7,10 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
 from nearkin.estimators.base.contract import Setting
-from nearkin.estimators.base.uncertainty import label_sets, left_out_records, with_uncertainty
+from nearkin.estimators.base.uncertainty import familiarities, label_sets, left_out_records, with_uncertainty
 from nearkin.estimators.neighbors.base import MetricArgument
 from nearkin.estimators.neighbors.nearest import KNeighborsMixin, checked_k
 from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, Weights, check_ties, check_weights
-from nearkin.learn.neighbors.conformal import familiarity
 from nearkin.learn.neighbors.evidence import ROWS_NEEDED, Evidence, Record
 from nearkin.learn.neighbors.vote import Weighting
 from nearkin.store.labels import ClassWeight
@@ -37,7 +36,8 @@ class _NearestVoters(KNeighborsMixin):
         X : array-like, table or sparse matrix of shape (queries, columns)
         """
         asked, records, evidence = self._judged(X)
-        return np.where(_is_blank(asked), 0.0, familiarity(evidence[0].remoteness, records[0].remoteness))
+        ranks = familiarities(asked.store, records[0], evidence[0].remoteness, self.n_jobs)
+        return np.where(_is_blank(asked), 0.0, ranks)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -117,7 +117,9 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
-    def predict_set(self, X: Data, level: float = 0.9, *, allow_empty: bool = True) -> list[Any]:
+    def predict_set(
+        self, X: Data, level: float = 0.9, *, allow_empty: bool = True, per_class: bool = False
+    ) -> list[Any]:
         """The plausible labels for each query, likeliest first.
 
         Parameters
@@ -128,6 +130,8 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         allow_empty : bool, default=True
             A model that is right more often than ``level`` gives its least certain queries an empty set.
             With ``False`` every set holds the prediction, and coverage may exceed the level.
+        per_class : bool, default=False
+            Hold the level within each class, however rare, and not only on average. The sets are larger.
 
         Returns
         -------
@@ -135,7 +139,7 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
             With several outputs, one such list per output.
         """
         asked, records, evidence = self._judged(X)
-        return label_sets(asked.store, records, evidence, level, allow_empty)
+        return label_sets(asked.store, records, evidence, level, allow_empty, per_class)
 
     def _estimates(self, asked: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
         return self._filled(asked, self._vote.estimates(asked, voters, weighting), first)

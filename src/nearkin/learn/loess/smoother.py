@@ -28,6 +28,7 @@ from nearkin.learn.loess.local_polynomial import (
     task_size,
 )
 from nearkin.learn.loess.sliding import SlidingSums, can_slide
+from nearkin.learn.neighbors.copies import group_sizes
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.search.threads import blocks, run, thread_count
 from nearkin.store.lookup import Lookup
@@ -89,7 +90,10 @@ class Smoother:
         """Fit at each of the scaled queries."""
         asked = queries if isinstance(queries, Queries) else Queries(queries)
         if asked.left_out is not None and self.store.has_groups:
-            return self._without_groups(asked.points, self.store.take("groups", asked.left_out), want)
+            return self._without_groups(asked, self.store.take("groups", asked.left_out), want)
+        return self._evaluate(asked, want)
+
+    def _evaluate(self, asked: Queries, want: Want) -> LocalFit:
         count, features = asked.points.shape
         rows = len(self.store)
         measured = self.reached + 300 + (rows // 2 if 30 * self.reached > rows else 0)
@@ -118,13 +122,18 @@ class Smoother:
     def _sliding_sums(self) -> SlidingSums:
         return SlidingSums(self.stored, self.store.cached("rows by x", lambda: np.argsort(self.stored.points[:, 0])))
 
-    def _without_groups(self, points: FloatArray, skipped: IntArray, want: Want) -> LocalFit:
+    def _without_groups(self, asked: Queries, skipped: IntArray, want: Want) -> LocalFit:
+        """Rows that are a group of their own are left out all at once, and other groups one by one."""
+        skipped = np.where(group_sizes(self.store, skipped) > 1, skipped, -1)
         order, fits = np.argsort(skipped, kind="stable"), []
         for which in np.split(order, np.flatnonzero(np.diff(skipped[order])) + 1):
+            if skipped[which[0]] < 0:
+                fits.append(self._evaluate(asked[which], want))
+                continue
             if not len(others := np.flatnonzero(self.store.column("groups") != skipped[which[0]])):
                 raise ValueError("Leaving a group out needs at least 2 groups.")
             narrower = replace(self, window=self.windows(len(others)) if self.windows else self.window)
-            fits.append(narrower._fit_among(others, Queries(points[which]), want))
+            fits.append(narrower._fit_among(others, Queries(asked.points[which]), want))
         return LocalFit.join(fits).take(_inverse(order))
 
     def _slide(self, asked: Queries, want: Want) -> LocalFit:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import FloatArray
+from nearkin.learn.neighbors.copies import group_sizes
 from nearkin.learn.neighbors.inverse_distance import InverseDistance
 from nearkin.learn.neighbors.vote import Ballot, Weighting
 from nearkin.search.threads import blocks
@@ -108,12 +109,14 @@ def reaching(asked: Lookup, *weightings: Weighting) -> Lookup:
 def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator[Wave]:
     """The queries in turn, with voters enough for all the weightings."""
     cells = combiner.cells(asked.store)
-    if _streams(asked, weightings[0]):
-        most = min(_SUMS_PER_WAVE // (cells + 1), asked.store.largest_wave(cells, None))
-        return ((asked.part(span), None) for span in blocks(len(asked), most))
-    lookup = reaching(asked, *weightings)
-    most = _CELLS_PER_WAVE // (cells * (1 if asked.store.labels else lookup.k or 16))
-    return ((asked.part(span), voters) for span, voters in lookup.voters(most))
+    for run, streams in _runs(asked, weightings[0]):
+        if streams:
+            most = min(_SUMS_PER_WAVE // (cells + 1), run.store.largest_wave(cells, None))
+            yield from ((run.part(span), None) for span in blocks(len(run), most))
+        else:
+            lookup = reaching(run, *weightings)
+            most = _CELLS_PER_WAVE // (cells * (1 if run.store.labels else lookup.k or 16))
+            yield from ((run.part(span), voters) for span, voters in lookup.voters(most))
 
 
 def estimate(asked: Lookup, combiner: Combiner, weighting: Weighting) -> list[FloatArray]:
@@ -165,6 +168,15 @@ class _ClassTotals:
 
 def _streams(asked: Lookup, weighting: Weighting) -> bool:
     return isinstance(weighting, InverseDistance) and weighting.streams(asked)
+
+
+def _runs(asked: Lookup, weighting: Weighting) -> list[tuple[Lookup, bool]]:
+    """Stretches of the queries, and whether each streams. A stream can skip a query's own row, but no more."""
+    if not (streams := _streams(asked, weighting)) or asked.left_out is None or not asked.store.has_groups:
+        return [(asked, streams)]
+    is_alone = group_sizes(asked.store, asked.skipped()) <= (asked.left_out >= 0)
+    ends = [*(np.flatnonzero(np.diff(is_alone)) + 1).tolist(), len(asked)]
+    return [(asked.part(slice(first, end)), is_alone[first]) for first, end in zip([0, *ends], ends, strict=False)]
 
 
 def _estimate_together(asked: Lookup, combiner: Combiner, weightings: list[Weighting]) -> Iterator[list[FloatArray]]:

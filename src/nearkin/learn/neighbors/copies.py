@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, IntArray, Points
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin.search.threads import blocks
+from nearkin.store.snapshot import Store
 
 _CELLS_AT_ONCE = 2**20
 _ROWS_TO_JUDGE = 5000
@@ -12,6 +13,9 @@ _ROWS_TO_JUDGE = 5000
 _BEYOND_CHANCE = 5
 # Targets are measurements, which do not agree by luck, if two rows share one less often than this.
 _RARE_TIES = 0.02
+# A row's near copies lie this many times nearer than the next row.
+_GAP = 5.0
+NEAR_COPY_NEIGHBORS = 20
 
 
 def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray | None = None) -> IntArray | None:
@@ -33,6 +37,64 @@ def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray 
         return None
     labels = _numbered(labels)
     return labels if labels.max() + 1 < len(labels) else None
+
+
+def with_copies_grouped(store: Store) -> Store:
+    """The same rows, such that leaving one out leaves out its copies too."""
+
+    def grouped() -> Store | None:
+        if _stored_copies(store) is None:
+            return None
+        groups = store.column("groups") if store.has_groups else None
+        return store.with_columns(groups=leave_out_groups(store.points, store.column("targets"), groups))
+
+    return store.cached("copies grouped", grouped) or store
+
+
+def with_copies_merged(store: Store) -> Store:
+    """One row for each set of copies, with the weight of them all. Far quicker to leave out than groups."""
+    if (copies := _stored_copies(store)) is None:
+        return store
+    firsts, places = first_copies(copies)
+    merged = (with_copies_grouped(store) if store.has_groups else store).among(firsts, len(firsts))
+    weights = store.column("weights")
+    return merged.with_columns(weights=np.bincount(places, weights / (weights.max() or 1))).replace(origins=None)
+
+
+def first_copies(labels: IntArray) -> tuple[IntArray, IntArray]:
+    """The first row with each label, ascending, and the place among those of each row's first."""
+    _, firsts, which = np.unique(labels, return_index=True, return_inverse=True)
+    return np.sort(firsts), np.searchsorted(np.sort(firsts), firsts[which])
+
+
+def group_sizes(store: Store, groups: IntArray) -> IntArray:
+    """How many stored rows each of these groups has."""
+    ordered = store.cached("sorted groups", lambda: np.sort(store.column("groups")))
+    return np.searchsorted(ordered, groups, side="right") - np.searchsorted(ordered, groups)
+
+
+def near_copy_share(distances: FloatArray) -> float:
+    """The share of rows that seem to have near copies, beyond what chance would bring; 0 if it is not clear.
+
+    ``distances`` holds each row's ascending distances to its ``NEAR_COPY_NEIGHBORS`` nearest rows of other groups.
+    """
+    if distances.shape[1] < NEAR_COPY_NEIGHBORS or not len(distances := distances[distances[:, 0] < np.inf]):
+        return 0.0
+    middle = NEAR_COPY_NEIGHBORS // 2
+    nearer, farther = distances[:, : middle - 1], distances[:, 1:middle]
+    share = float(((nearer > 0) & (_GAP * nearer < farther)).any(axis=1).mean())
+    # Among rows strewn at random in d dimensions, the j-th gap is that wide with chance _GAP ** (-j * d). Twice as many
+    # rows then lie 2 ** (1 / d) times as far.
+    spread = distances[distances[:, middle - 1] > 0]
+    growth = np.median(spread[:, -1] / spread[:, middle - 1]) if len(spread) else 1.0
+    chance = min(1.0, _GAP ** (-1 / max(np.log2(growth), 1e-3)) * 1.25)
+    return share if share > 0.1 + 2 * chance else 0.0
+
+
+def _stored_copies(store: Store) -> IntArray | None:
+    if len(store) > sum(map(len, store.segments)):  # The rows lie on other machines.
+        return None
+    return store.cached("copies", lambda: leave_out_groups(store.points, store.column("targets")))
 
 
 def _copies(points: Points, targets: AnyArray | None) -> IntArray | None:

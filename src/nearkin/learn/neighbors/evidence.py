@@ -76,13 +76,14 @@ class Record(NamedTuple):
         rows = self.rows[kept] - np.searchsorted(removed, self.rows[kept])
         return Record(rows, self.outcomes[kept], self.spreads[kept], self.remoteness[kept])
 
-    def sets(self, evidence: Evidence, level: float, allow_empty: bool) -> BoolArray:
-        """Which classes are in each query's set."""
+    def sets(self, evidence: Evidence, level: float, allow_empty: bool, own: IntArray | None = None) -> BoolArray:
+        """Which classes are in each query's set. Given the rows' ``own`` classes, each is judged by its own rows."""
         classes, finite = evidence.estimates.shape[1], self.remoteness[np.isfinite(self.remoteness)]
         typical = float(finite.mean()) if len(finite) else 0.0
         stored = conformal.class_scores(self.outcomes[:, None], classes, self.remoteness, typical)
         scores = conformal.class_scores(evidence.estimates, classes, evidence.remoteness, typical)
-        chosen = scores <= conformal.conformal_bound(stored[:, 0], level)
+        peers = [stored[:, 0]] if own is None else [stored[own == each, 0] for each in range(classes)]
+        chosen = scores <= np.array([conformal.conformal_bound(each, level) for each in peers])
         if not allow_empty:
             chosen[np.arange(len(scores)), evidence.estimates.argmax(axis=1)] = True
         return chosen

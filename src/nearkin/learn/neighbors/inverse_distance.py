@@ -32,8 +32,7 @@ class InverseDistance(Weighting):
         """Whether all rows vote, and nothing calls for lists of them."""
         store = asked.store
         is_certain = self.quorum == 1 or (self.quorum < len(store) and store.metric.name != "nan_euclidean")
-        needs_lists = store.metric.name == "precomputed" or (store.has_groups and asked.left_out is not None)
-        return self.k is None and self.radius is None and is_certain and not needs_lists
+        return self.k is None and self.radius is None and is_certain and store.metric.name != "precomputed"
 
     def means_of_all(self, asked: Lookup) -> FloatArray:
         totals = asked.store.reduce(InversePowers(asked.points(), _own(asked), self.weights), asked.n_jobs).totals

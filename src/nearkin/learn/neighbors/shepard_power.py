@@ -7,6 +7,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.learn.neighbors.combiners import ClassVote, Mean, estimate_each
+from nearkin.learn.neighbors.copies import with_copies_grouped, with_copies_merged
 from nearkin.learn.neighbors.inverse_distance import InverseDistance
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
@@ -18,6 +19,7 @@ _PAIRS_PER_TRIAL = 2**25
 
 def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote, n_jobs: int | None) -> float:
     """The best power on a coarse ladder, refined between its neighbours. Among equals, the one nearest to 2."""
+    store = with_copies_grouped(store) if reach.k or reach.quorum > 1 else with_copies_merged(store)
     rows = trial_rows(len(store), 16 * reach.k if reach.k else len(store))
     asked = Lookup.of_stored(store, n_jobs, rows)
     error = partial(_brier_score, combiner) if isinstance(combiner, ClassVote) else _squared_error
