@@ -1,11 +1,14 @@
-"""Draw the picture of maps.md: python docs/figures/maps.py"""
+"""Draw the pictures of maps.md: python docs/figures/maps.py"""
 
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
-from nearkin import ShepardRegressor
+from nearkin import KrigingRegressor, ShepardRegressor, plots
+
+IMAGES = Path(__file__).resolve().parents[1] / "images"
 
 random = np.random.default_rng(0)
 sites = random.uniform(0, 10, (80, 2))
@@ -25,4 +28,12 @@ for ax, (title, model) in zip(axes, models.items(), strict=True):
     ax.set(xlabel="east (km)", aspect="equal")
 axes[0].set_ylabel("north (km)")
 figure.colorbar(filled, ax=axes, label="value", shrink=0.85)
-figure.savefig(Path(__file__).resolve().parents[1] / "images" / "shepard.png", dpi=100)
+figure.savefig(IMAGES / "shepard.png", dpi=100)
+
+table, depth = pd.DataFrame(sites, columns=["east (km)", "north (km)"]), pd.Series(values, name="depth")
+model = KrigingRegressor().fit(table, depth)
+figure, axes = plt.subplots(1, 3, figsize=(12.5, 3.4), layout="constrained")
+plots.interpolated_map(model, table, depth, ax=axes[0])
+plots.error_map(model, table, ax=axes[1])
+plots.variogram(model, ax=axes[2])
+figure.savefig(IMAGES / "kriging.png", dpi=80)

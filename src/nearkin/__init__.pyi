@@ -21,6 +21,7 @@ from .estimators.neighbors.shepard import ShepardClassifier as ShepardClassifier
 from .estimators.neighbors.shepard import ShepardRegressor as ShepardRegressor
 from .estimators.rbf.classifier import RBFNetworkClassifier as RBFNetworkClassifier
 from .estimators.rbf.interpolant import RBFInterpolant as RBFInterpolant
+from .estimators.rbf.kriging import KrigingRegressor as KrigingRegressor
 from .estimators.rbf.regressor import RBFNetworkRegressor as RBFNetworkRegressor
 from .estimators.tables.base import StaleCalibrationWarning as StaleCalibrationWarning
 from .estimators.tables.classifier import TableClassifier as TableClassifier

@@ -3,16 +3,19 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import BoolArray, FloatArray
 from nearkin._atomic import replacing
 from nearkin.cli import terminal
 from nearkin.files.table import InputError, Sheet, first_true
 from nearkin.files.values import Interpreter
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
 _MICROSECONDS_A_DAY = 86_400e6
@@ -31,6 +34,14 @@ def fit_surface(estimator: Any, table: Sheet, X: FloatArray, value: str, interpr
     """Fit to the rows that lack nothing, and return those rows' points and values."""
     y = coordinates([interpreter.read(table, value, "number")])[:, 0]
     whole = ~(np.isnan(X).any(axis=1) | np.isnan(y))
+    kept = whole_rows(table, whole)
+    with terminal.progress(f"Fitting {terminal.counted(int(whole.sum()))}"), kept.locating():
+        estimator.fit(X[whole], y[whole])
+    return X[whole], y[whole]
+
+
+def whole_rows(table: Sheet, whole: BoolArray) -> Sheet:
+    """The rows that lack nothing, with a note on the rest."""
     if not whole.any():
         raise InputError(f"{table.source} has no row with a value in each of the named columns.")
     if not whole.all():
@@ -38,9 +49,7 @@ def fit_surface(estimator: Any, table: Sheet, X: FloatArray, value: str, interpr
             f"{table.source}: set aside {terminal.counted(int((~whole).sum()))} with a missing cell, "
             f"first row {table.rows[first_true(pl.Series(~whole))]}."
         )
-    with terminal.progress(f"Fitting {terminal.counted(int(whole.sum()))}"), table.filter(pl.Series(whole)).locating():
-        estimator.fit(X[whole], y[whole])
-    return X[whole], y[whole]
+    return table.filter(pl.Series(whole))
 
 
 def check_picture(path: Path | None) -> None:
@@ -53,7 +62,8 @@ def draw_curve(estimator: Any, X: pl.DataFrame, y: pl.Series, dated: list[bool],
     from nearkin import plots
     from nearkin.plots._style import date_ticks
 
-    with _picture(path) as axes:
+    with picture(path) as figure:
+        axes = figure.subplots()
         if X.width == 1:
             plots.smooth(estimator, X, y, ax=axes, **band)
         else:
@@ -63,21 +73,13 @@ def draw_curve(estimator: Any, X: pl.DataFrame, y: pl.Series, dated: list[bool],
                 date_ticks(axis)
 
 
-def draw_map(estimator: Any, X: pl.DataFrame, y: pl.Series, box: Any, path: Path) -> None:
-    from nearkin import plots
-
-    with _picture(path) as axes:
-        plots.interpolated_map(estimator, X, y, box=box, ax=axes)
-        axes.locator_params(axis="x", nbins=4)  # Map coordinates are long, and a tall map is narrow.
-
-
 @contextlib.contextmanager
-def _picture(path: Path) -> Iterator[Any]:
-    """Axes that need no screen, saved when the block ends."""
+def picture(path: Path, size: tuple[float, float] = (7, 5)) -> Iterator["Figure"]:
+    """A figure that needs no screen, saved when the block ends."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 5), layout="constrained")
+    figure = Figure(figsize=size, layout="constrained")
     with terminal.progress("Drawing"):
-        yield figure.subplots()
+        yield figure
         with replacing(path) as draft:
             figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)

@@ -4,7 +4,8 @@ from nearkin.plots._curves import bias_variance, distance_concentration, learnin
 from nearkin.plots._evidence import attribute_weights, neighbors
 from nearkin.plots._fits import rbf_units, smooth
 from nearkin.plots._held_out import calibration, confusion, residuals
-from nearkin.plots._regions import decision_surface, interpolated_map, voronoi
+from nearkin.plots._regions import decision_surface, error_map, interpolated_map, voronoi
+from nearkin.plots._variogram import variogram
 
 __all__ = [
     "attribute_weights",
@@ -13,6 +14,7 @@ __all__ = [
     "confusion",
     "decision_surface",
     "distance_concentration",
+    "error_map",
     "interpolated_map",
     "learning_curve",
     "leave_one_out_curve",
@@ -20,5 +22,6 @@ __all__ = [
     "rbf_units",
     "residuals",
     "smooth",
+    "variogram",
     "voronoi",
 ]

@@ -1,5 +1,6 @@
 """Pictures of the plane: Voronoi cells, decision surfaces and maps."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from nearkin.tables.columns.inference import infer_types
 from nearkin.tables.columns.table import Column, Table
 
 _MOST_CLASSES = 32
+_ERROR_COLOURS = "YlOrBr"
 
 
 def voronoi(
@@ -114,22 +116,56 @@ def interpolated_map(
     It takes the arguments of :func:`decision_surface`, and draws distances true to scale. Latitude runs upwards
     whichever column holds it, and sites on both sides of the date line stay together. Places out of reach are blank.
     """
-    view = slice_of(model, X, columns, 2)
-    drawn = {name: view.table[name] for name in view.names}
+    return _map(slice_of(model, X, columns, 2), y, box, resolution, ax, errors=False)
+
+
+def error_map(
+    model: Any,
+    X: Data,
+    *,
+    columns: Sequence[Any] | None = None,
+    box: Any = None,
+    resolution: int = 200,
+    ax: Axes | None = None,
+) -> Axes:
+    """A map of a fitted model's standard errors, with the measured sites as dots.
+
+    It is drawn as :func:`interpolated_map` is, so that the two can stand side by side.
+
+    Parameters
+    ----------
+    model : KrigingRegressor or LoessRegressor
+        Or any other whose ``predict`` takes ``return_std``.
+    X : table or array
+    columns : two names or positions, optional
+    box : (x min, y min, x max, y max), optional
+    resolution : int
+        The points along each side.
+    ax : Axes, optional
+    """
+    if "return_std" not in inspect.signature(model.predict).parameters:
+        raise ValueError(f"{type(model).__name__} gives no standard errors. KrigingRegressor does.")
+    return _map(slice_of(model, X, columns, 2), None, box, resolution, ax, errors=True)
+
+
+def _map(view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, *, errors: bool) -> Axes:
+    model, drawn = view.model, {name: view.table[name] for name in view.names}
     places = infer_types(Table(drawn, view.table.rows)).places
     if not places and getattr(getattr(model, "best_estimator_", model), "metric", None) == "great_circle":
         places = [(view.names[0], view.names[1])]
     if not places:
-        ax = _surface(view, y, box, resolution, ax)
+        ax = _surface(view, y, box, resolution, ax, errors=errors)
         ax.set_aspect("equal")
         return ax
     latitude, longitude = places[0]
-    ax = _surface(Slice(model, view.table, [longitude, latitude]), y, box, resolution, ax, on_globe=True)
+    ax = _surface(Slice(model, view.table, [longitude, latitude]), y, box, resolution, ax, on_globe=True, errors=errors)
     ax.set_aspect(1 / max(0.2, np.cos(np.radians(np.mean(ax.get_ylim())))))
     return ax
 
 
-def _surface(view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, on_globe: bool = False) -> Axes:
+def _surface(
+    view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, on_globe: bool = False, errors: bool = False
+) -> Axes:
     points, size = view.points, check_count("resolution", resolution, 2)
     west = 0 if np.nanmax(points[:, 0]) > 180 else -180
     if on_globe and box is None and _span(points[:, 0] % 360) < _span(points[:, 0]) / 2:
@@ -142,7 +178,8 @@ def _surface(view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, o
     grid = np.stack(np.meshgrid(*centres.T), axis=-1).reshape(-1, 2)
     if on_globe:
         grid[:, 0] = (grid[:, 0] - west) % 360 + west
-    predicted = np.asarray(view.model.predict(view.queries(grid)))
+    queries = view.queries(grid)
+    predicted = np.asarray(view.model.predict(queries, return_std=True)[1] if errors else view.model.predict(queries))
     if predicted.size != len(grid):
         raise ValueError(f"This plot shows one output, but the model has {predicted.size // len(grid)}.")
 
@@ -151,6 +188,11 @@ def _surface(view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, o
     if is_classifier(view.model):
         ax.imshow(_tinted(predicted.ravel(), view.model.classes_).reshape(size, size, 3), **image)
         _draw_classes(ax, points[known], target, view.model.classes_)
+    elif errors:
+        style.colour_bar(ax, ax.imshow(predicted.reshape(size, size), cmap=_ERROR_COLOURS, **image), "standard error")
+        dots = style.dots(int(known.sum()))
+        dots |= {"s": dots["s"] / 4, "linewidths": 0}
+        ax.scatter(*points[known].T, color=style.INK, zorder=3, **dots)
     else:
         values = predicted.reshape(size, size).astype(np.float64)
         _draw_values(ax, centres, values, points[known], target, image)

@@ -123,7 +123,9 @@ def _eliminate(system: FloatArray, size: int, outputs: int) -> None:
 
 
 @subroutine()
-def _gather(sites: FloatArray, rows: IntArray, query: FloatArray, columns: FloatArray, noise: FloatArray) -> float:
+def gather_offsets(
+    sites: FloatArray, rows: IntArray, query: FloatArray, columns: FloatArray, noise: FloatArray
+) -> float:
     """Offsets of the sites, and then the query, from the first site, in units of their extent, which is returned."""
     extent = 0.0
     for column in range(len(query)):
@@ -140,7 +142,7 @@ def _gather(sites: FloatArray, rows: IntArray, query: FloatArray, columns: Float
 
 
 @subroutine()
-def _expand(columns: FloatArray, axes: FloatArray, recipes: IntArray, terms: FloatArray) -> None:
+def expand_tail(columns: FloatArray, axes: FloatArray, recipes: IntArray, terms: FloatArray) -> None:
     """Monomials in the coordinates along the axes, as ``Monomials.expand`` gives them."""
     for term in range(len(terms)):
         for point in range(terms.shape[1]):
@@ -194,7 +196,7 @@ def solve_neighborhoods(
     matrix, system = np.zeros((k, padded)), np.zeros((most + 3, (most + outputs + _LANES) & -_LANES))
     for query in range(len(queries)):
         rows = neighbors[query]
-        extent = _gather(sites, rows, queries[query], columns, noise)
+        extent = gather_offsets(sites, rows, queries[query], columns, noise)
         factor, smoothing_factor = working_scale(power, epsilon * extent)
         for site in range(k):
             factors[site] = factor
@@ -204,7 +206,7 @@ def solve_neighborhoods(
         apply_radial(kernel, matrix.reshape(-1))
         if term_count > 1:
             find_axes(offsets, noise, axes)
-        _expand(columns, axes, recipes, terms)
+        expand_tail(columns, axes, recipes, terms)
         size, largest = k + orthonormalise(terms, k), 0.0
         for site in range(k):
             units[query, site] = matrix[site, k]

@@ -1,4 +1,4 @@
-"""Radial basis functions of squared distances, with SciPy's names and signs."""
+"""Radial basis functions of squared distances, with SciPy's names and signs, and the correlations of kriging."""
 
 import math
 
@@ -10,11 +10,15 @@ from nearkin._compiled.simd import element, load, multiply_add, store, zeros
 WIDTH = 8
 FARTHEST = 1e50  # In units of a model's size. Farther queries are moved in, so that no power overflows.
 SQUARE, LINEAR, THIN_PLATE, CUBIC, QUINTIC, MULTIQUADRIC, INVERSE_MULTIQUADRIC, INVERSE_QUADRATIC, GAUSSIAN = range(9)
+EXPONENTIAL, MATERN_3_2, MATERN_5_2, SPHERICAL = range(9, 13)
 
 
 @compiled()
 def apply_radial(kernel: int, values: FloatArray) -> None:
-    """Replace each r² in a flat array by the kernel's value at r. The Gaussian is exp(-r²)."""
+    """Replace each r² in a flat array by the kernel's value at r. The Gaussian is exp(-r²).
+
+    The exponential is exp(-r), a Matérn is that times a polynomial, and the spherical reaches 0 at r = 1.
+    """
     if kernel == GAUSSIAN:
         for i in range(len(values)):
             values[i] = exp_of_minus(values[i])
@@ -27,12 +31,28 @@ def apply_radial(kernel: int, values: FloatArray) -> None:
     elif kernel == INVERSE_MULTIQUADRIC:
         for i in range(len(values)):
             values[i] = 1 / math.sqrt(1 + values[i])
+    elif kernel == SPHERICAL:
+        for i in range(len(values)):
+            r = math.sqrt(min(values[i], 1.0))
+            values[i] = (1 - r) * (1 - r) * (1 + r / 2)
+    elif kernel >= EXPONENTIAL:
+        slope, bend = 1.0 if kernel > EXPONENTIAL else 0.0, 1 / 3 if kernel == MATERN_5_2 else 0.0
+        for i in range(len(values)):
+            r = math.sqrt(min(values[i], FARTHEST))
+            values[i] = (1 + r * (slope + r * bend)) * exp_of_minus(r)
     elif kernel != SQUARE:
         offset = 1.0 if kernel == MULTIQUADRIC else 0.0
         for i in range(len(values)):
             square = values[i]
             factor = square if kernel == CUBIC else -square * square if kernel == QUINTIC else -1.0
             values[i] = factor * math.sqrt(offset + square)
+
+
+@compiled()
+def bend_to_arcs(diameter: float, values: FloatArray) -> None:
+    """Replace each squared chord of a sphere by its squared arc."""
+    for i in range(len(values)):
+        values[i] = (diameter * math.asin(min(math.sqrt(values[i]) / diameter, 1.0))) ** 2
 
 
 @compiled()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
@@ -13,22 +13,22 @@ from nearkin._arrays import Data, FloatArray, IntArray, State
 from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import (
     check_explained,
-    complete_by_refits,
     every_weight,
     explain_sum,
     unless_auto,
-    weighted_rows,
 )
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing, saved_array
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
+    check_flag,
     check_jobs,
     check_points,
     check_positive,
     check_targets,
 )
+from nearkin.estimators.rbf.limits import check_neighbors
 from nearkin.learn.linear.monomials import count_terms
 from nearkin.learn.rbf.interpolation import (
     KERNELS,
@@ -38,14 +38,33 @@ from nearkin.learn.rbf.interpolation import (
     GlobalSystem,
     LocalInterpolant,
 )
-from nearkin.learn.rbf.interpolation_tuning import leave_rows_out, tune
+from nearkin.learn.rbf.interpolation_tuning import column_scales, leave_rows_out, needs_scaling, tune
 from nearkin.learn.rbf.overshoot import find_overshoot, likeliest_places
-from nearkin.learn.rbf.sites import Sites, nearly_repeated_groups, repeated_groups
+from nearkin.learn.rbf.sites import Sites, repeated_groups
+from nearkin.learn.rbf.survey import Survey
+from nearkin.storage.keys import to_state
 from nearkin.storage.pickling import HasState
 
 MOST_TAIL_TERMS = 2_000
-MOST_NEIGHBORS = 2_000
 _SHARPENINGS = 4
+
+
+class _Measured(NamedTuple):
+    """The training rows, which leave-one-out needs. The points are scaled."""
+
+    points: FloatArray
+    values: FloatArray  # (rows, outputs)
+    weights: FloatArray
+    slacks: FloatArray  # Each row's own smoothing, or ones.
+
+    def survey(self, n_jobs: int | None) -> Survey:
+        """Of the rows that have weight."""
+        ids = np.flatnonzero(self.weights)
+        weights = self.weights[ids]
+        return Survey.of(Sites(self.points[ids], self.values[ids], self.slacks[ids] / weights, ids, n_jobs), weights)
+
+
+_MEASURED_KEYS = ("points", "values", "weights", "smoothing_factors")
 
 
 class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
@@ -69,6 +88,8 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         leave-one-out.
     n_neighbors : int, default=None
         Interpolate only this many sites nearest to each query, at most 2,000. By default, all the sites at once.
+    standardize : bool, default=False
+        Measure distances, and so epsilon, in each column's standard deviations. For columns in different units.
     max_sites : int, default=20_000
         A global fit of more sites is refused. It needs 8 x sites² bytes: 3.2 GB at the default.
     n_jobs : int, default=None
@@ -78,6 +99,8 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
     ----------
     centers_ : ndarray of shape (sites, columns)
         The distinct sites.
+    scales_ : ndarray of shape (columns,)
+        What each column is divided by in distances; all 1 unless standardised.
     epsilon_ : float
     smoothing_ : float
         1 where ``smoothing`` is an array.
@@ -101,6 +124,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         degree: int | None = None,
         smoothing: Data = 0.0,
         n_neighbors: int | None = None,
+        standardize: bool = False,
         max_sites: int = 20_000,
         n_jobs: int | None = None,
     ) -> None:
@@ -109,13 +133,20 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         self.degree = degree
         self.smoothing = smoothing
         self.n_neighbors = n_neighbors
+        self.standardize = standardize
         self.max_sites = max_sites
         self.n_jobs = n_jobs
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs).
+        """Lay the surface through the rows.
 
-        A row's weight divides its smoothing, and is its share of a repeated site's value.
+        Parameters
+        ----------
+        X : array or table of shape (rows, columns)
+            The sites, which may repeat.
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            A row's weight divides its smoothing, and is its share of a repeated site's value.
         """
         with all_or_nothing(self):
             points = check_points(self, X, reset=True)
@@ -125,25 +156,39 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
                     f"With degree below {form.kernel.least_degree}, the {self.kernel} kernel may have no solution."
                 )
                 warnings.warn(message, stacklevel=2)
-            sites = self._sites(points, targets, sample_weight)[0]
-            k, auto_epsilon = self._neighbors(len(sites)), isinstance(self.epsilon, str)
+            weights, standardize = every_weight(sample_weight, len(points)), check_flag("standardize", self.standardize)
+            scales = column_scales(points, weights) if standardize else np.ones(points.shape[1])
+            values = targets.reshape(len(targets), -1).copy()
+            measured = _Measured(points / scales, values, weights.copy(), self._slacks(len(points)))
+            survey = measured.survey(self.n_jobs)
+            sites, auto_epsilon = survey.sites, isinstance(self.epsilon, str)
+            k = check_neighbors(self.n_neighbors, self.max_sites, len(sites))
+            _warn_of_layout(survey, form.degree)
             form = tune(sites, form, k, epsilon=auto_epsilon, smoothing=isinstance(self.smoothing, str))
             if k is None:
-                model: Any = self._solve(sites, form, may_sharpen=auto_epsilon and not form.kernel.power)
-            else:
-                model = LocalInterpolant(form, sites, k)
-            self._publish(model, sites.ids, flat=targets.ndim == 1)
-            if k is None:  # A local model is checked where it is asked.
+                model = self._solve(sites, form, may_sharpen=auto_epsilon and not form.kernel.power)
                 places = likeliest_places(sites)
+                self._publish(model, sites.ids, scales, measured, flat=targets.ndim == 1)
                 self._warn_of_overshoot(sites, places, model.predict(places, self.n_jobs))
+            else:  # A local model is checked where it is asked.
+                self._publish(LocalInterpolant(form, sites, k), sites.ids, scales, measured, flat=targets.ndim == 1)
         return self
 
     def predict(self, X: Data) -> FloatArray:
-        """Shape (queries,) or (queries, outputs)."""
-        predictions, noises = self._evaluate(queries := self._queries(X))
-        if isinstance(self._model, LocalInterpolant):
-            self._warn_of_noise(noises)
-            self._warn_of_overshoot(self._model.sites, queries, predictions)
+        """The surface's values, of shape (queries,) or (queries, outputs).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns), or None
+            ``None`` predicts each training row from the others. What "auto" chose from all the rows stays fixed.
+        """
+        if X is None:
+            predictions = self._left_out()
+        else:
+            predictions, noises = self._evaluate(queries := self._queries(X))
+            if isinstance(self._model, LocalInterpolant):
+                self._warn_of_noise(noises)
+                self._warn_of_overshoot(self._model.sites, queries, predictions)
         return predictions[:, 0] if self._flat else predictions
 
     def explain(self, X: Data) -> Explanation:
@@ -151,6 +196,10 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
 
         Id -1 is the polynomial tail. The contributions add up to the prediction. The first four kernels' values are
         those of distances scaled to the sites' extent.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
         """
         queries, sites = self._queries(X), len(self.centers_)
         check_explained(len(queries), self._fitted_neighbors() or sites)
@@ -167,7 +216,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
 
     def _queries(self, X: Data) -> FloatArray:
         check_is_fitted(self)
-        return check_points(self, X, reset=False).astype(np.float64, copy=False)
+        return check_points(self, X, reset=False) / self.scales_
 
     def _evaluate(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
         if isinstance(self._model, LocalInterpolant):
@@ -189,44 +238,26 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         epsilon = unless_auto("epsilon", self.epsilon, check_positive)
         return Form(kernel, degree, epsilon or 1.0, 1.0 if smoothing is None else smoothing)
 
-    def _neighbors(self, sites: int) -> int | None:
-        if self.n_neighbors is None:
-            if sites > check_count("max_sites", self.max_sites):
-                raise ValueError(
-                    f"A global fit of {sites:,} sites needs {8e-9 * sites**2:,.1f} GB of memory. Set n_neighbors, such "
-                    f"as n_neighbors=30, to interpolate locally, or raise max_sites from {self.max_sites:,}."
-                )
-            return None
-        if (k := min(check_count("n_neighbors", self.n_neighbors), sites)) > MOST_NEIGHBORS:
-            raise ValueError(f"n_neighbors must be at most {MOST_NEIGHBORS:,}, or None for all sites; got {k:,}.")
-        return k
-
     def _fitted_neighbors(self) -> int | None:
         return self._model.k if isinstance(self._model, LocalInterpolant) else None
 
-    def _sites(self, points: FloatArray, targets: FloatArray, sample_weight: Data) -> tuple[Sites, Sites, IntArray]:
-        """The distinct sites, the rows that have weight, and the site of each of those."""
-        slacks = np.ones(len(points))
-        if np.ndim(self.smoothing):
-            slacks = np.asarray(self.smoothing, dtype=np.float64)
-            if slacks.shape != (len(points),) or not (np.isfinite(slacks) & (slacks >= 0)).all():
-                raise ValueError(
-                    f"smoothing must be one non-negative number, or {len(points)}; got shape {slacks.shape}."
-                )
-        points, ids, weights = weighted_rows(sample_weight, points, np.arange(len(points)))
-        values, groups = targets.reshape(len(targets), -1)[ids], repeated_groups(points)
-        self._neighbors(groups.max() + 1)
-        rows = Sites(points.astype(np.float64, copy=False), values, slacks[ids] / weights, ids, self.n_jobs)
-        sites = rows.merged(groups, weights)
-        if (close := nearly_repeated_groups(sites)) is None:
-            return sites, rows, groups
-        merged = rows.merged(close[groups], weights)
-        moves = np.abs(sites.values - merged.values[close]) > MOST_NOISE * np.ptp(sites.values, axis=0)
-        if moves.any():
-            row = sites.ids[moves.any(axis=1)].min()
-            message = f"Row {row} nearly repeats another site with a different value. Such sites are merged."
-            warnings.warn(message, stacklevel=3)
-        return merged, rows, close[groups]
+    def _slacks(self, rows: int) -> FloatArray:
+        if not np.ndim(self.smoothing):
+            return np.ones(rows)
+        slacks = np.array(self.smoothing, dtype=np.float64)
+        if slacks.shape != (rows,) or not (np.isfinite(slacks) & (slacks >= 0)).all():
+            raise ValueError(f"smoothing must be one non-negative number, or {rows}; got shape {slacks.shape}.")
+        return slacks
+
+    def _left_out(self) -> FloatArray:
+        check_is_fitted(self)
+        if (measured := self._measured) is None:
+            raise ValueError("This model was saved without its training rows. Fit it again to leave one out.")
+        if (kept := measured.weights > 0).sum() < 2:
+            raise ValueError("Leave-one-out needs at least two rows.")
+        predictions = np.empty(measured.values.shape) if kept.all() else self._evaluate(measured.points)[0]
+        predictions[kept] = leave_rows_out(measured.survey(self.n_jobs), self._model.form, self._fitted_neighbors())
+        return predictions
 
     def _solve(self, sites: Sites, form: Form, *, may_sharpen: bool) -> GlobalInterpolant:
         # An epsilon that suited patches of the sites can be too flat for all of them.
@@ -260,32 +291,33 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
                 stacklevel=3,
             )
 
-    def _publish(self, model: GlobalInterpolant | LocalInterpolant, ids: IntArray, *, flat: bool) -> None:
-        self._model, self._ids, self._flat = model, ids, flat
-        self.centers_ = model.sites.points if isinstance(model, LocalInterpolant) else model.points
+    def _publish(
+        self,
+        model: GlobalInterpolant | LocalInterpolant,
+        ids: IntArray,
+        scales: FloatArray,
+        measured: _Measured | None,
+        *,
+        flat: bool,
+    ) -> None:
+        self._model, self._ids, self.scales_, self._measured, self._flat = model, ids, scales, measured, flat
+        self.centers_ = self._scaled_sites() * scales
         self.epsilon_, self.smoothing_, self.degree_ = model.form.epsilon, model.form.smoothing, model.form.degree
+
+    def _scaled_sites(self) -> FloatArray:
+        return self._model.sites.points if isinstance(self._model, LocalInterpolant) else self._model.points
 
     def _leave_one_out(
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[FloatArray]:
-        """Each row's prediction from the others, for each setting. What "auto" chose from all the rows stays fixed."""
-        points = self._queries(X)
-        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
-        kept, values = weights > 0, targets.reshape(len(points), -1)
         for setting in settings:
-            model = clone(self).set_params(**setting).fit(points, targets, weights)
-            (sites, rows, groups), form = model._sites(points, targets, weights), model._model.form
-            predictions, unsure = values.copy() if kept.all() else model._evaluate(points)[0], np.zeros_like(kept)
-            found = leave_rows_out(
-                sites, form, self._neighbors(len(sites)), rows.values, groups, rows.shares(groups, weights[kept])
-            )
-            predictions[kept], unsure[kept] = found
-            yield complete_by_refits(model, predictions, unsure, points, targets, weights)
+            yield clone(self).set_params(**setting).fit(X, y, sample_weight).predict(None)
 
     def _export(self) -> dict[str, Any]:
         model = self._model
         kernel = next(name for name, each in KERNELS.items() if each == model.form.kernel)
-        state = {"sites": self.centers_, "ids": self._ids, "flat": self._flat}
+        state = {"sites": self._scaled_sites(), "scales": self.scales_, "ids": self._ids, "flat": self._flat}
+        state["rows"] = self._measured and to_state(self._measured, _MEASURED_KEYS)
         state |= {"kernel": kernel, "degree": self.degree_, "n_neighbors": self._fitted_neighbors()}
         state |= {"epsilon": self.epsilon_, "smoothing": self.smoothing_}
         if isinstance(model, LocalInterpolant):
@@ -298,13 +330,14 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         count, columns, outputs = check_count("sites", len(points)), points.shape[1], 1 if state["flat"] else None
         epsilon, ids = check_positive("epsilon", state["epsilon"]), saved_array(state, "ids", count).astype(np.int64)
         smoothing = check_positive("smoothing", state["smoothing"], allow_zero=True)
-        shape = RBFInterpolant(
-            state["kernel"], degree=state["degree"], n_neighbors=state["n_neighbors"], max_sites=count
-        )
+        shape = RBFInterpolant(state["kernel"], degree=state["degree"])
+        scales = saved_array(state, "scales", columns) if "scales" in state else np.ones(columns)
+        check_positive("scales", scales.min())
         form = replace(shape._form(columns), epsilon=epsilon, smoothing=smoothing)
-        if (k := shape._neighbors(count)) is None:
+        model: GlobalInterpolant | LocalInterpolant
+        if (k := check_neighbors(state["n_neighbors"], count, count)) is None:
             coefficients = saved_array(state, "coefficients", count, outputs)
-            model: Any = GlobalInterpolant(
+            model = GlobalInterpolant(
                 form,
                 points,
                 origin=saved_array(state, "origin", columns),
@@ -319,4 +352,24 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
                 saved_array(state, "smoothing_factors", count),
             )
             model = LocalInterpolant(form, Sites(points, values, slacks, ids, self.n_jobs), k)
-        self._publish(model, ids, flat=bool(state["flat"]))
+        measured = None if state.get("rows") is None else _saved_rows(state["rows"], columns, outputs)
+        self._publish(model, ids, scales, measured, flat=bool(state["flat"]))
+
+
+def _saved_rows(state: State, columns: int, outputs: int | None) -> _Measured:
+    rows = len(points := saved_array(state, "points", None, columns))
+    weights, slacks = saved_array(state, "weights", rows), saved_array(state, "smoothing_factors", rows)
+    return _Measured(points, saved_array(state, "values", rows, outputs), weights, slacks)
+
+
+def _warn_of_layout(survey: Survey, degree: int) -> None:
+    rows, sites = survey.rows, survey.sites
+    if needs_scaling(sites, degree):
+        message = "The columns' spreads are so unlike that the narrow ones hardly count, which spoils the surface."
+        warnings.warn(f"{message} Scale the columns, or set standardize=True.", stacklevel=3)
+    if (rows.points != sites.points[survey.groups]).any():
+        groups = repeated_groups(rows.points)
+        exact, merged = rows.merged(groups, np.maximum(survey.shares, 1e-300)).values, sites.values[survey.groups]
+        if (moved := (np.abs(exact[groups] - merged) > MOST_NOISE * np.ptp(exact, axis=0)).any(axis=1)).any():
+            message = f"Row {rows.ids[moved].min()} nearly repeats another site with a different value."
+            warnings.warn(f"{message} Such sites are merged.", stacklevel=3)

@@ -51,6 +51,7 @@ class Form:
     degree: int
     epsilon: float
     smoothing: float
+    diameter: float = 0.0  # Times epsilon, of a sphere along which distances run; 0 for straight ones.
 
     @property
     def power(self) -> int:
@@ -82,9 +83,21 @@ class Parts(NamedTuple):
         return np.einsum("qk,qko->qo", self.units, self.coefficients) + self.tails
 
 
+class LeftOut(NamedTuple):
+    """Each site, or each row, as the others predict it."""
+
+    values: FloatArray
+    variances: FloatArray  # Of the errors, if the kernel is a covariance and the smoothing a variance.
+    leverages: FloatArray
+    unsure: BoolArray  # Where only a refit can tell.
+
+
 @dataclass(frozen=True)
 class GlobalInterpolant:
-    """One system over all the sites. It works in coordinates (x - origin) / extent."""
+    """One system over all the sites. It works in coordinates (x - origin) / extent.
+
+    If the tail has covariates, they follow the coordinates in each query's row.
+    """
 
     form: Form
     points: FloatArray
@@ -97,15 +110,28 @@ class GlobalInterpolant:
     def predict(self, queries: FloatArray, n_jobs: int | None) -> FloatArray:
         """Shape (queries, outputs)."""
         return map_blocks(
-            lambda part: self._units(part) @ self.coefficients + self._tails(part), queries, len(self.points), n_jobs
+            lambda part: self.units(part) @ self.coefficients + self.terms(part) @ self.tail,
+            queries,
+            len(self.points),
+            n_jobs,
         )
 
     def parts(self, queries: FloatArray) -> Parts:
-        units = self._units(queries)
+        units = self.units(queries)
         sites = np.broadcast_to(np.arange(len(self.points)), units.shape)
         coefficients = np.broadcast_to(self.coefficients, (len(queries), *self.coefficients.shape))
         distances = np.sqrt(radial_values(radial.SQUARE, self._centers, 1.0, self._offsets(queries))) * self.extent
-        return Parts(sites, distances, units, coefficients, self._tails(queries), np.zeros(len(queries)))
+        return Parts(sites, distances, units, coefficients, self.terms(queries) @ self.tail, np.zeros(len(queries)))
+
+    def units(self, queries: FloatArray) -> FloatArray:
+        """Shape (queries, sites)."""
+        form = self.form
+        factor = working_scale(form.power, form.epsilon * self.extent)[0]
+        return radial_values(form.kernel.code, self._centers, factor, self._offsets(queries), diameter=form.diameter)
+
+    def terms(self, queries: FloatArray) -> FloatArray:
+        """The tail's terms, of shape (queries, terms)."""
+        return np.hstack([self._monomials.expand(self._offsets(queries) @ self.axes.T), queries[:, len(self.origin) :]])
 
     @cached_property
     def _centers(self) -> FloatArray:
@@ -117,24 +143,24 @@ class GlobalInterpolant:
 
     def _offsets(self, points: FloatArray) -> FloatArray:
         with np.errstate(over="ignore"):
-            return np.clip((points - self.origin) / self.extent, -radial.FARTHEST, radial.FARTHEST)
-
-    def _units(self, queries: FloatArray) -> FloatArray:
-        factor = working_scale(self.form.power, self.form.epsilon * self.extent)[0]
-        return radial_values(self.form.kernel.code, self._centers, factor, self._offsets(queries))
-
-    def _tails(self, queries: FloatArray) -> FloatArray:
-        return self._monomials.expand(self._offsets(queries) @ self.axes.T) @ self.tail
+            return np.clip(
+                (points[:, : len(self.origin)] - self.origin) / self.extent, -radial.FARTHEST, radial.FARTHEST
+            )
 
 
 class GlobalSystem:
-    """The factors of [[K + smoothing, P], [P', 0]], with the least nugget that keeps rounding errors small."""
+    """The factors of [[K + smoothing, P], [P', 0]], with the least nugget that keeps rounding errors small.
 
-    def __init__(self, sites: Sites, form: Form, nuggets: tuple[float, ...] = NUGGETS) -> None:
+    P holds the tail's monomials at the sites, and then any ``covariates``, of shape (sites, any).
+    """
+
+    def __init__(
+        self, sites: Sites, form: Form, nuggets: tuple[float, ...] = NUGGETS, covariates: FloatArray | None = None
+    ) -> None:
         self._sites, self._form, count = sites, form, len(sites)
         self._origin = mean_and_spread(sites.points, np.ones(count))[0]
         self._centers = (sites.points - self._origin) / sites.extent
-        self._axes, self._basis, self._mixing = self._supported_tail()
+        self._axes, self._basis, self._mixing = self._supported_tail(covariates)
         self._values, self._offsets, self._scales = form.standardise(sites.values)
         self._factors = np.empty((count + len(self._basis),) * 2, order="F")
         right = np.vstack([self._values, np.zeros((len(self._basis), self._values.shape[1]))])
@@ -153,11 +179,21 @@ class GlobalSystem:
         sites = self._sites
         return GlobalInterpolant(self._form, sites.points, self._origin, sites.extent, self._axes, coefficients, tail)
 
-    def leave_one_out(self) -> tuple[FloatArray, FloatArray, BoolArray]:
-        """Rippa's formula: each site's value as the others predict it, its leverage, and where these are unsure.
+    def weigh(self, units: FloatArray, terms: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """For queries with these units and terms, each site's weight, and the share of K(0) that they explain."""
+        right = np.vstack([units.T, self._mixing @ terms.T])
+        # SciPy renumbers the pivots in place during the call, so threads cannot share them.
+        solution = lapack.dgetrs(self._factors, self._pivots.copy(), right)[0]
+        return solution[: len(self._sites)].T, np.einsum("sq,sq->q", solution, right)
 
-        This uses up the factors.
-        """
+    def restricted_likelihood(self) -> tuple[float, float, int]:
+        """The log determinant, sum of squares and degrees of freedom of what the tail leaves of the first output."""
+        count = len(self._sites)
+        squares = float(self._values[:, 0] @ self._solution[:count, 0] * self._scales[0] ** 2)
+        return float(np.log(np.abs(self._factors.diagonal())).sum()), squares, count - len(self._basis)
+
+    def leave_one_out(self) -> LeftOut:
+        """By Rippa's formula. This uses up the factors."""
         count, work = len(self._sites), 64 * len(self._factors)
         diagonal = lapack.dgetri(self._factors, self._pivots, lwork=work, overwrite_lu=True)[0].diagonal()[:count]
         del self._factors
@@ -165,15 +201,18 @@ class GlobalSystem:
         unsure = (np.square(self._basis).sum(axis=0) > 1 - 1e-6) | (diagonal == 0)
         unsure |= not np.abs(diagonal).max() * self._largest * EPSILON < 1e-3
         residuals = np.divide(self._solution[:count].T, diagonal, out=self._values.T.copy(), where=~unsure).T
-        return self._sites.values - residuals * self._scales, 1 - self._smoothing * diagonal, unsure
+        variances = np.divide(1, diagonal, out=np.full(count, np.inf), where=~unsure)
+        return LeftOut(self._sites.values - residuals * self._scales, variances, 1 - self._smoothing * diagonal, unsure)
 
-    def _supported_tail(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+    def _supported_tail(self, covariates: FloatArray | None) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The tail's axes, its orthonormal terms at the sites, and those terms as mixtures of the monomials."""
         (count, columns), degree = self._centers.shape, self._form.degree
         axes = np.zeros((columns if degree > 0 else 0, columns))
         if degree > 0:
             find_axes(self._centers.T.copy(), 4 * EPSILON * np.abs(self._origin) / self._sites.extent, axes)
         terms = self._form.monomials(columns).expand(self._centers @ axes.T).T
+        if covariates is not None:
+            terms = np.vstack([terms, covariates.T])
         table = np.ascontiguousarray(np.hstack([terms, np.eye(len(terms))]))
         kept = orthonormalise(table, count) if degree >= 0 else 0
         return axes, table[:kept, :count], table[:kept, count:]
@@ -183,7 +222,9 @@ class GlobalSystem:
         factor, smoothing_factor = working_scale(form.power, form.epsilon * self._sites.extent)
         self._largest = 0.0
         for units in blocks(count, 2**19 // count):
-            values = radial_values(form.kernel.code, self._centers[units], factor, self._centers, self._sites.n_jobs)
+            values = radial_values(
+                form.kernel.code, self._centers[units], factor, self._centers, self._sites.n_jobs, form.diameter
+            )
             matrix[:count, units], self._largest = values, max(self._largest, values.max(), -values.min())
         self._largest = float(self._largest) or 1.0
         matrix[count:, :count], matrix[:count, count:], matrix[count:, count:] = self._basis, self._basis.T, 0.0
@@ -207,13 +248,13 @@ class LocalInterpolant:
         return np.concatenate(totals), np.concatenate(noises)
 
     def parts(self, queries: FloatArray) -> Parts:
-        return self._solve(queries, *self.sites.nearest(queries, self.k))
+        return self.solve(queries, *self.sites.nearest(queries, self.k))
 
     def leave_one_out(self, which: IntArray) -> tuple[FloatArray, FloatArray]:
         """These sites' values as the nearest others predict them, and the ``Parts.noises``."""
         points = self.sites.points[which]
         distances, neighbors = self.sites.nearest(points, self.k + 1)
-        parts = self._solve(points, distances[:, 1:], neighbors[:, 1:].copy())
+        parts = self.solve(points, distances[:, 1:], neighbors[:, 1:].copy())
         return parts.total(), parts.noises
 
     @cached_property
@@ -221,7 +262,8 @@ class LocalInterpolant:
         recipes = self.form.monomials(self.sites.points.shape[1]).recipes
         return *self.form.standardise(self.sites.values), self.form.smoothing * self.sites.slacks, recipes
 
-    def _solve(self, queries: FloatArray, distances: FloatArray, neighbors: IntArray) -> Parts:
+    def solve(self, queries: FloatArray, distances: FloatArray, neighbors: IntArray) -> Parts:
+        """From these sites for each query, of shape (queries, any)."""
         form, (values, offsets, scales, smoothing, recipes) = self.form, self._prepared
         (count, k), outputs, terms = neighbors.shape, values.shape[1], len(recipes) + (form.degree >= 0)
         points, queries = (np.require(each, np.float64, ["C", "W"]) for each in (self.sites.points, queries))

@@ -1,4 +1,4 @@
-"""Choose an interpolant's epsilon and smoothing by leave-one-out."""
+"""Leave-one-out for an interpolant, and the epsilon, smoothing and column scales that it favours."""
 
 import functools
 import math
@@ -7,16 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearkin._arrays import BoolArray, FloatArray, IntArray
+from nearkin._arrays import FloatArray
 from nearkin.learn.ladder import climb_down
-from nearkin.learn.rbf.interpolation import NUGGETS, Form, GlobalSystem, LocalInterpolant
+from nearkin.learn.linear.solver import mean_and_spread
+from nearkin.learn.rbf.interpolation import KERNELS, Form, GlobalSystem, LocalInterpolant
 from nearkin.learn.rbf.sites import Sites
-from nearkin.search.threads import blocks
+from nearkin.learn.rbf.survey import Survey
 
 # A chosen setting must leave rounding errors far below the level at which a system is regularised.
 _MOST_CHOSEN_NOISE = 1e-10
 _MOST_WHOLE, _PATCHES, _PATCH_SITES = 1200, 4, 500
 _MOST_SCORED = 2000
+_UNLIKE_SPREADS, _MOST_COMPARED = 10, 200
 
 
 def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: bool) -> Form:
@@ -53,27 +55,45 @@ def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: b
     return shaped(climb_down(lambda exponent: error(shaped(exponent)), -2, flattest, sharpest, 2))
 
 
-def leave_rows_out(
-    sites: Sites, form: Form, k: int | None, values: FloatArray, groups: IntArray, shares: FloatArray
-) -> tuple[FloatArray, BoolArray]:
-    """Each row's value as the other rows predict it, and where only a refit can tell.
-
-    ``groups`` gives each row's site, and ``shares`` its share in that site.
-    """
+def leave_rows_out(survey: Survey, form: Form, k: int | None) -> FloatArray:
+    """Each row's values as the other rows predict them. There must be two rows or more."""
     if k is None:
-        apart, leverages, unsure = GlobalSystem(sites, form).leave_one_out()
-        if unsure.all():  # Singular to working precision, though the values are too smooth to show it.
-            apart, leverages, unsure = GlobalSystem(sites, form, NUGGETS[2:]).leave_one_out()
+        values, _, _, unsure = survey.leave_one_out(form)
     else:
-        model, every = LocalInterpolant(form, sites, k), np.arange(len(sites))
-        parts = blocks(len(sites), 2**20 // k) if len(sites) > 1 else []
-        apart = np.concatenate([model.leave_one_out(every[part])[0] for part in parts] or [sites.values])
-        leverages, unsure = np.ones(len(sites)), (np.bincount(groups) > 1) & (form.smoothing > 0)
-    # A row that shares its site is one more term of a least-squares fit, with its share of the site's leverage.
-    fitted, alone = apart + leverages[:, None] * (sites.values - apart), np.bincount(groups)[groups] == 1
-    slack = 1 - shares * leverages[groups]
-    shared = values - (values - fitted[groups]) / np.maximum(slack, 1e-6)[:, None]
-    return np.where(alone[:, None], apart[groups], shared), unsure[groups] | (~alone & (slack < 1e-6))
+        (sites, unsure), values = survey.remainders(), np.empty(survey.rows.values.shape)
+        model = LocalInterpolant(form, sites, k)
+        for rows, distances, neighbors in survey.neighborhoods_without(k):
+            values[rows] = model.solve(survey.rows.points[rows], distances, neighbors).total()
+    for row in np.flatnonzero(unsure):
+        rest, query = survey.without(row).sites, survey.rows.points[[row]]
+        if k is None:
+            values[row] = GlobalSystem(rest, form).interpolant().predict(query, 1)[0]
+        else:
+            values[row] = LocalInterpolant(form, rest, k).parts(query).total()[0]
+    return values
+
+
+def column_scales(points: FloatArray, weights: FloatArray) -> FloatArray:
+    """Standard deviations. A constant column takes the greatest of the others'."""
+    spreads = mean_and_spread(points, weights)[1]
+    return np.where(spreads > 0, spreads, spreads.max() or 1.0)
+
+
+def needs_scaling(sites: Sites, degree: int) -> bool:
+    """Whether the columns' spreads are unlike, and the error on a sample is both plain to see and halved by scaling.
+
+    The spreads alone cannot tell: a long, narrow survey in metres is right as it is.
+    """
+    sample = sites[np.random.default_rng(0).choice(len(sites), min(len(sites), _MOST_COMPARED), replace=False)]
+    scales = column_scales(sample.points, np.ones(len(sample)))
+    if len(sample) < 10 * len(scales) or scales.max() / _UNLIKE_SPREADS < scales.min():
+        return False
+    form = Form(KERNELS["linear"], max(degree, 0), 1.0, 0.0)
+    raw, scaled = (
+        _absolute_errors(sample, GlobalSystem(each, form).leave_one_out().values, sample.ranges).mean()
+        for each in (sample, replace(sample, points=sample.points / scales))
+    )
+    return bool(raw > max(2 * scaled, 0.01))
 
 
 def _global_error(sites: Sites) -> Callable[[Form], float]:
@@ -90,7 +110,7 @@ def _global_error(sites: Sites) -> Callable[[Form], float]:
             system = GlobalSystem(patch, form, nuggets=(0.0,))
             if not system.noise <= _MOST_CHOSEN_NOISE:
                 return math.inf
-            predictions, _, unsure = system.leave_one_out()
+            predictions, _, _, unsure = system.leave_one_out()
             if unsure.all():
                 return math.inf
             total += _absolute_errors(patch, predictions, sites.ranges)[:scored].sum()

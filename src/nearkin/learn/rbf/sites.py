@@ -42,6 +42,13 @@ class Sites:
         distances, sites = self._index.nearest(queries, min(k, len(self)), n_jobs=self.n_jobs).as_matrices()
         return distances, sites.astype(np.int64, copy=False)
 
+    def nearest_others(self, which: IntArray, k: int) -> tuple[FloatArray, IntArray]:
+        """Likewise for these sites, without themselves. Others may lie at the same place, and come first."""
+        distances, sites = self.nearest(self.points[which], k + 1)
+        itself = sites == which[:, None]
+        itself[:, -1] |= ~itself.any(axis=1)
+        return distances[~itself].reshape(len(which), -1), sites[~itself].reshape(len(which), -1)
+
     @cached_property
     def closest(self) -> tuple[FloatArray, IntArray]:
         """Each site's distance to the nearest other, and that site. A lone site is its own, at distance 1."""

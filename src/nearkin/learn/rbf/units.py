@@ -7,16 +7,24 @@ from functools import cached_property
 import numpy as np
 
 from nearkin._arrays import FloatArray
-from nearkin._compiled.rbf.radial import FARTHEST, GAUSSIAN, SQUARE, WIDTH, apply_radial, fill_squares
+from nearkin._compiled.rbf.radial import FARTHEST, GAUSSIAN, SQUARE, WIDTH, apply_radial, bend_to_arcs, fill_squares
 from nearkin.search.threads import blocks, run
 
 _CACHED_VALUES = 2**16
 
 
 def radial_values(
-    kernel: int, centers: FloatArray, factors: FloatArray | float, points: FloatArray, n_jobs: int | None = 1
+    kernel: int,
+    centers: FloatArray,
+    factors: FloatArray | float,
+    points: FloatArray,
+    n_jobs: int | None = 1,
+    diameter: float = 0.0,
 ) -> FloatArray:
-    """The kernel at r² = factor x squared distance, of shape (points, centers), with contiguous columns."""
+    """The kernel at r² = factor x squared distance, of shape (points, centers), with contiguous columns.
+
+    With a ``diameter``, in units of r, the points lie on such a sphere and r runs along it.
+    """
     columns = np.zeros((points.shape[1], len(points) + -len(points) % WIDTH))
     np.clip(points.T, -FARTHEST, FARTHEST, out=columns[:, : len(points)])
     values = np.empty((len(centers), columns.shape[1]))
@@ -24,6 +32,8 @@ def radial_values(
 
     def fill(units: slice) -> None:
         fill_squares(centers[units], each_factor[units], columns, values[units])
+        if diameter:
+            bend_to_arcs(diameter, values[units].reshape(-1))
         apply_radial(kernel, values[units].reshape(-1))
 
     run(fill, blocks(len(centers), max(16, 2 * _CACHED_VALUES // columns.shape[1])), n_jobs)

@@ -1,0 +1,165 @@
+"""What ``grid`` fits: the measured sites, and the surface that a method lays through them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import nearkin
+from nearkin._arrays import BoolArray, FloatArray
+from nearkin.cli import surface, terminal
+from nearkin.cli.training import configured
+from nearkin.files.table import InputError, Sheet, listed, matching_columns
+from nearkin.files.values import Interpreter, Kind, kind_of
+
+_ESTIMATORS = {
+    "shepard": "ShepardRegressor",
+    "spline": "RBFInterpolant",
+    "kriging": "KrigingRegressor",
+    "knn": "KNeighborsRegressor",
+    "loess": "LoessRegressor",
+    "rbf": "RBFNetworkRegressor",
+    "linear": "LeastSquaresRegressor",
+}
+COMPARED = ("shepard", "spline", "kriging")
+ON_GLOBE = (*COMPARED, "knn", "best")
+_MOST_AT_ONCE, _NEIGHBORS = 2_000, 32
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of the coordinates and the value, and each covariate's kind."""
+
+    x: str
+    y: str
+    value: str
+    covariates: dict[str, Kind]
+
+    def read(self, rows: Sheet, reader: Interpreter) -> tuple[FloatArray, pl.DataFrame | None, BoolArray]:
+        """The rows' (x, y), their covariates, and whether they lack none of these."""
+        points = surface.coordinates([reader.read(rows, rows.find(name), "number") for name in (self.x, self.y)])
+        covariates = [reader.read(rows, rows.find(name), kind).alias(name) for name, kind in self.covariates.items()]
+        missing = np.column_stack([np.isnan(points), *(column.is_null() for column in covariates)])
+        # As a category, even a code of digits is a level and no number.
+        frame = pl.DataFrame([each.cast(pl.Categorical) if each.dtype == pl.String else each for each in covariates])
+        return points, frame if covariates else None, missing.sum(axis=1) == 0
+
+
+@dataclass(frozen=True)
+class Measurements:
+    table: Sheet
+    points: FloatArray
+    values: FloatArray
+    covariates: pl.DataFrame | None
+
+    @classmethod
+    def read(cls, table: Sheet, columns: Columns, reader: Interpreter) -> "Measurements":
+        points, covariates, whole = columns.read(table, reader)
+        values = surface.coordinates([reader.read(table, columns.value, "number")])[:, 0]
+        kept = surface.whole_rows(table, whole := whole & ~np.isnan(values))
+        return cls(kept, points[whole], values[whole], None if covariates is None else covariates.filter(whole))
+
+
+def shared_covariates(table: Sheet, places: Sheet, taken: Sequence[str], reader: Interpreter) -> dict[str, Kind]:
+    """The columns of numbers that both tables have, apart from ids and those ``taken``."""
+    from nearkin.tables.columns.inference import infer_types
+    from nearkin.tables.columns.table import read_table
+
+    shared = [
+        name for name in table.cells.columns if name not in taken and matching_columns(name, places.cells.columns)
+    ]
+    columns = [reader.read(table, name) for name in shared]
+    # The coordinates come along, because a table's only column is never taken for an id.
+    kinds = infer_types(read_table(pl.DataFrame([reader.read(table, taken[0], "number"), *columns]))).kinds
+    found = [each.name for each in columns if each.dtype.is_numeric() and kinds[each.name] not in ("id", "constant")]
+    if found:
+        terminal.note(f"Covariates, as both tables have them: {listed(found)}. Choose with --covariate or --ignore.")
+    return dict.fromkeys(found, "number")
+
+
+def named_covariates(table: Sheet, names: Sequence[str], reader: Interpreter) -> dict[str, Kind]:
+    return {name: kind_of(reader.read(table, name).dtype) for name in map(table.find, names)}
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A method and its estimator. Points are (x, y), whatever the estimator takes."""
+
+    method: str
+    estimator: Any
+    on_globe: bool
+
+    @property
+    def has_error(self) -> bool:
+        return self.method == "kriging"
+
+    def fit(self, measured: Measurements) -> "Surface":
+        with terminal.progress(f"Fitting {terminal.counted(len(measured.values))}"), measured.table.locating():
+            covariates = {"covariates": measured.covariates} if self.has_error else {}
+            self.estimator.fit(self._inputs(measured.points), measured.values, **covariates)
+        return self
+
+    def bands(self, points: FloatArray, covariates: pl.DataFrame | None, wanted: BoolArray) -> FloatArray:
+        """The value, and any standard error, of shape (points, bands); NaN where not ``wanted``."""
+        bands = np.full((len(points), 1 + self.has_error), np.nan)
+        if wanted.any() and self.has_error:
+            known = None if covariates is None else covariates.filter(wanted)
+            bands[wanted] = np.column_stack(self.estimator.predict(self._inputs(points[wanted]), True, known))
+        elif wanted.any():
+            bands[wanted, 0] = self.estimator.predict(self._inputs(points[wanted]))
+        return bands
+
+    def _inputs(self, points: FloatArray) -> FloatArray:
+        if self.on_globe and self.method == "spline":  # It has no metric, but chords serve as well as arcs.
+            from nearkin.learn.rbf.variogram import place_on_globe
+
+            return place_on_globe(points[:, ::-1])
+        return points[:, ::-1] if self.on_globe else points
+
+
+def unfitted_surfaces(method: str, settings: dict[str, Any], degrees: bool) -> list[Surface]:
+    """One, or for "best", those that it compares. A setting then goes to the methods that have it."""
+    surfaces, names = [], COMPARED if method == "best" else (method,)
+    estimators = [getattr(nearkin, _ESTIMATORS[name])() for name in names]
+    unknown = set(settings).difference(*(each.get_params() for each in estimators))
+    on_globe = degrees or settings.get("metric") == "great_circle"
+    for name, estimator in zip(names, estimators, strict=True):
+        own: dict[str, Any] = (
+            {"smoothing": "auto"} if name == "spline" else {"metric": "great_circle"} if degrees else {}
+        )
+        own |= {"power": "auto"} if (method, name) == ("best", "shepard") else {}
+        own |= {key: value for key, value in settings.items() if key in unknown or key in estimator.get_params()}
+        is_round = own.get("metric") == "great_circle" or (name == "spline" and on_globe)
+        surfaces.append(Surface(name, configured(estimator, own), is_round))
+    return surfaces
+
+
+def fit_best(surfaces: list[Surface], measured: Measurements, settings: dict[str, Any]) -> Surface:
+    """The only surface, or the one that best predicts each site from the others."""
+    is_costly = len(surfaces) > 1 or surfaces[0].method in ("spline", "kriging")
+    if is_costly and "n_neighbors" not in settings and len(np.unique(measured.points, axis=0)) > _MOST_AT_ONCE:
+        terminal.note(
+            f"With over {_MOST_AT_ONCE:,} sites, each cell uses its {_NEIGHBORS} nearest. See --set n_neighbors."
+        )
+        for each in surfaces:
+            each.estimator.set_params(n_neighbors=_NEIGHBORS)
+    if len(surfaces) == 1:
+        return surfaces[0].fit(measured)
+    if len(measured.values) < 3:
+        raise InputError("--method best needs at least three rows to compare the methods on.")
+    errors, remarks = [], []
+    for each in surfaces:
+        with warnings.catch_warnings(record=True) as caught:  # Only the winner's warnings bear on the map.
+            misses = each.fit(measured).estimator.predict(None) - measured.values
+        errors.append(np.hypot.reduce(misses) / np.sqrt(len(misses)))
+        remarks.append(caught)
+    ranks = np.argsort(errors, kind="stable")
+    best, scores = surfaces[ranks[0]], ", ".join(f"{surfaces[at].method} {errors[at]:.4g}" for at in ranks)
+    hint = "" if best.has_error else " Only kriging gives standard errors."
+    terminal.note(f"The best method is {best.method}. Leave-one-out RMSE: {scores}.{hint}")
+    for remark in remarks[ranks[0]]:
+        terminal.note(str(remark.message))
+    return best
