@@ -10,8 +10,10 @@ from nearkin import NearestNeighbors
 from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.powers import POWER_ERROR, scan_powers
 from nearkin._compiled.search.scan import PANEL
-from nearkin.search.choice import build_index
+from nearkin.search.choice import best_scan, build_index
 from nearkin.search.coarse import CoarseScan
+from nearkin.search.embedding import embed
+from nearkin.search.filters import RowFilter
 from nearkin.search.kdtree import KDTree
 from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Request
@@ -81,7 +83,7 @@ def test_principal_axes_equal_the_oracle(shape):
     r = np.random.default_rng(0)
     X, Q = np.split(SHAPES[shape](r, (2061, 6)) @ r.normal(size=(6, 120)) + r.integers(2, size=(2061, 120)), [2001])
     Q[0], Q[1], Q[2] = X[5], 1e100, r.normal(size=120)
-    scan = build_index(X, resolve_metric(), "brute")
+    scan = best_scan(X, resolve_metric(), embed(X, resolve_metric()))
     index = PrincipalAxes(scan, _strongest_axes(scan.embedding.vectors(X[:500])))
     expected = oracle.minkowski(X, Q)
     for k in (1, 5, 40):
@@ -110,7 +112,7 @@ def test_approximate_powers_keep_their_stated_error(p):
     gaps = np.float32(2) ** np.linspace(max(-120, -120 / p), min(52, 100 / p), PANEL * 4000, dtype=np.float32)
     count, none = len(gaps), np.zeros(1, int)
     lists = np.array([0, count]), none, np.empty(count), np.empty(count, int), none.copy(), np.zeros(1)
-    found = Candidates(0, 1.0, np.zeros(1), np.full(1, np.inf), *lists)
+    found = Candidates(0, np.ones(1), np.zeros(1), np.full(1, np.inf), *lists, *RowFilter())
     rows, origin = np.arange(count, dtype=np.int32), np.zeros((1, 1), np.float32)
     scan_powers(float(p), 0, gaps.reshape(-1, 1, PANEL), np.zeros_like(gaps), rows, origin, found)
     assert_allclose(found.values, gaps.astype(float) ** p, rtol=(1 + p) * POWER_ERROR / 2)
@@ -174,6 +176,6 @@ def test_the_tree_prunes_beside_a_fill_value_and_for_far_queries(fill, shift, dt
     r = np.random.default_rng(0)
     X, Q = r.normal(size=(8000, 3)).astype(dtype), r.normal(size=(10, 3)) + shift
     X[77, 0] = fill
-    tree = build_index(X, resolve_metric(), "kd_tree")
+    tree = KDTree(X, resolve_metric(), embed(X, resolve_metric()))
     assert_array_equal(tree.nearest(Q, 3).as_matrices()[1], oracle.nearest(oracle.minkowski(X, Q), 3)[1])
     assert tree.visited_leaves < 10 * 50

@@ -1,9 +1,13 @@
 """The one float64 routine that scores every dense pair, so that no index, thread count or batch can change a distance.
 
 Sums run in NumPy's order for up to 128 columns: eight lanes, added pairwise, then the remainder one by one.
+
+No step overflows or underflows unless the distance itself does. Such a distance is given as ``TOO_FAR`` or, if it
+would round to zero, as ``TOO_NEAR``. So zero means that two rows coincide, and infinity that they have no distance.
 """
 
 import math
+import sys
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
@@ -14,6 +18,7 @@ NAN_EUCLIDEAN = 9
 
 EARTH_RADIUS_KM = 6371.0088  # the IUGG mean radius
 
+TOO_NEAR, TOO_FAR = math.ulp(0.0), sys.float_info.max
 # A sum below this may have lost terms to underflow.
 SAFE_SUM = 2.0**-900
 _AHEAD = 6
@@ -48,54 +53,85 @@ def _largest_gap(weights: FloatArray, points: AnyArray, a: int, queries: FloatAr
     return result
 
 
-@subroutine()
-def _any_power(p: float, weights: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
-    """Minkowski's distance for any p, rescaled by the largest gap where the plain sum overflows or underflows."""
-    result = largest = 0.0
+@subroutine(inline=True)
+def clamped(distance: float) -> float:
+    """For two rows that do not coincide."""
+    return min(max(distance, TOO_NEAR), TOO_FAR)
+
+
+@subroutine(inline=True)
+def _sum_of_powers(p: float, weights: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
+    result = 0.0
     for j in range(len(weights)):
         gap = abs(element(points, a + j) - element(queries, b + j))
         if gap > 0 and weights[j] > 0:
-            largest = max(largest, gap)
             result += weights[j] * (gap * gap * gap if p == 3 else math.pow(gap, p))
-    if largest == 0 or largest == math.inf:
-        return largest
-    if SAFE_SUM < result < math.inf:
-        return math.pow(result, 1 / p)
-    result = 0.0
+    return result
+
+
+@subroutine(inline=True)
+def _times_gap(factor: float, x: float, q: float) -> float:
+    """factor * (x - q), even if the difference alone overflows."""
+    return factor * (x - q) if abs(x - q) < math.inf else factor * (x / 2 - q / 2) * 2
+
+
+@subroutine()
+def _rescaled_minkowski(
+    p: float, squared: bool, weights: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int
+) -> float:
+    """For a plain sum that is out of range. Weighted gaps are taken as shares of the largest."""
+    largest, result, differ = 0.0, 0.0, False
     for j in range(len(weights)):
-        if weights[j] > 0:
-            result += weights[j] * math.pow(abs(element(points, a + j) - element(queries, b + j)) / largest, p)
-    return largest * math.pow(result, 1 / p)
+        x, q = element(points, a + j), element(queries, b + j)
+        if x != q and weights[j] > 0:
+            differ, largest = True, max(largest, abs(_times_gap(math.pow(weights[j], 1 / p), x, q)))
+            if p < 1:  # The roots of the weights can be out of range, but these terms are only if the distance is.
+                is_halved = abs(x - q) == math.inf
+                result += weights[j] * math.pow(abs(_times_gap(1 / (1 + is_halved), x, q)), p) * 2 ** (p * is_halved)
+    if not differ:
+        return 0.0
+    if p < 1 or not 0 < largest < math.inf:
+        return clamped(math.pow(result, 1 / p) if p < 1 else largest)
+    # Under the usual powers the scales are powers of two, which keep exact ties.
+    is_usual = p in (1.0, 2.0)
+    unit = math.ldexp(0.5, math.frexp(largest)[1]) if is_usual else largest
+    for j in range(len(weights)):
+        root, rest = math.pow(weights[j], 1 / p), 1.0
+        if is_usual and root:
+            root = math.ldexp(0.5, math.frexp(root)[1])
+            rest = weights[j] / root / (root if p == 2 else 1.0)
+        result += rest * math.pow(abs(_times_gap(root, element(points, a + j), element(queries, b + j))) / unit, p)
+    return clamped(result * unit * unit if squared else unit * math.pow(result, 1 / p))
 
 
 @subroutine()
 def _cosine(centred: bool, width: int, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
     """One minus the cosine; 1 where a vector has no direction."""
-    # Taking off the first value before the mean makes a constant row exactly zero.
-    first_x = first_q = mean_x = mean_q = 0.0
-    if centred:
-        first_x, first_q = first_x + element(points, a), element(queries, b)
-        for j in range(width):
-            mean_x += element(points, a + j) - first_x
-            mean_q += element(queries, b + j) - first_q
-        mean_x, mean_q = mean_x / width, mean_q / width
     scale_x = scale_q = 1.0
     for _ in range(3):
+        # Taking off the first value before the mean makes a constant row exactly zero.
+        first_x = first_q = mean_x = mean_q = 0.0
+        if centred:
+            first_x, first_q = element(points, a) * scale_x, element(queries, b) * scale_q
+            for j in range(width):
+                mean_x += element(points, a + j) * scale_x - first_x
+                mean_q += element(queries, b + j) * scale_q - first_q
+            mean_x, mean_q = mean_x / width, mean_q / width
         xqs = xxs = qqs = zeros(0.0, 8)
         for j in range(0, width - 7, 8):
-            xs = (widen(load(points, a + j, 8)) - first_x - mean_x) * scale_x
-            qs = (load(queries, b + j, 8) - first_q - mean_q) * scale_q
+            xs = widen(load(points, a + j, 8)) * scale_x - first_x - mean_x
+            qs = load(queries, b + j, 8) * scale_q - first_q - mean_q
             xqs, xxs, qqs = xqs + xs * qs, xxs + xs * xs, qqs + qs * qs
         xq, xx, qq = total(xqs), total(xxs), total(qqs)
         for j in range(width & -8, width):
-            x = (element(points, a + j) - first_x - mean_x) * scale_x
-            q = (element(queries, b + j) - first_q - mean_q) * scale_q
+            x = element(points, a + j) * scale_x - first_x - mean_x
+            q = element(queries, b + j) * scale_q - first_q - mean_q
             xq, xx, qq = xq + x * q, xx + x * x, qq + q * q
         if 1e-150 < xx < 1e150 and 1e-150 < qq < 1e150:
             return min(max(1 - xq / math.sqrt(xx * qq), 0.0), 2.0)
         # Two steps of a power of two bring any non-zero vector into range, without rounding.
-        scale_x *= 2.0**440 if xx <= 1e-150 else 2.0**-440 if xx >= 1e150 else 1.0
-        scale_q *= 2.0**440 if qq <= 1e-150 else 2.0**-440 if qq >= 1e150 else 1.0
+        scale_x *= 2.0**440 if xx <= 1e-150 else 1.0 if xx < 1e150 else 2.0**-440
+        scale_q *= 2.0**440 if qq <= 1e-150 else 1.0 if qq < 1e150 else 2.0**-440
     return 1.0
 
 
@@ -110,7 +146,31 @@ def _mahalanobis(width: int, inverse: FloatArray, points: AnyArray, a: int, quer
         for j in range(width & -8, width):
             inner += element(inverse, i * width + j) * (element(points, a + j) - element(queries, b + j))
         result += inner * (element(points, a + i) - element(queries, b + i))
-    return math.sqrt(max(result, 0.0))
+    if SAFE_SUM < result < math.inf:
+        return math.sqrt(result)
+    return _rescaled_mahalanobis(width, inverse, points, a, queries, b)
+
+
+@subroutine(inline=True)
+def _rescaled_mahalanobis(
+    width: int, inverse: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int
+) -> float:
+    """The same sum, over correlations and standard gaps, with those taken as shares of the largest."""
+    largest, result, differ = 0.0, 0.0, False
+    for i in range(width):
+        x, q, root = element(points, a + i), element(queries, b + i), math.sqrt(abs(inverse[i * width + i]))
+        largest, differ = max(largest, abs(_times_gap(root, x, q))), differ or (x != q and root > 0)
+    if not 0 < largest < math.inf:
+        return clamped(largest) if differ else 0.0
+    for i in range(width):
+        root = math.sqrt(abs(inverse[i * width + i]))
+        share = _times_gap(root, element(points, a + i), element(queries, b + i)) / largest
+        for j in range(width if share else 0):
+            other = math.sqrt(abs(inverse[j * width + j]))
+            if other:
+                gap = _times_gap(other, element(points, a + j), element(queries, b + j))
+                result += inverse[i * width + j] / root / other * share * (gap / largest)
+    return clamped(largest * math.sqrt(result)) if result > 0 else 0.0
 
 
 @subroutine(inline=True)
@@ -126,6 +186,8 @@ def arc(in_degrees: bool, latitude: float, longitude: float, to_latitude: float,
         narrowing = math.cos(latitude) * math.cos(to_latitude)
     north, east = math.sin(north / 2), math.sin(east / 2)
     angle = 2 * math.asin(math.sqrt(min(max(north * north + narrowing * east * east, 0.0), 1.0)))
+    if angle < 1e-140 and narrowing >= 0:  # The squares may have underflowed.
+        angle = 2 * math.hypot(north, math.sqrt(narrowing) * east)
     return angle * EARTH_RADIUS_KM if in_degrees else angle
 
 
@@ -140,7 +202,7 @@ def _nan_euclidean(width: int, points: AnyArray, a: int, queries: FloatArray, b:
             known = gap == gap
             part, whole = part + (gap * gap if known else 0.0), whole + known
         if scale != 1 or not whole or SAFE_SUM < part < 1 / SAFE_SUM:
-            return math.sqrt(part / whole * width) / scale if whole else math.inf
+            return min(math.sqrt(part / whole * width) / scale, TOO_FAR) if whole else math.inf
         scale = 2.0**600 if part < 1 else 2.0**-600
 
 
@@ -173,23 +235,28 @@ def score_pairs(
 
     ``table`` holds a weight per column, or the inverse covariance for Mahalanobis.
     """
-    width = points.shape[1]
+    width, least_sum = points.shape[1], SAFE_SUM
+    for j in range(width):  # A weight magnifies what a power has lost to underflow.
+        least_sum = max(least_sum, SAFE_SUM * table[j])
     for q in range(len(counts)):
         b, end = q * width, starts[q] + counts[q]
         for entry in range(starts[q], end):
             a = element(rows, entry) * width
             if entry + _AHEAD < end:
                 prefetch(points, element(rows, entry + _AHEAD) * width)
-            if formula == MINKOWSKI and p == 2:
-                distance = _plain_sum(True, table, points, a, queries, b)
-                safe = SAFE_SUM < distance < math.inf
-                distance = math.sqrt(distance) if safe else _any_power(p, table, points, a, queries, b)
-            elif formula == MINKOWSKI and p == math.inf:
-                distance = _largest_gap(table, points, a, queries, b)
-            elif formula == MINKOWSKI and p != 1:
-                distance = _any_power(p, table, points, a, queries, b)
+            if formula == MINKOWSKI and p == math.inf:
+                distance = min(_largest_gap(table, points, a, queries, b), TOO_FAR)
             elif formula <= SQEUCLIDEAN:
-                distance = _plain_sum(formula == SQEUCLIDEAN, table, points, a, queries, b)
+                if p == 2:
+                    distance = _plain_sum(True, table, points, a, queries, b)
+                elif p == 1:
+                    distance = _plain_sum(False, table, points, a, queries, b)
+                else:
+                    distance = _sum_of_powers(p, table, points, a, queries, b)
+                if not least_sum < distance < math.inf:
+                    distance = _rescaled_minkowski(p, formula == SQEUCLIDEAN, table, points, a, queries, b)
+                elif formula == MINKOWSKI and p != 1:
+                    distance = math.sqrt(distance) if p == 2 else clamped(math.pow(distance, 1 / p))
             elif formula <= CORRELATION:
                 distance = _cosine(formula == CORRELATION, width, points, a, queries, b)
             elif formula == MAHALANOBIS:

@@ -10,7 +10,7 @@ from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin._locks import Lock
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.exact import as_float64
-from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble
+from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Block, Margin
 
@@ -43,7 +43,7 @@ class CoarseScan(Scan):
         self._bases = aligned_empty((len(self._rows),), np.int32)
         sample = self.points[:: -(-len(self.points) // 1024)]
         largest = float(self.embedding.norms(self.embedding.vectors(sample)).max())
-        # Coordinates are at most 2**40, so no norm overflows, and a row beyond the sample costs one more pass.
+        # Coordinates are at most 2**30, so no norm overflows, and a row beyond the sample costs one more pass.
         self._gain = _ROW_NORM[self._squares] / (_HEADROOM * max(largest, 1e-100))
         while (norm := self._round(n_jobs)) > _ROW_NORM[self._squares]:
             self._gain *= 0.95 * _ROW_NORM[self._squares] / norm
@@ -105,9 +105,7 @@ class CoarseScan(Scan):
         if not len(hopeless):
             return super()._finish(block, found)
         self._is_too_coarse |= len(hopeless) > max(2, len(queries) / 3)
-        found.dropped[hopeless] = found.counts[hopeless] = 0
-        finer = self._fine_scan(None).search_block(queries[hopeless], request.part(hopeless), part)
-        return assemble([(slice(None), super()._finish(block, found)), (hopeless, finer)], len(queries))
+        return self._finish_with(self._fine_scan(None), hopeless, block, found)
 
     def _fine_scan(self, n_jobs: int | None) -> Scan:
         with self._lock:

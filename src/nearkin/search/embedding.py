@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.distance import EARTH_RADIUS_KM
+from nearkin._compiled.distance import EARTH_RADIUS_KM, TOO_FAR
 from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels
-from nearkin.search.exact import formula_of, read_only
+from nearkin.search.exact import formula_of, near_one, read_only
 from nearkin.search.metric import Metric
 from nearkin.search.screen import Margin
 from nearkin.search.threads import blocks, run
 
 _EPSILON = 2.0**-52
-# Coordinates are scaled to at most 2**40, and queries beyond 2**52 are not screened, so float32 never overflows.
-TOP_EXPONENT = 40
+# Coordinates are scaled to at most 2**30. Longer queries than these are not screened, so that no square overflows.
+TOP_EXPONENT = 30
 _FARTHEST_QUERY = 2.0**52
 _FARTHEST_IN_FLOAT64 = 2.0**480
 _CELLS_PER_TASK = 2**19
@@ -56,9 +56,13 @@ class Embedding:
         self._shape = shape
         self.centre = _median(self.lift(_sample(points))) * (not shape.is_centred)
         self.width = len(self.centre)
-        extent = shape.extent(largest_magnitude(points, n_jobs))
+        self.largest_cell = largest_magnitude(points, n_jobs)
+        extent = shape.extent(self.largest_cell)
         self._unit = 2.0 ** min(TOP_EXPONENT - 1 - math.frexp(min(extent, 1e308))[1], 1000)
         self.scale = np.full(self.width, self._unit) * shape.stretch
+        # The relative error of the vectors and of the float64 distance, before any rounding to a narrower type.
+        self._error = shape.error + (self.width + 8) * _EPSILON
+        self._blur = (shape.blur + 2.0**-1070) * self._unit
 
     def lift(self, points: AnyArray) -> AnyArray:
         """Coordinates before centring and scaling."""
@@ -109,18 +113,14 @@ class Embedding:
         per_task = max(1, _CELLS_PER_TASK // (lanes * self.width))
         return run(task, blocks(len(rows) // lanes, per_task, n_jobs, per_task // 4), n_jobs)
 
-    def queries(self, queries: AnyArray, dtype: Any) -> tuple[FloatArray, FloatArray]:
+    def queries(self, queries: AnyArray, dtype: Any, farthest: float | None = None) -> tuple[FloatArray, FloatArray]:
         """The queries' vectors and their norms. A query that cannot be screened gets zeros and an infinite norm."""
         vectors = self._placed(self.lift_queries(queries))
-        far, farthest = None, _FARTHEST_IN_FLOAT64 if dtype == np.float64 else _FARTHEST_QUERY
-        if not -farthest < vectors.min() <= vectors.max() < farthest:
-            far = ~(np.abs(vectors).max(axis=1) < farthest)
-            vectors[far] = 0
-        vectors = vectors.astype(dtype, copy=False)
         norms = self.norms(vectors)
-        if far is not None:
-            norms[far] = np.inf
-        return vectors, norms
+        lost = ~(norms < (farthest or (_FARTHEST_IN_FLOAT64 if dtype == np.float64 else _FARTHEST_QUERY)))
+        if lost.any():
+            vectors[lost], norms[lost] = 0, np.inf
+        return vectors.astype(dtype, copy=False), norms
 
     def norms(self, vectors: FloatArray) -> FloatArray:
         if self.norm == SQUARES:
@@ -131,25 +131,39 @@ class Embedding:
 
     def reach(self, distances: FloatArray) -> FloatArray:
         """Distances in the units of the vectors."""
-        return self._shape.reach(distances) * self._unit
+        return np.where(distances < TOO_FAR, self._shape.reach(distances) * self._unit, np.inf)
 
     def scores(self, distances: FloatArray) -> FloatArray:
         """T, or T squared for the Euclidean norm."""
         reach = self.reach(distances) * self._shape.widening
         return reach * reach if self.norm == SQUARES else reach
 
-    def margin(self, norms: FloatArray, dtype: Any, grain: FloatArray | None = None) -> Margin:
-        """The margin of a screen that sums differences in ``dtype``, of vectors moved by up to ``grain`` in all."""
-        epsilon, tiny = (_EPSILON, 2.0**-1022) if dtype == np.float64 else (2.0**-23, 2.0**-126)
-        rounding, underflow = (self.width + 8) * epsilon, self.width * tiny * 4
-        error = epsilon + self._shape.error + (self.width + 8) * _EPSILON
-        gap = 2 * error * norms + ((self._shape.blur + 2.0**-1070) * self._unit + underflow)
+    def margin(self, norms: FloatArray, dtype: Any, grain: FloatArray | None = None, sums: bool = True) -> Margin:
+        """The margin of vectors rounded to ``dtype``, and moved by up to ``grain`` in all.
+
+        With ``sums``, it also covers a screen that sums their differences in ``dtype``.
+        """
+        epsilon, tiny = _precision(dtype)
+        rounding, underflow = (self.width * sums + 8) * epsilon, self.width * tiny * 4
+        error = epsilon + self._error
+        gap = 2 * error * norms + (self._blur + underflow)
         gap = gap if grain is None else gap + grain
         if self.norm != SQUARES:
             return Margin(np.zeros(len(norms)), 1.01 * gap, 2 * error + rounding)
         # |D² - T²| <= 2 T gap + gap², and 2 T gap <= share T² + gap² / share for any share.
         share = math.sqrt(epsilon) if grain is None else 2.0**-10
         return Margin(np.zeros(len(norms)), gap * gap * (1.1 / share) + underflow, 1.1 * share + 4 * error + rounding)
+
+    def far_error(self, norms: FloatArray, radius: float, dtype: Any) -> FloatArray:
+        """How far scores lie from those of float64 queries against rows rounded to ``dtype``, none beyond ``radius``.
+
+        Seen from afar, all rows have nearly the same score, and a margin relative to it would let them all through.
+        This one grows with the rows' spread instead, until float64 itself cannot tell them apart.
+        """
+        epsilon, tiny = _precision(dtype)
+        longest, underflow = norms + radius, self.width * tiny * 4
+        gap = 4 * self._error * longest + (epsilon * radius + self._blur + underflow)
+        return gap * (2 * longest + gap) + underflow if self.norm == SQUARES else gap
 
 
 def embed(points: AnyArray, metric: Metric, n_jobs: int | None = None) -> Embedding | None:
@@ -173,6 +187,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> AnyArray:
     raw = np.empty(size + 16, dtype)
     first = -raw.ctypes.data % 64 // itemsize
     return raw[first : first + size].reshape(shape)
+
+
+def _precision(dtype: Any) -> tuple[float, float]:
+    """The spacing of floats at 1, and the least that keeps all its digits."""
+    return (_EPSILON, 2.0**-1022) if dtype == np.float64 else (2.0**-23, 2.0**-126)
 
 
 def _sample(points: AnyArray) -> AnyArray:
@@ -207,7 +226,7 @@ def _shape_of(metric: Metric, points: AnyArray) -> _Shape | None:
             blur=2.0**-36 if np.abs(points[:, 0]).max() * angle <= math.pi / 2 else 2.0**-22,
         )
     if metric.inverse_covariance is not None:
-        return _whitened(metric.inverse_covariance, _median(_sample(points)))
+        return _whitened(metric.inverse_covariance, points)
     return None
 
 
@@ -229,46 +248,57 @@ def _minkowski(metric: Metric, width: int) -> _Shape | None:
     if metric.name == "sqeuclidean":
         return _Shape(reach=lambda distances: np.sqrt(distances) * factor, stretch=stretch, blur=2.0**-500 * factor)
     return _Shape(
-        norm, lambda distances: distances * factor, stretch=stretch, widening=widening, error=error, loose=p != r
+        norm,
+        lambda distances: distances * factor,
+        stretch=stretch,
+        widening=widening,
+        error=error,
+        blur=2.0**-1070 * factor,
+        loose=p != r,
     )
 
 
-def _whitened(inverse: FloatArray, origin: FloatArray) -> _Shape | None:
-    """Mahalanobis through a Cholesky factor, unless the matrix is too near singular for a useful margin."""
+def _whitened(inverse: FloatArray, points: AnyArray) -> _Shape | None:
+    """Mahalanobis through a Cholesky factor, unless the matrix is too near singular or the rows overflow."""
     diagonal = np.diag(inverse)
     if not (diagonal > 0).all():
         return None
-    symmetric, units = (inverse + inverse.T) / 2, np.outer(np.sqrt(diagonal), np.sqrt(diagonal))
+    symmetric, units = inverse / 2 + inverse.T / 2, np.outer(np.sqrt(diagonal), np.sqrt(diagonal))
     smallest = np.linalg.eigvalsh(symmetric / units)[0]
     error = 4 * (len(inverse) + 8) * _EPSILON * np.abs(inverse / units).sum(axis=1).max() / max(smallest, 1e-300)
     if error > 1e-5:
         return None
     factor = np.linalg.cholesky(symmetric)
-    growth = 2 * float(np.abs(factor).sum(axis=0).max())
+    growth, origin = 2 * float(np.abs(factor).sum(axis=0).max()), _median(_sample(points))
+    if largest_magnitude(points) * max(growth, 1) > 1e300:
+        return None
     return _Shape(
         lift=lambda rows: (rows - origin) @ factor,
         extent=lambda bound: bound * growth,
         error=error,
+        blur=2.0**-1070 * len(inverse) ** 2,
         is_centred=True,
     )
 
 
+@np.errstate(all="ignore")
 def _directions(rows: AnyArray, centred: bool) -> FloatArray:
     """Unit vectors. One more coordinate puts a row with no direction at right angles to the others."""
+
+    def squared_lengths(vectors: FloatArray) -> FloatArray:
+        if centred:
+            vectors -= vectors[:, :1].copy()
+            vectors -= vectors.mean(axis=1, keepdims=True)
+        return np.einsum("ij,ij->i", vectors, vectors)
+
     result = np.zeros((len(rows), rows.shape[1] + 1))
-    vectors = result[:, :-1]
-    vectors[:] = rows
-    if centred:
-        vectors -= rows[:, :1]
-        vectors -= vectors.mean(axis=1, keepdims=True)
-    with np.errstate(over="ignore", under="ignore"):
-        squares = np.einsum("ij,ij->i", vectors, vectors)
-        if (extreme := ~((squares > 1e-200) & (squares < 1e200))).any():
-            largest = np.abs(vectors[extreme]).max(axis=1, keepdims=True)
-            result[extreme, :-1] /= np.where(largest > 0, largest, 1)
-            result[extreme, -1] = largest[:, 0] == 0
-            squares[extreme] = np.einsum("ij,ij->i", result[extreme], result[extreme])
-        result /= np.sqrt(squares)[:, None]
+    result[:, :-1] = rows
+    squares = squared_lengths(result[:, :-1])
+    if (extreme := ~((squares > 1e-200) & (squares < 1e200))).any():
+        rescaled = near_one(rows[extreme])
+        squares[extreme], result[extreme, :-1] = squared_lengths(rescaled), rescaled
+        result[:, -1] = squares == 0
+    result /= np.sqrt(squares + result[:, -1])[:, None]
     return result
 
 

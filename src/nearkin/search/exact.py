@@ -43,6 +43,11 @@ def read_only(values: AnyArray) -> AnyArray:
     return view
 
 
+def near_one(values: AnyArray) -> FloatArray:
+    """A vector, or each row, times the power of two that brings its largest value just under 1. Nothing is rounded."""
+    return np.ldexp(values, -np.frexp(np.abs(values).max(axis=-1, keepdims=True))[1], dtype=np.float64)
+
+
 def as_lists(matrix: Points) -> SparseRows:
     """A CSR matrix in the dtypes that compiled code takes."""
     members = np.require(matrix.indices, np.int32 if matrix.shape[1] <= 2**31 else np.int64, ["C", "W"])
@@ -69,6 +74,7 @@ def score_lists(
         table = metric.inverse_covariance.reshape(-1)
     else:
         table = np.ones(points.shape[1]) if metric.weights is None else metric.weights
+        table = near_one(table) if formula in (distance.HAMMING, distance.JACCARD) else table
     stored = read_only(points)
     distance.score_pairs(
         formula, metric.p, read_only(table), stored, as_float64(queries), starts, counts, rows, distances
@@ -96,8 +102,27 @@ def _by_other_library(metric: Metric, points: Points, queries: Points) -> FloatA
     if metric.function is not None and metric.name == "pairwise":
         return metric.function(queries, points)
     if metric.function is not None or metric.name == "nan_euclidean":
+        if metric.function is None:
+            _check_squares(points, queries)
         function = metric.function or metric.name
         return pairwise_distances(queries, points, metric=function, ensure_all_finite=False, **metric.options)
     if metric.name in BOOLEAN_METRICS:
         points, queries = points != 0, queries != 0
-    return cdist(queries, points, metric.name, **({} if metric.weights is None else {"w": metric.weights}))
+    elif metric.name in ("cosine", "correlation"):
+        points, queries = near_one(points), near_one(queries)
+    elif max(np.abs(points).max(), np.abs(queries).max()) > 2.0**990:  # The rest are ratios of sums of cells.
+        points, queries = points * 2.0**-32, queries * 2.0**-32
+    if metric.weights is None:
+        return cdist(queries, points, metric.name)
+    if metric.name != "canberra":  # It alone does not divide by the weights.
+        return cdist(queries, points, metric.name, w=near_one(metric.weights))
+    if not 1e-290 < (metric.weights.max() or 1) < 1e290:
+        raise ValueError("Canberra distances would lie beyond the range of float64. Rescale metric_params['w'].")
+    return cdist(queries, points, metric.name, w=metric.weights)
+
+
+def _check_squares(points: FloatArray, queries: FloatArray) -> None:
+    """scikit-learn's ``nan_euclidean`` squares the cells, with no guard."""
+    largest = max(np.fmax.reduce(np.abs(each), axis=None, initial=0) for each in (points, queries))
+    if largest and not 1e-150 < largest < 1e150:
+        raise ValueError(f"The square of {largest:g} is beyond the range of float64. Rescale X, or drop metric_params.")

@@ -30,6 +30,13 @@ class RowFilter(NamedTuple):
         skipped = self.skipped if len(self.groups) else self.skipped - span.start
         return RowFilter(self.allowed[span], self.groups[span], skipped)
 
+    def of_chosen_rows(self, rows: IntArray) -> "RowFilter":
+        """For any of the rows, numbered from 0."""
+        if self.is_open:
+            return self
+        allowed = self.allowed[rows] if len(self.allowed) else self.allowed
+        return RowFilter(allowed, self.groups[rows] if len(self.groups) else rows, self.skipped)
+
     def admits(self, queries: IntArray, rows: IntArray) -> BoolArray:
         """For pairs of a query and a row. Compiled screens ask ``candidates.admits`` instead."""
         admitted = self.allowed[rows] if len(self.allowed) else np.ones(len(rows), dtype=bool)

@@ -74,6 +74,8 @@ class KDTree(ScreenedIndex):
             if _are_resolved(lows, highs):
                 break
         self._tree, self._dtype = Tree(panels, rows, *_nested_boxes(lows, highs)), panels.dtype
+        corner = np.maximum(-lows.T.copy().min(axis=1), highs.T.copy().max(axis=1))
+        self._radius = float(embedding.norms(corner[None])[0])
         # Tasks stay short even if nothing can be pruned.
         self._worst_cost = len(points) * (embedding.width + 4) * (4 if self.loose else 0.2)
         self.query_cost = min(self._worst_cost, 250 * 1.7 ** min(embedding.width, 40))
@@ -88,18 +90,22 @@ class KDTree(ScreenedIndex):
         return self._splits.leaves_of(self._embedding.lift(queries))
 
     def prepare(self, queries: AnyArray) -> tuple[AnyArray, Margin]:
-        vectors, norms = self._embedding.queries(queries, self._dtype)
-        prepared = np.empty(len(vectors), [("vector", self._dtype, vectors.shape[1:]), ("home", np.int64)])
+        vectors, norms = self._embedding.queries(queries, np.float64)
+        margin, dtype = self._embedding.margin(norms, self._dtype), self._dtype
+        if (far := norms > 2 * self._radius).any():
+            margin = margin.fixed_at(far, self._embedding.far_error(norms, self._radius, self._dtype))
+            dtype = dtype if np.isinf(norms[far]).all() else vectors.dtype
+        prepared = np.empty(len(vectors), [("vector", dtype, vectors.shape[1:]), ("home", np.int64)])
         prepared["vector"], prepared["home"] = vectors, self._homes(queries)
-        return prepared, self._embedding.margin(norms, self._dtype)
+        return prepared, margin
 
     def scores(self, distances: FloatArray) -> FloatArray:
         return self._embedding.scores(distances)
 
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
         depth = FAN * (len(self._tree.levels) + 1)
-        scratch = np.empty(LEAF, self._dtype), np.empty(depth), np.empty(depth, np.int64)
         vectors, homes = prepared["vector"].copy(), prepared["home"].copy()
+        scratch = np.empty(LEAF, vectors.dtype), np.empty(depth), np.empty(depth, np.int64)
         self.visited_leaves += search_tree(self._embedding.norm, self._tree, vectors, homes, *scratch, found)
 
 

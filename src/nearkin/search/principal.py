@@ -20,7 +20,7 @@ from nearkin.search.embedding import aligned_empty
 from nearkin.search.kdtree import Splits
 from nearkin.search.neighborhoods import Neighborhoods, Request
 from nearkin.search.scan import Scan, float_limits, scan_cost, tiled
-from nearkin.search.screen import Margin, ScreenedIndex
+from nearkin.search.screen import Block, Margin, ScreenedIndex
 from nearkin.search.threads import blocks, run, serial_blas
 
 _NARROWEST, _WIDEST = 96, 8192
@@ -106,7 +106,7 @@ class PrincipalAxes(ScreenedIndex):
     def __init__(self, scan: Scan, axes: Axes, n_jobs: int | None = None) -> None:
         super().__init__(scan.points, scan.metric)
         self._axes, self._embedding, count = axes, scan.embedding, len(scan.points)
-        self.query_cost = scan.query_cost / 2
+        self._scan, self.query_cost = scan, scan.query_cost / 2
         self._rows = np.arange(-(-count // PANEL) * PANEL, dtype=np.int32)
         self._rows[count:] = -1
         self._panels = aligned_empty((len(self._rows) // PANEL, int(axes.stops[-1]), PANEL), np.float32)
@@ -166,6 +166,12 @@ class PrincipalAxes(ScreenedIndex):
         windows = (prepared["home"][::TILE_QUERIES] * LEAF // PANEL)[:, None] + np.array([-reach, reach + 1])
         limits, spill = float_limits(found, len(tiles) * TILE_QUERIES), np.empty(TILE_QUERIES * PANEL, np.float32)
         scan_in_stages(self._axes.stops, self._panels, self._bases, self._rows, windows, tiles, limits, spill, found)
+
+    def _finish(self, block: Block, found: Candidates) -> Neighborhoods:
+        """The bound says little about a query that lies far off the axes."""
+        affordable = len(self.points) // 16 + 4 * min(block.request.k, 256)
+        hopeless = np.flatnonzero(found.counts + found.dropped > affordable)
+        return self._finish_with(self._scan, hopeless, block, found) if len(hopeless) else super()._finish(block, found)
 
 
 def _sketching_cost(rows: int, width: int) -> float:

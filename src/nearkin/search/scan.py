@@ -6,8 +6,9 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.search.candidates import Candidates
-from nearkin._compiled.search.panels import ABSOLUTES, SQUARES
-from nearkin._compiled.search.scan import PANEL, TILE_QUERIES, panel_bases, scan
+from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES
+from nearkin._compiled.search.scan import CHUNK, PANEL, TILE_QUERIES, panel_bases, scan
+from nearkin._compiled.search.wide import scan_wide
 from nearkin._compiled.simd import LANES
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.metric import Metric
@@ -16,6 +17,10 @@ from nearkin.search.screen import Margin, ScreenedIndex
 
 _ROUNDING = 2.0**-24
 _CACHED_QUERY_BYTES = 2**15
+# Beyond this width a panel outgrows the cache, and one running sum would round away the differences between rows.
+_WIDE = 2048
+# The product of a longer query and a row could overflow.
+_FARTHEST_FACTOR = 2.0**84
 
 
 class Scan(ScreenedIndex):
@@ -23,6 +28,7 @@ class Scan(ScreenedIndex):
 
     row_step = PANEL
     smallest_block = 8 * TILE_QUERIES
+    _is_wide = False
 
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
@@ -35,31 +41,60 @@ class Scan(ScreenedIndex):
     def _pack(self, n_jobs: int | None) -> None:
         self._panels: AnyArray = self.embedding.pack(self.points, self._rows, PANEL, np.float32, n_jobs)
         self._bases = aligned_empty((len(self._rows),), np.float32)
-        panel_bases(self.embedding.norm, self._panels, self._bases)
+        self._extent = panel_bases(self.embedding.norm, self._panels, self._bases)
+        width = self.embedding.width
+        self._is_wide = width > _WIDE and self.embedding.norm != LARGEST
+        # A sum of n terms is off by at most n roundings of the sum of their sizes.
+        self._rounding = 1.1 * ((CHUNK if self._is_wide else width) + width // CHUNK + 4) * _ROUNDING
 
     def prepare(self, queries: AnyArray) -> tuple[AnyArray, Margin]:
-        vectors, norms = self.embedding.queries(queries, np.float32)
-        _, absolute, relative = self.embedding.margin(norms, np.float32)
-        # A sum of n terms is off by at most n roundings of the sum of their sizes, and |x| <= |q| + D.
-        rounding = 1.1 * (self.embedding.width + 2) * _ROUNDING
         if self.embedding.norm == SQUARES:
-            # v = |x|² - 2 q.x. Both sums are off by rounding * (2 |x|² + 2 |q| |x|) <= rounding * (7 |q|² + 5 D²).
-            offset = np.where(norms < np.inf, norms * norms, 0)
-            return vectors * -2, Margin(offset, 2 * absolute + 7 * rounding * norms * norms, relative + 6 * rounding)
-        if self.embedding.norm == ABSOLUTES:
+            return self._for_products(*self.embedding.queries(queries, np.float64, _FARTHEST_FACTOR))
+        return self._for_gaps(*self.embedding.queries(queries, np.float64))
+
+    def _for_products(self, vectors: FloatArray, norms: FloatArray) -> tuple[FloatArray, Margin]:
+        """v = |x|² - 2 q.x is off by rounding * (2 |x|² + 2 |q| |x|), where |x| is at most |q| + D, and the radius."""
+        _, absolute, relative = self.embedding.margin(norms, np.float32, sums=False)
+        rounding, radius = self._rounding, 1.01 * math.sqrt(self._extent + 2.0**-100)
+        offset = np.where(norms < np.inf, norms * norms, 0)
+        margin = Margin(offset, 2 * absolute + 7 * rounding * norms * norms, relative + 6 * rounding)
+        if (far := norms > 2 * radius).any():
+            error = self.embedding.far_error(norms, radius, np.float32) + 2 * rounding * radius * (radius + norms)
+            margin = margin.fixed_at(far, error)
+        return np.multiply(vectors, -2, dtype=np.float32), margin
+
+    def _for_gaps(self, vectors: FloatArray, norms: FloatArray) -> tuple[FloatArray, Margin]:
+        """A query outside the cube that holds the rows is drawn in, along a path that nears all rows alike."""
+        _, absolute, relative = self.embedding.margin(norms, np.float32, sums=False)
+        is_summed, rounding, side = self.embedding.norm == ABSOLUTES, self._rounding, 3 * self._extent
+        offset = np.zeros(len(norms))
+        if (far := np.abs(vectors).max(axis=1) > side).any():
+            excess = np.maximum(np.abs(vectors) - (side if is_summed else norms[:, None] - side), 0)
+            vectors[far] = (vectors.clip(-side, side) if is_summed else np.copysign(excess, vectors))[far]
+            offset[far] = (excess.sum(axis=1) if is_summed else norms - side)[far]
+        vectors = vectors.astype(np.float32)
+        if is_summed:
             # v = sum(max(q, x) - x / 2) = (D + sum q) / 2, off by rounding * (2 |x| + |q|) <= rounding * (3 |q| + 2 D).
-            offset = vectors.sum(axis=1, dtype=np.float64) / -2
-            return vectors, Margin(offset, absolute + 3 * rounding * norms, relative + 5 * rounding)
-        return vectors, Margin(np.zeros(len(norms)), absolute, relative)
+            offset = (offset - vectors.sum(axis=1, dtype=np.float64)) / 2
+            absolute, relative = absolute + 3 * rounding * norms, relative + 5 * rounding
+        margin = Margin(offset, absolute, relative)
+        if far.any():
+            radius = self._extent * (self.embedding.width if is_summed else 1)
+            margin = margin.fixed_at(far, self.embedding.far_error(norms, radius, np.float32) + 5 * rounding * radius)
+        return vectors, margin
 
     def scores(self, distances: FloatArray) -> FloatArray:
         return self.embedding.scores(distances) * (0.5 if self.embedding.norm == ABSOLUTES else 1)
 
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
-        tiles = tiled(prepared)
-        limits = self._narrow_limits(found, len(tiles) * TILE_QUERIES)
-        spill = np.empty(TILE_QUERIES * PANEL, prepared.dtype)
-        scan(self.embedding.norm, *self._part(part), tiles, limits, spill, found)
+        padded = -(-len(prepared) // TILE_QUERIES) * TILE_QUERIES
+        limits = self._narrow_limits(found, padded)
+        if self._is_wide:
+            sums = np.empty((padded // TILE_QUERIES, TILE_QUERIES * PANEL), np.float32)
+            scan_wide(self.embedding.norm, *self._part(part), np.ascontiguousarray(prepared), limits, sums, found)
+        else:
+            spill = np.empty(TILE_QUERIES * PANEL, prepared.dtype)
+            scan(self.embedding.norm, *self._part(part), tiled(prepared), limits, spill, found)
 
     def _part(self, part: slice) -> tuple[AnyArray, AnyArray, IntArray]:
         """The panels, bases and rows of a part. Parts divide the panels in the order that they are stored."""

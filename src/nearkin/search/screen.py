@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import FloatArray, IntArray, Points
+from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
 from nearkin._compiled.search.candidates import SORTED_K, Candidates
 from nearkin.search.exact import score_lists
 from nearkin.search.index import BlockIndex
@@ -33,6 +33,10 @@ class Margin(NamedTuple):
     def limits(self, scores: FloatArray) -> FloatArray:
         """The largest screen value that a row with such a score can have."""
         return (1 + self.relative) * scores + self.absolute - self.offset
+
+    def fixed_at(self, which: BoolArray, error: FloatArray) -> "Margin":
+        """With some queries given an error that does not grow with the score."""
+        return Margin(self.offset, np.where(which, error, self.absolute), np.where(which, 0.0, self.relative))
 
 
 class Block(NamedTuple):
@@ -100,6 +104,13 @@ class ScreenedIndex(BlockIndex):
             kept += len(pieces[-1][1].rows)
             block.request.allowance.check(kept)
         return assemble(pieces, len(found.counts))
+
+    def _finish_with(self, other: BlockIndex, hopeless: IntArray, block: Block, found: Candidates) -> Neighborhoods:
+        """As ``_finish``, but another index answers the queries that this screen has failed."""
+        found.dropped[hopeless] = found.counts[hopeless] = 0
+        theirs = other.search_block(block.queries[hopeless], block.request.part(hopeless), block.part)
+        ours = ScreenedIndex._finish(self, block, found)
+        return assemble([(slice(None), ours), (hopeless, theirs)], len(found.counts))
 
     def _collect_all(self, block: Block, slack: FloatArray, limits: FloatArray, places: IntArray) -> Candidates:
         """A limit rounded up to float32 can admit a row that the first pass did not count."""

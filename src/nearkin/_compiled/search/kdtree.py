@@ -130,18 +130,18 @@ def _add_gaps(norm: int, totals: Any, gaps: Any) -> Any:
 
 @subroutine(inline=True)
 def _to_rows(norm: int, leaves: FloatArray, leaf: int, queries: FloatArray, q: int) -> Any:
-    totals, width = zeros(leaves, LEAF), queries.shape[1]
+    totals, width = zeros(queries, LEAF), queries.shape[1]
     for j in range(width):
-        gaps = load(leaves, (leaf * width + j) * LEAF, LEAF) - element(queries, q * width + j)
-        totals = _add_gaps(norm, totals, gaps)
+        coordinate = element(queries, q * width + j) - zeros(queries, LEAF)
+        totals = _add_gaps(norm, totals, load(leaves, (leaf * width + j) * LEAF, LEAF) - coordinate)
     return totals
 
 
 @subroutine(inline=True)
 def _to_boxes(norm: int, boxes: FloatArray, group: int, queries: FloatArray, q: int) -> Any:
-    bounds, width = zeros(boxes, FAN), queries.shape[1]
+    bounds, width = zeros(queries, FAN), queries.shape[1]
     for j in range(width):
-        at, coordinate = (group * width + j) * 2 * FAN, element(queries, q * width + j)
+        at, coordinate = (group * width + j) * 2 * FAN, element(queries, q * width + j) - zeros(queries, FAN)
         below, above = load(boxes, at, FAN) - coordinate, coordinate - load(boxes, at + FAN, FAN)
         bounds = _add_gaps(norm, bounds, greater(0.0, greater(below, above)))
     return bounds
@@ -161,6 +161,7 @@ def search_tree(
     """Offer each query the rows that pass its limit. Returns the number of leaves visited.
 
     A stack entry is ``16 * box + level``. Only a strictly worse bound prunes, so ties survive.
+    Gaps are taken in the queries' precision, which may be higher than the tree's.
     """
     leaves, rows, boxes, levels = tree
     visited = 0

@@ -15,6 +15,7 @@ from nearkin._compiled.simd import (
     by_precision,
     element,
     greater,
+    lane,
     load,
     magnitude,
     multiply_add,
@@ -27,6 +28,8 @@ from nearkin._compiled.simd import (
 # Six queries by four registers on AVX-512 and NEON, and by two on AVX2 and SSE, leave room for the operands.
 TILE_QUERIES = 6
 PANEL = LANES * (4 if REGISTERS >= 32 else 2)
+# Long sums are taken this many columns at a time. So much of a panel fits the nearest cache.
+CHUNK = 4096 // PANEL
 
 
 @subroutine(inline=True)
@@ -37,7 +40,7 @@ def _pair_step(norm: int, totals: Any, coordinate: int, column: Any) -> Any:
 
 
 @subroutine(inline=True)
-def _float_step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
+def float_step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
     if norm == SQUARES:
         return multiply_add(coordinate, column, totals)
     if norm == ABSOLUTES:  # |a - b| = 2 max(a, b) - a - b takes one operation fewer.
@@ -55,7 +58,7 @@ def _float_finish(norm: int, start: Any, totals: Any) -> Any:
     return start + totals if norm == ABSOLUTES else totals
 
 
-_step = by_precision(2, floats=_float_step, integers=_pair_step)
+_step = by_precision(2, floats=float_step, integers=_pair_step)
 _finish = by_precision(2, floats=_float_finish, integers=_pair_finish)
 
 
@@ -94,13 +97,11 @@ def offer_tile(
     store(spill, 3 * PANEL, totals[3])
     store(spill, 4 * PANEL, totals[4])
     store(spill, 5 * PANEL, totals[5])
-    _offer_spilled(spill, limits, first, rows, panel, found)
+    offer_spilled(spill, limits, first, rows, panel, found)
 
 
 @subroutine(inline=True)
-def _offer_spilled(
-    spill: AnyArray, limits: AnyArray, first: int, rows: IntArray, panel: int, found: Candidates
-) -> None:
+def offer_spilled(spill: AnyArray, limits: AnyArray, first: int, rows: IntArray, panel: int, found: Candidates) -> None:
     hits = 0
     for i in range(TILE_QUERIES):
         hits |= (any_at_most(load(spill, i * PANEL, PANEL), element(limits, first + i)) != 0) << i
@@ -110,11 +111,11 @@ def _offer_spilled(
         q = first + i
         lanes, limit = at_most(load(spill, i * PANEL, PANEL), element(limits, q)), element(found.limits, q)
         while lanes:
-            lane = trailing_zeros(lanes)
+            at = trailing_zeros(lanes)
             lanes &= lanes - 1
-            value = element(spill, i * PANEL + lane)
+            value = element(spill, i * PANEL + at)
             if value <= limit:
-                limit = offer(found, q, value, element(rows, panel * PANEL + lane))
+                limit = offer(found, q, value, element(rows, panel * PANEL + at))
         limits[q] = min(limit, element(limits, q))
 
 
@@ -172,12 +173,27 @@ def scan(
 
 
 @compiled()
-def panel_bases(norm: int, panels: FloatArray, bases: FloatArray) -> None:
-    """What each row's screen value starts from: its squared length, or minus half its sum, or zero."""
+def panel_bases(norm: int, panels: FloatArray, bases: FloatArray) -> float:
+    """What each row's screen value starts from: its squared length, or minus half its sum, or zero.
+
+    Returns the largest squared length or, under the other norms, the largest coordinate.
+    """
     count, width, _ = panels.shape
+    largest = zeros(panels, PANEL)
     for panel in range(count):
         totals = load(panels, panel * width * PANEL, PANEL) * 0.0
-        for j in range(width if norm != LARGEST else 0):
-            column = load(panels, (panel * width + j) * PANEL, PANEL)
-            totals += column * column if norm == SQUARES else column * -0.5
+        for first in range(0, width, CHUNK):
+            part = zeros(panels, PANEL)
+            for j in range(first, min(first + CHUNK, width)):
+                column = load(panels, (panel * width + j) * PANEL, PANEL)
+                if norm == SQUARES:
+                    part += column * column
+                else:
+                    part, largest = part + column * -0.5, greater(magnitude(column), largest)
+            totals = totals if norm == LARGEST else totals + part
         store(bases, panel * PANEL, totals)
+        largest = greater(totals, largest) if norm == SQUARES else largest
+    result = 0.0
+    for at in range(PANEL):
+        result = max(result, lane(largest, at))
+    return result

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.distance import COSINE, JACCARD, SAFE_SUM, SQEUCLIDEAN
+from nearkin._compiled.distance import COSINE, JACCARD, SAFE_SUM, SQEUCLIDEAN, TOO_FAR, clamped
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.search.candidates import Candidates, admits, offer, settle
 from nearkin._compiled.simd import (
@@ -148,10 +148,11 @@ def score_sparse_pairs(
                     continue
                 if formula == JACCARD:
                     distance = first / max(second, 1.0)
-                elif formula == SQEUCLIDEAN or p == 1:
-                    distance = first
+                elif p == 1:
+                    distance = min(first, TOO_FAR)
                 elif attempt or SAFE_SUM < first < math.inf:
-                    distance = math.sqrt(first) / scale_x
+                    distance = (first / scale_x if formula == SQEUCLIDEAN else math.sqrt(first)) / scale_x
+                    distance = clamped(distance) if first else 0.0
                 else:
                     scale_x = 2.0**600 if first < 1 else 2.0**-600
                     continue
