@@ -1,6 +1,7 @@
 from . import diagnostics as diagnostics
 from . import distributed as distributed
 from . import plots as plots
+from ._errors import CellWarning as CellWarning
 from ._errors import RowError as RowError
 from .estimators.base.explanation import Explanation as Explanation
 from .estimators.case_base import CaseBase as CaseBase
@@ -27,6 +28,7 @@ from .estimators.tables.base import StaleCalibrationWarning as StaleCalibrationW
 from .estimators.tables.classifier import TableClassifier as TableClassifier
 from .estimators.tables.encoder import TableEncoder as TableEncoder
 from .estimators.tables.regressor import TableRegressor as TableRegressor
+from .files.frames import read_table as read_table
 from .files.penguins import load_penguins as load_penguins
 from .report.page import write_report as write_report
 from .storage.container import ModelFileError as ModelFileError

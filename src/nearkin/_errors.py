@@ -48,3 +48,7 @@ class RowError(ValueError):
 
 class RowTypeError(RowError, TypeError):
     """A cell of a type that cannot be read at all, for which scikit-learn's contract asks a ``TypeError``."""
+
+
+class CellWarning(UserWarning):
+    """Cells were read in a way that their author may not have meant: as missing, as categories, or in a time zone."""

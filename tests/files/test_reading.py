@@ -115,7 +115,7 @@ def test_unusual_but_sound_tables(saved, content, expected):
         ("a.csv", "x,y\n" + "1,2\n" * 300 + "3,4,5\n", "row 302 has more cells"),
         ("a.csv", 'x,y\n1,a\n2,"b\n3,c\n', "row 3: a cell opens with a quote"),
         ("a.csv", "x,y,x\n1,2,3\n", "2 columns are named 'x'"),
-        ("a.csv", "x\n1,5\n2,5\n", "--separator"),
+        ("a.csv", "x,y\n1,5,2,5\n2,5,3,5\n", "--separator"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "not a whole gzip file"),
         ("a.parquet", CLEAN, "not a Parquet file"),
         ("a.xlsx", CLEAN, "not an xlsx workbook"),

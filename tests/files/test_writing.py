@@ -60,3 +60,15 @@ def test_an_error_on_the_way_leaves_the_earlier_file(tmp_path, name):
         write_table(failing(), tmp_path / name)
     assert os.listdir(tmp_path) == [name]
     assert (tmp_path / name).read_text() == "earlier"
+
+
+def test_no_text_in_a_csv_file_can_run_as_a_formula(tmp_path):
+    formulas, harmless = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=A1"], ["-5", "+1,5", "-$3.50", "-1e-3", "-", "a=b"]
+    frame = pl.DataFrame({"=title": formulas + harmless, "n": -1.5}).with_columns(level=pl.first().cast(pl.Categorical))
+    for name, separator in (("a.csv", ","), ("a.tsv", "\t")):
+        write_table([frame], tmp_path / name)
+        expected = [f"'{text}" for text in formulas] + harmless
+        written = pl.read_csv(tmp_path / name, separator=separator).to_dict(as_series=False)
+        assert written == {"'=title": expected, "n": [-1.5] * 11, "level": expected}
+    write_table([frame], tmp_path / "a.csv", verbatim=True)
+    assert (tmp_path / "a.csv").read_text() == "".join(text_pieces([frame], "csv")) == frame.write_csv()

@@ -1,15 +1,20 @@
 """One column of a case base: how its cells are compared with a query, filtered and changed."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray
+from nearkin._errors import CellWarning
 from nearkin.cases.similarity import GRADED, Measure, checked, shortfall, word_overlap, words_of
-from nearkin.tables.columns.table import Column, label_of, read_column
+from nearkin.tables.columns.column import Column, label_of
+from nearkin.tables.columns.reader import Reader
+from nearkin.tables.columns.table import read_column
 
 KINDS = ("number", "date", "ordered", "category", "text", "open")
 _SECONDS_PER_DAY = 86_400
@@ -71,6 +76,18 @@ class Attribute:
         """The difference at which a graded similarity reaches 0."""
         return self.measure.detail or self.spread or self.range
 
+    def asked(self, value: Any) -> Any:
+        """A query's value as the cases spell it, or None if it is missing. An unseen category gets a warning."""
+        given = read_column(self.name, [value])
+        if given.missing[0] or (self.has_order and self._is_gap(given)):
+            return None
+        if self.kind in ("number", "date") or self.measure.kind not in ("equal", *GRADED):
+            return value
+        matched, unseen = given.among({*self._labels[1], *(self.column.order or ())})
+        if unseen and self.declared != "open":
+            warnings.warn(f"Column {self.name!r}: no case has {unseen[0][:60]!r}.", CellWarning, stacklevel=5)
+        return value if matched is given or matched.missing[0] else matched.cell(0)
+
     def closeness(self, asked: Any) -> FloatArray:
         """Each case's similarity to ``asked``, NaN for a missing cell. A graded one runs on below 0."""
         kind = self.measure.kind
@@ -99,7 +116,7 @@ class Attribute:
 
     def position(self, value: Any) -> float | None:
         """A value's place on the line, or None for a word that is compared by name: "rotary" among cylinders."""
-        position = float(self._positions_of(read_column(self.name, [value]))[0])
+        position = float(self._positions_of(self._read([value]))[0])
         if not np.isnan(position):
             # In a float32 column, 0.1 must equal the cell that was typed as 0.1.
             return float(np.float32(position)) if self._is_single and abs(position) < 1e38 else position
@@ -118,10 +135,15 @@ class Attribute:
                 raise ValueError(f"A range for {self.name!r} is (low, high), None for an open end; got {condition!r}.")
             return ~(np.isnan(self.positions) | (self.positions < ends[0]) | (self.positions > ends[1]))
         is_many = isinstance(condition, set | frozenset) or np.ndim(condition) > 0
-        values = read_column(self.name, list(condition) if is_many else [condition])
+        given = list(condition) if is_many else [condition]
+        values = read_column(self.name, given)
+        if self.kind in ("category", "ordered"):
+            given = values.among(self._labels[1])[0].values.tolist()
         exact = replace(self, given=Measure("equal"))
         passed = self.column.missing & values.missing.any()
-        for value in values.distinct[1]:
+        for value in (
+            each for each, is_missing in zip(given, values.missing, strict=True) if not is_missing and each is not None
+        ):
             passed |= exact.closeness(value) == 1
         return passed
 
@@ -143,19 +165,32 @@ class Attribute:
     def _is_single(self) -> bool:
         return self.column.values.dtype == np.float32 and self.kind == "number"
 
+    def _read(self, cells: Any) -> Column:
+        """New cells, under the conventions of the stored ones."""
+        column, spelling = read_column(self.name, cells), self.column.spelling
+        if self.kind not in ("number", "date"):
+            return column
+        fitted = spelling if spelling.kind != "text" else replace(spelling, kind="number")
+        return Reader(fitted={self.name: fitted}).settle(column, "date" if self.kind == "date" else "number")
+
+    def _is_gap(self, given: Column) -> bool:
+        label = label_of(given.cell(0))
+        return self.kind != "ordered" and self.column.spelling.is_missing(label) and label not in self._labels[1]
+
     def _as_cells(self, cells: Any, *, strict: bool = False) -> Column:
         """Values in the form that the stored cells have, so that "4" and 4 do not mingle in one column."""
-        given = read_column(self.name, cells)
+        given = self._read(cells) if self.declared != "open" else read_column(self.name, cells)
+        if self.declared in ("category", "ordered") and self.column.is_text:
+            given = given.among({*self._labels[1], *(self.column.order or ())})[0]
         if self.has_order and self.declared != "open":
-            for cell in given.distinct[1]:
-                if self.position(cell) is None and self.kind == "ordered" and strict:
+            for cell in given.distinct[1] if given.is_text else cells:
+                if not pd.isna(cell) and self.position(cell) is None and self.kind == "ordered" and strict:
                     raise ValueError(
                         f"Column {self.name!r} holds one of {list(self.column.order or ())}; got {cell!r}."
                     )
         stored = self.column.values
         if stored.dtype.kind == "O" and isinstance(next(iter(stored[~self.column.missing][:1]), None), str):
-            codes, labels = given.labels()
-            return Column(self.name, np.array([*labels, None], dtype=object)[codes])
+            return Column(self.name, self._as_text(given))
         if self.declared == "date":
             return Column(self.name, given.dates())
         if self._is_single and self.declared == "number" and not (np.abs(given.numbers()) > 1e38).any():
@@ -163,6 +198,22 @@ class Attribute:
         if self.declared == "number" and any(isinstance(cell, str) for cell in given.distinct[1]):
             return Column(self.name, given.numbers())
         return Column(self.name, compact(given))
+
+    def _as_text(self, given: Column) -> AnyArray:
+        """Cells as text that the stored cells' spelling reads rightly."""
+        codes, labels = given.labels()
+        texts, spelling = np.array([*labels, None], dtype=object)[codes], self.column.spelling
+        if self.declared not in ("number", "date"):
+            return texts
+        meant, read = self._positions_of(given), self._positions_of(Column(self.name, texts, spelling=spelling))
+        for row in np.flatnonzero((meant != read) & ~np.isnan(meant)):
+            if self.declared == "date":
+                texts[row] = f"{given.dates()[row]}Z"
+            elif spelling.kind in ("time", "duration"):
+                texts[row] = str(pd.Timedelta(seconds=meant[row])).removeprefix("0 days ")
+            else:
+                texts[row] = label_of(meant[row]).replace(".", spelling.decimal or ".")
+        return texts
 
     def _positions_of(self, column: Column) -> FloatArray:
         if self.kind == "date":

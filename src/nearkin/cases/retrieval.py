@@ -12,7 +12,7 @@ from nearkin._errors import RowError
 from nearkin.cases.attribute import Attribute, compact
 from nearkin.cases.similarity import GRADED, Measure
 from nearkin.tables.columns.inference import infer_types
-from nearkin.tables.columns.table import Column, Table, label_of, read_column
+from nearkin.tables.columns.table import Column, Table, label_of
 
 _KIND_OF_TYPE = {"latitude": "number", "longitude": "number", "boolean": "category", "constant": "open"}
 # Sums of weighted similarities that agree to this many decimals are tied.
@@ -69,11 +69,8 @@ class Cases:
 
     def compared(self, query: Mapping[Any, Any]) -> dict[str, Any]:
         """The part of a query that counts: values that are present, of attributes that have weight."""
-        present = {
-            self[name].name: value
-            for name, value in query.items()
-            if self[name].weight > 0 and not read_column(str(name), [value]).missing[0]
-        }
+        asked = {self[name].name: self[name].asked(value) for name, value in query.items() if self[name].weight > 0}
+        present = {name: value for name, value in asked.items() if value is not None}
         if not present:
             raise ValueError("The query must give a value for at least one attribute whose weight is above 0.")
         return present
@@ -147,7 +144,10 @@ def cases_from(
     attributes = {}
     for name, column in table.columns.items():
         found, given = types.kinds[name], measures.get(name)
-        kind = _KIND_OF_TYPE.get(found, found)
+        if found == "vector":
+            raise ValueError(f"Column {name!r} holds lists, which a case base cannot compare. Leave it out.")
+        kind = "number" if name in types.codes else _KIND_OF_TYPE.get(found, found)
+        column = column.spelled(types.spellings.get(name, column.spelling))
         is_graded = given is not None and given.kind in GRADED
         if found in ("id", "ignore") or (is_graded and kind == "category"):
             is_numeric = not len(column.strays(np.isnan(column.numbers(strict=False))))
@@ -159,7 +159,7 @@ def cases_from(
             )
         order = types.orders.get(name) or column.order
         attribute = Attribute(
-            Column(name, compact(column).copy(), order=order),
+            Column(name, compact(column).copy(), order=order, spelling=column.spelling),
             "ordered" if order and kind == "open" else kind,
             given,
             weights.get(name, float(name != id_column and found != "ignore")),

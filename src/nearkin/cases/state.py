@@ -11,6 +11,7 @@ from nearkin._arrays import AnyArray, Data
 from nearkin.cases.attribute import KINDS, Attribute
 from nearkin.cases.retrieval import Cases, checked_ids
 from nearkin.cases.similarity import read_measure
+from nearkin.tables.columns.spelling import Spelling
 from nearkin.tables.columns.table import Column, label_of, read_column
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -41,6 +42,7 @@ def cases_state(cases: Cases) -> dict[str, Any]:
             "similarity": None if attribute.given is None else attribute.given.spelled(),
             "weight": attribute.weight,
             "range": attribute.spread,
+            "spelling": attribute.column.spelling.state(),
         }
         for name, attribute in cases.attributes.items()
     ]
@@ -63,7 +65,13 @@ def _restored_attribute(state: Mapping[str, Any]) -> Attribute:
     name, order, weight, spread = str(state["name"]), state["order"], state["weight"], state["range"]
     if state["kind"] not in KINDS or not 0 <= weight < np.inf or not (spread is None or 0 < spread < np.inf):
         raise ValueError(f"The kind, weight or range of attribute {name!r} is not valid.")
-    column = Column(name, read_column(name, state["values"]).values, order=None if order is None else tuple(order))
+    spelling = Spelling() if state["spelling"] is None else Spelling.restored(state["spelling"])
+    column = Column(
+        name,
+        read_column(name, state["values"]).values,
+        order=None if order is None else tuple(order),
+        spelling=spelling,
+    )
     measure = None if state["similarity"] is None else read_measure(name, state["similarity"])
     return Attribute(column, state["kind"], measure, weight, spread)
 

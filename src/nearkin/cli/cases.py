@@ -1,5 +1,7 @@
 """Turn the words of ``similar`` into a case base's query."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,13 +9,14 @@ import narwhals as nw
 import polars as pl
 
 import nearkin
-from nearkin.cli import terminal
 from nearkin.cli.examples import find_columns, read_features, read_ids
 from nearkin.cli.options import Recipe, literal, pairs
 from nearkin.cli.output import frame_of
 from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Sheet, matching_columns
+from nearkin.files.table import InputError, Sheet
 from nearkin.files.values import Interpreter, kind_of
+from nearkin.tables.columns.spelling import Spelling
+from nearkin.tables.columns.table import read_table
 
 _THRESHOLDS = {">=": "at_least", "<=": "at_most"}
 
@@ -48,15 +51,19 @@ def among_rows(table: Sheet, request: CaseQuery, recipe: Recipe, options: ReadOp
     hidden = set(find_columns(table, recipe.ignore))
     if clash := asked & hidden:
         raise InputError(f"Column {min(clash)!r} is both asked about and left out by --ignore.")
-    features, types = read_features(table, recipe, Interpreter(options), set(table.cells.columns) - asked)
+    interpreter = Interpreter(options)
+    features, types = read_features(table, recipe, interpreter, set(table.cells.columns) - asked)
+    given = {table.find(name) for name in recipe.types}
     weights = {table.find(name): literal(weight) for name, weight in request.weights.items()}
     cases = nearkin.CaseBase(
-        features,
+        read_table(features).spelled(
+            {name: each for name, each in interpreter.spellings.items() if name not in interpreter.codes}
+        ),
         weights={name: weight for name, weight in weights.items() if name in asked},
         similarities={table.find(term.column): _THRESHOLDS[term.sign] for term in request.wanted if term.sign != "="},
-        column_types=types,
+        column_types={name: kind for name, kind in types.items() if name in given},
     )
-    found = _retrieve(cases, Sheet(table.source, features, table.rows), request, options)
+    found = _retrieve(cases, replace(table, cells=features), interpreter.spellings, request, options)
     rows = found["id"].to_numpy()
     hidden |= {"id"} if id_column == "id" else set()
     cells = pl.DataFrame([column.gather(rows) for column in table.cells if column.name not in hidden])
@@ -70,15 +77,19 @@ def among_saved_cases(path: Path, request: CaseQuery, recipe: Recipe, options: R
         raise InputError(f"{path} holds a {type(cases).__name__}. similar takes a table or a saved CaseBase.")
     if request.weights or recipe != Recipe() or any(term.sign != "=" for term in request.wanted):
         raise InputError(f"{path} has its own ids, types, weights and similarities; only a table takes them here.")
-    return _polars(_retrieve(cases, Sheet.numbered(str(path), _polars(cases.to_frame())), request, options))
+    return _polars(
+        _retrieve(cases, Sheet.numbered(str(path), _polars(cases.to_frame())), cases._spellings, request, options)
+    )
 
 
-def _retrieve(cases: Any, values: Sheet, request: CaseQuery, options: ReadOptions) -> Any:
-    query = dict(_read("--like", term, values, options) for term in request.wanted)
+def _retrieve(
+    cases: Any, values: Sheet, spellings: Mapping[str, Spelling], request: CaseQuery, options: ReadOptions
+) -> Any:
+    query = dict(_read("--like", term, values, spellings, options) for term in request.wanted)
     # Values of one column are alternatives, and its thresholds make a range.
     where: dict[str, Any] = {}
     for term in request.conditions:
-        name, value = _read("--where", term, values, options)
+        name, value = _read("--where", term, values, spellings, options)
         if name in where and isinstance(where[name], list) != (term.sign == "="):
             raise InputError(f"--where takes values or a range for {name!r}, not both.")
         if term.sign == "=":
@@ -89,18 +100,15 @@ def _retrieve(cases: Any, values: Sheet, request: CaseQuery, options: ReadOption
     return cases.retrieve(query, request.k, where or None)
 
 
-def _read(flag: str, term: Term, values: Sheet, options: ReadOptions) -> tuple[str, Any]:
+def _read(
+    flag: str, term: Term, values: Sheet, spellings: Mapping[str, Spelling], options: ReadOptions
+) -> tuple[str, Any]:
     """A term's column, and its value read as a cell of that column."""
-    name = values.find(term.column)
-    column, cell = values.cells[name], Sheet(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
-    value = Interpreter(options).read(cell, name, kind_of(column.dtype))[0]
-    if column.dtype != pl.String or value is None or (column == value).any():
-        return name, value
-    # As with the names of columns, letter case and spacing need not match.
-    close = matching_columns(value, column.drop_nulls().unique().to_list())
-    if len(close) != 1:
-        terminal.note(f"No row has exactly {value!r} in {name!r}.")
-    return name, close[0] if len(close) == 1 else value
+    name, interpreter = values.find(term.column), Interpreter(options)
+    interpreter.fitted[name] = spelling = spellings.get(name, Spelling())
+    cell = Sheet(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
+    kind = kind_of(values.cells[name].dtype) if spelling.kind is None else spelling.kind
+    return name, interpreter.read(cell, name, kind)[0]
 
 
 def _polars(table: Any) -> pl.DataFrame:

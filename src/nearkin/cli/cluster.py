@@ -182,6 +182,12 @@ def _replacing_folder(folder: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
-        os.replace(draft, folder)
-    finally:
+    except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
+        raise
+    try:
+        if folder.is_dir():
+            folder.rmdir()  # Windows replaces no folder, even an empty one.
+        os.replace(draft, folder)
+    except OSError as error:
+        raise InputError(f"Cannot replace {folder}: {error.strerror}. The results are in {draft}.") from None

@@ -12,20 +12,10 @@ from nearkin.cli import terminal
 from nearkin.cli.options import Recipe
 from nearkin.files.options import ReadOptions
 from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns, quoted
-from nearkin.files.values import Interpreter, Kind, as_text
+from nearkin.files.values import Interpreter, as_text
+from nearkin.tables.columns.inference import CELL_KINDS, MOST_NUMBERED_CLASSES, holds_classes
+from nearkin.tables.columns.spelling import Spelling
 
-# How the cells of each column type of the table models are read.
-KINDS: dict[str, Kind] = {
-    "number": "number",
-    "latitude": "number",
-    "longitude": "number",
-    "date": "date",
-    "boolean": "boolean",
-    "category": "text",
-    "ordered": "text",
-    "text": "text",
-}
-_MOST_NUMBERED_CLASSES = 20
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 
 
@@ -40,6 +30,7 @@ class Examples:
     has_classes: bool
     id_column: str | None
     row_names: AnyArray
+    spellings: dict[str, Spelling]
 
 
 def read_examples(table: Sheet, target: str, recipe: Recipe, options: ReadOptions) -> Examples:
@@ -52,7 +43,7 @@ def read_examples(table: Sheet, target: str, recipe: Recipe, options: ReadOption
     table = table.filter(known)
     features, types = read_features(table, recipe, interpreter, without=[target, id_column])
     ids = read_ids(table, id_column) if id_column else np.flatnonzero(known)
-    return Examples(table, features, types, targets.filter(known), has_classes, id_column, ids)
+    return Examples(table, features, types, targets.filter(known), has_classes, id_column, ids, interpreter.spellings)
 
 
 def read_features(
@@ -64,7 +55,7 @@ def read_features(
     names = [name for name in table.cells.columns if name not in left_out]
     if not names:
         raise InputError(f"{table.source} has no column left to compare rows by.")
-    kinds = {name: "text" if isinstance(given, list) else KINDS[given] for name, given in types.items()}
+    kinds = {name: CELL_KINDS["ordered" if isinstance(given, list) else given] for name, given in types.items()}
     features = pl.DataFrame([interpreter.read(table, name, kinds.get(name)) for name in names])
     types = dict.fromkeys(interpreter.codes, "category") | types
     return features, {name: types[name] for name in names if name in types}
@@ -124,8 +115,8 @@ def typed_ids(texts: Sequence[str], like: AnyArray | None = None) -> AnyArray:
 def _column_type(given: str) -> Any:
     if "<" in given:
         return [level.strip() for level in given.split("<")]
-    if given not in KINDS:
-        raise InputError(f"--type takes one of {listed(KINDS)}, or levels as low<mid<high; got {given!r}.")
+    if given not in CELL_KINDS:
+        raise InputError(f"--type takes one of {listed(CELL_KINDS)}, or levels as low<mid<high; got {given!r}.")
     return given
 
 
@@ -133,25 +124,25 @@ def _targets(table: Sheet, name: str, recipe: Recipe, interpreter: Interpreter) 
     """The target column, and whether it holds classes."""
     given = {table.find(column): kind for column, kind in recipe.types.items()}.get(name)
     task = (
-        recipe.task if recipe.task != "auto" or not given else "regression" if given == "number" else "classification"
+        recipe.task
+        if recipe.task != "auto" or not given
+        else "regression"
+        if given in ("number", "date")
+        else "classification"
     )
     if task == "classification":
         return read_labels(table, name, interpreter), True
-    values = interpreter.read(table, name, "number" if task == "regression" else None)
-    if not values.dtype.is_numeric():
-        if values.dtype.is_temporal():
-            raise InputError(
-                f"{table.source}, column {name!r} holds dates or times. Predict a number, such as a count of days, "
-                "or give --task classification."
-            )
+    values = interpreter.read(table, name) if task == "auto" else interpreter.read_quantity(table, name)
+    if values.dtype.is_temporal():
+        return values, False
+    if not values.dtype.is_numeric() and task == "auto":
         return read_labels(table, name, interpreter), True
     distinct, numbers = values.drop_nulls().n_unique(), values.cast(pl.Float64)
-    few = distinct <= min(_MOST_NUMBERED_CLASSES, max(2, values.count() // 3))
     if task == "regression" or recipe.method == "linear" or not (numbers == numbers.round()).all():
         return numbers, False
-    if few and distinct:
+    if distinct and holds_classes(numbers):
         terminal.note(f"Taking the {distinct} whole numbers of {name!r} as classes; --task regression overrules that.")
         return values.cast(pl.Int64), True
-    if 2 * distinct <= values.count() and distinct <= 5 * _MOST_NUMBERED_CLASSES:
+    if 2 * distinct <= values.count() and distinct <= 5 * MOST_NUMBERED_CLASSES:
         terminal.note(f"Taking {name!r} as a quantity; --task classification overrules that.")
     return numbers, False

@@ -13,7 +13,8 @@ from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli import surface, terminal
 from nearkin.cli.training import configured
 from nearkin.files.table import InputError, Sheet, listed, matching_columns
-from nearkin.files.values import Interpreter, Kind, kind_of
+from nearkin.files.values import Interpreter, kind_of
+from nearkin.tables.columns.spelling import Kind
 
 _ESTIMATORS = {
     "shepard": "ShepardRegressor",

@@ -9,29 +9,40 @@ import polars as pl
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
-from nearkin.cli.examples import KINDS
-from nearkin.files.table import InputError, Sheet, first_true, matching_columns
-from nearkin.files.values import Interpreter, Kind
+from nearkin.cli import terminal
+from nearkin.estimators.tables.arguments import TableInput
+from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns
+from nearkin.files.values import Interpreter
 from nearkin.storage.models import load_with_notes, save_with_notes
+from nearkin.tables.columns.inference import CELL_KINDS
+from nearkin.tables.columns.spelling import Kind, Spelling
 
 
 @dataclass(frozen=True)
 class Model:
-    """What the training table said: two of its names, and how its columns were read. Python's files lack that."""
+    """What the training table said: two of its names, and how its cells were spelled. Python's files lack that."""
 
     estimator: Any
     target: str | None = None
     id_column: str | None = None
-    kinds: dict[str, Kind] = field(default_factory=dict)
+    spellings: dict[str, Spelling] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> "Model":
         estimator, notes = load_with_notes(path)
         target, id_column = (None if notes.get(key) is None else str(notes[key]) for key in ("target", "id_column"))
-        return cls(estimator, target, id_column, dict(notes.get("kinds", {})))
+        spellings = {name: Spelling.restored(state) for name, state in notes.get("spellings", {}).items()}
+        return cls(estimator, target, id_column, spellings)
 
     def save(self, path: Path) -> None:
-        save_with_notes(self.estimator, path, {"target": self.target, "id_column": self.id_column, "kinds": self.kinds})
+        spellings = {name: spelling.state() for name, spelling in self.spellings.items()}
+        save_with_notes(
+            self.estimator, path, {"target": self.target, "id_column": self.id_column, "spellings": spellings}
+        )
+
+    @property
+    def takes_tables(self) -> bool:
+        return isinstance(self.steps[0], TableInput)
 
     @property
     def steps(self) -> list[Any]:
@@ -59,14 +70,18 @@ class Model:
         first, *_ = self.steps
         names = getattr(first, "feature_names_in_", None)
         wanted = self._wanted_columns(table, to_store)
-        found = _match(table, wanted) if names is not None else self._by_position(table, wanted)
+        found = self._by_position(table, wanted) if names is None else self._by_name(table, list(names), wanted)
+        spellings = first._layout()[0].spellings if self.takes_tables else self.spellings
+        interpreter.fitted |= {found[name]: spellings[name] for name in wanted if name in spellings}
         columns = {name: interpreter.read(table, found[name], wanted[name]) for name in wanted}
-        if hasattr(first, "column_types_"):
+        if self.takes_tables:
             X: Any = pl.DataFrame(columns or {"": table.rows})
         else:
             if not get_tags(first).input_tags.allow_nan:
                 self._refuse_gaps(table, columns.values())
-            X = pl.DataFrame({name: column.cast(pl.Float64) for name, column in columns.items()})
+            X = pl.DataFrame(
+                {name: each if each.dtype.is_temporal() else each.cast(pl.Float64) for name, each in columns.items()}
+            )
             X = X if names is not None else np.ascontiguousarray(X.to_numpy())
         with table.locating():
             for step in self.steps[:-1]:
@@ -80,12 +95,20 @@ class Model:
             return dict.fromkeys(map(str, names), "number")
         # Columns that were set aside are not compared, but help a reader to recognise a stored row.
         return {
-            name: self.kinds.get(name) or KINDS.get(kind, "text")
+            name: CELL_KINDS.get(kind, "text")
             for name, kind in first.column_types_.items()
-            if kind in KINDS
+            if kind in CELL_KINDS
             or not hasattr(first, "feature_names_in_")
             or (to_store and kind != "ignore" and matching_columns(name, table.cells.columns))
         }
+
+    def _by_name(self, table: Sheet, names: list[str], wanted: dict[str, Kind]) -> dict[str, str]:
+        """A table without a header that has just the model's columns has them in the model's order."""
+        if table.has_header or table.cells.width != len(names):
+            return _match(table, wanted)
+        if table.cells.columns != names:
+            terminal.note(f"{table.source} has no header, so its columns are taken to be {listed(names)}.")
+        return {name: given for name, given in zip(names, table.cells.columns, strict=True) if name in wanted}
 
     def _by_position(self, table: Sheet, wanted: dict[str, Kind]) -> dict[str, str]:
         given = [name for name in table.cells.columns if name not in (self.target, self.id_column)]

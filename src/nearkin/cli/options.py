@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from nearkin.cli import terminal
-from nearkin.files.options import ReadOptions
+from nearkin.files.options import ReadOptions, mark_named
 
 Method = Literal["auto", "knn", "loess", "shepard", "rbf", "linear"]
 Task = Literal["auto", "classification", "regression"]
@@ -18,7 +18,7 @@ Task = Literal["auto", "classification", "regression"]
 Source = Annotated[Path, Argument(metavar="SOURCE", help="A model file, or a training table with --target.")]
 New = Annotated[Path, Argument(metavar="NEW", help="The rows to predict; - is CSV on standard input.")]
 Train = Annotated[Path, Argument(metavar="TRAIN", help="The training table.")]
-AnyTable = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Parquet, xlsx or JSON Lines file.")]
+AnyTable = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Parquet, xlsx, JSON Lines or ARFF file.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .nearkin file.")]
 Target = Annotated[str, Option("--target", metavar="COL", help="The column to predict.")]
 MaybeTarget = Annotated[str | None, Option("--target", metavar="COL", help="The column to predict.")]
@@ -55,6 +55,7 @@ class Destination:
 
     path: Path | None = None
     json: bool = False
+    verbatim: bool = False
 
 
 def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
@@ -105,19 +106,24 @@ def _destination(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file, in the format of its ending.")
     ] = None,
     json: Json = False,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="In a CSV file, put no apostrophe before text that looks like a formula.")
+    ] = False,
 ) -> Destination:
     path = None if str(output) == "-" else output
     if path and json:
         raise ValueError("--json is for standard output. For a file, give -o a name that ends in .jsonl.")
-    return Destination(path, json)
+    return Destination(path, json, verbatim and path is not None)
 
 
 def _reading(
     encoding: Annotated[str, Option(metavar="NAME", help="The tables' text encoding.")] = "utf-8",
-    separator: Annotated[str | None, Option(metavar="CHAR", help="A character, or tab. Detected by default.")] = None,
+    separator: Annotated[str | None, Option(metavar="CHAR", help="A character, tab or space, if in doubt.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, if in doubt.")] = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="Day or month first, if in doubt.")] = None,
     header_row: Annotated[int | None, Option(metavar="N", help="The header's row, counted from 1.")] = None,
+    no_header: Annotated[bool, Option("--no-header", help="The first row is data. Detected by default.")] = False,
+    all_rows: Annotated[bool, Option("--all-rows", help="Keep rows that look like comments, units or totals.")] = False,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file.")] = None,
     na: Annotated[
         list[str] | None, Option(metavar="WORD", help="A word that marks a missing cell. Repeatable.")
@@ -125,18 +131,17 @@ def _reading(
     not_na: Annotated[list[str] | None, Option(metavar="WORD", help="Keep a word such as NA as a value.")] = None,
     no_quotes: Annotated[bool, Option("--no-quotes", help="Quotes are ordinary characters.")] = False,
 ) -> ReadOptions:
-    marks = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
-    separator = separator and marks.get(separator, separator)
-    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-        raise ValueError(f"--separator takes one ASCII character, or tab; got {separator!r}.")
+    if no_header and header_row:
+        raise ValueError("Give --header-row or --no-header, not both.")
     return ReadOptions(
         encoding=encoding,
-        separator=separator,
-        decimal=decimal and marks[decimal],
+        separator=mark_named(separator),
+        decimal=mark_named(decimal),
         date_order=date_order,
-        header_row=header_row,
+        header_row=0 if no_header else header_row,
         sheet=sheet,
         quotes=not no_quotes,
+        all_rows=all_rows,
         na=tuple(na or ()),
         not_na=tuple(not_na or ()),
         note=terminal.note,

@@ -1,6 +1,7 @@
 """Send results where the user asked, and never over an input."""
 
 import contextlib
+import errno
 import json
 import math
 import os
@@ -51,7 +52,7 @@ def emit(batches: Iterable[pl.DataFrame], destination: Destination, work: str = 
                 yield batch
 
         if destination.path is not None:
-            write_table(counted(), destination.path)
+            write_table(counted(), destination.path, verbatim=destination.verbatim)
         else:
             for piece in text_pieces(counted(), "json" if destination.json else "csv"):
                 write_out(piece)
@@ -59,9 +60,14 @@ def emit(batches: Iterable[pl.DataFrame], destination: Destination, work: str = 
 
 def write_out(text: str) -> None:
     """UTF-8 on standard output, whatever the locale. Only a terminal gets control characters spelled out."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write((terminal.printable(text) if sys.stdout.isatty() else text).encode(errors="replace"))
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write((terminal.printable(text) if sys.stdout.isatty() else text).encode(errors="replace"))
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # As Windows reports a pipe whose reader has gone.
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+        raise
 
 
 def write_json(record: Mapping[str, Any]) -> None:
@@ -87,6 +93,8 @@ def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
 def _series(values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
+    if getattr(getattr(values, "dtype", None), "tz", None):
+        return pl.Series(np.asarray(values, "datetime64[us]")).dt.replace_time_zone("UTC")
     array = np.asarray(values)
     if array.dtype.kind != "O":
         return pl.Series(array, nan_to_null=True)

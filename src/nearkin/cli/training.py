@@ -18,8 +18,8 @@ from nearkin.estimators.base.contract import ChangesRows
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.table import InputError, listed
-from nearkin.files.values import kind_of
 from nearkin.storage.container import is_container
+from nearkin.tables.columns import table as tables
 
 # Each method's regressor and classifier.
 _ESTIMATORS: dict[Method, tuple[str, str | None]] = {
@@ -65,15 +65,15 @@ def model_from(source: Path, target: str | None, recipe: Recipe, options: ReadOp
 
 
 def train(examples: Examples, recipe: Recipe) -> Model:
-    kinds = {column.name: kind_of(column.dtype) for column in examples.features if column.count()}
-    model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column, kinds)
+    model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column, examples.spellings)
     X, ids = training_inputs(examples, recipe), examples.row_names
     if recipe.method == "auto" and examples.id_column is not None:
         X = X.with_columns(pl.Series(examples.id_column, ids.tolist()))
         model.estimator.set_params(id_column=examples.id_column)
     with terminal.progress(f"Fitting {terminal.counted(X.height)}"), examples.table.locating():
         named = {"model__ids" if isinstance(model.estimator, Pipeline) else "ids": ids}
-        model.estimator.fit(X, examples.targets.to_numpy(), **named if isinstance(model.final, ChangesRows) else {})
+        rows = tables.read_table(X).spelled(examples.spellings) if model.takes_tables else X
+        model.estimator.fit(rows, examples.targets.to_numpy(), **named if isinstance(model.final, ChangesRows) else {})
     for remark in getattr(model.steps[0], "notes_", []):
         terminal.note(remark)
     return model

@@ -15,6 +15,7 @@ from nearkin.cases.state import LIBRARIES, cases_state, library_of, native_table
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.validation import check_choice, check_count, check_positive
 from nearkin.storage.pickling import HasState
+from nearkin.tables.columns.spelling import Spelling
 from nearkin.tables.columns.table import read_column, read_table
 
 # Readers need no lock: a change builds a new set of cases and swaps it in.
@@ -105,6 +106,10 @@ class CaseBase(HasState):
             name: (each.measure.kind, each.scale) if each.is_graded and each.scale else each.measure.spelled()
             for name, each in self._cases.attributes.items()
         }
+
+    @property
+    def _spellings(self) -> dict[str, Spelling]:
+        return {name: column.spelling for name, column in self._cases.table.columns.items()}
 
     def retrieve(self, query: Mapping[Any, Any], k: int = 5, where: Any = None) -> Any:
         """The cases most similar to a query, best first.

@@ -1,74 +1,151 @@
-"""Read CSV and TSV files in batches of text cells."""
+"""Read text whose cells are separated by commas, semicolons, tabs, bars or spaces, in batches of text cells."""
 
 import csv
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
-from nearkin.files.header import SAMPLE_ROWS, check_width, find_header, name_columns
+from nearkin.files.asides import without_asides
+from nearkin.files.header import SAMPLE_ROWS, Header, Rows, check_width, is_measure, measured_columns, read_header
 from nearkin.files.options import BATCH_CELLS, MAX_LINE_CHARACTERS, ReadOptions
-from nearkin.files.table import InputError, Sheet, is_filled
+from nearkin.files.table import InputError, Sheet, first_true, is_filled
 from nearkin.files.text import Lines, open_lines
+from nearkin.tables.columns.numbers import is_number
 
 _SEPARATORS = "\t;|,"
+# A space stands for any run of spaces and tabs.
+_SPACES = " "
+_QUOTED_CELL = r"""((?<![^{} \t\r\n])"[^"]*+(?:""[^"]*+)*+(?:"|\Z))"""
 
 
 def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     """At least one batch, which has the columns even where the file has no rows."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    with open_lines(path, source, options.encoding) as lines:
+    with open_lines(path, source, options.encoding, newline="") as lines:
         block = lines.block()
         if "\0" in block.partition("\n")[0]:
             raise InputError(f"{source} is not {options.encoding} text. If it is a table, give its --encoding.")
-        separator = options.separator or _likeliest_separator(block, options)
+        separator = options.separator or _likeliest_separator(block, source, options)
         sample = _sample(block, separator, options)
         check_width(source, max(map(len, sample), default=0))
-        header = find_header(source, sample, options)
-        names = name_columns(source, sample, header)
+        header = read_header(source, sample, options)
         # Room for empty cells that trail the header's.
-        width = max(map(len, sample[header:]))
-
-        row, skip = 1, header + 1
-        while block:
-            for cells in _split(block, lines, width, separator, source, row, skip, options):
-                row += skip
-                _check_no_extra_cells(cells, names, source, row)
-                named = pl.DataFrame({name: cells.to_series(position) for position, name in names.items()})
-                yield Sheet.numbered(source, named, row, points_may_group=separator == ";")
-                row, skip = row + cells.height, 0
-            block = lines.block()
+        width = max([max(header.names) + 1, *(len(row) for row in sample[header.rows :] if row and row[0][:1] != "#")])
+        yield from without_asides(_batches(block, lines, header, width, separator, source, options), header, options)
 
 
-def _records(lines: Iterator[str], separator: str, options: ReadOptions, strict: bool) -> Iterator[list[str]]:
+def _batches(
+    block: str, lines: Lines, header: Header, width: int, separator: str, source: str, options: ReadOptions
+) -> Iterator[Sheet]:
+    row, skip = 1, header.rows
+    while block:
+        for cells in _split(_tidy(block, separator, options), lines, width, separator, source, row, skip, options):
+            row += skip
+            named = pl.DataFrame({name: cells.to_series(at) for at, name in header.names.items()})
+            _check_no_extra_cells(cells, header, source, row)
+            yield replace(Sheet.numbered(source, named, row), points_may_group=separator == ";")
+            row, skip = row + cells.height, 0
+        block = lines.block()
+
+
+def _tidy(block: str, separator: str, options: ReadOptions) -> str:
+    """Outside quotes: no CR without an LF; and where spaces separate, one between cells and no closing comment."""
+    changes = [(r"\r(?!\n)", "\n")] if "\r" in block and block.count("\r") > block.count("\r\n") else []
+    if separator == _SPACES:
+        changes += [(r"[ \t]{2,}|\t", " "), (r"(?<=\S) #(?: [^\r\n]*)?(?=[\r\n]|\Z)|(?<![^\n]) | (?![^\r\n])", "")]
+    for pattern, replacement in changes:
+        if options.quotes and '"' in block:
+            either = f"{_QUOTED_CELL.format(re.escape(separator))}|{pattern}"
+            block = re.sub(either, lambda found, new=replacement: found[1] or new, block)  # type: ignore[misc]
+        else:
+            block = re.sub(pattern, replacement, block)
+    return block
+
+
+def _records(
+    block: str, more: Iterable[str], separator: str, options: ReadOptions, strict: bool
+) -> Iterator[list[str]]:
+    """The records that start in the block, by the standard library's reader, which allows 5" inside a cell."""
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    text = io.StringIO(block, newline="")
+    records = csv.reader(
+        itertools.chain(text, more), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
+    )
+    while (start := text.tell()) < len(block):
+        if block.startswith(("# ", "##"), start) and _has_loose_quotes(line := text.readline(), separator):
+            yield [line.strip()]  # The quotes of a comment need not pair up.
+        else:
+            text.seek(start)
+            yield next(records)
 
 
 def _sample(block: str, separator: str, options: ReadOptions) -> list[list[str]]:
-    records = _records(io.StringIO(block[:MAX_LINE_CHARACTERS]), separator, options, strict=False)
     wanted = SAMPLE_ROWS + max(options.header_row or 0, 0)
-    return [[cell.strip() for cell in record] for record in itertools.islice(records, wanted)]
+    records = _records(_tidy(_top(block, wanted), separator, options), (), separator, options, strict=False)
+    rows = [[cell.strip() for cell in record] for record in records]
+    # Where spaces separate, the mark of a comment is no cell.
+    return [[" ".join(row[:2]), *row[2:]] if separator == _SPACES and row[:1] == ["#"] else row for row in rows]
 
 
-def _likeliest_separator(block: str, options: ReadOptions) -> str:
+def _top(block: str, rows: int) -> str:
+    """The first lines, with that many that are not comments."""
+    text = io.StringIO(block[:MAX_LINE_CHARACTERS], newline="")
+    next(itertools.islice((line for line in text if not line.startswith("# ")), rows - 1, None), None)
+    return block[: text.tell()]
+
+
+def _likeliest_separator(block: str, source: str, options: ReadOptions) -> str:
     """The one that cuts the most rows into the same number of cells."""
-
-    def agreement(separator: str) -> int:
-        widths = Counter(len(row) for row in _sample(block, separator, options) if any(row))
-        rows = max((count for width, count in widths.items() if width > 1), default=0)
-        return rows if rows > 1 or not widths[1] else 0
-
-    scores = {separator: agreement(separator) for separator in _SEPARATORS}
+    top = _top(block, SAMPLE_ROWS + max(options.header_row or 0, 0))
+    plain = re.sub(r"(?m)^(#[ #]|#\r?$|```).*", "", top)
+    samples = {
+        each: [row for row in _sample((plain.strip() and plain) or top, each, options) if any(row)]
+        for each in _SEPARATORS + _SPACES
+    }
+    scores = {separator: _agreement(samples[separator]) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     # In a table of one column, a few cells may hold any character.
-    rows = sum(map(any, _sample(block, best, options)))
-    return best if 3 * scores[best] > rows else ","
+    cuts = 3 * scores[best] > len(samples[best])
+    if _are_spaced(samples[_SPACES], samples[best] if cuts else None):
+        return _SPACES
+    first, *rest = samples[";"] or [[""]]
+    is_one_column = "," not in first[0] and all(
+        len(row) == 1 and (is_number(row[0]) or "," not in row[0]) for row in rest
+    )
+    if is_one_column and len(first) == 1 and any(len(row) > 1 for row in samples[","]) and not is_measure(first[0]):
+        options.note(f"{source}: reading one column, in whose numbers commas stand; --separator overrules that.")
+        return ";"
+    return best if cuts else ","
+
+
+def _agreement(rows: Rows) -> int:
+    widths = Counter(map(len, rows))
+    most = max((count for width, count in widths.items() if width > 1), default=0)
+    return most if most > 1 or not widths[1] else 0
+
+
+def _are_spaced(rows: Rows, rival: Rows | None) -> bool:
+    """Whether spaces cut all the rows alike, and lay bare numbers that the rival separator leaves joined."""
+    width = len(rows[-1]) if rows else 0
+    titles = next((at for at, row in enumerate(rows) if len(row) == width), 0)
+    table = rows[titles:]
+    if width < 2 or 10 * sum(len(row) != width for row in table) > len(table):
+        return False
+    numeric = len(measured_columns([[cell for cell in row if is_number(cell) and cell[-1] != ","] for row in table]))
+    if rival is not None:
+        is_ragged = len(rival[0]) == 1 and not titles
+        return numeric >= len(measured_columns(rival)) + (0 if is_ragged and numeric else 2)
+    # One column of addresses or of weights in kg has spaces too, but its header seldom has as many.
+    if titles and any(map(is_measure, table[0])):
+        return numeric > 1 and not all(is_number(" ".join(row)) for row in table)
+    return numeric > 0 or (width > 2 and len(table) > 2 and not titles and all(len(row) == width for row in table))
 
 
 def _split(
@@ -106,34 +183,34 @@ def _has_loose_quotes(block: str, separator: str) -> bool:
     """Whether a quote stands inside a cell, or opens one that goes on past the block. Polars misreads both."""
     if '"' not in block:
         return False
-    inner = f"[^{re.escape(separator)}\\n]"
+    inner = f"[^{re.escape(separator)}\\r\\n]"
     return not re.fullmatch(rf'(?:[^"]*+(?<!{inner})(?:"[^"]*+")++(?!{inner}))*+[^"]*+', block)
 
 
 def _loose_records(
     block: str, lines: Lines, width: int, separator: str, source: str, row: int, skip: int, options: ReadOptions
 ) -> Iterator[list[str | None]]:
-    """Records by the standard library's reader, which allows 5" inside a cell and knows the row of a fault."""
-    text = io.StringIO(block)
-    records = _records(itertools.chain(text, iter(lines.line, "")), separator, options, strict=True)
+    """Records of ``width`` cells, by the slow reader that knows the row of a fault."""
     first = row
-    while text.tell() < len(block):
-        try:
-            record = next(records)
-        except csv.Error:
-            raise InputError(
-                f"{source}, row {row}: a cell opens with a quote that is not closed where the cell ends. "
-                "Double the quotes inside a quoted cell, or give --no-quotes if quotes are ordinary characters here."
-            ) from None
-        if row - first >= skip and "".join(record[width:]).strip():
-            raise _too_many_cells(source, row)
-        yield [cell or None for cell in record[:width]] + [None] * (width - len(record))
-        row += 1
+    try:
+        for record in _records(block, iter(lines.line, ""), separator, options, strict=True):
+            if row - first >= skip and "".join(record[width:]).strip():
+                if not record[0].startswith("#") or options.all_rows:
+                    raise _too_many_cells(source, row)
+                record = [f"# {separator.join(record)}"]
+            yield [cell or None for cell in record[:width]] + [None] * (width - len(record))
+            row += 1
+    except csv.Error:
+        raise InputError(
+            f"{source}, row {row}: a cell opens with a quote that is not closed where the cell ends. "
+            "Double the quotes inside a quoted cell, or give --no-quotes if quotes are ordinary characters here."
+        ) from None
 
 
-def _check_no_extra_cells(cells: pl.DataFrame, names: dict[int, str], source: str, first_row: int) -> None:
-    extra = [is_filled(cells.to_series(position)) for position in range(cells.width) if position not in names]
-    if rows := [int(filled.arg_true()[0]) for filled in extra if filled.any()]:
+def _check_no_extra_cells(cells: pl.DataFrame, header: Header, source: str, first_row: int) -> None:
+    extra = [is_filled(cells.to_series(position)) for position in range(cells.width) if position not in header.names]
+    is_comment = cells.to_series(0).str.starts_with("#").fill_null(False)
+    if rows := [first_true(odd) for filled in extra if (odd := filled & ~is_comment).any()]:
         raise _too_many_cells(source, first_row + min(rows))
 
 

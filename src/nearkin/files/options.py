@@ -17,7 +17,10 @@ BATCH_CELLS = 500_000
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each ``None`` is worked out from the file. ``note`` receives remarks that do not stop the reading."""
+    """Each ``None`` is worked out from the file. ``note`` receives remarks that do not stop the reading.
+
+    ``header_row`` is 0 for a table without a header. ``all_rows`` keeps those that look like comments, units or totals.
+    """
 
     encoding: str = "utf-8"
     separator: str | None = None
@@ -26,6 +29,15 @@ class ReadOptions:
     header_row: int | None = None
     sheet: str | None = None
     quotes: bool = True
+    all_rows: bool = False
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
     note: Callable[[str], None] = lambda _: None
+
+
+def mark_named(name: str | None) -> str | None:
+    """A separator or a decimal mark, from its name or itself."""
+    mark = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}.get(name or "", name)
+    if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
+        raise ValueError(f"--separator takes one ASCII character, tab or space; got {name!r}.")
+    return mark

@@ -1,18 +1,18 @@
 """Read a table in the format that its name says, whole or in batches."""
 
-import functools
 import itertools
-import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from nearkin.files.asides import without_closing_rows
 from nearkin.files.delimited import read_delimited
 from nearkin.files.options import MAX_BYTES, MAX_CELLS, ReadOptions
 from nearkin.files.records import count_parquet_cells, read_json_lines, read_parquet
-from nearkin.files.table import InputError, Sheet, first_true, is_filled
+from nearkin.files.table import InputError, Sheet
+from nearkin.files.text import measure_text
 
 _FORMATS = {
     ".csv": "csv",
@@ -25,9 +25,11 @@ _FORMATS = {
     ".xlsm": "xlsx",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
+    ".arff": "arff",
 }
 _OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst", ".npy", ".npz", ".feather", ".nearkin"}
-_LONGEST_FOOTER = 20
+# Once a table has filled this share of a limit, the rest of its file is measured before any more is held.
+_SHARE_TO_MEASURE_AT = 0.05
 FORMAT_ADVICE = "Tables end in .csv, .tsv, .jsonl (each also with .gz), .parquet or .xlsx."
 
 
@@ -55,6 +57,10 @@ def read_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
             return read_workbook(path, source, options)
         case "parquet":
             return read_parquet(path, source, options)
+        case "arff":
+            from nearkin.files.arff import read_arff
+
+            return read_arff(path, source, options)
         case "jsonl":
             return read_json_lines(path, source, options)
         case _:
@@ -75,10 +81,14 @@ def read_table(path: Path, options: ReadOptions) -> Sheet:
     if path.is_file():
         _check_size(path, count_parquet_cells(path) if format_of(path) == "parquet" else 0, path.stat().st_size)
     batches, cells, size = [], 0, 0
+    can_measure = path.is_file() and format_of(path) not in ("parquet", "xlsx")
     for batch in stream:
         cells += batch.cells.height * batch.cells.width
         size += int(batch.cells.estimated_size())
         _check_size(path, cells, size)
+        if can_measure and max(cells / MAX_CELLS, size / MAX_BYTES) > _SHARE_TO_MEASURE_AT:
+            can_measure, (rows, characters) = False, measure_text(path, options)
+            _check_size(path, (rows - 1) * batch.cells.width, characters)
         batches.append(batch)
     table = replace(
         batches[0],
@@ -87,7 +97,7 @@ def read_table(path: Path, options: ReadOptions) -> Sheet:
     )
     if not table.cells.height:
         raise InputError(f"{table.source} has a header but no rows.")
-    return _without_totals(_without_footer(table, options), options)
+    return table if options.all_rows else without_closing_rows(table, options)
 
 
 def _check_size(path: Path, cells: int, size: int) -> None:
@@ -96,28 +106,3 @@ def _check_size(path: Path, cells: int, size: int) -> None:
             f"{path} is past the limit of {MAX_CELLS:,} cells or {MAX_BYTES / 1e9:g} GB for a table that is held in "
             "memory. Use a sample of its rows. Only the rows to predict are streamed, and have no limit."
         )
-
-
-def _without_footer(table: Sheet, options: ReadOptions) -> Sheet:
-    """Drop closing rows that have a remark in the first column and nothing else."""
-    first, *others = table.cells.tail(_LONGEST_FOOTER).iter_columns()
-    if len(others) < 2 or first.dtype != pl.String:
-        return table
-    has_data = functools.reduce(operator.or_, map(is_filled, others))
-    if has_data[-1] or not has_data.any():
-        return table
-    start = table.cells.height - first_true(has_data.reverse())
-    options.note(f"{table.place(start)}: set aside a footer, which fills only the first column.")
-    return table.filter(table.rows < table.rows[start])
-
-
-def _without_totals(table: Sheet, options: ReadOptions) -> Sheet:
-    last = table.cells.height - 1
-    label = next((column for column in table.cells.iter_columns() if is_filled(column.tail(1))[0]), None)
-    if label is None or label.dtype != pl.String or last < 2:
-        return table
-    is_total = label.alias("").str.contains(r"(?i)^\s*((grand )?totals?|sum):?\s*$").fill_null(False)
-    if not is_total[last] or first_true(is_total) != last:
-        return table
-    options.note(f"{table.place(last)}: set aside a row of totals.")
-    return table.filter(~is_total)

@@ -1,15 +1,23 @@
 """Read the formats that name and type their own columns: Parquet and JSON Lines."""
 
 import json
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 
 from nearkin.files.header import check_width
 from nearkin.files.options import BATCH_CELLS, ReadOptions
 from nearkin.files.table import InputError, Sheet
 from nearkin.files.text import open_lines
+from nearkin.files.values import as_text, holds_objects
+from nearkin.tables.columns.spelling import Spelling, known_zone
+from nearkin.tables.columns.table import flat_record
+
+_MOST_DECIMAL_DIGITS = 38
 
 
 def count_parquet_cells(path: Path) -> int:
@@ -26,12 +34,19 @@ def read_parquet(path: Path, source: str, options: ReadOptions) -> Iterator[Shee
         scan = _scan(path)
         schema = scan.collect_schema()
         check_width(source, len(schema))
+        for name, dtype in schema.items():
+            if isinstance(dtype, pl.Decimal) and (dtype.precision or 0) > _MOST_DECIMAL_DIGITS:
+                raise InputError(
+                    f"{source}, column {name!r} has decimals of over {_MOST_DECIMAL_DIGITS} digits. Save them as text."
+                )
+        zones = {name: getattr(dtype, "time_zone", None) for name, dtype in schema.items()}
+        spellings = {name: Spelling("date", zone=known_zone(zone)) for name, zone in zones.items() if zone}
         row = 1
         for cells in scan.collect_batches(chunk_size=max(1, BATCH_CELLS // max(1, len(schema)))):
-            yield Sheet(source, cells, pl.int_range(row, row + cells.height, eager=True))
+            yield replace(Sheet.numbered(source, pl.DataFrame(list(map(_plain, cells))), row), spellings=spellings)
             row += cells.height
         if row == 1:
-            yield Sheet.numbered(source, pl.DataFrame(schema=schema))
+            yield Sheet.numbered(source, pl.DataFrame(list(map(_plain, pl.DataFrame(schema=schema)))))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{source} is damaged, or is not a Parquet file: {reason}.") from None
@@ -39,63 +54,114 @@ def read_parquet(path: Path, source: str, options: ReadOptions) -> Iterator[Shee
 
 def read_json_lines(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     """Two passes, since a key or a fraction may first appear in the last line and batches must agree."""
-    schema: dict[str, pl.DataType] = {}
-    for batch in _json_batches(path, source, options, None):
-        for name, dtype in batch.cells.schema.items():
-            schema[name] = _common_type(schema.get(name, pl.Null()), dtype)
-        check_width(source, len(schema))
-    if not schema:
+    types: dict[str, set[pl.DataType]] = {}
+    stored: list[pl.Schema | None] = []
+    for records in _blocks(path, source, options):
+        cells, schema = _parse(records, source)
+        stored.append(schema)
+        for name, dtype in cells.schema.items():
+            types.setdefault(name, set()).update({dtype} - {pl.Null()})
+        check_width(source, len(types))
+    if not types:
         raise InputError(f"{source} is empty.")
-    yield from _json_batches(
-        path, source, options, {name: _common_type(dtype, dtype) for name, dtype in schema.items()}
-    )
+    # Where an object is null throughout a batch, it looks like a column of its own.
+    objects = {name.rpartition(".")[0] for name in types}
+    common = {name: _common_type(found) for name, found in types.items() if found or name not in objects}
+    spellings = {name: Spelling(decimal=".") for name in common if pl.Float64() in types[name]}
+    for records, schema in zip(_blocks(path, source, options), stored, strict=False):
+        cells = _parse(records, source, schema)[0]
+        absent = pl.repeat(None, len(records), eager=True)
+        columns = [
+            _as_type(cells.get_column(name, default=absent), dtype).alias(name) for name, dtype in common.items()
+        ]
+        yield Sheet(source, pl.DataFrame(columns), pl.Series(list(records)), spellings=spellings)
 
 
 def _scan(path: Path) -> pl.LazyFrame:
+    # Otherwise polars panics at a zone that is an offset, such as +05:30, which Parquet allows.
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
     return pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
 
 
-def _common_type(first: pl.DataType, second: pl.DataType) -> pl.DataType:
-    """Lists, objects and mixtures are kept as their JSON text."""
-    types = {first, second} - {pl.Null()}
-    if types == {pl.Int64(), pl.Float64()}:
-        return pl.Float64()
-    if len(types) > 1 or any(dtype.is_nested() for dtype in types):
-        return pl.String()
-    return types.pop() if types else pl.Null()
+def _plain(column: pl.Series) -> pl.Series:
+    """A Parquet column in a type that polars can compute with and write."""
+    dtype = column.dtype
+    if isinstance(dtype, pl.BaseExtension):
+        column = column.ext.storage()
+        if dtype.ext_name() == "pandas.period":
+            step = json.loads(dtype.ext_metadata() or "")["freq"]
+            starts = pd.PeriodIndex.from_ordinals(column.fill_null(pd.NaT.value).to_numpy(), freq=step).start_time
+            return pl.Series(column.name, starts.to_numpy().astype("datetime64[us]"))
+    is_offset = (getattr(dtype, "time_zone", None) or "").startswith(("+", "-"))
+    return column.dt.convert_time_zone("UTC") if is_offset else column
 
 
-def _json_batches(
-    path: Path, source: str, options: ReadOptions, schema: dict[str, pl.DataType] | None
-) -> Iterator[Sheet]:
+def _common_type(types: set[pl.DataType]) -> pl.DataType:
+    """Mixtures are text."""
+    for whole, real in ((pl.Int64(), pl.Float64()), (pl.List(pl.Int64), pl.List(pl.Float64))):
+        if types == {whole, real}:
+            return real
+    dtype = next(iter(types), pl.Null())
+    return pl.String() if len(types) > 1 or _is_kept_as_text(dtype) else dtype
+
+
+def _is_kept_as_text(dtype: pl.DataType) -> bool:
+    return dtype == pl.Int128 or holds_objects(dtype)
+
+
+def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return as_text(column) if dtype == pl.String else column.cast(dtype)
+
+
+def _blocks(path: Path, source: str, options: ReadOptions) -> Iterator[dict[int, str]]:
+    """Lines by their numbers, a few megabytes at a time."""
     with open_lines(path, source, options.encoding) as lines:
         first = 1
         while block := lines.block():
-            records = {row: line for row, line in enumerate(block.split("\n"), first) if line.strip()}
+            if records := {row: line for row, line in enumerate(block.split("\n"), first) if line.strip()}:
+                yield records
             first = lines.count + 1
-            if not records:
-                continue
-            try:
-                cells = _parse(list(records.values()), schema)
-            except pl.exceptions.PolarsError:
-                cells = _parse([_strict_record(line, source, row) for row, line in records.items()], schema)
-            if cells.width:
-                yield Sheet(source, cells, pl.Series(list(records)))
 
 
-def _parse(lines: list[str], schema: dict[str, pl.DataType] | None) -> pl.DataFrame:
-    return pl.read_ndjson("\n".join(lines).encode(), schema=schema, infer_schema_length=None)
+def _parse(
+    records: dict[int, str], source: str, schema: pl.Schema | None = None
+) -> tuple[pl.DataFrame, pl.Schema | None]:
+    """A column for each key, called ``outer.inner`` within an object; and the types with which to parse them again."""
+    try:
+        cells = pl.read_ndjson("\n".join(records.values()).encode(), schema=schema, infer_schema_length=None)
+        types = {
+            name: pl.String() if dtype != pl.Struct and _is_kept_as_text(dtype) else dtype
+            for name, dtype in cells.schema.items()
+        }
+        return pl.DataFrame([leaf for column in cells for leaf in _leaves(column)]), pl.Schema(types)
+    except pl.exceptions.PolarsError:
+        rows = [_strict_record(line, source, row) for row, line in records.items()]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return pl.DataFrame([_of_one_type(name, [row.get(name) for row in rows]) for name in names]), None
 
 
-def _strict_record(line: str, source: str, row: int) -> str:
-    """A line without the NaN that Python writes, or the error that says what else is wrong with it."""
+def _leaves(column: pl.Series) -> Iterator[pl.Series]:
+    if column.dtype != pl.Struct:
+        yield column
+    for inner in column.struct.unnest() if column.dtype == pl.Struct else ():
+        yield from _leaves(inner.alias(f"{column.name}.{inner.name}"))
+
+
+def _strict_record(line: str, source: str, row: int) -> dict[str, object]:
+    """A line's cells without the NaN that Python writes, or the error that says what else is wrong with it."""
     try:
         record = json.loads(line, parse_constant=lambda word: None if word == "NaN" else word)
+        if isinstance(record, dict):
+            return flat_record(record)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", error)
         raise InputError(f"{source}, row {row} is not JSON: {reason}. Each line must hold one object.") from None
-    if not isinstance(record, dict):
-        raise InputError(f"{source}, row {row} is not a JSON object. Each line must hold one object.")
-    return json.dumps(
-        {key: json.dumps(cell) if isinstance(cell, list | dict) else cell for key, cell in record.items()}
-    )
+    raise InputError(f"{source}, row {row} is not a JSON object. Each line must hold one object.")
+
+
+def _of_one_type(name: str, cells: list[object]) -> pl.Series:
+    types = {type(cell) if type(cell) is not int or abs(cell) < 2**63 else str for cell in cells if cell is not None}
+    if types <= {int, float} or types == {bool}:
+        return pl.Series(name, cells, strict=False)
+    texts = [cell if cell is None or isinstance(cell, str) else json.dumps(cell, ensure_ascii=False) for cell in cells]
+    return pl.Series(name, [text and text.encode(errors="replace").decode() for text in texts], pl.String)

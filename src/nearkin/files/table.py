@@ -2,14 +2,14 @@
 
 import contextlib
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 import polars as pl
 
 from nearkin._errors import RowError
+from nearkin.tables.columns.spelling import Spelling, folded
 
 
 class InputError(ValueError):
@@ -24,19 +24,19 @@ class Sheet:
     cells: pl.DataFrame
     # Each row's number as an editor or a spreadsheet shows it; null for words of the command line.
     rows: pl.Series
-    # Semicolons and tabs come from places where 1.234 may mean a thousand.
+    # Semicolons come from places where 1.234 may mean a thousand.
     points_may_group: bool = False
+    # What the format itself says of a column: that it holds durations, say, or that its numbers have points.
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    # Without a header, the columns are called column_1 and so on.
+    has_header: bool = True
+    # The names in the second row of a header, and the columns that they stand for.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def numbered(cls, source: str, cells: pl.DataFrame, first_row: int = 1, points_may_group: bool = False) -> "Sheet":
-        """Consecutive rows of a file, without the empty ones."""
-        table = cls(source, cells, pl.int_range(first_row, first_row + cells.height, eager=True), points_may_group)
-        filled = pl.repeat(False, cells.height, eager=True)
-        for column in cells.iter_columns():
-            filled |= is_filled(column)
-            if filled.all():
-                return table
-        return table.filter(filled)
+    def numbered(cls, source: str, cells: pl.DataFrame, first_row: int = 1) -> "Sheet":
+        """Consecutive rows of a file."""
+        return cls(source, cells, pl.int_range(first_row, first_row + cells.height, eager=True))
 
     def filter(self, keep: pl.Series) -> "Sheet":
         return replace(self, cells=self.cells.filter(keep), rows=self.rows.filter(keep))
@@ -62,7 +62,10 @@ class Sheet:
 
     def find(self, name: str, among: Sequence[str] | None = None) -> str:
         """The column that a name means."""
-        return find_column(name, self.cells.columns if among is None else among, self.source)
+        columns = self.cells.columns if among is None else among
+        if not matching_columns(name, columns) and len(aliases := matching_columns(name, list(self.aliases))) == 1:
+            name = self.aliases[aliases[0]]
+        return find_column(name, columns, self.source)
 
 
 def is_filled(column: pl.Series) -> pl.Series:
@@ -91,7 +94,7 @@ def matching_columns(name: str, columns: Sequence[str]) -> list[str]:
     """The columns of that name or, failing that, those that differ only in letter case and spacing."""
     if name in columns:
         return [name]
-    spellings: tuple[Callable[[str], str], ...] = (_folded, _squeezed)
+    spellings: tuple[Callable[[str], str], ...] = (folded, _squeezed)
     for spell in spellings:
         if matches := [column for column in columns if spell(column) == spell(name)]:
             return matches
@@ -111,9 +114,5 @@ def find_column(name: str, columns: Sequence[str], source: str) -> str:
     raise InputError(f"{source} has no column {name!r}.{hint} Its columns are {listed(columns)}.")
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
 def _squeezed(name: str) -> str:
-    return re.sub(r"[\s_.-]+", "", _folded(name))
+    return re.sub(r"^#|[\s_.-]+", "", folded(name))

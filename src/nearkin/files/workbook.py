@@ -4,16 +4,23 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import polars as pl
 
-from nearkin.files.header import SAMPLE_ROWS, find_header, name_columns
+from nearkin.files.asides import without_asides
+from nearkin.files.formatting import Formatting, cell_at, read_formatting
+from nearkin.files.header import SAMPLE_ROWS, read_header
 from nearkin.files.options import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, ReadOptions
 from nearkin.files.table import InputError, Sheet, is_filled, listed
+from nearkin.tables.columns.spelling import Spelling
 
-_DIMENSION = re.compile(rb'dimension ref="[A-Z]{1,3}\d+:([A-Z]{1,3})(\d{1,9})"')
+_DIMENSION = re.compile(rb'dimension ref="[A-Z]{1,3}\d+:([A-Z]{1,3}\d{1,9})"')
+_PRINTED_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d*[1-9])?(e-\d+)?$"
 _DAY = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 
 
@@ -25,20 +32,36 @@ def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[She
         sheet = _choose_sheet(book, source, options)
         # Asked for text, the reader keeps words such as None but rounds numbers; so it is asked for both.
         texts, numbers = _load(book, sheet, "string"), _load(book, sheet, "float")
-    except (zipfile.BadZipFile, zlib.error, fastexcel.FastExcelError) as error:
+        formatting = read_formatting(path, sheet)
+        # It prints a time of day or a duration as a date near 1900.
+        has_times = {"time", "duration"} & set(formatting.kinds.values())
+        spans = _load(book, sheet, "duration") if has_times else None
+    except (zipfile.BadZipFile, zlib.error, fastexcel.FastExcelError, KeyError, ParseError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{source} is damaged, or is not an xlsx workbook: {reason}.") from None
-    top = texts.head(SAMPLE_ROWS + max(options.header_row or 0, 0))
+    columns, spellings = [], []
+    for position in range(texts.width):
+        kind = formatting.kinds.get(formatting.first_column + position)
+        cells, spelling = _shown(
+            texts.to_series(position),
+            numbers.to_series(position),
+            kind,
+            None if spans is None else spans.to_series(position),
+        )
+        columns.append(cells)
+        spellings.append(spelling)
+    top = pl.DataFrame(columns).head(SAMPLE_ROWS + max(options.header_row or 0, 0))
     sample = [[(cell or "").strip() for cell in row] for row in top.iter_rows()]
-    header = find_header(source, sample, options)
-    texts, numbers = texts.slice(header + 1), numbers.slice(header + 1)
     # A column whose first value lies below the sample is still a column.
-    sample.append(["x" if is_filled(column).any() else "" for column in texts.iter_columns()])
-    cells = {
-        name: _column(texts.to_series(position), numbers.to_series(position))
-        for position, name in name_columns(source, sample, header).items()
-    }
-    yield Sheet.numbered(source, pl.DataFrame(cells), header + 2)
+    late = ["NA" if is_filled(column.slice(len(sample))).any() else "" for column in columns]
+    header = read_header(source, [*sample, late], options)
+    if formatting.error:
+        options.note(f"{source}: cell {formatting.error} holds a spreadsheet's error. Such cells count as missing.")
+    _unmerge(columns, formatting, header.rows)
+    cells = {name: _typed(columns[at].slice(header.rows)) for at, name in header.names.items()}
+    table = Sheet.numbered(source, pl.DataFrame(cells), header.rows + 1)
+    declared = {name: spellings[at] for at, name in header.names.items()}
+    yield from without_asides([replace(table, spellings=declared)], header, options)
 
 
 def _load(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType, rows: int | None = None) -> pl.DataFrame:
@@ -60,10 +83,10 @@ def _check_size(path: Path, source: str) -> None:
             if corner is None:
                 continue
             # The reader allocates the whole rectangle, however little of it is filled.
-            columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(corner[1])))
-            if columns * int(corner[2]) > MAX_WORKBOOK_CELLS:
+            row, column = cell_at(corner[1])
+            if (row + 1) * (column + 1) > MAX_WORKBOOK_CELLS:
                 raise InputError(
-                    f"{source} has a sheet that reaches cell {(corner[1] + corner[2]).decode()}; the limit for xlsx "
+                    f"{source} has a sheet that reaches cell {corner[1].decode()}; the limit for xlsx "
                     f"is {MAX_WORKBOOK_CELLS:,} cells. Delete the empty rows and columns, or save it as CSV."
                 )
 
@@ -84,12 +107,51 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: str, options: ReadOptions
     return chosen
 
 
-def _column(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Numbers where every cell is one, and otherwise text in which numbers have all their digits."""
-    shown = texts.cast(pl.Float64, strict=False)
+def _shown(
+    texts: pl.Series, numbers: pl.Series, kind: str | None, spans: pl.Series | None
+) -> tuple[pl.Series, Spelling]:
+    """A column as text, in which numbers have all their digits, and times and percentages look like such."""
     # Text such as 007 or 1.50 converts too, but the reader never prints a number in that way.
-    is_number = texts.str.contains(r"^-?(0|[1-9]\d{0,14})(\.\d*[1-9])?$").fill_null(False) & numbers.is_not_null()
-    if texts.null_count() < len(texts) and (is_number | texts.is_null()).all():
-        return numbers.cast(pl.Int64) if (numbers == numbers.round()).all() else numbers
-    rounded = is_number & (shown != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, texts.str.replace(_DAY, "$1"))
+    is_number = texts.str.contains(_PRINTED_NUMBER).fill_null(False) & numbers.is_not_null()
+    rounded = is_number & (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    shown = numbers.cast(pl.String).zip_with(rounded, texts.str.replace(_DAY, "$1"))
+    spelling = Spelling(decimal="." if (is_number & (numbers % 1 != 0)).any() else None)
+    if kind == "percent" and is_number.any():
+        shares = [None if each is None else f"{Decimal(f'{each:.15g}').scaleb(2):f}%" for each in numbers]
+        return pl.Series(shares, dtype=pl.String).zip_with(is_number, shown).alias(texts.name), Spelling(
+            decimal=".", percent=0.01
+        )
+    if spans is not None and kind in ("time", "duration") and spans.count():
+        clocks = [None if each is None else _clock(each, kind == "time") for each in spans.dt.total_milliseconds()]
+        return pl.Series(texts.name, clocks, pl.String).fill_null(shown), Spelling(
+            "time" if kind == "time" else "duration"
+        )
+    return shown, spelling
+
+
+def _clock(milliseconds: int, is_time_of_day: bool) -> str:
+    """08:30:00 for a time of day, and 8:30:00 for a duration."""
+    minutes, rest = divmod(milliseconds % 86_400_000 if is_time_of_day else abs(milliseconds), 60_000)
+    text = f"{minutes // 60:0{1 + is_time_of_day}}:{minutes % 60:02}:{rest / 1000:06.3f}".removesuffix(".000")
+    return f"-{text}" if milliseconds < 0 and not is_time_of_day else text
+
+
+def _unmerge(columns: list[pl.Series], formatting: Formatting, first_row: int) -> None:
+    """Give each cell of a merged range the value that it shows. A remark across the table's width stays one cell."""
+    sources: dict[int, dict[int, str | None]] = {}
+    for (top, left), (bottom, right) in formatting.merged:
+        left, right = left - formatting.first_column, right - formatting.first_column
+        if first_row <= top < len(columns[0]) and 0 <= left < len(columns):
+            rows = dict.fromkeys(range(top, min(bottom + 1, len(columns[0]))), columns[left][top])
+            for at in range(left, min(right if left else 0, len(columns) - 1) + 1):
+                sources.setdefault(at, {}).update(rows)
+    for at, cells in sources.items():
+        columns[at] = columns[at].scatter(list(cells), pl.Series(list(cells.values()), dtype=pl.String))
+
+
+def _typed(texts: pl.Series) -> pl.Series:
+    """Numbers where every cell is one."""
+    if not texts.count() or not texts.str.contains(_PRINTED_NUMBER).all():
+        return texts
+    numbers = texts.cast(pl.Float64)
+    return numbers.cast(pl.Int64) if ((numbers == numbers.round()) & (numbers.abs() < 1e15)).all() else numbers

@@ -1,11 +1,10 @@
 """Write batches of rows to standard output, or to a file in the format of its ending."""
 
 import gzip
-import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 
@@ -13,25 +12,36 @@ from nearkin._atomic import replacing
 from nearkin.files.reading import FORMAT_ADVICE, format_of
 from nearkin.files.table import InputError
 from nearkin.files.values import as_text
+from nearkin.tables.columns.numbers import is_number
+
+# A sign with nothing after it, such as the class + or a dash for a missing cell, is no formula.
+_FORMULA = r"^\s*[-+=@]\s*\S"
+_BARE_NUMBER = r"^[-+][0-9]+([.,][0-9]+)?$"
 
 
 def check_ending(path: Path) -> None:
     """Refuse an output whose format is unknown, before any work is done."""
-    if format_of(path) is None and (path.suffix or not path.exists() or path.is_file()):
+    form = format_of(path)
+    if form == "arff" or (form is None and (path.suffix or not path.exists() or path.is_file())):
         raise InputError(f"Cannot tell from its ending which format {path} should have. {FORMAT_ADVICE}")
 
 
-def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
-    """Write one or more batches with the same columns. An error on the way leaves an earlier file as it was."""
+def write_table(batches: Iterable[pl.DataFrame], path: Path, *, verbatim: bool = False) -> None:
+    """Write one or more batches with the same columns. An error on the way leaves an earlier file as it was.
+
+    Unless ``verbatim``, text in a CSV or TSV file is kept from running as a formula. A pipe is always verbatim.
+    """
     check_ending(path)
     form = format_of(path) or "csv"
     with replacing(path) as draft:
+        if form in ("csv", "tsv") and draft != path and not verbatim:
+            batches = (_without_formulas(_as_cells(batch)) for batch in batches)
         if form == "parquet":
             _write_parquet(batches, draft)
         elif form == "xlsx":
             from nearkin.files.spreadsheet import write_workbook
 
-            write_workbook(map(flattened, batches), draft, str(path))
+            write_workbook(batches, draft, str(path))
         else:
             with draft.open("wb") as file:
                 if path.suffix.lower() != ".gz":
@@ -51,9 +61,9 @@ def text_pieces(batches: Iterable[pl.DataFrame], form: str) -> Iterator[str]:
     opening = "[\n"
     for number, batch in enumerate(batches):
         if form in ("csv", "tsv"):
-            yield flattened(batch).write_csv(include_header=not number, separator="," if form == "csv" else "\t")
+            yield _as_cells(batch).write_csv(include_header=not number, separator="," if form == "csv" else "\t")
             continue
-        lines = batch.with_columns(_hexadecimal(column) for column in batch if column.dtype == pl.Binary).write_ndjson()
+        lines = batch.with_columns(as_text(column) for column in batch if "Binary" in str(column.dtype)).write_ndjson()
         if form == "jsonl":
             yield lines
         elif lines:
@@ -63,23 +73,27 @@ def text_pieces(batches: Iterable[pl.DataFrame], form: str) -> Iterator[str]:
         yield "[]\n" if opening == "[\n" else "\n]\n"
 
 
-def flattened(batch: pl.DataFrame) -> pl.DataFrame:
-    """With text in place of the values that a cell cannot hold: lists, structs, bytes and durations."""
-    return batch.with_columns(
-        _flat(column) for column in batch if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration)
-    )
+def _as_cells(batch: pl.DataFrame) -> pl.DataFrame:
+    """With text in place of the values that a cell of a CSV file cannot hold: lists, structs, bytes and durations."""
+    unfit = (column for column in batch if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration))
+    return batch.with_columns(map(as_text, unfit))
 
 
-def _flat(column: pl.Series) -> pl.Series:
-    if not column.dtype.is_nested():
-        return _hexadecimal(column) if column.dtype == pl.Binary else as_text(column)
-    values: list[Any] = column.to_list()
-    texts = [None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in values]
-    return pl.Series(column.name, texts, dtype=pl.String)
+def _without_formulas(batch: pl.DataFrame) -> pl.DataFrame:
+    """With an apostrophe before each text that a spreadsheet would run."""
+    titles = _guarded(pl.Series(batch.columns, dtype=pl.String))
+    if titles.n_unique() < len(titles):
+        raise InputError(f"Two columns would both be written as {titles.filter(titles.is_duplicated())[0]!r}.")
+    is_text = (pl.String, pl.Categorical, pl.Enum)
+    columns = (_guarded(column.cast(pl.String)) if column.dtype in is_text else column for column in batch)
+    return pl.DataFrame([column.alias(title) for column, title in zip(columns, titles, strict=True)])
 
 
-def _hexadecimal(column: pl.Series) -> pl.Series:
-    return column.bin.encode("hex")
+def _guarded(texts: pl.Series) -> pl.Series:
+    suspects = (texts := texts.alias("")).filter(texts.str.contains(_FORMULA))
+    suspects = suspects.filter(~suspects.str.contains(_BARE_NUMBER)).unique()
+    formulas = [text for text in suspects if not is_number(text.strip())]
+    return texts.replace(formulas, [f"'{text}" for text in formulas]) if formulas else texts
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], draft: Path) -> None:

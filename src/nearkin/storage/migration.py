@@ -18,7 +18,7 @@ def migrate(name: str, parameters: State, state: State, version: int) -> State:
 
 
 def _from_version_1(name: str, parameters: State, state: State) -> State:
-    """Version 2 has groups and the choice of index, and no longer reads the fitted form from the parameters."""
+    """Version 2 has groups, spellings and the choice of index, and reads no fitted form from the parameters."""
     added: dict[str, object] = {}
     if "ids" in state and "next_id" in state and name != "CaseBase":
         added |= {"weights": None, "groups": None, "targets": None}
@@ -26,6 +26,10 @@ def _from_version_1(name: str, parameters: State, state: State) -> State:
     if name == "TableClassifier":
         state = {**state, "targets": state["targets"][:, None], "classes": [state["classes"]]}
         state = {**state, "declared": [state["declared"]]}
+    if "schema" in state:
+        state = {**state, "schema": {**state["schema"], "spellings": {}}}
+    if name == "CaseBase":
+        state = {**state, "attributes": [{**each, "spelling": None} for each in state["attributes"]]}
     if name in ("LoessRegressor", "LoessClassifier"):
         added["settings"] = {
             **{key: parameters[key] for key in ("n_neighbors", "bandwidth", "kernel", "degree")},

@@ -67,8 +67,12 @@ def _targets(model: "Model", table: "Sheet", name: str, interpreter: "Interprete
     """Targets of the kind that the model holds."""
     import polars as pl
 
+    from nearkin.files.table import matching_columns
+
+    for fitted in matching_columns(name, list(model.spellings)):
+        interpreter.fitted[name] = model.spellings[fitted]
     if not model.has_classes:
-        return interpreter.read(table, name, "number")
+        return interpreter.read_quantity(table, name)
     example = model.final.classes_[:1].tolist()[0] if not isinstance(model.final.classes_, list) else ""
     if isinstance(example, str):
         return interpreter.read(table, name, "text").cast(pl.String)

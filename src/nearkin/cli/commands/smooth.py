@@ -47,7 +47,8 @@ def smooth(
     from nearkin.estimators.base.validation import check_level
     from nearkin.files.reading import opened_batches, read_table
     from nearkin.files.table import InputError, Sheet
-    from nearkin.files.values import Interpreter, Kind, kind_of
+    from nearkin.files.values import Interpreter, kind_of
+    from nearkin.tables.columns.spelling import Kind
 
     check_level(level)
     check_destination(destination, [path, at], plot)

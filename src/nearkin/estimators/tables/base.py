@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -192,8 +192,7 @@ class TableModel(TableInput, LazyEstimator):
         return store.replace(learned=replace(store.learned, rule=rule, record=record))
 
     def _table(self, X: Data, store: TableStore) -> Table:
-        schema = store.learned.schema
-        return schema.clean(schema.match(X, type(self).__name__))
+        return store.learned.schema.read(X, type(self).__name__, store.learned.encoding.levels)
 
     def _cells(self, store: TableStore, rows: IntArray) -> Table:
         names = store.learned.schema.kept
@@ -234,7 +233,7 @@ class TableModel(TableInput, LazyEstimator):
             raise ValueError(f"{type(self).__name__} takes no sample_weight.")
         before = store.learned
         given = before.schema.match(X, type(self).__name__)
-        table = before.schema.clean(given).take(np.arange(given.rows))
+        table = before.schema.clean(given, levels=before.encoding.levels, adding=True).take(np.arange(given.rows))
         columns, labels = checked_columns(self, table.rows, y, None, _ids(ids, given, before.schema), groups, store)
         is_new = bool(labels) and np.count_nonzero(labels[0].sizes) > np.count_nonzero(store.labels[0].sizes)
         encoding, changes = before.encoding.counted(table, +1), before.changes + table.rows
@@ -264,7 +263,7 @@ class TableModel(TableInput, LazyEstimator):
         return {
             **export_columns(store),
             "cells": {name: store.column(f"cells:{name}") for name in state.schema.kept},
-            "schema": asdict(state.schema),
+            "schema": state.schema.state(),
             "encoding": state.encoding.state(),
             "rule": to_state(state.rule, _RULE_KEYS),
             "record": state.record.state(),
@@ -281,7 +280,7 @@ class TableModel(TableInput, LazyEstimator):
             len(state["ids"]),
         )
         table = Table({name: Column(name, np.asarray(state["cells"][name])) for name in schema.kept}, rows)
-        if not rows or any(column.values.shape != (rows,) for column in table.columns.values()):
+        if not rows or any(column.values.shape[:1] != (rows,) for column in table.columns.values()):
             raise ValueError("The stored columns differ in length.")
         rule = from_state(Rule, state["rule"], _RULE_KEYS)
         check_count("n_neighbors", rule.k)

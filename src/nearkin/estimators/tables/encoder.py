@@ -1,7 +1,7 @@
 """The table models' encoding and attribute weights, as a transformer."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +14,11 @@ from nearkin.estimators.base.validation import check_choice, check_count, check_
 from nearkin.estimators.tables.arguments import TableInput
 from nearkin.storage.pickling import HasState
 from nearkin.store.labels import Labels
+from nearkin.tables.columns.inference import holds_classes
 from nearkin.tables.columns.schema import Schema
 from nearkin.tables.encoding.projection import Projection
 from nearkin.tables.encoding.vectors import Encoding, dense
 from nearkin.tables.metric_learning.fitting import weigh_table
-
-_MOST_INTEGER_CLASSES = 20
 
 
 class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
@@ -87,7 +86,7 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
     def transform(self, X: Data) -> Points:
         """Vectors of shape (rows, coordinates): float64, with nothing missing."""
         schema, encoding = self._layout()
-        points = self._fitted[2].apply(encoding.points(schema.clean(schema.match(X, type(self).__name__))))
+        points = self._fitted[2].apply(encoding.points(schema.read(X, type(self).__name__, encoding.levels)))
         return sparse.csr_array(points) if self.sparse_output else dense(points)
 
     def get_feature_names_out(self, input_features: Any = None) -> AnyArray:
@@ -110,18 +109,14 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
             return None
         given = np.asarray(y)
         given = column_or_1d(given[:, 0] if given.ndim == 2 else given)
-        if task == "auto" and not isinstance(given[0], str | bytes):
-            numbers = check_targets(self, given, rows)
-            is_counted = (numbers % 1 == 0).all() and len(np.unique(numbers)) <= min(_MOST_INTEGER_CLASSES, rows // 2)
-            task = "classification" if is_counted else "regression"
-        if task == "regression":
+        if task == "regression" or (task == "auto" and not holds_classes(y if hasattr(y, "name") else given)):
             return check_targets(self, given, rows)
         labels = check_labels(self, given, rows)
         return Labels.none(labels).with_rows(labels)[0]
 
     def _export(self) -> dict[str, Any]:
         schema, encoding = self._layout()
-        return {"schema": asdict(schema), "encoding": encoding.state(), "projection": self._fitted[2].state()}
+        return {"schema": schema.state(), "encoding": encoding.state(), "projection": self._fitted[2].state()}
 
     def _restore(self, state: State) -> None:
         schema, encoding = Schema.restored(state["schema"]), Encoding.restored(state["encoding"])

@@ -1,4 +1,4 @@
-"""Decide what kind of thing each column holds."""
+"""Decide how each column is to be compared, and whether a target holds classes."""
 
 import re
 import warnings
@@ -8,20 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from nearkin._errors import RowError
-from nearkin.tables.columns.table import Column, Table, label_of, number_of, suggestion
+from nearkin._arrays import Data, FloatArray, IntArray
+from nearkin._errors import CellWarning, RowError
+from nearkin.tables.columns.column import Column, label_of
+from nearkin.tables.columns.reader import AmbiguousCell, Reader
+from nearkin.tables.columns.spelling import Kind, Spelling
+from nearkin.tables.columns.table import Table, read_table, suggestion
 
-USED_KINDS = ("number", "boolean", "category", "ordered", "date", "text", "latitude", "longitude")
+# What the cells of each type of column are read as.
+CELL_KINDS: dict[str, Kind] = {
+    "number": "number",
+    "boolean": "boolean",
+    "category": "text",
+    "ordered": "text",
+    "date": "date",
+    "text": "text",
+    "vector": "vector",
+    "latitude": "number",
+    "longitude": "number",
+}
+USED_KINDS = tuple(CELL_KINDS)
 SET_ASIDE_KINDS = ("id", "constant", "ignore")
+MOST_NUMBERED_CLASSES = 20
 
 _ID_WORDS = {"id", "uuid", "guid", "key", "serial", "rowid", "unnamed"}
 _CODE_WORDS = {"zip", "zipcode", "postcode", "postal"}
 _MEASURE_WORDS = {"x", "y", "t", "time", "year", "month", "week", "day", "hour", "minute", "second", "age", "step"}
 _TEXT_WORDS = {"text", "comment", "description", "review", "message", "note", "doc", "document", "summary"}
-_LATITUDE_WORDS = {"lat", "latitude"}
-_LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
+LATITUDE_WORDS = {"lat", "latitude"}
+LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-_LEADING_ZERO = re.compile(r"0\d+$")
 # Scripts without spaces count a word per character.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
@@ -32,12 +48,17 @@ _CELLS_TO_JUDGE = 2000
 
 @dataclass
 class ColumnTypes:
-    """Each column's kind, the levels of the ordered ones, the (latitude, longitude) pairs, and notes for the user."""
+    """Each column's kind, the levels of the ordered ones, the (latitude, longitude) pairs, and notes for the user.
+
+    ``codes`` are the categories that hold a few whole numbers and a word.
+    """
 
     kinds: dict[str, str] = field(default_factory=dict)
     orders: dict[str, tuple[str, ...]] = field(default_factory=dict)
     places: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    spellings: dict[str, Spelling] = field(default_factory=dict)
+    codes: set[str] = field(default_factory=set)
 
 
 def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_column: str | None = None) -> ColumnTypes:
@@ -46,14 +67,22 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
         raise ValueError(f"column_types must be a dict from column names to types; got {overrides!r}.")
     given = {table.find(name): kind for name, kind in (overrides or {}).items()}
     given |= {} if id_column is None else {id_column: "id"}
-    types = ColumnTypes()
+    types, reader, settled = ColumnTypes(), Reader(table.samples), dict(table.columns)
     for name, column in table.columns.items():
-        kind = _given_kind(column, given[name], types) if name in given else _kind_of(column, table.named, types)
-        types.kinds[name] = kind
+        kind = (
+            _given_kind(column, given[name], types) if name in given else "constant" if _is_constant(column) else None
+        )
+        if kind not in SET_ASIDE_KINDS:
+            column = settled[name] = _settled(column, CELL_KINDS.get(kind or ""), reader)
+            kind = kind or _kind_of(column, table.named, name in reader.codes, types)
+            if CELL_KINDS.get(kind) in ("number", "boolean", "date"):
+                _note_strays(column, types, strict=kind == "date" and name in given)
+        types.kinds[name] = kind or ""
+    table, types.spellings, types.codes = Table(settled, table.rows, table.named), reader.spellings, reader.codes
     if not set(types.kinds.values()) & set(USED_KINDS):
         # With nothing else to go by, a column of distinct values must be meant as a predictor.
         for name in [name for name, kind in types.kinds.items() if kind == "id" and name not in given]:
-            types.kinds[name] = "category" if np.isnan(table[name].numbers(strict=False)).any() else "number"
+            types.kinds[name] = "number" if types.spellings[name].kind == "number" else "category"
     _pair_places(table, given, types)
     for name in [name for name in table.columns if name not in given]:
         if types.kinds[name] == "id":
@@ -64,6 +93,33 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
     return types
 
 
+def holds_classes(y: Data) -> bool:
+    """Whether a target holds classes: words, truth values, categoricals, or a few whole numbers that repeat."""
+    column = next(iter(read_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1)).columns.values()))
+    if column.categorical or (not column.is_text and column.values.dtype == bool):
+        return True
+    if column.spelling.kind in ("date", "time", "duration"):
+        return False
+    cells, most = column.distinct[1], min(MOST_NUMBERED_CLASSES, max(2, int((~column.missing).sum()) // 3))
+    return any(isinstance(cell, str | bool) for cell in cells) or (
+        len(cells) <= most and not any(cell % 1 for cell in cells)
+    )
+
+
+def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
+    try:
+        return reader.settle(column, kind)
+    except AmbiguousCell as error:
+        if kind is not None:
+            raise
+        warnings.warn(f"{error} Until then, the column is read as categories.", CellWarning, stacklevel=3)
+        return reader.settle(column, "text")
+
+
+def _is_constant(column: Column) -> bool:
+    return bool(column.missing.all() or (not column.missing.any() and (column.values == column.values[0]).all()))
+
+
 def _given_kind(column: Column, kind: Any, types: ColumnTypes) -> str:
     if isinstance(kind, list | tuple):
         order = tuple(map(label_of, kind))
@@ -71,7 +127,7 @@ def _given_kind(column: Column, kind: Any, types: ColumnTypes) -> str:
             raise ValueError(f"The levels given for column {column.name!r} repeat: {list(kind)}.")
         codes, labels = column.labels()
         for code, label in enumerate(labels):
-            if label not in order:
+            if label not in order and column.spelling.word(label) is not None:
                 row = (codes == code).argmax()
                 raise RowError("", row, column.name, f" holds {label!r}, not one of {list(kind)}.")
         types.orders[column.name] = order
@@ -85,50 +141,36 @@ def _given_kind(column: Column, kind: Any, types: ColumnTypes) -> str:
     if kind == "ordered":
         if column.order is None and len(column.strays(np.isnan(column.numbers(strict=False)))):
             raise ValueError(f"Give the levels of column {column.name!r} in order, such as ['low', 'mid', 'high'].")
-        types.orders[column.name] = column.order or tuple(sorted(column.labels()[1], key=float))
-    elif kind in ("number", "boolean", "latitude", "longitude"):
-        _note_strays(column, column.numbers(strict=False), "number", types)
-    elif kind == "date":
-        column.dates()
+        numbers = dict(zip(column.texts, column.spelling.numbers(column.texts).tolist(), strict=True))
+        ranked = sorted((text for text in numbers if not np.isnan(numbers[text])), key=numbers.__getitem__)
+        types.orders[column.name] = column.order or tuple(ranked)
     return str(kind)
 
 
-def _kind_of(column: Column, named: bool, types: ColumnTypes) -> str:
-    present = column.values[~column.missing]
-    if not len(present) or (len(present) == len(column.values) and (present == present[0]).all()):
-        return "constant"
+def _kind_of(column: Column, named: bool, has_codes: bool, types: ColumnTypes) -> str:
+    kind = column.spelling.kind
     if column.order is not None:
         types.orders[column.name] = column.order
         return "ordered"
-    if present.dtype.kind == "M":
-        return "date"
-    if column.categorical:
-        return "id" if len(column.distinct[1]) == len(present) >= _FEWEST_IDS else "category"
-    sample = column.take(np.flatnonzero(~column.missing)[:: max(1, len(present) // _CELLS_TO_JUDGE)])
-    cells = sample.distinct[1]
-    if all(str(cell).strip().lower() in ("true", "false") for cell in cells):
-        _note_strays(column, column.numbers(strict=False), "boolean", types)
-        return "boolean"
-    if present.dtype.kind != "O":
-        return _kind_of_numbers(column.name, column.numbers(), named)
-    is_code = any(isinstance(cell, str) and _LEADING_ZERO.match(cell) for cell in cells)
-    if not is_code and _mostly_read(sample, np.array([number_of(cell) for cell in cells])[sample.distinct[0]]):
-        values = column.numbers(strict=False)
-        kind = _kind_of_numbers(column.name, values, named)
-        if kind == "number":
-            _note_strays(column, values, "number", types)
-        return kind
-    if _mostly_read(sample, sample.seconds(strict=False)):
-        _note_strays(column, column.seconds(strict=False), "date", types)
-        return "date"
-    return _kind_of_words(column, float(np.mean([len(_WORD.findall(str(cell))) for cell in cells])))
+    if column.categorical or has_codes:
+        return "id" if len(column.distinct[1]) == (~column.missing).sum() >= _FEWEST_IDS else "category"
+    if kind == "number":
+        return _kind_of_numbers(column.name, column.numbers(strict=False), named)
+    if kind != "text":
+        return "number" if kind in ("time", "duration") else str(kind)
+    words = Column(column.name, column.words())
+    if words.missing.all():
+        return "constant"
+    present = np.flatnonzero(~words.missing)
+    sample = words.take(present[:: max(1, len(present) // _CELLS_TO_JUDGE)])
+    return _kind_of_words(words, float(np.mean([len(_WORD.findall(text)) for text in sample.texts])))
 
 
-def _kind_of_numbers(name: str, values: Any, named: bool) -> str:
+def _kind_of_numbers(name: str, values: FloatArray, named: bool) -> str:
     present = values[~np.isnan(values)]
-    if not named or (present != np.round(present)).any():
+    if not (named and len(present)) or (present != np.round(present)).any():
         return "number"
-    words = _name_words(name)
+    words = name_words(name)
     is_dense = present.max() - present.min() < 2 * len(present)
     if not (is_dense or set(words) & (_ID_WORDS | _CODE_WORDS)):
         return "number"
@@ -148,31 +190,28 @@ def _kind_of_words(column: Column, words_per_cell: float) -> str:
         return "id" if distinct > present / 2 else "category"
     varied = distinct > present / 2
     is_phrases = varied or distinct > 30 or (words_per_cell >= 4 and distinct >= 4) or words_per_cell >= 6
-    is_named = bool({word.rstrip("s") for word in _name_words(column.name)} & _TEXT_WORDS)
+    is_named = bool({word.rstrip("s") for word in name_words(column.name)} & _TEXT_WORDS)
     if (words_per_cell >= 3 and is_phrases) or (words_per_cell >= 1.5 and (is_named or (varied and distinct >= 12))):
         return "text"
     return "id" if distinct > _MOSTLY * present and distinct >= _FEWEST_IDS else "category"
 
 
-def _mostly_read(column: Column, values: Any) -> bool:
-    """Whether the cells that could not be read are few enough to be slips."""
-    read, strays = int((~np.isnan(values)).sum()), len(column.strays(np.isnan(values)))
-    return read > 0 and (read >= _MOSTLY * (read + strays) or (strays == 1 and read >= 4))
-
-
-def _note_strays(column: Column, values: Any, kind: str, types: ColumnTypes) -> None:
+def _note_strays(column: Column, types: ColumnTypes, strict: bool) -> None:
+    values = column.dates(strict=strict) if column.spelling.kind == "date" else column.numbers(strict=False)
     if len(rows := column.strays(np.isnan(values))):
-        warnings.warn(stray_note(column, rows, kind) + " To keep such words, make the column a category.", stacklevel=2)
+        advice = " To keep such words, make the column a category."
+        warnings.warn(f"{stray_note(column, rows)}{advice}", CellWarning, stacklevel=3)
         # Notes are saved with a model and outlive its rows, so they quote no cell.
         count = f"{len(rows)} cells, from row {rows[0]} on" if len(rows) > 1 else f"row {rows[0]}"
-        types.notes.append(f"Column {column.name!r} holds no {kind} in {count}, which counts as missing.")
+        types.notes.append(
+            f"Column {column.name!r} holds no {column.spelling.kind} in {count}, which counts as missing."
+        )
 
 
-def stray_note(column: Column, rows: Any, kind: str) -> str:
+def stray_note(column: Column, rows: IntArray) -> RowError:
     """Say which cells of a column of numbers or dates could not be read."""
-    others = f", and so do {len(rows) - 1} more" if len(rows) > 1 else ""
-    cell = column.cell(rows[0])
-    return f"Row {rows[0]}, column {column.name!r} holds {cell!r}, not a {kind}. It counts as missing{others}."
+    others, cell = f", and so do {len(rows) - 1} more" if len(rows) > 1 else "", column.cell(rows[0])
+    return RowError("", rows[0], column.name, f" holds {cell!r}, not {column.expected}. It counts as missing{others}.")
 
 
 def _pair_places(table: Table, given: Mapping[str, Any], types: ColumnTypes) -> None:
@@ -184,23 +223,23 @@ def _pair_places(table: Table, given: Mapping[str, Any], types: ColumnTypes) -> 
 
     def candidates(words: set[str], limit: float) -> dict[tuple[str, ...], str]:
         return {
-            tuple(word for word in _name_words(name) if word not in words): name
+            tuple(word for word in name_words(name) if word not in words): name
             for name, kind in types.kinds.items()
-            if kind == "number" and name not in given and words & set(_name_words(name))
+            if kind == "number" and name not in given and words & set(name_words(name))
             if not (np.abs(table[name].numbers(strict=False)) > limit).any()
         }
 
-    east = candidates(_LONGITUDE_WORDS, 360)
-    for rest, name in candidates(_LATITUDE_WORDS, 90).items():
+    east = candidates(LONGITUDE_WORDS, 360)
+    for rest, name in candidates(LATITUDE_WORDS, 90).items():
         if rest in east:
             types.kinds[name], types.kinds[east[rest]] = "latitude", "longitude"
             types.places.append((name, east[rest]))
 
 
-def _name_words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     return [word.lower() for word in _NAME_WORD.findall(name)]
 
 
 def _names_an_id(name: str) -> bool:
-    words = _name_words(name)
+    words = name_words(name)
     return bool(words) and (words[-1] in _ID_WORDS or words[0] in ("id", "unnamed"))

@@ -2,11 +2,9 @@
 
 import datetime
 import decimal
-import functools
 import numbers
-import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -15,87 +13,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
-from nearkin._errors import RowError, RowTypeError
+from nearkin._arrays import Data, IntArray
+from nearkin.tables.columns.column import Column, label_of, stacked
+from nearkin.tables.columns.spelling import Spelling, known_zone
 
-# These mean "missing" among numbers and dates only: among categories, "None" and "NA" are values like any other.
-MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "nat", "null", "none", "?", "-", "."})
-_TRUTHS = {"true": 1.0, "false": 0.0}
-_ISO_DATE = re.compile(r"\s*\d{4}[-/]\d\d?[-/]\d\d?(?:[T ]|$)")
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """One column's cells, which can be read as numbers, dates or labels whatever their type.
-
-    ``values`` holds numbers (NaN where missing), booleans, ``datetime64[us]`` in UTC, or objects (None where missing
-    or blank). It may share memory with the caller's table. ``order`` lists the labels of an ordered category.
-    """
-
-    name: str
-    values: AnyArray
-    categorical: bool = False
-    order: tuple[str, ...] | None = None
-
-    @functools.cached_property
-    def missing(self) -> BoolArray:
-        return np.asarray(pd.isna(self.values))
-
-    @functools.cached_property
-    def distinct(self) -> tuple[IntArray, list[Any]]:
-        """Each row's position among the distinct cells (-1 where missing), and those cells."""
-        codes, cells = pd.factorize(self.values)
-        return codes, cells.tolist()
-
-    def take(self, rows: Any) -> "Column":
-        return Column(self.name, self.values[rows], self.categorical, self.order)
-
-    def labels(self) -> tuple[IntArray, list[str]]:
-        """Each row's position among the distinct labels (-1 where missing), and those labels."""
-        codes, cells = self.distinct
-        merged, labels = pd.factorize(np.array([label_of(cell) for cell in cells], dtype=object))
-        return np.append(merged, -1)[codes], labels.tolist()
-
-    def numbers(self, *, strict: bool = True) -> FloatArray:
-        """The cells as float64, NaN where missing. Any other word is an error, or NaN if not ``strict``."""
-        if self.values.dtype.kind in "biuf":
-            values = self.values.astype(np.float64, copy=False)
-        else:
-            codes, cells = self.distinct
-            values = np.array([*map(number_of, cells), np.nan])[codes]
-            if strict:
-                self._refuse(self.strays(np.isnan(values)), "a number")
-        self._refuse(np.flatnonzero(np.isinf(values)), "a finite number")
-        return values
-
-    def dates(self, *, strict: bool = True) -> AnyArray:
-        """The cells as ``datetime64[us]``, NaT where missing. Text must be year first, as in ISO 8601."""
-        if self.values.dtype.kind == "M":
-            return self.values
-        codes, cells = self.distinct
-        texts = [text if _ISO_DATE.match(text := str(cell)) else None for cell in cells]
-        parsed = pd.to_datetime([*texts, None], format="ISO8601", errors="coerce", utc=True)
-        values = parsed.tz_localize(None).to_numpy().astype("datetime64[us]")[codes]
-        if strict:
-            self._refuse(self.strays(np.isnat(values)), "a date such as 2024-03-31")
-        return values
-
-    def seconds(self, *, strict: bool = True) -> FloatArray:
-        """Dates as seconds since 1970, NaN where missing."""
-        return (self.dates(strict=strict) - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-
-    def strays(self, unread: BoolArray) -> IntArray:
-        """Those of the ``unread`` rows that hold something other than a spelling of "missing"."""
-        rows = np.flatnonzero(unread & ~self.missing)
-        codes, cells = self.take(rows).distinct
-        return rows[np.array([label_of(cell).lower() not in MISSING_WORDS for cell in cells], dtype=bool)[codes]]
-
-    def cell(self, row: int) -> Any:
-        return self.values[row : row + 1].tolist()[0]
-
-    def _refuse(self, rows: IntArray, wanted: str) -> None:
-        if len(rows):
-            raise RowError("", rows[0], self.name, f" holds {self.cell(rows[0])!r}, not {wanted}.")
+# The key in a pandas frame's ``attrs`` under which it remembers how its file was written.
+SPELLINGS = "nearkin"
+_TIMES = {
+    (datetime.date, np.datetime64, pd.Period): Spelling("date"),
+    (datetime.timedelta, np.timedelta64): Spelling("duration"),
+    (datetime.time,): Spelling("time"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,20 +44,32 @@ class Table:
         count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
         return Table({name: column.take(rows) for name, column in self.columns.items()}, count, self.named)
 
+    def samples(self) -> Iterator[Column]:
+        """The first cells of each column of text."""
+        return (column.take(slice(1000)) for column in self.columns.values() if column.is_text)
 
-def read_table(X: Data, only: Iterable[str] | None = None) -> Table:
-    """``X`` as a table: a data frame, a dict of columns, a dict for one row, a list of such dicts, or a 2-D array.
+    def spelled(self, spellings: Mapping[str, Spelling]) -> "Table":
+        """The table whose named columns were read from text with these spellings."""
+        columns = {name: column.spelled(spellings.get(name, column.spelling)) for name, column in self.columns.items()}
+        return replace(self, columns=columns)
 
-    Named columns that are not among ``only`` are left unread.
+
+def read_table(X: Data, only: Iterable[str] | None = None, vectors: Collection[str] = ()) -> Table:
+    """``X`` as a table: a data frame, a dict of columns, one record, a list of records, or a 2-D array.
+
+    Named columns that are not among ``only`` are left unread. In a record, those of ``vectors`` hold a list each.
     """
     if isinstance(X, Table):
         return X
     if sparse.issparse(X):
         raise TypeError("Sparse input is not a table. The KNeighbors estimators take sparse matrices.")
+    wanted = None if only is None else set(only)
+    if (record := as_record(X, wanted, vectors)) is not None:
+        return Table({name: read_column(name, [cell]) for name, cell in record.items()}, 1)
     if isinstance(X, Mapping):
-        X = pd.DataFrame(X if any(np.ndim(cells) for cells in X.values()) else [X])
-    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
-        X = pd.DataFrame(X)
+        X = pd.DataFrame({name: list(cells) if getattr(cells, "ndim", 1) > 1 else cells for name, cells in X.items()})
+    elif isinstance(X, list) and X and isinstance(X[0], Mapping | pd.Series):
+        X = pd.DataFrame([flat_record(each) for each in X])
     frame = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(frame, nw.Series):
         frame = frame.to_frame()
@@ -137,9 +77,28 @@ def read_table(X: Data, only: Iterable[str] | None = None) -> Table:
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return _read_array(X)
-    wanted = None if only is None else set(only)
     names = [name for name in frame.columns if wanted is None or str(name) in wanted]
-    return Table({str(name): _read_series(str(name), frame.get_column(name)) for name in names}, len(frame))
+    columns = {str(name): read_series(str(name), frame.get_column(name)) for name in names}
+    for name, state in (X.attrs.get(SPELLINGS, {}) if isinstance(X, pd.DataFrame) else {}).items():
+        if (column := columns.get(name)) is not None:
+            own = column.spelling
+            columns[name] = column.spelled(replace(Spelling.restored(state), kind=own.kind, zone=own.zone))
+    return Table(columns, len(frame))
+
+
+def as_record(X: Data, wanted: Collection[str] | None, vectors: Collection[str] = ()) -> dict[str, Any] | None:
+    """The wanted cells of ``X``, if it is one row: a dict of single values and ``vectors``, or a frame's row."""
+    if isinstance(X, pd.Series) and wanted is not None and any(str(name) in wanted for name in X.index[:10_000]):
+        # The index of a lone column may happen to hold numbers that name columns too.
+        X = dict(X.items()) if X.index.is_unique and str(X.name) not in wanted else X
+    if not isinstance(X, Mapping):
+        return None
+    cells = {name: cell for name, cell in flat_record(X).items() if wanted is None or name in wanted}
+    # Lists beside single values are columns, over which the single values repeat.
+    is_one = not any(
+        _depth(cell) > (name in vectors) for name, cell in cells.items() if type(cell) not in (str, float, int)
+    )
+    return cells if cells and is_one else None
 
 
 def read_column(name: str, cells: Any) -> Column:
@@ -148,30 +107,28 @@ def read_column(name: str, cells: Any) -> Column:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}.")
     if values.dtype.kind == "M":
-        return Column(name, values.astype("datetime64[us]", copy=False))
+        return Column(name, values.astype("datetime64[us]", copy=False), spelling=Spelling("date"))
     if values.dtype.kind == "m":
-        return Column(name, values / np.timedelta64(1, "s"))
-    if values.dtype.kind in "biuf":
+        return Column(name, values / np.timedelta64(1, "s"), spelling=Spelling("duration"))
+    if values.dtype.kind in "biuf" and values.ndim == 1:
         return Column(name, values)
     try:
-        codes, distinct = pd.factorize(values.astype(object, copy=False))
-    except TypeError:
-        row = next(row for row, cell in enumerate(values) if not pd.api.types.is_scalar(cell))
-        wanted = "each argument must be a string, a number, a boolean or a date."
-        raise RowTypeError("", row, name, f" holds a {type(values[row]).__name__}: {wanted}") from None
-    # Equal cells share one object, which keeps a long column of categories small.
-    column = Column(name, np.array([*map(_plain, distinct), None], dtype=object)[codes])
-    kinds = {type(cell) for cell in column.distinct[1]}
-    if kinds == {datetime.datetime}:
-        return Column(name, column.values.astype("datetime64[us]"))
-    if kinds <= {int, float} and float in kinds:
-        return Column(name, column.values.astype(np.float64))
-    return column
-
-
-def label_of(cell: Any) -> str:
-    """A cell as a category's label. 3, 3.0 and "3" are one label, as a missing cell turns integers into floats."""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+        codes, distinct = pd.factorize(values if values.ndim == 2 else values.astype(object, copy=False))
+    except (TypeError, ValueError):
+        return Column(name, stacked(name, values))
+    if len(distinct) and all(type(cell) is str and cell and not cell.isspace() for cell in distinct):
+        return Column.of_distinct(name, codes, distinct.tolist())
+    present = (cell for cell in distinct if not isinstance(cell, str) or cell.strip())
+    first, spelling = next(present, None), Spelling()
+    for types, typed in _TIMES.items():
+        if isinstance(first, types) and all(isinstance(cell, types) for cell in present):
+            spelling = typed
+    plain = np.array([*(_plain(cell, spelling.kind is None) for cell in distinct), None], dtype=object)
+    if spelling.kind == "date":
+        zone = getattr(first, "tzinfo", None)
+        return Column(name, plain.astype("M8[us]")[codes], spelling=Spelling("date", zone=zone and known_zone(zone)))
+    is_numeric = float in (kinds := set(map(type, plain))) and kinds <= {int, float, type(None)}
+    return Column(name, (plain.astype(np.float64) if is_numeric else plain)[codes], spelling=spelling)
 
 
 def find_column(name: Any, names: Collection[str], named: bool) -> str:
@@ -202,21 +159,39 @@ def _read_array(X: Data) -> Table:
     return Table(columns, len(array), named=False)
 
 
-def _read_series(name: str, series: nw.Series[Any]) -> Column:
+def _depth(cell: Any) -> int:
+    return 1 + _depth(next(iter(cell), None)) if pd.api.types.is_list_like(cell) else 0
+
+
+def flat_record(record: Any, prefix: str = "") -> dict[str, Any]:
+    """A record's cells by name. Those of a record within it are called ``outer.inner``, as in JSON Lines."""
+    cells = {}
+    for name, cell in record.items():
+        if isinstance(cell, dict) and cell:
+            cells |= flat_record(cell, f"{prefix}{name}.")
+        else:
+            cells[f"{prefix}{name}"] = cell
+    return cells
+
+
+def read_series(name: str, cells: Data) -> Column:
+    """A column from a series of pandas, polars or Arrow."""
+    series = nw.from_native(cells, series_only=True)
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        moments = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return read_column(name, moments).spelled(Spelling("date", zone=known_zone(dtype.time_zone)))
     if dtype not in (nw.Categorical, nw.Enum):
         return read_column(name, series.to_numpy())
     values = read_column(name, series.to_list()).values
     if not nw.is_ordered_categorical(series):
         return Column(name, values, categorical=True)
-    order = tuple(label_of(_plain(level)) for level in series.cat.get_categories().to_list())
+    order = tuple(label_of(_plain(level, False)) for level in series.cat.get_categories().to_list())
     return Column(name, values, categorical=True, order=order)
 
 
-def _plain(cell: Any) -> Any:
-    """A cell as a string, a boolean, a number, a naive UTC datetime or None."""
+def _plain(cell: Any, is_mixed: bool) -> Any:
+    """A cell as a string, a boolean, a number, a naive UTC datetime or None. Among other things, times are text."""
     if isinstance(cell, str):
         return str(cell) if cell.strip() else None
     if isinstance(cell, bool | np.bool_):
@@ -227,18 +202,9 @@ def _plain(cell: Any) -> Any:
         return int(cell)
     if isinstance(cell, numbers.Real | decimal.Decimal):
         return float(cell)
-    if isinstance(cell, datetime.date | np.datetime64):
-        return pd.Timestamp(cell).to_datetime64().astype("datetime64[us]").item()
+    if isinstance(cell, datetime.date | np.datetime64 | pd.Period):
+        stamp = cell.start_time if isinstance(cell, pd.Period) else pd.Timestamp(cell)
+        return str(stamp) if is_mixed else stamp.to_datetime64().astype("datetime64[us]").item()
     if isinstance(cell, datetime.time):
         return cell.hour * 3600 + cell.minute * 60 + cell.second + cell.microsecond / 1e6
     return str(cell)
-
-
-def number_of(cell: Any) -> float:
-    """A cell as a number, or NaN if it is none."""
-    if isinstance(cell, str) and ("_" in cell or cell.strip().lower() in _TRUTHS):  # float() would read 1_2 as 12.
-        return _TRUTHS.get(cell.strip().lower(), np.nan)
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return np.nan

@@ -1,6 +1,6 @@
 """The levels of a category or the terms of a text column, as rows come and go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,15 @@ class Lexicon:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles, like model files, hold nothing of removed rows."""
         return Lexicon.restored, (self.state(),)
+
+    def __contains__(self, word: object) -> bool:
+        return isinstance(word, str) and word in self.slots and bool(self.counts[self.slots[word]])
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self.slots)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.counts))
 
     @property
     def capacity(self) -> int:

@@ -12,6 +12,7 @@ from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
 from nearkin.search.threads import blocks
 from nearkin.storage.keys import from_state, to_state
 from nearkin.tables.columns.inference import ColumnTypes
+from nearkin.tables.columns.schema import Levels
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.categories import CategoryCoding
 from nearkin.tables.encoding.coding import Coding, Part
@@ -61,6 +62,12 @@ class Encoding:
         """The part that each coordinate belongs to."""
         widths = np.array([part.width for part in self.parts], dtype=np.intp)
         return np.repeat(np.arange(len(widths)), widths * (self.multipliers > 0))
+
+    @functools.cached_property
+    def levels(self) -> Levels:
+        """The labels that each category and each ordered column knows."""
+        named: Levels = {each.columns[0]: each.levels for each in self.codings if isinstance(each, CategoryCoding)}
+        return {**named, **self.column_types({}).orders}
 
     @property
     def has_text(self) -> bool:

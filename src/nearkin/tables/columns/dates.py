@@ -1,0 +1,99 @@
+"""Dates, times of day and durations in their common spellings."""
+
+import datetime
+import functools
+import re
+
+import numpy as np
+
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
+# The starts of the months' names in English, German, French, Spanish, Italian, Portuguese and Dutch.
+_MONTHS = re.compile(
+    "(?:(jan|jän|ene|gen)|(feb|f[eé]v)|(mar|mär|mrz|maa|mrt)|(a[pvb]r)|(ma[yig]|mei)|(jun|juin|giu)|(jul|juil|lug)"
+    "|(aug|ao[uû]|ago)|(se[pt])|(o[cktu]t)|(nov)|(d[eéi][cz]))"
+)
+_NAME = rf"(?P<name>(?={_MONTHS.pattern})[^\W\d]{{3,10}})\.?"
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|\.)?", r"(?P<year>\d{4}|\d\d)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DAYS = [
+    re.compile(shape)
+    for shape in (
+        r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)[.日]?",
+        rf"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]{_YEAR}",
+        rf"(?=.*\d{{4}}$|.{{8}}$)(?P<first>\d\d?)\. ?(?P<second>\d\d?)\. ?{_YEAR}",
+        rf"{_WEEKDAY}{_DAY}(?:[-/ ]| de )?{_NAME}(?:,? |[-/]| de )?{_YEAR}",
+        rf"{_WEEKDAY}{_NAME}[- ]{_DAY}(?:,? |-)(?P<year>\d{{4}})",
+    )
+]
+# Each stands for its first day. Seasons such as 2011-12 and codes such as 20240131 have these shapes too.
+_PERIODS = [
+    re.compile(shape)
+    for shape in (
+        r"(?P<year>[12]\d{3})[-/m](?P<month>\d\d)",
+        r"(?P<month>\d\d?)/(?P<year>[12]\d{3})",
+        rf"{_NAME}[- ](?P<year>\d{{4}}|(?<=-)\d\d)",
+        r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
+        r"q(?P<quarter>[1-4])[- /](?P<year>\d{4})",
+        r"(?P<year>\d{4})-?w(?P<week>\d\d)",
+        r"(?P<year>[12]\d{3})(?P<month>\d\d)(?P<day>\d\d)",
+    )
+]
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?"
+_MOMENT = re.compile(rf"(?i)(.*?[\d日])(?:T|,? +)({_CLOCK}) ?(?:Z|UTC|GMT)?((?<=[ZCT])|[-+]\d\d(?::?\d\d)?)?")
+_SPAN = re.compile(r"(?i)(-?)(?:(\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?: ?([ap])\.?m\.?)?")
+_ISO_SPAN = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?()")
+
+
+def parse_moment(text: str, order: str = "dmy") -> tuple[int, int | None] | None:
+    """Microseconds since 1970 on the wall clock, and the zone's offset in minutes if one is given; or None."""
+    day, clock, zone = _parts(text)
+    days, seconds = _days(day, order), parse_seconds(clock) if clock else 0.0
+    if days is None or not seconds <= 86_400:
+        return None
+    offset = None if zone is None else (60 * int(zone[1:3] or 0) + int(zone[3:].lstrip(":") or 0))
+    return days * 86_400_000_000 + round(seconds * 1e6), -offset if offset and zone and zone[0] == "-" else offset
+
+
+def looks_like_date(text: str) -> bool:
+    """Whether the text has the shape of a full date, whether or not the calendar has such a day."""
+    day = _parts(text)[0].lower()
+    return any(shape.fullmatch(day) for shape in _DAYS)
+
+
+@functools.lru_cache(maxsize=2**12)
+def parse_seconds(text: str) -> float:
+    """The seconds of a time of day (8:30, 5:15 PM) or of a duration (26:05:00, 2 days 01:00:00, PT90M), or NaN."""
+    if not (found := _SPAN.fullmatch(text) or _ISO_SPAN.fullmatch(text)):
+        return np.nan
+    sign, days, hours, minutes, seconds, half = found.groups("0")
+    if half.isalpha() and int(hours) > 12:
+        return np.nan
+    hour = int(hours) % 12 + 12 * (half in "pP") if half.isalpha() else int(hours)
+    total = 3600 * hour + 60 * int(minutes) + float(seconds.replace(",", "."))
+    # Python and pandas put the sign on the days alone: -1 days +23:00:00.
+    return (-total if sign and "day" not in text else total) + 86_400 * int(sign + days)
+
+
+def _parts(text: str) -> tuple[str, str, str | None]:
+    found = _MOMENT.fullmatch(text) if ":" in text else None
+    return (found[1], found[2], found[3]) if found else (text, "", None)
+
+
+@functools.lru_cache(maxsize=2**14)
+def _days(text: str, order: str) -> int | None:
+    found = next(filter(None, (shape.fullmatch(text.lower()) for shape in _DAYS + _PERIODS)), None)
+    if found is None:
+        return None
+    parts = {key: int(part) for key, part in found.groupdict().items() if key != "name"}
+    if "first" in parts:
+        parts["day"], parts["month"] = (parts["first"], parts["second"])[:: 1 if order == "dmy" else -1]
+    elif named := _MONTHS.match(found.groupdict().get("name", "")):
+        parts["month"] = named.lastindex or 0
+    year = parts["year"] + (len(found["year"]) == 2) * (2000 if parts["year"] < 70 else 1900)
+    try:
+        if "week" in parts:
+            return datetime.date.fromisocalendar(year, parts["week"], 1).toordinal() - _EPOCH
+        month = parts["month"] if "month" in parts else 3 * parts["quarter"] - 2
+        return datetime.date(year, month, parts.get("day", 1)).toordinal() - _EPOCH
+    except ValueError:
+        return None
