@@ -36,6 +36,26 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
 
 
+def _read(context: Any, builder: Any, array_type: Any, values: Any, wanted: Any) -> Any:
+    """A scalar or vector at a flat offset. Numba has no float16, so such arrays come as records of their bits."""
+    if not isinstance(array_type.dtype, types.Record):
+        address = _address(context, builder, array_type, values[0], values[1], wanted)
+        return builder.load(address, align=max(1, array_type.dtype.bitwidth // 8))
+
+    def kind(scalar: Any) -> Any:
+        return ir.VectorType(scalar, wanted.count) if isinstance(wanted, ir.VectorType) else scalar
+
+    # Not every CPU converts halves. Moving their fields into place and mending the exponent's bias works on all.
+    halves = builder.load(_address(context, builder, array_type, values[0], values[1], kind(ir.IntType(16))), align=2)
+    words = kind(ir.IntType(32))
+    fields = builder.and_(builder.shl(builder.sext(halves, words), words(13)), words(-0x70002000))
+    return builder.fmul(builder.bitcast(fields, wanted), wanted(2.0**112))
+
+
+def _value_type(array: Any) -> Any:
+    return types.float32 if isinstance(array.dtype, types.Record) else array.dtype
+
+
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _Vector) -> Any:
     """Convert a scalar, or a vector of another precision, to the vector type."""
     wanted = context.get_value_type(vector)
@@ -43,6 +63,8 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _Vect
         return value
     if isinstance(given, _Vector) and isinstance(given.dtype, types.Integer):
         return builder.uitofp(value, wanted)
+    if isinstance(given, _Vector) and isinstance(vector.dtype, types.Integer):  # By way of 32 bits, which CPUs offer.
+        return builder.trunc(builder.fptosi(value, ir.VectorType(ir.IntType(32), vector.width)), wanted)
     if isinstance(given, _Vector):
         return (builder.fpext if given.dtype.bitwidth < vector.dtype.bitwidth else builder.fptrunc)(value, wanted)
     scalar = context.cast(builder, value, given, vector.dtype)
@@ -78,11 +100,10 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     """``width`` elements of a contiguous array from a flat offset. ``width`` must be a constant."""
     if not isinstance(width, types.IntegerLiteral):
         return None
-    vector = _Vector(array.dtype, width.literal_value)
+    vector = _Vector(_value_type(array), width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, values[0], values[1], context.get_value_type(vector))
-        return builder.load(address, align=array.dtype.bitwidth // 8)
+        return _read(context, builder, array, values, context.get_value_type(vector))
 
     return vector(array, types.intp, width), generate
 
@@ -98,11 +119,12 @@ def zeros(_: Any, like: Any, width: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Write a vector at a flat offset, in the array's precision."""
+    """Write a vector at a flat offset, in the array's precision. Whole floats that fit go into signed integers."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value = _as_vector(context, builder, values[2], vector, _Vector(array.dtype, vector.width))
-        builder.store(value, _address(context, builder, array, values[0], values[1], value.type), align=4)
+        address = _address(context, builder, array, values[0], values[1], value.type)
+        builder.store(value, address, align=array.dtype.bitwidth // 8)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), generate
@@ -113,9 +135,19 @@ def element(_: Any, array: Any, offset: Any) -> Any:
     """One element at a flat offset, without the test for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values[0], values[1], context.get_data_type(array.dtype)))
+        return _read(context, builder, array, values, context.get_data_type(_value_type(array)))
 
-    return array.dtype(array, types.intp), generate
+    return _value_type(array)(array, types.intp), generate
+
+
+@intrinsic
+def word(_: Any, array: Any, offset: Any) -> Any:
+    """The 32 bits from a flat offset in an array of narrower integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _read(context, builder, array, values, ir.IntType(32))
+
+    return types.int32(array, types.intp), generate
 
 
 @intrinsic
@@ -123,10 +155,10 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to fetch the cache line at a flat offset, which need not lie inside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, word = _address(context, builder, array, values[0], values[1], ir.IntType(8)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        address, flag = _address(context, builder, array, values[0], values[1], ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
+        builder.call(function, [address, flag(0), flag(3), flag(1)])
         return context.get_dummy_value()
 
     return types.none(array, types.intp), generate
@@ -168,6 +200,12 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 def magnitude(_: Any, a: Any) -> Any:
     """Absolute value of each lane."""
     return lanewise(_llvm("fabs"), a)
+
+
+@intrinsic
+def rounded(_: Any, a: Any) -> Any:
+    """The nearest whole number in each lane."""
+    return lanewise(_llvm("rint"), a)
 
 
 @intrinsic
@@ -222,9 +260,9 @@ def _as_mask(builder: Any, flags: Any) -> Any:
 
 
 @intrinsic
-def count_bits(_: Any, word: Any) -> Any:
+def count_bits(_: Any, bits: Any) -> Any:
     """Number of set bits in a 64-bit integer."""
-    return types.int64(word), lambda context, builder, _, values: builder.ctpop(values[0])
+    return types.int64(bits), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
 def by_precision(position: int, *, floats: Any, integers: Any) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from nearkin.estimators.base.validation import check_points
 from nearkin.estimators.loess.base import LocalEstimator
 from nearkin.estimators.loess.classifier import LoessClassifier
 from nearkin.estimators.neighbors.base import NeighborsBase
+from nearkin.estimators.neighbors.nearest import KNeighborsMixin
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
 from nearkin.store.snapshot import Store
@@ -24,7 +25,9 @@ from nearkin.store.snapshot import Store
 _MOST_EXPLAINED = 5_000_000
 
 
-def fit_over_shards(client: Client, estimator: NeighborsBase | LocalEstimator, **data: Data) -> Any:
+def fit_over_shards(
+    client: Client, estimator: NeighborsBase | LocalEstimator, tuning_queries: Data = None, **data: Data
+) -> Any:
     """The steps of ``Shardable``, for a clone whose store is the shards."""
     model = clone(estimator)
     model._check_settings()
@@ -37,7 +40,12 @@ def fit_over_shards(client: Client, estimator: NeighborsBase | LocalEstimator, *
         model.feature_names_in_ = chunks.outlines[0].names
     scales = estimated_scales(client, chunks, model.normalize) if is_local else None
     choice = IndexChoice() if is_local else model._index_choice
-    model._adopt(shards := Shards(client, chunks, metric or estimated_metric(client, chunks, model), choice, scales))
+    metric = metric or estimated_metric(client, chunks, model)
+    if tuning_queries is not None:
+        if not isinstance(model, KNeighborsMixin):
+            raise ValueError(f"tuning_queries needs an estimator with a recall, which {type(model).__name__} lacks.")
+        choice = model._choice_for(tuning_queries, Store(chunks.outlines[0].batch, metric, choice))
+    model._adopt(shards := Shards(client, chunks, metric, choice, scales))
     if is_local:
         shards.build_index(model.n_jobs)
     return model

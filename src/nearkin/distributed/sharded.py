@@ -21,7 +21,7 @@ from nearkin.distributed.models import check_shardable, fit_over_shards, local_f
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.loess.base import LocalEstimator
 
-_LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "scale_")
+_LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "recall_", "scale_")
 
 
 def _if_estimator_has(method: str) -> Callable[..., Any]:
@@ -49,8 +49,8 @@ class Sharded(BaseEstimator):
         The client in use.
     n_samples_fit_ : int
         The number of rows. A row's id is its position in ``X``.
-    classes_, effective_metric_, feature_names_in_, n_features_in_, power_, scale_
-        As on the estimator, where it has them.
+    classes_, effective_metric_, feature_names_in_, n_features_in_, power_, recall_, scale_
+        As on the estimator, where it has them. Each shard is tuned to ``recall``; ``recall_`` is their mean by rows.
 
     Examples
     --------
@@ -78,7 +78,7 @@ class Sharded(BaseEstimator):
             raise TypeError("A fitted Sharded cannot be pickled or copied: its rows are on the workers. Fit it again.")
         return super().__getstate__()
 
-    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None, tuning_queries: Data = None) -> Self:
         """Check and index the rows on the workers.
 
         Parameters
@@ -88,10 +88,13 @@ class Sharded(BaseEstimator):
         y : Dask array, series or data frame of shape (rows,) or (rows, outputs), optional
             Matched with ``X`` by position. It need not be chunked alike.
         sample_weight : Dask array or series of shape (rows,), optional
+        tuning_queries : array-like of shape (queries, columns), optional
+            As for the estimator.
         """
         check_shardable(self.estimator)
         client = connect(self.client)
-        model = fit_over_shards(client, self.estimator, X=X, y=y, sample_weight=sample_weight)
+        queries = client.compute(tuning_queries).result() if is_dask_collection(tuning_queries) else tuning_queries
+        model = fit_over_shards(client, self.estimator, queries, X=X, y=y, sample_weight=sample_weight)
         for name in _LEARNED:
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))

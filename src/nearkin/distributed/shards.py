@@ -76,7 +76,7 @@ class Shards(Store):
     def rows_of(self, ids: AnyArray) -> IntArray:
         return np.where((ids >= 0) & (ids < len(self)), ids, -1) if ids.dtype.kind == "i" else np.full(len(ids), -1)
 
-    def among(self, rows: IntArray, queries: int) -> Self:
+    def among(self, rows: IntArray, queries: int, n_jobs: int | None = None) -> Self:
         cuts, workers = np.searchsorted(rows, self.starts), holders(self.client, self.futures)
         futures = [
             submit(
@@ -98,6 +98,10 @@ class Shards(Store):
 
     def build_index(self, n_jobs: int | None) -> None:
         self.client.gather([submit(self.client, _build_index, shard, n_jobs) for shard in self.futures])
+
+    def measured_recall(self, n_jobs: int | None) -> float:
+        each = self.client.gather([submit(self.client, _measured_recall, shard, n_jobs) for shard in self.futures])
+        return 1 - float(np.average(1 - np.array(each), weights=np.diff(self.starts)))
 
     def largest_wave(self, entries: int, queries: Points | None) -> int:
         each = bytes_in(queries) // queries.shape[0] if queries is not None and self.is_sparse else 8 * self.width
@@ -175,6 +179,10 @@ def _narrowed(shard: Shard, rows: IntArray, first: int, queries: int) -> Shard:
 
 def _build_index(shard: Shard, n_jobs: int | None) -> None:
     shard.store.build_index(threads_here(n_jobs))
+
+
+def _measured_recall(shard: Shard, n_jobs: int | None) -> float:
+    return shard.store.measured_recall(threads_here(n_jobs))
 
 
 def _answer(shard: Shard, reduction: Reduction[Value], n_jobs: int | None) -> Value | None:

@@ -1,16 +1,16 @@
-"""Choose an index. Every choice gives the same answers, so it may rest on trials with the actual queries."""
+"""Choose an index. Every exact one gives the same answers, so the choice may rest on trials with the actual queries."""
 
 import math
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, Points
+from nearkin._arrays import AnyArray, BoolArray, IntArray, Points, State
 from nearkin._compiled.search.kdtree import LEAF
 from nearkin._locks import Lock
+from nearkin.search.approximate.goal import RecallGoal
 from nearkin.search.bits import BitScan
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, embed
@@ -44,27 +44,59 @@ _HOPELESS_SHARE = 0.2
 
 @dataclass(frozen=True)
 class IndexChoice:
-    """Which index to build, as data that a store keeps through every change and in model files."""
+    """Which index to build, as data that a store keeps through every change and in model files.
+
+    With a ``goal`` the index may be approximate, and ``algorithm`` names the exact one behind it.
+    """
 
     algorithm: str = "auto"
+    goal: RecallGoal | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.algorithm, str) and self.algorithm in ALGORITHMS):
             raise ValueError(f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}; got {self.algorithm!r}.")
 
     def export(self) -> dict[str, Any]:
-        return {"algorithm": self.algorithm}
+        return {"algorithm": self.algorithm} | ({"goal": self.goal.export()} if self.goal else {})
 
     @classmethod
-    def restore(cls, state: Mapping[str, Any]) -> Self:
-        return cls(state["algorithm"])
+    def restore(cls, state: State, points: Points = None, metric: Metric | None = None) -> Self:
+        """A goal is checked against the rows and the metric, so a model that can have one gives them."""
+        goal = RecallGoal.restore(state["goal"], points, metric) if metric and "goal" in state else None
+        return cls(state["algorithm"], goal)
+
+    @property
+    def exact(self) -> Self:
+        return replace(self, goal=None) if self.goal else self
+
+    def after_adding(self, rows: int) -> Self:
+        return replace(self, goal=self.goal.after(rows)) if self.goal else self
+
+    def after_keeping(self, kept: BoolArray) -> Self:
+        if not self.goal:
+            return self
+        return replace(self, goal=self.goal.after(int((~kept).sum())).of_rows(kept.nonzero()[0]))
+
+    def with_codes(self, index: Index, site_of: IntArray | None) -> Self:
+        """With the codes that ``index`` has for each row's site, if it has any."""
+        return replace(self, goal=self.goal.with_codes(index, site_of)) if self.goal else self
 
     @property
     def is_in_place(self) -> bool:
         return self.algorithm == "in_place"
 
+    def settled(self, points: Points, sites: IntArray | None, metric: Metric, n_jobs: int | None) -> tuple[Index, Self]:
+        """An index over the rows ``sites``, by default all, and the choice with what training has settled."""
+        points = points if sites is None else points[sites]
+        if not self.goal:
+            return self.build(points, metric, n_jobs), self
+        index, goal = (self.goal if sites is None else self.goal.of_rows(sites)).build(
+            points, metric, self.build, n_jobs
+        )
+        return index, replace(self, goal=goal)
+
     def build(self, points: Points, metric: Metric, n_jobs: int | None = None) -> Index:
-        """An index over dense or CSR points, which must not change while it is in use."""
+        """An exact index over dense or CSR points, which must not change while it is in use."""
         if metric.name == "precomputed":
             return Precomputed(points, metric)
         if self.is_in_place and not sparse.issparse(points):
@@ -89,6 +121,8 @@ class IndexChoice:
         A filter is dearest where it refuses the rows nearest the queries, so a close call goes to gathering.
         """
         rows, share = points.shape[0], allowed / points.shape[0]
+        if self.goal and self.goal.effort:  # The two ways differ in their answers, so the batch must not decide.
+            return self.goal.effort.gathering_pays(rows, allowed)
         if share < 1 / 64 or self.is_in_place:
             return share < 1 / 64
         width = points.size // rows

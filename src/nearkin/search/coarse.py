@@ -53,12 +53,9 @@ class CoarseScan(Scan):
         centre, scale = self.embedding.centre, self.embedding.scale * self._gain
 
         def fill(span: slice, source: AnyArray, rows: IntArray) -> tuple[float, float]:
-            pairs, bases = (
-                np.zeros(self._panels.shape[1], np.int32),
-                self._bases[span.start * PANEL : span.stop * PANEL],
-            )
-            cells = self._panels[span]
-            return round_panels(self._squares, source, rows, centre, scale, cells, bases, pairs.view(np.int16), pairs)
+            cells, bases = self._panels[span], self._bases[span.start * PANEL : span.stop * PANEL]
+            halves = np.zeros(2 * cells.shape[1], np.int16)
+            return round_panels(self._squares, source, rows, centre, scale, cells, bases, halves)
 
         sizes = np.max(self.embedding.for_panels(fill, self.points, self._rows, PANEL, n_jobs), axis=0)
         norm, self._grain = np.sqrt(sizes) if self._squares else sizes

@@ -5,22 +5,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearkin._arrays import AnyArray
+from nearkin._arrays import AnyArray, Points
 from nearkin.search.index import Index
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, merge
 from nearkin.search.threads import blocks
 
 _CELLS_PER_BLOCK = 2**23
+_READABLE = (np.uint8, np.float32, np.float64)
 
 
 def row_blocks(points: AnyArray) -> list[slice]:
     return blocks(len(points), _CELLS_PER_BLOCK // points.shape[1])
 
 
+def is_searchable(points: Points) -> bool:
+    """Whether the compiled code can read the rows where they lie."""
+    return (
+        isinstance(points, np.ndarray)
+        and points.dtype in _READABLE
+        and points.flags.c_contiguous
+        and points.flags.aligned
+    )
+
+
 def searchable(block: AnyArray) -> AnyArray:
     """The block itself if the compiled code can read it, otherwise a converted copy."""
-    readable = block.dtype in (np.uint8, np.float32, np.float64)
+    readable = block.dtype in _READABLE
     return np.require(block, None if readable else np.float32 if block.itemsize <= 2 else np.float64, ["C", "E", "A"])
 
 

@@ -44,7 +44,7 @@ class Lookup:
 
     def among(self, rows: IntArray) -> Self:
         """The same queries, answered by a store of only these ascending rows."""
-        narrowed = replace(self, store=self.store.among(rows, len(self)))
+        narrowed = replace(self, store=self.store.among(rows, len(self), self.n_jobs))
         if self.left_out is None:
             return narrowed
         places = np.full(len(self.store) + 1, -1)

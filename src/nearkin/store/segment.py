@@ -18,7 +18,7 @@ from nearkin.store.copies import Copies, find_copies
 
 
 class Segment:
-    """Points and their named columns. The index is built on first use."""
+    """Points and their named columns. The index is built on first use, and ``choice`` then holds what that settled."""
 
     def __init__(self, points: Points, columns: Mapping[str, AnyArray], metric: Metric, choice: IndexChoice) -> None:
         self.points, self.columns, self.metric, self.choice = points, columns, metric, choice
@@ -32,19 +32,31 @@ class Segment:
         """A new segment with more rows."""
         stack = sparse.vstack if sparse.issparse(points) else np.concatenate
         joined = {name: _joined(values, columns[name]) for name, values in self.columns.items()}
-        return Segment(stack([self.points, points]), joined, self.metric, self.choice)
+        return Segment(stack([self.points, points]), joined, self.metric, self.carried().after_adding(points.shape[0]))
 
-    def only(self, rows: AnyArray | slice) -> "Segment":
-        columns = {name: values[rows] for name, values in self.columns.items()}
-        return Segment(self.points[rows], columns, self.metric, self.choice)
+    def only(self, kept: BoolArray) -> "Segment":
+        columns = {name: values[kept] for name, values in self.columns.items()}
+        return Segment(self.points[kept], columns, self.metric, self.carried().after_keeping(kept))
+
+    def part(self, span: slice, choice: IndexChoice) -> "Segment":
+        columns = {name: values[span] for name, values in self.columns.items()}
+        return Segment(self.points[span], columns, self.metric, choice)
+
+    def carried(self) -> IndexChoice:
+        """The choice, with whatever the index knows of each row that spares its successor work."""
+        if self._built is None:
+            return self.choice
+        index, copies = self._built
+        return self.choice.with_codes(index, None if copies is None else copies.site_of)
 
     def built(self, n_jobs: int | None = None) -> tuple[Index, Copies | None]:
         """The index over the distinct points, and the rows behind each if many repeat."""
         with self._lock:
             if self._built is None:
                 copies = self._copies()
-                points = self.points if copies is None else self.points[copies.firsts]
-                self._built = self.choice.build(points, self.metric, n_jobs), copies
+                distinct = None if copies is None else copies.firsts
+                index, self.choice = self.choice.settled(self.points, distinct, self.metric, n_jobs)
+                self._built = index, copies
             return self._built
 
     def _copies(self) -> Copies | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -45,9 +45,13 @@ class Store(Generic[Learned]):
         next_id: int = 0,
     ) -> None:
         columns = _with_ids(batch, 0)
-        self.metric, self.choice, self.labels = metric, choice or IndexChoice(), batch.labels
+        self.metric, self.labels = metric, batch.labels
         self.next_id = _id_after(columns["ids"], next_id)
-        self.segments = [Segment(batch.points, columns, metric, self.choice)]
+        whole = Segment(batch.points, columns, metric, choice or IndexChoice())
+        self.segments = [whole]
+        coded = whole.choice.goal.coded_rows if whole.choice.goal else 0
+        if 0 < coded < len(whole):  # The rest were recent, and searched exactly, when they were saved.
+            self.segments = [whole.part(slice(coded), whole.choice), whole.part(slice(coded, None), whole.choice.exact)]
         self.dead: IntArray = _NONE
         # Shared by all snapshots of one model, to put its changes in a queue.
         self.change_lock = Lock()
@@ -60,7 +64,11 @@ class Store(Generic[Learned]):
         """For the way between workers: without removed rows, and without the index, whose layout depends on the CPU."""
         whole = self.compact().segments[0]
         batch = Batch(whole.points, dict(whole.columns), self.labels)
-        return Store, (batch, self.metric, self.choice, self.learned, self.next_id)
+        return Store, (batch, self.metric, whole.carried(), self.learned, self.next_id)
+
+    @property
+    def choice(self) -> IndexChoice:
+        return self.segments[0].choice
 
     @property
     def width(self) -> int:
@@ -119,6 +127,24 @@ class Store(Generic[Learned]):
         """Build now what the first search would."""
         self.segments[0].built(n_jobs)
 
+    def measured_recall(self, n_jobs: int | None) -> float:
+        goal = self.settled_choice(n_jobs).goal
+        return goal.measured if goal else 1.0
+
+    def settled_choice(self, n_jobs: int | None) -> IndexChoice:
+        """The choice, once any training that it awaits is done."""
+        if self.choice.goal:
+            self.build_index(n_jobs)
+        return self.choice
+
+    def export_choice(self) -> dict[str, Any]:
+        """For these rows as one batch, of which a new store will answer as this one does."""
+        self.settled_choice(None)
+        choice = self.segments[0].carried()
+        if choice.goal and len(self.dead):
+            choice = IndexChoice(choice.algorithm, choice.goal.of_rows(self._alive().nonzero()[0]))
+        return choice.export()
+
     def largest_wave(self, entries: int, queries: Points | None) -> int:
         """How many queries to take at once, if each has about so many entries in its answer."""
         is_copied = queries is None or (sparse.issparse(queries) and not self.is_sparse)
@@ -159,7 +185,7 @@ class Store(Generic[Learned]):
         if len(self.segments) > 1:
             recent = self.segments[1].followed_by(points, columns)
         else:
-            recent = Segment(points, columns, self.metric, self.choice)
+            recent = Segment(points, columns, self.metric, self.choice.exact)
         next_id = _id_after(columns["ids"], self.next_id)
         return self.replace(segments=[self.segments[0], recent], labels=batch.labels, next_id=next_id)._tidied()
 
@@ -168,21 +194,25 @@ class Store(Generic[Learned]):
         dead = np.sort(np.concatenate([self.dead, self._slots_of(rows)]), kind="stable")
         return self.replace(dead=dead, labels=self._counted(Labels.without_rows, rows))._tidied()
 
-    def among(self, rows: IntArray, queries: int) -> Self:
+    def among(self, rows: IntArray, queries: int, n_jobs: int | None = None) -> Self:
         """A snapshot of only these ascending rows, with all the classes, that will answer about so many queries."""
         narrowed = self.replace(origins=rows, labels=self._counted(Labels.of_rows, rows))
         can_gather = len(rows) and self.metric.name != "precomputed"
-        if can_gather and self.choice.gathering_pays(self.segments[0].points, len(rows), queries):
+        if can_gather and self.settled_choice(n_jobs).gathering_pays(self.segments[0].points, len(rows), queries):
             columns = {name: self.take(name, rows) for name in self.segments[0].columns}
-            gathered = Segment(self.take_points(rows), columns, self.metric, self.choice)
+            gathered = Segment(self.take_points(rows), columns, self.metric, self.choice.exact)
             return narrowed.replace(segments=[gathered], dead=_NONE)
         return narrowed.replace(dead=np.delete(np.arange(sum(map(len, self.segments))), self._slots_of(rows)))
 
     def with_columns(self, **columns: AnyArray) -> Self:
         """The same rows with these columns added or replaced. Its index is built anew."""
         whole = self.compact().segments[0]
-        changed = Segment(whole.points, {**whole.columns, **columns}, self.metric, self.choice)
+        changed = Segment(whole.points, {**whole.columns, **columns}, self.metric, whole.carried())
         return self.replace(segments=[changed], dead=_NONE)
+
+    def with_choice(self, choice: IndexChoice) -> Self:
+        """The same rows under another index."""
+        return self.replace(segments=[self.compact().segments[0].part(slice(None), choice)], dead=_NONE)
 
     def compact(self) -> Self:
         """The same rows as one segment."""

@@ -62,7 +62,7 @@ def export_columns(store: Store) -> dict[str, Any]:
         "weights": None if (weights == 1).all() else weights,
         "groups": store.column("groups") if store.has_groups else None,
         "targets": store.column("targets") if "targets" in names else None,
-        "index": store.choice.export(),
+        "index": store.export_choice(),
     }
     if store.labels:
         everyone = np.arange(len(store))

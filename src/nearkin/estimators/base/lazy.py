@@ -66,10 +66,7 @@ class LazyEstimator(HasState, BaseEstimator):
             Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
         """
         with all_or_nothing(self):
-            self._check_settings()
-            batch = self._batch(X, y, sample_weight, ids, groups)
-            check_row_weights(None if sample_weight is None else batch.columns["weights"], batch.points.shape[0])
-            self._adopt(self._within_window(self._first_store(batch)).compact())
+            self._adopt(self._stored(X, y, sample_weight, ids, groups))
         return self
 
     def add(self, X: Data, y: Data = None, ids: Data = None, sample_weight: Data = None, groups: Data = None) -> Self:
@@ -129,6 +126,12 @@ class LazyEstimator(HasState, BaseEstimator):
         points = self._check_points(X, reset=True, copy=True)
         return Batch(points, *checked_columns(self, points.shape[0], y, sample_weight, ids, groups))
 
+    def _stored(self, X: Data, y: Data, sample_weight: Data, ids: Data, groups: Data) -> Store:
+        self._check_settings()
+        batch = self._batch(X, y, sample_weight, ids, groups)
+        check_row_weights(None if sample_weight is None else batch.columns["weights"], batch.points.shape[0])
+        return self._within_window(self._first_store(batch)).compact()
+
     def _first_store(self, batch: Batch) -> Store:
         """Settle the metric, the index and any scales."""
         raise NotImplementedError
@@ -183,7 +186,7 @@ class LazyEstimator(HasState, BaseEstimator):
         return self._without_rows(store, np.arange(excess)) if excess > 0 else store
 
     def _export(self) -> dict[str, Any]:
-        store = self._snapshot().compact()
+        store = self._snapshot()
         return {"points": store.points, "metric": store.metric.export(), **export_columns(store)}
 
     def _restore(self, state: State) -> None:
@@ -193,9 +196,8 @@ class LazyEstimator(HasState, BaseEstimator):
         if metric.name == "precomputed" and points.shape[0] != points.shape[1]:
             raise ValueError("Precomputed distances must be square.")
         batch, next_id = Batch(points, *restored_columns(self, state, points.shape[0])), state["next_id"]
-        self._store = Store(
-            batch, metric, IndexChoice.restore(state["index"]), None, check_count("next_id", next_id, 0)
-        )
+        choice = IndexChoice.restore(state["index"], points, metric)
+        self._store = Store(batch, metric, choice, None, check_count("next_id", next_id, 0))
         self.n_features_in_ = points.shape[1]
 
 

@@ -26,8 +26,11 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neigh
         groups : array-like of shape (rows,), optional
             Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
         """
-        check_choice("mode", self.mode, ("connectivity", "distance"))
         return super().fit(X, None, None, ids, groups)
+
+    def _check_settings(self) -> None:
+        check_choice("mode", self.mode, ("connectivity", "distance"))
+        super()._check_settings()
 
     @property
     def _n_features_out(self) -> int:
@@ -42,7 +45,7 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
     mode : {"distance", "connectivity"}, default="distance"
     n_neighbors : int, default=5
         With ``mode="distance"`` there is one more, since a stored row is its own nearest neighbour.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, max_instances
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, max_instances, recall
         As for `NearestNeighbors`.
 
     Examples
@@ -64,11 +67,24 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         max_instances: int | None = None,
+        recall: float | None = None,
     ) -> None:
         self.mode, self.n_neighbors = mode, n_neighbors
         self.algorithm, self.leaf_size = algorithm, leaf_size
         self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.max_instances = n_jobs, max_instances
+        self.n_jobs, self.max_instances, self.recall = n_jobs, max_instances, recall
+
+    def fit(  # type: ignore[override]
+        self, X: Data, y: Data = None, ids: Data = None, groups: Data = None, tuning_queries: Data = None
+    ) -> Self:
+        """Store a copy of the rows.
+
+        Parameters
+        ----------
+        X, y, ids, groups, tuning_queries
+            As for `NearestNeighbors.fit`.
+        """
+        return self._fit(X, None, None, ids, groups, tuning_queries)
 
     def transform(self, X: Data) -> Points:
         """A CSR matrix of shape (queries, stored rows), each row ordered by distance.

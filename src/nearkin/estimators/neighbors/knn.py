@@ -1,7 +1,7 @@
 """k-nearest-neighbour classification and regression."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +24,28 @@ class _NearestVoters(KNeighborsMixin):
     weights: Weights
     ties: str
     _swept = frozenset({"n_neighbors", "weights"})
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        ids: Data = None,
+        groups: Data = None,
+        tuning_queries: Data = None,
+    ) -> Self:
+        """Store a copy of the rows.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (rows, columns)
+        y : array-like of shape (rows,) or (rows, outputs)
+        sample_weight : array-like of shape (rows,), optional
+            Scales each row's weight. A row takes one place in a neighbourhood whatever its weight.
+        ids, groups, tuning_queries
+            As for `NearestNeighbors.fit`.
+        """
+        return self._fit(X, y, sample_weight, ids, groups, tuning_queries)
 
     def familiarity(self, X: Data) -> FloatArray:
         """How much each query is like the stored rows, from 0 to 1, of shape (queries,).
@@ -80,7 +102,7 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         ``"uniform"``, ``"distance"`` (1/d), ``"inverse_square"`` (1/d²), or a kernel whose bandwidth is the distance
         to row k + 1: ``"gaussian"``, ``"tricube"``, ``"epanechnikov"``, ``"triangular"`` or ``"biweight"``.
         A callable maps an array of distances to weights of the same shape.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances, recall
         As for `NearestNeighbors`.
     ties : {"fair", "first"}, default="fair"
         With ``"fair"``, all rows at the k-th distance share the remaining places, and a tied vote goes to the class
@@ -111,11 +133,12 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         ties: str = "fair",
         class_weight: ClassWeight = None,
         max_instances: int | None = None,
+        recall: float | None = None,
     ) -> None:
         self.n_neighbors, self.weights, self.ties, self.class_weight = n_neighbors, weights, ties, class_weight
         self.algorithm, self.leaf_size = algorithm, leaf_size
         self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.max_instances = n_jobs, max_instances
+        self.n_jobs, self.max_instances, self.recall = n_jobs, max_instances, recall
 
     def predict_set(
         self, X: Data, level: float = 0.9, *, allow_empty: bool = True, per_class: bool = False
@@ -153,7 +176,7 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
     n_neighbors : int, default=5
     weights, ties
         As for `KNeighborsClassifier`.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances, recall
         As for `NearestNeighbors`.
 
     Examples
@@ -177,11 +200,12 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
         n_jobs: int | None = None,
         ties: str = "fair",
         max_instances: int | None = None,
+        recall: float | None = None,
     ) -> None:
         self.n_neighbors, self.weights, self.ties = n_neighbors, weights, ties
         self.algorithm, self.leaf_size = algorithm, leaf_size
         self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.max_instances = n_jobs, max_instances
+        self.n_jobs, self.max_instances, self.recall = n_jobs, max_instances, recall
 
     def predict_interval(self, X: Data, level: float = 0.9) -> FloatArray:
         """An interval around each prediction, wider where the neighbours' targets disagree.

@@ -10,8 +10,11 @@ from sklearn import get_config
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import RowError
+from nearkin.estimators.base.fitted import all_or_nothing
 from nearkin.estimators.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.learn.neighbors.vote import object_array
+from nearkin.search.approximate.goal import RecallGoal
+from nearkin.search.choice import IndexChoice
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
@@ -21,6 +24,30 @@ class KNeighborsMixin(NeighborsBase):
     """Queries for the k nearest rows."""
 
     n_neighbors: int
+    recall: float | None = None
+
+    @property
+    def recall_(self) -> float:
+        """The recall that the index reached against the exact search when it was tuned; 1 if the search is exact."""
+        store = self._snapshot()
+        return 1.0 if store.choice.goal is None else store.measured_recall(self.n_jobs)
+
+    @property
+    def _index_choice(self) -> IndexChoice:
+        k = int(self.n_neighbors) if isinstance(self.n_neighbors, numbers.Integral) else 5
+        return replace(super()._index_choice, goal=None if self.recall is None else RecallGoal(self.recall, k))
+
+    def _choice_for(self, tuning_queries: Data, store: Store) -> IndexChoice:
+        if store.choice.goal is None:
+            raise ValueError("tuning_queries needs a recall to tune for, such as recall=0.95.")
+        store.metric.check(queries := store.conform(self._points(tuning_queries, store)))
+        return replace(store.choice, goal=store.choice.goal.for_queries(queries))
+
+    def _fit(self, X: Data, y: Data, sample_weight: Data, ids: Data, groups: Data, tuning_queries: Data) -> Self:
+        with all_or_nothing(self):
+            store = self._stored(X, y, sample_weight, ids, groups)
+            self._adopt(store if tuning_queries is None else store.with_choice(self._choice_for(tuning_queries, store)))
+        return self
 
     def kneighbors(
         self,
@@ -134,7 +161,7 @@ class RadiusNeighborsMixin(NeighborsBase):
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
-    """Exact search for the nearest stored rows, or for those within a radius.
+    """Search for the nearest stored rows, or for those within a radius.
 
     Parameters
     ----------
@@ -155,6 +182,15 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         Threads. ``None`` means every core that the process may use, capped by ``OMP_NUM_THREADS``.
     max_instances : int, optional
         Keep only this many of the newest rows.
+    recall : float, optional
+        The share of the true ``n_neighbors`` to find, such as 0.95, for a quicker search of many long vectors.
+        ``fit`` then builds an approximate index and tunes it against the exact search. Distances and radius queries
+        stay exact. By default, and wherever such an index would not help, the whole search is exact.
+
+    Attributes
+    ----------
+    recall_ : float
+        The recall measured in tuning; 1 if the search is exact.
 
     Examples
     --------
@@ -175,13 +211,16 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         max_instances: int | None = None,
+        recall: float | None = None,
     ) -> None:
         self.n_neighbors, self.radius = n_neighbors, radius
         self.algorithm, self.leaf_size = algorithm, leaf_size
         self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.max_instances = n_jobs, max_instances
+        self.n_jobs, self.max_instances, self.recall = n_jobs, max_instances, recall
 
-    def fit(self, X: Data, y: Data = None, ids: Data = None, groups: Data = None) -> Self:  # type: ignore[override]
+    def fit(  # type: ignore[override]
+        self, X: Data, y: Data = None, ids: Data = None, groups: Data = None, tuning_queries: Data = None
+    ) -> Self:
         """Store a copy of the rows.
 
         Parameters
@@ -192,8 +231,10 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
             A unique id for each row, for ``return_ids``, ``among`` and ``remove``. By default, its position.
         groups : array-like of shape (rows,), optional
             Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
+        tuning_queries : array-like of shape (queries, columns), optional
+            A few hundred queries to reach ``recall`` on, if yours are unlike the stored rows. Up to 1,000 are kept.
         """
-        return super().fit(X, None, None, ids, groups)
+        return self._fit(X, None, None, ids, groups, tuning_queries)
 
 
 def checked_k(k: object, asked: Lookup) -> int:

@@ -1,0 +1,93 @@
+"""Other libraries' approximate indexes. The graphs take minutes to build, so each is saved with the time that it took.
+
+Each peer gives its build time and its settings: functions from queries to rows, in series of rising effort.
+"""
+
+import math
+import time
+from functools import partial
+
+import faiss
+import hnswlib
+import numpy as np
+
+from benchmarks.vector_sets import CACHE, cached
+
+EFFORTS = sorted({round(1.06**power) for power in range(125)})
+
+
+def _built_once(label, build, save):
+    def seconds():
+        start = time.perf_counter()
+        index = build()
+        elapsed = time.perf_counter() - start
+        save(index, str(CACHE / f"{label}.index"))
+        return np.array(elapsed)
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return float(cached(f"{label}-seconds", seconds)), str(CACHE / f"{label}.index")
+
+
+def _unit(vectors, metric):
+    if metric == "cosine":
+        vectors = vectors.copy()
+        faiss.normalize_L2(vectors)
+    return vectors
+
+
+def _hnswlib(name, X, metric, k):
+    index = hnswlib.Index("cosine" if metric == "cosine" else "l2", X.shape[1])
+
+    def build():
+        graph = hnswlib.Index(index.space, index.dim)
+        graph.init_index(len(X), M=16, ef_construction=200)
+        graph.add_items(X)
+        return graph
+
+    def search(ef, Q):
+        index.set_ef(ef)
+        return index.knn_query(Q, k)[0]
+
+    seconds, path = _built_once(f"{name}-hnswlib", build, hnswlib.Index.save_index)
+    index.load_index(path)
+    return seconds, [{f"ef {ef}": partial(search, ef) for ef in EFFORTS if ef >= k}]
+
+
+def _faiss_index(label, X, metric, description):
+    def build():
+        kind = faiss.METRIC_INNER_PRODUCT if metric == "cosine" else faiss.METRIC_L2
+        index, rows = faiss.index_factory(X.shape[1], description, kind), _unit(X, metric)
+        index.train(rows)
+        index.add(rows)
+        return index
+
+    seconds, path = _built_once(label, build, faiss.write_index)
+    return seconds, faiss.read_index(path)
+
+
+def _faiss_graph(name, X, metric, k):
+    seconds, index = _faiss_index(f"{name}-hnsw32", X, metric, "HNSW32")
+
+    def search(ef, Q):
+        index.hnsw.efSearch = ef
+        return index.search(_unit(Q, metric), k)[1]
+
+    return seconds, [{f"efSearch {ef}": partial(search, ef) for ef in EFFORTS}]
+
+
+def _faiss_cells(name, X, metric, k):
+    cells = 2 ** round(math.log2(1.4 * math.sqrt(len(X))))
+    seconds, index = _faiss_index(f"{name}-ivf", X, metric, f"IVF{cells},PQ{X.shape[1] // 2}x4fs,RFlat")
+    lists = faiss.extract_index_ivf(index)
+
+    def search(factor, probes, Q):
+        index.k_factor, lists.nprobe = factor, probes
+        return index.search(_unit(Q, metric), k)[1]
+
+    return seconds, [
+        {f"nprobe {each}, k_factor {factor}": partial(search, factor, each) for each in EFFORTS if each <= cells // 2}
+        for factor in (3, 6, 12)
+    ]
+
+
+PEERS = {"hnswlib": _hnswlib, "faiss HNSW": _faiss_graph, "faiss IVF": _faiss_cells}

@@ -1,0 +1,130 @@
+"""``recall=0.95`` on real vectors, beside hnswlib and faiss, each tuned to that recall on the queries themselves.
+
+    python -m benchmarks.bench_recall [words] [sentences] [images]
+
+The first run takes about ten minutes, and leaves the vectors, the exact answers and the peers in VECTOR_CACHE.
+"""
+
+import bisect
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+
+import nearkin
+from benchmarks import vector_sets
+from benchmarks.approximate_peers import PEERS
+from benchmarks.harness import best_time, print_header, print_row
+
+K, TARGET, SINGLES = 10, 0.95, 300
+
+
+def distances_to(rows, X, Q, metric):
+    def of(stored, query):
+        stored, query = stored.astype(np.float64), query.astype(np.float64)
+        if metric == "euclidean":
+            return np.linalg.norm(stored - query, axis=1)
+        return 1 - stored @ query / np.maximum(np.linalg.norm(stored, axis=1) * np.linalg.norm(query), 1e-300)
+
+    return np.array([of(X[each], query) for each, query in zip(rows, Q, strict=True)])
+
+
+class Job:
+    def __init__(self, name, X, Q, metric):
+        self.name, self.X, self.Q, self.metric = name, X, Q, metric
+        self.kth = vector_sets.cached(f"{name}-kth", lambda: self.fit(None).kneighbors(Q)[0][:, -1])
+
+    def fit(self, recall):
+        return nearkin.NearestNeighbors(n_neighbors=K, metric=self.metric, recall=recall).fit(self.X)
+
+    def recall(self, rows):
+        """Of the answers to the first queries."""
+        found = distances_to(rows.astype(np.int64), self.X, self.Q[: len(rows)], self.metric)
+        return float((found <= self.kth[: len(rows), None] * (1 + 1e-9) + 1e-12).mean())
+
+    def tuned(self, peer):
+        """A peer's build time, and in each series the first setting that reaches the target."""
+        seconds, series = PEERS[peer](self.name, self.X, self.metric, K)
+
+        def first_enough(settings):
+            def is_enough(search):
+                return self.recall(search(self.Q[:2000])) >= TARGET
+
+            searches, low = list(settings.values()), 0
+            while low + 12 < len(searches) and self.recall(searches[low + 12](self.Q[:200])) < TARGET - 0.03:
+                low += 12  # Great efforts are slow, so they are approached from below.
+            at = bisect.bisect(searches, False, low, min(low + 32, len(searches)), key=is_enough)
+            return at if at < low + 32 else len(searches)
+
+        places = vector_sets.cached(f"{self.name}-{peer}-settings", lambda: np.array(list(map(first_enough, series))))
+        pairs = zip(series, places, strict=True)
+        return seconds, dict(list(settings.items())[at] for settings, at in pairs if at < len(settings))
+
+    def quickest(self, settings):
+        def seconds(label):
+            return best_time(lambda: settings[label](self.Q[:1000]), 2)[0] if len(settings) > 1 else 0
+
+        return min(settings, key=seconds)
+
+    def timed(self, label, building, search):
+        time.sleep(0.2)  # Let the last contender's threads go to sleep.
+        batch, rows = best_time(lambda: search(self.Q), budget=2)
+        single = best_time(lambda: [search(query[None]) for query in self.Q[:SINGLES]], budget=0.6)[0] / SINGLES
+        print_row(
+            label, f"{self.recall(rows):.3f}", building, building + batch, f"{len(rows) / batch:,.0f}", single * 1e3
+        )
+        return building + batch, batch, single
+
+
+def beside_peers(job):
+    title = f"{job.name}: {len(job.X):,} x {job.X.shape[1]}, {len(job.Q):,} queries, k = {K}, {job.metric}"
+    print_header(title, "index", "recall", "build, s", "build + queries, s", "queries a second", "one query, ms")
+    nearkin.NearestNeighbors(metric=job.metric, recall=0.5).fit(job.X[:20_000]).kneighbors(job.Q[:10])
+    building, model = best_time(lambda: job.fit(TARGET), budget=4)
+    ours, theirs = job.timed("nearkin", building, lambda Q: model.kneighbors(Q)[1]), {}
+    for peer in PEERS:
+        seconds, settings = job.tuned(peer)
+        best = job.quickest(settings)
+        theirs[peer] = job.timed(f"{peer}, {best}", seconds, settings[best])
+    whole, batch, _ = np.min(list(theirs.values()), axis=0) / ours
+    with tempfile.TemporaryDirectory() as folder:
+        nearkin.save(model, path := Path(folder, "index.nearkin"))
+        loading = best_time(lambda: nearkin.load(path).kneighbors(job.Q[:1]), budget=2)[0]
+    print(
+        f"\nLead over the fastest peer: {whole:.1f}x in build + queries, and {batch:.1f}x in a batch. "
+        f"One query: {theirs['hnswlib'][2] / ours[2]:.2f}x hnswlib's rate. "
+        f"`load` to first answer: {loading:.2f} s, {loading / building:.0%} of the build."
+    )
+
+
+def promises(job):
+    """A row of recalls as asked, as reported and on the held-out queries, and the memory beyond the vectors."""
+    cells = []
+    for target in (0.9, 0.99, TARGET):
+        tracemalloc.start()
+        model = job.fit(target)
+        recall = job.recall(model.kneighbors(job.Q)[1])
+        held = tracemalloc.get_traced_memory()[0] / job.X.nbytes - 1
+        tracemalloc.stop()
+        cells.append(f"{recall:.3f} ({model.recall_:.3f})")
+    print_row(job.name, cells[0], cells[2], cells[1], f"{held:.0%}")
+
+
+def main():
+    jobs = []
+    for name in sys.argv[1:] or vector_sets.NAMES:
+        if (loaded := vector_sets.load(name)) is None:
+            print(f"\n{name}. {vector_sets.MISSING[name]}")
+        else:
+            jobs.append(Job(name, *loaded))
+            beside_peers(jobs[-1])
+    print_header("Recall on held-out queries (and `recall_`)", "asked for", "0.9", "0.95", "0.99", "extra memory")
+    for job in jobs:
+        promises(job)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Products of 4-bit codes with 8-bit queries: four times the work per instruction of float32.
+
+The sums must fit 16 bits. They are then exact, and the same on every CPU.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nearkin._compiled.cpus import current_target
+from nearkin._compiled.simd import HAS_PAIR_PRODUCTS, LANES, lanewise
+
+_HAS_QUAD_PRODUCTS = HAS_PAIR_PRODUCTS and "+avx512vnni" in current_target().features.split(",")
+# The words that hold the sums of 16 rows. Where one instruction multiplies and adds, each nibble has a sum of its own,
+# since the next addition to a sum must wait for the last.
+SUM_WORDS = 32 if _HAS_QUAD_PRODUCTS else 16
+_WORD = ir.IntType(32)
+
+
+def _recast(builder: Any, vector: Any, bits: int) -> Any:
+    count = vector.type.count * vector.type.element.width // bits
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(bits), count))
+
+
+def _lanes(builder: Any, first: Any, second: Any, positions: range) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_WORD, len(positions)), list(positions)))
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    count = vector.type.count
+    return [_lanes(builder, vector, vector, half) for half in (range(count // 2), range(count // 2, count))]
+
+
+def _repeated(vector: Any, value: int) -> Any:
+    return ir.Constant(vector.type, [value] * vector.type.count)
+
+
+def _x86(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}"), operands)
+
+
+def _byte_products(builder: Any, codes: Any, amounts: Any) -> Any:
+    """For 64 unsigned and 64 signed bytes, the 32 sums of neighbouring products."""
+    if HAS_PAIR_PRODUCTS:  # LLVM does not find this instruction by itself, since it saturates.
+        operands, sums = [_recast(builder, each, 8) for each in (codes, amounts)], ir.IntType(16)
+        if LANES == 16:
+            return _x86(builder, "avx512.pmaddubs.w.512", ir.VectorType(sums, 32), *operands)
+        pairs = zip(*(_halves(builder, each) for each in operands), strict=True)
+        low, high = (_x86(builder, "avx2.pmadd.ub.sw", ir.VectorType(sums, 16), *pair) for pair in pairs)
+        return _lanes(builder, low, high, range(32))
+    codes, amounts = _recast(builder, codes, 16), _recast(builder, amounts, 16)
+    eight = _repeated(codes, 8)
+    low = builder.mul(builder.and_(codes, _repeated(codes, 0xFF)), builder.ashr(builder.shl(amounts, eight), eight))
+    return builder.add(low, builder.mul(builder.lshr(codes, eight), builder.ashr(amounts, eight)))
+
+
+@intrinsic
+def add_nibble_products(_: Any, sums: Any, codes: Any, low: Any, high: Any) -> Any:
+    """For 16 words of codes, add the products of their low nibbles with the four signed bytes of ``low``, and of their
+    high nibbles with those of ``high``. Only ``finished_sums`` can read the result."""
+
+    def emit(builder: Any, sums: Any, codes: Any, low: Any, high: Any) -> Any:
+        mask = _repeated(codes, 0x0F0F0F0F)
+        if _HAS_QUAD_PRODUCTS:  # The high nibbles stay where they are, so their sums are 16 times too large.
+            nibbles = builder.and_(codes, mask), builder.and_(codes, builder.not_(mask))
+            triples = zip(_halves(builder, sums), nibbles, (low, high), strict=True)
+            return _lanes(
+                builder, *(_x86(builder, "avx512.vpdpbusd.512", codes.type, *each) for each in triples), range(32)
+            )
+        result = _recast(builder, sums, 16)
+        for digits, amounts in ((codes, low), (builder.lshr(codes, _repeated(codes, 4)), high)):
+            result = builder.add(result, _byte_products(builder, builder.and_(digits, mask), amounts))
+        return _recast(builder, result, 32)
+
+    signature, spread = lanewise(lambda _, *operands: operands, codes, low, high)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit(builder, values[0], *spread(context, builder, signature, values[1:]))
+
+    return sums(sums, codes, low, high), generate
+
+
+@intrinsic
+def finished_sums(_: Any, sums: Any, shift: Any) -> Any:
+    """Each of 16 rows' sum plus ``shift``, in float32."""
+
+    def emit(builder: Any, sums: Any, shift: Any) -> Any:
+        if _HAS_QUAD_PRODUCTS:
+            low, high = _halves(builder, sums)
+            whole = builder.add(builder.add(low, builder.ashr(high, _repeated(high, 4))), _halves(builder, shift)[0])
+        else:  # Each half of a word has taken half of the products, modulo 2**16.
+            sixteen = _repeated(sums, 16)
+            summed = builder.add(builder.add(sums, builder.shl(sums, sixteen)), builder.shl(shift, sixteen))
+            whole = builder.ashr(summed, sixteen)
+        return builder.sitofp(whole, ir.VectorType(ir.FloatType(), 16))
+
+    return lanewise(emit, sums, shift, result=type(sums)(types.float32, 16))
