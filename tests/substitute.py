@@ -5,7 +5,8 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from sklearn import neighbors
+from sklearn import impute, neighbors
+from sklearn.neighbors import _ball_tree, _kd_tree
 
 import nearkin
 
@@ -13,8 +14,12 @@ outcomes = defaultdict(set)
 
 
 def pytest_configure():
-    for name in set(nearkin.__all__) & set(neighbors.__all__):
+    for name in neighbors.__all__:
         setattr(neighbors, name, getattr(nearkin, name))
+    impute.KNNImputer = nearkin.KNNImputer
+    # The trees' tests take them from private modules, and compare them with scikit-learn's 32-bit trees.
+    _kd_tree.KDTree = _kd_tree.KDTree64 = nearkin.KDTree
+    _ball_tree.BallTree = _ball_tree.BallTree64 = nearkin.BallTree
 
 
 def pytest_runtest_logreport(report):

@@ -9,6 +9,16 @@ from .estimators.linear import LeastSquaresRegressor as LeastSquaresRegressor
 from .estimators.loess.classifier import LoessClassifier as LoessClassifier
 from .estimators.loess.lowess import lowess as lowess
 from .estimators.loess.regressor import LoessRegressor as LoessRegressor
+from .estimators.neighbors.density import KernelDensity as KernelDensity
+from .estimators.neighbors.imputer import KNNImputer as KNNImputer
+from .estimators.neighbors.outlier_factor import LocalOutlierFactor as LocalOutlierFactor
+from .estimators.neighbors.trees import BallTree as BallTree
+from .estimators.neighbors.trees import KDTree as KDTree
+from .estimators.neighbors.reexports import VALID_METRICS as VALID_METRICS
+from .estimators.neighbors.reexports import VALID_METRICS_SPARSE as VALID_METRICS_SPARSE
+from .estimators.neighbors.reexports import NearestCentroid as NearestCentroid
+from .estimators.neighbors.reexports import NeighborhoodComponentsAnalysis as NeighborhoodComponentsAnalysis
+from .estimators.neighbors.reexports import sort_graph_by_row_values as sort_graph_by_row_values
 from .estimators.neighbors.graphs import KNeighborsTransformer as KNeighborsTransformer
 from .estimators.neighbors.graphs import RadiusNeighborsTransformer as RadiusNeighborsTransformer
 from .estimators.neighbors.graphs import kneighbors_graph as kneighbors_graph

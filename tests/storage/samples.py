@@ -85,6 +85,9 @@ MAKERS = {
         make_pipeline(nearkin.TableEncoder(n_components=3), nearkin.ShepardRegressor()), "body_mass_g"
     ),
     "CaseBase": case_base,
+    "LocalOutlierFactor": lambda: nearkin.LocalOutlierFactor(4, contamination=0.2, novelty=True).fit(X),
+    "KernelDensity": lambda: nearkin.KernelDensity(bandwidth="scott").fit(X, sample_weight=1 + STEPS[:40] % 3),
+    "KNNImputer": lambda: nearkin.KNNImputer(missing_values=QUERIES[0, 0], add_indicator=True).fit(POINTS),
 }
 
 
@@ -97,6 +100,7 @@ def answers(name, model):
         return {key: np.asarray(value).tolist() for key, value in said.items()}
     queries = birds()[:6] if name.startswith(("Table", "Pipeline")) else QUERIES
     methods = ["predict", "transform", "predict_interval", "familiarity"] + ["predict_proba"] * is_classifier(model)
+    methods += ["score_samples"]
     said = {method: getattr(model, method)(queries) for method in methods if hasattr(model, method)}
     if hasattr(model, "kneighbors"):
         said["distances"], said["rows"] = model.kneighbors(queries)

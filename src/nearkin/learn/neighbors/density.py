@@ -1,0 +1,141 @@
+"""Kernel density: the sum over the rows near enough to change it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin._arrays import FloatArray
+from nearkin._compiled import density
+from nearkin._compiled.density import EXPONENTIAL, GAUSSIAN, TILE
+from nearkin.search.kdtree import Splits
+from nearkin.search.threads import blocks, run
+from nearkin.store.lookup import Lookup
+from nearkin.store.snapshot import Store
+
+DENSITY_KERNELS = {
+    "gaussian": GAUSSIAN,
+    "exponential": EXPONENTIAL,
+    "tophat": density.TOPHAT,
+    "epanechnikov": density.EPANECHNIKOV,
+    "linear": density.LINEAR,
+    "cosine": density.COSINE,
+}
+_LEAST_TOLERANCE = 1e-14
+_CELLS_PER_TASK = 2**28
+_FEWEST_TILED_PAIRS = 2**16
+# Between these sizes no square overflows, and none that matters underflows.
+_TAME = 1e100
+# Beyond so many bandwidths, the rounding of a squared distance shows in the sum of the tiles.
+_FARTHEST_TILED = 1e3
+
+
+@dataclass(frozen=True)
+class DensityKernel:
+    """A kernel of scikit-learn's. The rows left out of a sum make up at most ``tolerance`` of it."""
+
+    name: str
+    bandwidth: float
+    tolerance: float = 0.0
+
+    def log_sums(self, store: Store, queries: FloatArray, n_jobs: int | None) -> FloatArray:
+        """The logarithm of the sum of weight x kernel, for a kernel whose integral is 1."""
+        largest = store.column("weights").max()
+        store = store.cached("weighted", lambda: _without_weightless(store, largest)) or store
+        code, weights = DENSITY_KERNELS[self.name], store.column("weights")
+        nearest, peaks = np.zeros(len(queries)), np.zeros(len(queries))
+        reaches = np.full(len(queries), self.bandwidth)
+        if code in (GAUSSIAN, EXPONENTIAL):
+            found = Lookup(store, queries, 1, n_jobs=n_jobs).all()
+            # Beyond its reach, all the weight together is negligible beside the nearest row's.
+            fall = np.log(weights.sum() / max(self.tolerance, _LEAST_TOLERANCE)) - np.log(weights[found.rows])
+            nearest, fall = found.distances, np.maximum(fall, 1)
+            with np.errstate(over="ignore"):
+                if code == GAUSSIAN:
+                    peaks, reaches = (nearest / reaches) ** 2 / -2, np.hypot(nearest, reaches * np.sqrt(2 * fall))
+                else:
+                    peaks, reaches = nearest / -reaches, nearest + reaches * fall
+        sums = np.zeros(len(queries))
+        is_tiled = (nearest < _FARTHEST_TILED * self.bandwidth) & (np.abs(queries).max(axis=1) < _TAME)
+        is_tiled &= self._suits_tiles(store, len(queries))
+        for which, add_up in ((is_tiled, self._tiled_sums), (~is_tiled, self._listed_sums)):
+            if which.any():
+                asked = Lookup(store, queries[which], radius=reaches[which], n_jobs=n_jobs)
+                sums[which] = add_up(asked, nearest[which])
+        with np.errstate(divide="ignore"):
+            return np.log(sums) + peaks + (math.log(largest) - self._log_integral(store.width))
+
+    def _suits_tiles(self, store: Store, queries: int) -> bool:
+        metric = store.metric
+        is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
+        if not (is_euclidean and 1 / _TAME < self.bandwidth < _TAME and queries * len(store) >= _FEWEST_TILED_PAIRS):
+            return False
+        return store.cached("is_tame", lambda: bool(np.abs(store.points).max() < _TAME))
+
+    def _listed_sums(self, asked: Lookup, nearest: FloatArray) -> FloatArray:
+        sums, code = np.zeros(len(asked)), DENSITY_KERNELS[self.name]
+        for span, found in asked.rows():
+            weights = asked.store.take("weights", found.rows)
+            density.sum_listed(code, self.bandwidth, found.starts, found.distances, weights, nearest[span], sums[span])
+        return sums
+
+    def _tiled_sums(self, asked: Lookup, nearest: FloatArray) -> FloatArray:
+        """A wide kernel reaches most rows, and listing them would take thirty times as long as adding them up."""
+        store, queries, code = asked.store, asked.points(), DENSITY_KERNELS[self.name]
+        tiles = store.cached("tiles", lambda: _tiles(store, asked.n_jobs))
+        reaches = np.asarray(asked.radius) * (1 + 1e-12)
+
+        def add_up(span: slice) -> FloatArray:
+            sums, bounds = np.zeros((2, span.stop - span.start))
+            asking = queries[span].T.copy(), nearest[span], reaches[span]
+            density.sum_tiles(code, self.bandwidth, *tiles, *asking, bounds, np.empty(TILE), sums)
+            return sums
+
+        most = min(512, _CELLS_PER_TASK // (len(store) * (store.width + 8)) + 1)
+        return np.concatenate(run(add_up, blocks(len(queries), most, asked.n_jobs, 16), asked.n_jobs))
+
+    def _log_integral(self, width: int) -> float:
+        """Of the kernel with a peak of 1, over Euclidean space."""
+        ball = width / 2 * math.log(math.pi) - math.lgamma(width / 2 + 1)
+        if self.name == "cosine":
+            return ball + math.log(width * _cosine_moment(width)) + width * math.log(self.bandwidth)
+        relative = {
+            "gaussian": width / 2 * math.log(2 * math.pi) - ball,
+            "exponential": math.lgamma(width + 1),
+            "tophat": 0.0,
+            "epanechnikov": math.log(2 / (width + 2)),
+            "linear": -math.log(width + 1),
+        }
+        return ball + relative[self.name] + width * math.log(self.bandwidth)
+
+
+def _cosine_moment(width: int) -> float:
+    """The integral of r^(width - 1) cos(pi r / 2) from 0 to 1, as scikit-learn has it.
+
+    For an even width its integration by parts lacks the last term. That is kept, so that values agree, unless it makes
+    the integral negative, where scikit-learn gives NaN.
+    """
+    exact = sum((-(math.pi**2) / 4) ** i / math.factorial(2 * i) / (2 * i + width) for i in range(16))
+    if width % 4 != 2 or width > 170:
+        return exact
+    return exact + math.factorial(width - 1) * (2 / math.pi) ** width
+
+
+def _without_weightless(store: Store, largest: float) -> Store | None:
+    """A store whose weights lie in (0, 1], unless this is one."""
+    weights = store.column("weights") / largest
+    if largest == 1 and weights.all():
+        return None
+    scaled = store.with_columns(weights=weights)
+    return scaled if weights.all() else scaled.removed(np.flatnonzero(weights == 0)).compact()
+
+
+def _tiles(store: Store, n_jobs: int | None) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The rows in a KD-tree's order, in tiles of shape (columns + 1, TILE), and the corners of each tile's box."""
+    rows = np.arange(len(store), dtype=np.int32)
+    Splits(store.points, np.ones(store.width), rows, n_jobs)
+    padded = np.pad(rows, (0, -len(rows) % TILE), mode="edge")
+    table = np.column_stack([store.points[padded], store.column("weights")[padded]])
+    table[len(rows) :, -1] = 0
+    tiles = table.reshape(-1, TILE, store.width + 1).transpose(0, 2, 1).copy()
+    return tiles, tiles[:, :-1].min(axis=2), tiles[:, :-1].max(axis=2)
