@@ -272,7 +272,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             self.best_estimator_ = state["best_estimator"]
 
 
-def _identity(value: object) -> Hashable:
+def _identity(value: object) -> object:
     """Equal for equal numbers and names. Other values may not be hashable, and a grid repeats the same objects."""
     return (type(value), value) if isinstance(value, int | float | str | np.generic) else id(value)
 

@@ -49,7 +49,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def classes(table, tmp_path_factory):
-    y = pd.Series(np.where(table[MARKUP] > 0, "<b>", "$x^^$"), name="</title><em>")
+    y = pd.Series(np.where(table[MARKUP] > 0, "<b>", "$x^^$"), name="</title><em>\x1b[2J")
     y[table[MARKUP].idxmax()] = "$x^^$"
     path = tmp_path_factory.mktemp("report") / "classes.html"
     result = nearkin.write_report(table, y, path, nearkin.TableClassifier(id_column="name"), cv=2, source="<s>.csv")
@@ -70,8 +70,9 @@ def test_users_text_stays_text_and_nothing_is_fetched(classes):
     page = classes[0]
     assert not page.tags & {"script", "b", "i", "u", "s", "em", "link", "iframe"}
     assert all(address.startswith(("data:image/svg+xml;base64,", "#")) for address in page.addresses)
-    assert "Predicting </title><em>" in page.text
-    assert {MARKUP, DOLLARS.replace("\x01", " "), "<b>", "$x^^$"} <= set(page.drawn)
+    assert r"Predicting </title><em>\x1b[2J" in page.text
+    assert not {"\x1b", "\x01"} & set(page.text)
+    assert {MARKUP, DOLLARS.replace("\x01", r"\x01"), "<b>", "$x^^$"} <= set(page.drawn)
 
 
 def test_quoted_rows_are_the_tables_own(classes, table):

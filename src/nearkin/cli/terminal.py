@@ -1,18 +1,13 @@
 """Notes and progress on standard error. Users' text is never read as markup or as control codes."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Callable, Iterator
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from nearkin._text import printable
+
 _COMPILING = "Compiling for this processor. It takes some seconds, and only the first time that a method is used."
 _noted: set[str] = set()
-
-
-def printable(text: str) -> str:
-    """With control characters other than tabs and newlines spelled out."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(message: str) -> None:

@@ -2,14 +2,15 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.stats import binomtest
 
 from nearkin._arrays import Data
-from nearkin.diagnostics._problem import read_problem
+from nearkin.diagnostics._problem import Seed, read_problem
 from nearkin.estimators.base.validation import check_level
+from nearkin.estimators.neighbors.knn import KNeighborsClassifier
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +59,7 @@ class BayesErrorBounds:
 
 
 def bayes_error_bounds(
-    X: Data, y: Data, *, level: float = 0.95, max_rows: int | None = 50_000, random_state: Any = 0
+    X: Data, y: Data, *, level: float = 0.95, max_rows: int | None = 50_000, groups: Data = None, random_state: Seed = 0
 ) -> BayesErrorBounds:
     """Bound the error rate of the best possible classifier by that of the nearest neighbour.
 
@@ -67,12 +68,17 @@ def bayes_error_bounds(
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : labels of shape (rows,)
+        Their targets.
     level : float
         The confidence of the intervals.
     max_rows : int or None
         Larger data is sampled.
+    groups : array-like of shape (rows,), optional
+        As for :func:`evaluate`.
     random_state : int, Generator or None
+        Draws the sample and the folds.
 
     Examples
     --------
@@ -85,14 +91,15 @@ def bayes_error_bounds(
     True
     """
     level, rng = check_level(level), np.random.default_rng(random_state)
-    problem = read_problem(X, y, "classification").sample(max_rows, rng)
+    problem = read_problem(X, y, "classification", groups=groups).sample(max_rows, rng)
     count, codes = len(problem), problem.codes
     wrong = np.empty(count)
     for points, judged in problem.cross_encoded(rng):
-        wrong[judged] = 1 - problem.neighbors(1).fit(points, codes).predict_proba(None)[judged, codes[judged]]
+        model = KNeighborsClassifier(1).fit(points, codes, groups=problem.left_out_together)
+        wrong[judged] = 1 - model.predict_proba(None)[judged, codes[judged]]
     error, sizes = float(wrong.mean()), np.bincount(codes)
     # Neighbours share labels, which about doubles the variance: most rows are their own neighbour's neighbour.
-    trials = max(1, count // 2)
+    trials = max(1, problem.n_units // 2)
     low, high = binomtest(round(error * trials), trials).proportion_ci(level, method="wilson")
     low, high = min(float(low), error), max(float(high), error)
     return BayesErrorBounds(

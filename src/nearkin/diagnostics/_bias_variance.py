@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from nearkin._arrays import Data, FloatArray
 from nearkin.diagnostics._evaluate import probabilities_of
-from nearkin.diagnostics._problem import Problem, index_of, read_problem
+from nearkin.diagnostics._problem import Problem, Seed, index_of, read_problem
 from nearkin.diagnostics._trial import NEIGHBOR_COUNTS, run_trial
 from nearkin.estimators.base.validation import check_count, check_positive
+from nearkin.learn.neighbors.copies import first_copies
 
 _FOLDS = 4
 _MOST_QUERIES = 1000
@@ -81,7 +82,7 @@ class BiasVariance:
 def bias_variance(
     X: Data,
     y: Data,
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     *,
     parameter: str | None = None,
     values: Sequence[Any] | None = None,
@@ -89,7 +90,8 @@ def bias_variance(
     n_resamples: int = 12,
     task: str = "auto",
     max_rows: int | None = 10_000,
-    random_state: Any = 0,
+    groups: Data = None,
+    random_state: Seed = 0,
 ) -> BiasVariance:
     """Split a model's squared error into bias, variance and noise, for each value of a parameter.
 
@@ -100,7 +102,9 @@ def bias_variance(
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : labels or numbers of shape (rows,)
+        Their targets.
     estimator : estimator, optional
         By default k-NN. A classifier needs ``predict_proba``.
     parameter : str, optional
@@ -113,9 +117,13 @@ def bias_variance(
     n_resamples : int
         The number of splits.
     task : {"auto", "classification", "regression"}
+        As for :func:`evaluate`.
     max_rows : int or None
         Larger data is sampled.
+    groups : array-like of shape (rows,), optional
+        As for :func:`evaluate`.
     random_state : int, Generator or None
+        Draws the sample and the folds.
 
     Examples
     --------
@@ -126,12 +134,13 @@ def bias_variance(
     array([1. , 0.2, 0.1])
     """
     rng, repeats = np.random.default_rng(random_state), check_count("n_resamples", n_resamples)
-    problem = read_problem(X, y, task, estimator).sample(max_rows, rng)
+    problem = read_problem(X, y, task, estimator, groups=groups).sample(max_rows, rng)
     if len(problem) < _FEWEST_ROWS:
         raise ValueError(f"Resampling needs at least {_FEWEST_ROWS} rows; got {len(problem)}.")
     folds, model = problem.folds(_FOLDS, rng)[:repeats], problem.neighbors() if estimator is None else estimator
     # Each fold of a table costs an encoder, and two large ones hold out enough rows.
-    folds, size = folds[: 2 if len(folds[0][1]) >= _MOST_QUERIES else None], len(folds[0][0]) // 2
+    folds = folds[: 2 if len(folds[0][1]) >= _MOST_QUERIES else None]
+    size = min(len(pooled) for pooled, _ in folds) // 2
     parameter, values = _grid(model, parameter, values, size)
     encode = estimator is None or problem.needs_encoding(estimator)
     errors, variances, noises = [], [], []
@@ -139,7 +148,7 @@ def bias_variance(
         pool, test = problem.split(pooled, held[:_MOST_QUERIES], encode=encode)
         truth = _as_numbers(test, problem)
         for _ in range(at, repeats, len(folds)):
-            order = rng.permutation(len(pool))
+            order = pool.shuffled(rng, stratify=False)
             halves = pool.take(order[:size]), pool.take(order[-size:])
             models = [clone(model).set_params(**{parameter: value}) for value in values]
             one, other = (np.array([_answers(each, half, test, problem) for each in models]) for half in halves)
@@ -158,7 +167,9 @@ def bias_variance(
     return BiasVariance(parameter, values, error, bias, variance, noise, best, size, problem.task, problem.target)
 
 
-def _grid(model: Any, parameter: str | None, values: Sequence[Any] | None, size: int) -> tuple[str, list[Any]]:
+def _grid(
+    model: BaseEstimator, parameter: str | None, values: Sequence[Any] | None, size: int
+) -> tuple[str, list[Any]]:
     names = {name.rpartition("__")[2]: name for name in model.get_params()}
     parameter = parameter or next((names[name] for name in _USUAL_VALUES if name in names), None)
     short = str(parameter).rpartition("__")[2]
@@ -169,9 +180,9 @@ def _grid(model: Any, parameter: str | None, values: Sequence[Any] | None, size:
     return parameter, [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
-def _answers(model: Any, train: Problem, test: Problem, whole: Problem) -> FloatArray:
+def _answers(model: BaseEstimator, train: Problem, test: Problem, whole: Problem) -> FloatArray:
     if whole.has_classes:
-        return probabilities_of(model.fit(train.X, train.y), test.X, whole.classes)
+        return probabilities_of(train.fitted(model), test.X, whole.classes)
     return run_trial(model, train, test).predicted[:, None]
 
 
@@ -186,6 +197,8 @@ def _squares(differences: FloatArray) -> FloatArray:
 
 def _noise(pool: Problem, test: Problem, whole: Problem) -> float:
     """Liitiäinen's estimate: the differences to two neighbours have only the row's own noise in common."""
+    if 1 < pool.n_units < len(pool):  # Two neighbours of one unit would have their own noise in common too.
+        pool = pool.take(first_copies(pool.units)[0])
     nearest = index_of(pool.X).nearest(test.X, 2).as_matrices()[1]
     first, second = _as_numbers(test, whole) - _as_numbers(pool, whole)[nearest.T]
     return float((first * second).sum(axis=1).mean())

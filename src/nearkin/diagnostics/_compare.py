@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 import nearkin
 from nearkin._arrays import Data
 from nearkin.diagnostics import _trial as trial
-from nearkin.diagnostics._problem import Problem, first_equal_rows, read_problem
+from nearkin.diagnostics._problem import Problem, Seed, first_equal_rows, read_problem
 from nearkin.estimators.base.validation import check_choice
 
 _ENOUGH_HELD_OUT = 1000
@@ -82,7 +82,8 @@ def compare(
     task: str = "auto",
     cv: int = 5,
     max_rows: int | None = 3000,
-    random_state: Any = 0,
+    groups: Data = None,
+    random_state: Seed = 0,
 ) -> Comparison:
     """Score and time lazy and eager methods on the same folds and the same vectors, each tuned by leave-one-out.
 
@@ -92,15 +93,21 @@ def compare(
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : labels or numbers of shape (rows,)
+        Their targets.
     methods : list of str, optional
         Some of "constant", "linear", "k-NN", "Shepard", "LOESS" and "RBF"; by default all.
     task : {"auto", "classification", "regression"}
+        As for :func:`evaluate`.
     cv : int
         The number of folds. At least two are used, and more until 1,000 rows have been held out.
     max_rows : int or None
         Larger data is sampled.
+    groups : array-like of shape (rows,), optional
+        As for :func:`evaluate`.
     random_state : int, Generator or None
+        Draws the sample and the folds.
 
     Examples
     --------
@@ -112,51 +119,51 @@ def compare(
     """
     rng = np.random.default_rng(random_state)
     names = [check_choice("methods", name, _METHODS) for name in methods or _METHODS]
-    problem = read_problem(X, y, task).sample(max_rows, rng)
+    problem = read_problem(X, y, task, groups=groups).sample(max_rows, rng)
     if len(problem) < _FEWEST_ROWS:
         raise ValueError(f"A comparison needs at least {_FEWEST_ROWS} rows; got {len(problem)}.")
     folds = problem.folds(cv, rng)
     folds = folds[: max(2, -(-_ENOUGH_HELD_OUT // len(folds[0][1])))]
     parts = [problem.split(*fold, encode=True) for fold in folds]
-    actual = np.concatenate([test.y for _, test in parts])
+    held = problem.take(np.concatenate([test for _, test in folds]))
     result = Comparison({}, {}, {}, {}, trial.scoring_of(problem), len(parts[0][0]))
     for name in names:
         trials = [trial.run_trial(_METHODS[name](train), train, test) for train, test in parts]
-        merits = trial.merits(problem, actual, trials)
+        merits = trial.merits(held, trial.predictions(trials))
         result.scores[name] = float(merits.mean())
-        result.standard_errors[name] = trial.score_error(problem, actual, merits)
+        result.standard_errors[name] = trial.score_error(held, merits)
         result.fit_seconds[name] = min(each.fit_seconds for each in trials)
         result.query_seconds[name] = min(each.query_seconds / len(each.predicted) for each in trials)
     return result
 
 
-def _shepard(train: Problem) -> Any:
-    voters = min(_LOCAL_NEIGHBORS, len(train) - 1) if sparse.issparse(train.X) else None
+def _shepard(train: Problem) -> BaseEstimator:
+    voters = min(_LOCAL_NEIGHBORS, max(1, train.n_witnesses)) if sparse.issparse(train.X) else None
     return (nearkin.ShepardClassifier if train.has_classes else nearkin.ShepardRegressor)("auto", n_neighbors=voters)
 
 
 # Neither LOESS nor the network may scale the columns again, which would undo the attribute weights.
-def _loess(train: Problem) -> Any:
+def _loess(train: Problem) -> BaseEstimator:
     if train.has_classes:
-        model: Any = nearkin.LoessClassifier(n_neighbors=min(_LOCAL_NEIGHBORS, len(train)), normalize=False)
+        model = nearkin.LoessClassifier(n_neighbors=min(_LOCAL_NEIGHBORS, len(train)), normalize=False)
     else:
         model = nearkin.LoessRegressor("auto", degree=1, normalize=False)
     is_narrow = train.n_columns <= _LOCAL_AXES and not sparse.issparse(train.X)
     return model if is_narrow else _on_principal_axes(model, train, _LOCAL_AXES)
 
 
-def _rbf(train: Problem) -> Any:
+def _rbf(train: Problem) -> BaseEstimator:
     units = int(np.clip(len(np.unique(first_equal_rows(train.X))) // 4, 1, _MOST_UNITS))
     kind = nearkin.RBFNetworkClassifier if train.has_classes else nearkin.RBFNetworkRegressor
     model = kind(units, width="shared", standardize=False, random_state=0)
     return _on_principal_axes(model, train, _SPARSE_AXES) if sparse.issparse(train.X) else model
 
 
-def _on_principal_axes(model: Any, train: Problem, axes: int) -> Any:
+def _on_principal_axes(model: BaseEstimator, train: Problem, axes: int) -> BaseEstimator:
     return make_pipeline(PCA(min(axes, len(train) - 1, train.n_columns - 1), random_state=0), model)
 
 
-_METHODS: dict[str, Callable[[Problem], Any]] = {
+_METHODS: dict[str, Callable[[Problem], BaseEstimator]] = {
     "constant": trial.constant_model,
     "linear": trial.linear_model,
     "k-NN": trial.tuned_neighbors,

@@ -1,12 +1,13 @@
 """Which rows can go?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+import nearkin
 from nearkin._arrays import BoolArray, Data, IntArray, Points
-from nearkin.diagnostics._problem import first_equal_rows, index_of, read_problem
+from nearkin.diagnostics._problem import Seed, first_equal_rows, index_of, read_problem
 from nearkin.estimators.base.validation import check_choice, check_count
 
 _METHODS = {"hart": "Hart's condensing", "wilson": "Wilson's editing", "both": "Wilson's editing and Hart's condensing"}
@@ -37,12 +38,12 @@ class Condensed:
     conflicting: IntArray
     method: str
     n_rows: int
-    encoder: Any
+    encoder: "nearkin.TableEncoder | None"
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> IntArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> IntArray:
         return np.array(self.rows, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
@@ -54,19 +55,25 @@ class Condensed:
         return text
 
 
-def condense(X: Data, y: Data, method: str = "hart", *, n_neighbors: int = 3, random_state: Any = 0) -> Condensed:
+def condense(
+    X: Data, y: Data, method: str = "hart", *, n_neighbors: int = 3, groups: Data = None, random_state: Seed = 0
+) -> Condensed:
     """Choose the rows that a 1-NN classifier needs. Every row is checked, so large data is not sampled.
 
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : labels of shape (rows,)
+        Their targets.
     method : {"hart", "wilson", "both"}
         Hart's condensing keeps rows on which 1-NN still classifies every row correctly, however it breaks ties; of
         identical rows with different labels, only the majority can be right. Wilson's editing drops the rows that
         their neighbours outvote, which removes noise. "both" edits and then condenses, and keeps the fewest.
     n_neighbors : int
         The voters in Wilson's editing.
+    groups : array-like of shape (rows,), optional
+        As for :func:`evaluate`.
     random_state : int, Generator or None
         Decides the order in which Hart's condensing visits the rows.
 
@@ -78,13 +85,14 @@ def condense(X: Data, y: Data, method: str = "hart", *, n_neighbors: int = 3, ra
     2
     """
     check_choice("method", method, _METHODS)
-    k, problem = check_count("n_neighbors", n_neighbors), read_problem(X, y, "classification")
+    k, problem = check_count("n_neighbors", n_neighbors), read_problem(X, y, "classification", groups=groups)
     encoder = problem.fitted_encoder()
     points, codes = problem.encoded(encoder), problem.codes
     rows = problem.rows
     edited = conflicting = rows[:0]
     if method != "hart":
-        agrees = problem.neighbors(min(k, len(rows) - 1)).fit(points, codes).predict(None) == codes
+        model = problem.neighbors(min(k, problem.n_witnesses)).fit(points, codes, groups=problem.left_out_together)
+        agrees = model.predict(None) == codes
         rows, edited = rows[agrees], rows[~agrees]
     if method != "wilson" and len(rows):
         speakers = rows[_majority_rows(first_equal_rows(points[rows]), codes[rows])]

@@ -1,13 +1,12 @@
 """Do distances still mean anything?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import Data, FloatArray, IntArray, Points
-from nearkin.diagnostics._problem import first_equal_rows, index_of, read_problem
+from nearkin.diagnostics._problem import Seed, first_equal_rows, index_of, read_problem
 from nearkin.estimators.base.validation import check_count
 
 _PAIRS = 10_000
@@ -70,13 +69,14 @@ class Dimensionality:
 
 
 def dimensionality(
-    X: Data, y: Data = None, *, n_neighbors: int = 10, max_rows: int | None = 10_000, random_state: Any = 0
+    X: Data, y: Data = None, *, n_neighbors: int = 10, max_rows: int | None = 10_000, random_state: Seed = 0
 ) -> Dimensionality:
     """Measure the curse of dimensionality: intrinsic dimension, contrast and hubness. Repeated rows count once.
 
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : array of shape (rows,), optional
         If given, a table's columns are weighted by how well they predict it, as a table model's would be.
     n_neighbors : int
@@ -84,6 +84,7 @@ def dimensionality(
     max_rows : int or None
         Larger data is sampled.
     random_state : int, Generator or None
+        Draws the sample and the folds.
 
     Examples
     --------

@@ -1,15 +1,16 @@
 """Would more data help?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.diagnostics import _trial as trial
 from nearkin.diagnostics._evaluate import Evaluation, model_for
-from nearkin.diagnostics._problem import Problem, read_problem
+from nearkin.diagnostics._problem import Fold, Problem, Seed, read_problem
 
 _DOUBLINGS = 4
 _FEWEST_ROWS = 15
@@ -64,30 +65,37 @@ class LearningCurve:
 def learning_curve(
     X: Data,
     y: Data,
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     *,
-    sizes: Any = None,
+    sizes: Sequence[float] | None = None,
     task: str = "auto",
     cv: int = 5,
     max_rows: int | None = 50_000,
-    random_state: Any = 0,
+    groups: Data = None,
+    random_state: Seed = 0,
 ) -> LearningCurve:
     """Score a model on the same held-out rows as its training set grows.
 
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : labels or numbers of shape (rows,)
+        Their targets.
     estimator : estimator, optional
         As for :func:`evaluate`. The default tunes itself anew at each size.
     sizes : list of int, or of fractions of the largest size, optional
         By default, up to four halvings of the largest.
     task : {"auto", "classification", "regression"}
+        As for :func:`evaluate`.
     cv : int
         The number of folds. They are used until 2,000 rows have been held out.
     max_rows : int or None
         Larger data is sampled.
+    groups : array-like of shape (rows,), optional
+        As for :func:`evaluate`.
     random_state : int, Generator or None
+        Draws the sample and the folds.
 
     Examples
     --------
@@ -98,11 +106,13 @@ def learning_curve(
     True
     """
     rng = np.random.default_rng(random_state)
-    problem = read_problem(X, y, task, estimator).sample(max_rows, rng)
+    problem = read_problem(X, y, task, estimator, groups=groups).sample(max_rows, rng)
     return _curve(problem, estimator, problem.folds(cv, rng), sizes)
 
 
-def curve_up_to(result: Evaluation, problem: Problem, estimator: Any, random_state: Any) -> LearningCurve:
+def curve_up_to(
+    result: Evaluation, problem: Problem, estimator: BaseEstimator | None, random_state: Seed
+) -> LearningCurve:
     """The learning curve whose last point is an evaluation of the whole problem, which need not be repeated."""
     rng = np.random.default_rng(random_state)
     folds = [(train[problem.take(train).shuffled(rng)], test) for train, test in result.folds]
@@ -110,34 +120,41 @@ def curve_up_to(result: Evaluation, problem: Problem, estimator: Any, random_sta
 
 
 def _curve(
-    problem: Problem, estimator: Any, folds: list[tuple[IntArray, IntArray]], sizes: Any, last: AnyArray | None = None
+    problem: Problem,
+    estimator: BaseEstimator | None,
+    folds: list[Fold],
+    sizes: Sequence[float] | None,
+    last: AnyArray | None = None,
 ) -> LearningCurve:
     """``last`` holds the predictions at the largest size, if they are known."""
     folds = folds[: -(-_ENOUGH_HELD_OUT // len(folds[0][1]))]
-    counts = _training_sizes(sizes, min(len(train) for train, _ in folds))
-    actual = problem.y[np.concatenate([test for _, test in folds])]
+    pools = [len(train) for train, _ in folds]
+    # Known predictions come from whole pools, which differ in size under groups or in time order.
+    counts = _training_sizes(sizes, min(pools) if last is None else sum(pools) // len(pools))
+    held = problem.take(np.concatenate([test for _, test in folds]))
     merits = []
     for count in counts if last is None else counts[:-1]:
         trials = []
-        for at, (pool, held) in enumerate(folds):
+        for at, (pool, asked) in enumerate(folds):
+            size = count if last is None else max(2, round(count * len(pool) / counts[-1]))
             # Each fold starts from other rows, so that one unlucky small sample does not shape the curve.
-            train, test = problem.split(np.sort(np.roll(pool, -at * count)[:count]), held, encode=False)
+            train, test = problem.split(np.sort(np.roll(pool, -at * size)[:size]), asked, encode=False)
             trials.append(trial.run_trial(model_for(train, estimator), train, test))
-        merits.append(trial.merits(problem, actual, trials))
+        merits.append(trial.merits(held, trial.predictions(trials)))
     if last is not None:
-        merits.append(trial.merits_of(problem, actual, last[: len(actual)]))
+        merits.append(trial.merits(held, last[: len(held)]))
     gains = merits[-1] - merits[-2]
     return LearningCurve(
         sizes=counts,
-        scores=np.mean(merits, axis=1),
-        standard_errors=np.array([trial.score_error(problem, actual, each) for each in merits]),
+        scores=np.array([held.mean(each) for each in merits]),
+        standard_errors=np.array([trial.score_error(held, each) for each in merits]),
         scoring=trial.scoring_of(problem),
-        gain=float(gains.mean()),
-        gain_error=trial.standard_error(gains),
+        gain=held.mean(gains),
+        gain_error=held.mean_error(gains),
     )
 
 
-def _training_sizes(sizes: Any, largest: int) -> IntArray:
+def _training_sizes(sizes: Sequence[float] | None, largest: int) -> IntArray:
     if sizes is None:
         halvings = largest >> np.arange(_DOUBLINGS, -1, -1)
         counts = halvings[halvings >= min(_FEWEST_ROWS, largest // 2)]

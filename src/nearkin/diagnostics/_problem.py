@@ -5,25 +5,41 @@ import functools
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
-from nearkin._arrays import AnyArray, Data, IntArray, Points
-from nearkin.estimators.base.validation import check_choice, check_count, check_labels, check_points, check_targets
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
+from nearkin.estimators.base.batches import group_codes
+from nearkin.estimators.base.held_out import clustered_error
+from nearkin.estimators.base.validation import (
+    check_choice,
+    check_count,
+    check_labels,
+    check_points,
+    check_row_weights,
+    check_targets,
+)
 from nearkin.estimators.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
+from nearkin.learn.neighbors.copies import first_copies, leave_out_groups
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
 from nearkin.search.metric import resolve_metric
 from nearkin.tables.columns.inference import infer_types
 from nearkin.tables.columns.table import read_table
+from nearkin.tables.copies import declared_types, table_codes
+
+Seed: TypeAlias = int | np.random.Generator | None
+# The positions of the training rows and of the held-out ones.
+Fold: TypeAlias = tuple[IntArray, IntArray]
 
 TASKS = ("auto", "classification", "regression")
 _MOST_NUMBERED_CLASSES = 20
@@ -33,16 +49,23 @@ _MOST_ROWS_TO_WEIGH = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """``X`` is a raw table or clean points. ``rows`` are the positions that its rows have in the caller's data."""
+    """``X`` is a raw table or clean points. ``rows`` are the positions that its rows have in the caller's data.
+
+    ``units`` labels the rows that may not vouch for each other: copies, and the rows of one of the caller's ``groups``.
+    """
 
     X: Data
-    y: Any
+    y: AnyArray
     rows: IntArray
+    units: IntArray
+    groups: IntArray | None
+    weights: FloatArray | None
     is_raw: bool
     has_classes: bool
     target: str
     column_types: dict[Any, Any] | None
     has_text: bool
+    has_target: bool = True
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,51 +86,83 @@ class Problem:
     def codes(self) -> IntArray:
         return np.searchsorted(self.classes, self.y)
 
+    @functools.cached_property
+    def n_units(self) -> int:
+        return len(np.unique(self.units))
+
+    @property
+    def n_witnesses(self) -> int:
+        """The fewest rows that are left to judge a row."""
+        return len(self) - int(np.bincount(self.units).max())
+
+    @property
+    def left_out_together(self) -> IntArray | None:
+        """``units``, as ``groups`` for a model that is asked about its own rows."""
+        return self.units if 1 < self.n_units < len(self) else None
+
+    def mean(self, values: AnyArray) -> float:
+        """Of a value for each row."""
+        return float(np.average(values, weights=self.weights))
+
+    def mean_error(self, values: AnyArray) -> float:
+        """The standard error of ``mean``."""
+        return clustered_error(values, self.units, self.weights)
+
     def take(self, rows: IntArray) -> "Problem":
         table = nw.from_native(self.X, pass_through=True)
         X = table[rows].to_native() if isinstance(table, nw.DataFrame) else self.X[rows]
-        return replace(self, X=X, y=None if self.y is None else self.y[rows], rows=self.rows[rows])
+        by_row = {name: getattr(self, name) for name in ("y", "rows", "units", "groups", "weights")}
+        return replace(self, X=X, **{name: each[rows] for name, each in by_row.items() if each is not None})
 
-    def shuffled(self, rng: np.random.Generator) -> IntArray:
-        """A random order of the rows, any stretch of which holds the classes in proportion."""
-        order = rng.permutation(len(self))
-        if not self.has_classes:
-            return order
-        order = order[np.argsort(self.codes[order], kind="stable")]
-        codes, sizes = self.codes[order], np.bincount(self.codes)
-        ranks = np.arange(len(self)) - (np.cumsum(sizes) - sizes)[codes]
-        return order[np.argsort((ranks + rng.random(len(sizes))[codes]) / sizes[codes])]
+    def shuffled(self, rng: np.random.Generator, *, stratify: bool = True) -> IntArray:
+        """A random order of the rows, with each unit in one piece. Any stretch holds the classes in proportion."""
+        firsts, places = first_copies(self.units)
+        order = _stratified(self.codes[firsts], rng) if self.has_classes and stratify else rng.permutation(len(firsts))
+        return np.argsort(np.argsort(order)[places], kind="stable")
 
     def sample(self, max_rows: int | None, rng: np.random.Generator) -> "Problem":
         if max_rows is None or len(self) <= check_count("max_rows", max_rows, 3):
             return self
-        return self.take(np.sort(self.shuffled(rng)[:max_rows]))
+        order = _stratified(self.codes, rng) if self.has_classes else rng.permutation(len(self))
+        return self.take(np.sort(order[:max_rows]))
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[tuple[IntArray, IntArray]]:
-        """Training and held-out rows, each in the order of ``shuffled``."""
-        parts = np.array_split(self.shuffled(rng), min(check_count("cv", count, 2), len(self)))
+    def folds(self, count: int, rng: np.random.Generator) -> list[Fold]:
+        """Training and held-out rows, each in the order of ``shuffled``. No unit is on both sides."""
+        if self.n_units < 2:
+            raise ValueError("Holding rows out needs at least 2 groups.")
+        order = self.shuffled(rng)
+        starts = np.flatnonzero(np.diff(self.units[order], prepend=-1))
+        shares = np.array_split(starts, min(check_count("cv", count, 2), len(starts)))
+        parts = np.split(order, [share[0] for share in shares[1:]])
         return [(np.concatenate(parts[:at] + parts[at + 1 :]), part) for at, part in enumerate(parts)]
 
-    def neighbors(self, k: int = 5) -> Any:
+    def fitted(self, model: BaseEstimator) -> BaseEstimator:
+        """The model, fitted with those of the weights and groups that it takes."""
+        given = {"sample_weight": self.weights, "groups": None if self.groups is None else self.left_out_together}
+        return model.fit(self.X, self.y, **_taken(model, {key: it for key, it in given.items() if it is not None}))
+
+    def neighbors(self, k: int = 5) -> KNeighborsClassifier | KNeighborsRegressor:
         return (KNeighborsClassifier if self.has_classes else KNeighborsRegressor)(k)
 
-    def table_model(self) -> Any:
+    def table_model(self) -> BaseEstimator:
         return (nearkin.TableClassifier if self.has_classes else nearkin.TableRegressor)(column_types=self.column_types)
 
-    def encoder(self, *, keep_terms: bool = False) -> Any:
+    def encoder(self, *, keep_terms: bool = False) -> "nearkin.TableEncoder":
         return nearkin.TableEncoder(column_types=self.column_types, task=self.task, sparse_output=keep_terms)
 
-    def fitted_encoder(self, *, weighted: bool = True) -> Any:
+    def fitted_encoder(self, *, weighted: bool = True) -> "nearkin.TableEncoder | None":
         """An encoder for a raw table, which learns attribute weights if there is a target; None for points."""
         if not self.is_raw:
             return None
         with known_warnings_ignored():
-            return self.encoder(keep_terms=self.has_text).fit(self.X, self.y if weighted else None)
+            encoder = self.encoder(keep_terms=self.has_text)
+            return self.fitted(encoder) if weighted and self.has_target else encoder.fit(self.X)
 
-    def encoded(self, encoder: Any = None) -> Points:
+    def encoded(self, encoder: "nearkin.TableEncoder | None" = None) -> Points:
         """The rows as vectors, by an encoder that is fitted to them unless one is given."""
+        encoder = encoder or self.fitted_encoder()
         with known_warnings_ignored():
-            return _clean((encoder or self.fitted_encoder()).transform(self.X)) if self.is_raw else self.X
+            return self.X if encoder is None else _clean(encoder.transform(self.X))
 
     def split(self, train: IntArray, test: IntArray, *, encode: bool, weighted: bool = True) -> list["Problem"]:
         """The two parts. If ``encode``, both are vectors, by an encoder that has seen only the first."""
@@ -119,18 +174,18 @@ class Problem:
 
     def cross_encoded(self, rng: np.random.Generator) -> Iterator[tuple[Points, IntArray]]:
         """Vectors for all the rows, with those rows whose targets the encoding never saw. Each row comes once."""
-        if not self.is_raw or len(self) < _FEWEST_ROWS_TO_HALVE:
+        if not self.is_raw or len(self) < _FEWEST_ROWS_TO_HALVE or self.n_units < 2:
             yield self.encoded(self.fitted_encoder(weighted=False)), np.arange(len(self))
             return
         for seen, unseen in self.folds(2, rng):
             encoder = self.take(seen[:_MOST_ROWS_TO_WEIGH]).fitted_encoder()
-            if self.has_text:
+            if encoder is not None and self.has_text:
                 # Words that only the unseen rows use would share an axis, and so draw those rows together.
                 with known_warnings_ignored():
                     encoder.set_params(attribute_weights=encoder.attribute_weights_).fit(self.X)
             yield self.encoded(encoder), unseen
 
-    def needs_encoding(self, estimator: Any) -> bool:
+    def needs_encoding(self, estimator: BaseEstimator) -> bool:
         """Whether the table holds anything but numbers, which a caller's estimator may be unable to take."""
         while hasattr(estimator, "param_grid"):
             estimator = estimator.estimator
@@ -140,7 +195,16 @@ class Problem:
         return any(column.values.dtype.kind not in "biuf" or column.missing.any() for column in columns)
 
 
-def read_problem(X: Data, y: Data, task: str = "auto", estimator: Any = None, *, needs_target: bool = True) -> Problem:
+def read_problem(
+    X: Data,
+    y: Data,
+    task: str = "auto",
+    estimator: BaseEstimator | None = None,
+    *,
+    groups: Data = None,
+    sample_weight: Data = None,
+    needs_target: bool = True,
+) -> Problem:
     """Check the data. An estimator decides the task; otherwise words, and integers of few values, are classes."""
     if isinstance(X, Problem):
         return X
@@ -150,15 +214,31 @@ def read_problem(X: Data, y: Data, task: str = "auto", estimator: Any = None, *,
     if len(X.shape) != 2 or count < 2 or not X.shape[1]:
         raise ValueError(f"X must have shape (rows, columns), with at least 2 rows and a column; got {X.shape}.")
     X = X if is_raw else _clean(X)
-    types = dict(setting_of(estimator, "column_types") or {})
-    if (id_column := setting_of(estimator, "id_column")) is not None:
-        types[id_column] = "id"
-    has_text = is_raw and "text" in infer_types(read_table(X), types).kinds.values()
+    types = {} if estimator is None else declared_types(estimator.get_params())
+    kinds = infer_types(table := read_table(X), types).kinds if is_raw else {}
     if estimator is not None:
         task = "classification" if is_classifier(estimator) else "regression"
-    targets, has_classes = (None, False) if y is None and not needs_target else _read_targets(y, count, task)
-    name = str(getattr(y, "name", None) or "y")
-    return Problem(X, targets, np.arange(count), is_raw, has_classes, name, types or None, has_text)
+    has_target = y is not None or needs_target
+    targets, has_classes = _read_targets(y, count, task) if has_target else (np.zeros(count), False)
+    codes = None if groups is None else np.unique(group_codes(groups, count), return_inverse=True)[1]
+    if codes is not None and not codes.any():
+        raise ValueError("All the rows are in one group, so none can be judged by the others.")
+    outcomes = pd.factorize(targets)[0] if has_classes else targets
+    units = leave_out_groups(table_codes(table, kinds) if is_raw else X, outcomes, codes)
+    return Problem(
+        X=X,
+        y=targets,
+        rows=np.arange(count),
+        units=np.arange(count) if units is None else units,
+        groups=codes,
+        weights=check_row_weights(sample_weight, count),
+        is_raw=is_raw,
+        has_classes=has_classes,
+        target=str(getattr(y, "name", None) or "y"),
+        column_types=types or None,
+        has_text="text" in kinds.values(),
+        has_target=has_target,
+    )
 
 
 @contextlib.contextmanager
@@ -170,7 +250,7 @@ def known_warnings_ignored() -> Iterator[None]:
         yield
 
 
-def setting_of(estimator: Any, name: str) -> Any:
+def setting_of(estimator: BaseEstimator | None, name: str) -> Any:
     """A parameter of an estimator, or of one inside it."""
     parameters = {} if estimator is None else estimator.get_params()
     return next((value for key, value in parameters.items() if key.rpartition("__")[2] == name), None)
@@ -187,8 +267,25 @@ def first_equal_rows(points: Points) -> IntArray:
         keys = [(points.indices[start:end].tobytes(), points.data[start:end].tobytes()) for start, end in ends]
     else:
         keys = [row.tobytes() for row in points + 0.0]  # The sum turns -0 into 0.
-    first: dict[Any, int] = {}
+    first: dict[object, int] = {}
     return np.array([first.setdefault(key, row) for row, key in enumerate(keys)])
+
+
+def _stratified(codes: IntArray, rng: np.random.Generator) -> IntArray:
+    order = rng.permutation(len(codes))
+    order = order[np.argsort(codes[order], kind="stable")]
+    codes, sizes = codes[order], np.bincount(codes)
+    ranks = np.arange(len(codes)) - (np.cumsum(sizes) - sizes)[codes]
+    return order[np.argsort((ranks + rng.random(len(sizes))[codes]) / sizes[codes])]
+
+
+def _taken(model: BaseEstimator, given: dict[str, AnyArray]) -> dict[str, AnyArray]:
+    """Those of the arguments that a model's ``fit`` takes, by the names under which they reach its parts."""
+    if isinstance(model, Pipeline):
+        return {f"{name}__{key}": it for name, step in model.steps for key, it in _taken(step, given).items()}
+    inner = _taken(model.estimator, given) if hasattr(model, "param_grid") else {}
+    own = {key: it for key, it in given.items() if hasattr(model, "fit") and has_fit_parameter(model, key)}
+    return own | {key: it for key, it in inner.items() if key.endswith("sample_weight")}
 
 
 def _read_rows(X: Data) -> tuple[Data, bool]:

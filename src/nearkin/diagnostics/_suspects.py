@@ -1,19 +1,21 @@
 """Which labels look wrong?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
-from nearkin.diagnostics._problem import Problem, read_problem
+from nearkin.diagnostics._problem import Problem, Seed, read_problem
 from nearkin.estimators.base.validation import check_count
 
 # The margin by which another class must win the vote, and the deviations by which a number must be out.
 _CLASS_THRESHOLD, _NUMBER_THRESHOLD = 0.4, 5.0
 _LEAST_TRUST = 0.02
 _ROWS_SHOWN = 10
+# A label that fewer rows have is more likely a slip than a rare class.
+_FEWEST_OF_A_CLASS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +30,8 @@ class SuspectLabels:
         All the positions in that order.
     scores : ndarray of shape (n_rows,)
         By position. For classes, the best other class's share of the neighbours' vote less the label's own, from -1
-        to 1. For numbers, the distance from the neighbours' mean in typical local errors.
+        to 1, less what is usual in a class that is mostly outvoted.
+        For numbers, the distance from the neighbours' mean in typical local errors.
     given, suggested : ndarray of shape (n_rows,)
         Each row's label, and the one that its neighbours would give it.
     threshold : float
@@ -49,7 +52,7 @@ class SuspectLabels:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> IntArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> IntArray:
         return np.array(self.rows, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
@@ -65,22 +68,30 @@ def suspect_labels(
     n_neighbors: int = 10,
     task: str = "auto",
     max_rows: int | None = 50_000,
-    random_state: Any = 0,
+    groups: Data = None,
+    random_state: Seed = 0,
 ) -> SuspectLabels:
     """Rank the rows by how firmly their neighbours contradict their labels.
 
-    The neighbours vote twice. In the second round, a row that was contradicted in the first has less say.
+    The neighbours vote twice. In the second round, a row that was contradicted in the first has less say. A row's
+    copies have none, and a class is not suspect for being rare.
 
     Parameters
     ----------
     X : table, array or sparse matrix of shape (rows, columns)
+        The rows.
     y : labels or numbers of shape (rows,)
+        Their targets.
     n_neighbors : int
         The voters on each row.
     task : {"auto", "classification", "regression"}
+        As for :func:`evaluate`.
     max_rows : int or None
         Every row is scored, but in larger data the voters are a sample of this size.
+    groups : array-like of shape (rows,), optional
+        As for :func:`evaluate`.
     random_state : int, Generator or None
+        Draws the sample and the folds.
 
     Examples
     --------
@@ -91,9 +102,12 @@ def suspect_labels(
     >>> suspect_labels(np.arange(100)[:, None], y).rows
     array([20])
     """
-    problem, rng = read_problem(X, y, task), np.random.default_rng(random_state)
-    voters = problem.sample(max_rows, rng).rows
-    k = min(check_count("n_neighbors", n_neighbors), len(voters) - 1)
+    problem, rng = read_problem(X, y, task, groups=groups), np.random.default_rng(random_state)
+    sample = problem.sample(max_rows, rng)
+    voters, k = (
+        np.searchsorted(problem.rows, sample.rows),
+        min(check_count("n_neighbors", n_neighbors), sample.n_witnesses),
+    )
     judge = _judge_classes if problem.has_classes else _judge_numbers
     scores, suggested = np.empty(len(problem)), problem.y.copy()
     for points, judged in problem.cross_encoded(rng):
@@ -106,19 +120,20 @@ def suspect_labels(
 def _judge_classes(problem: Problem, points: Points, voters: IntArray, k: int) -> tuple[FloatArray, AnyArray]:
     codes, trust = problem.codes, np.ones(len(problem))
     for _ in range(2):
-        model = problem.neighbors(k).fit(points[voters], codes[voters], sample_weight=trust[voters])
-        shares = np.zeros((len(codes), len(problem.classes)))
-        shares[:, model.classes_] = _from_the_others(model.predict_proba, points, voters)
+        shares = _from_the_others(problem, points, voters, k, codes, trust)
         suggested, own = shares.argmax(axis=1), shares[np.arange(len(codes)), codes]
         trust = np.maximum(own / shares.max(axis=1), _LEAST_TRUST)
     shares[np.arange(len(codes)), codes] = 0
-    return shares.max(axis=1) - own, problem.classes[suggested]
+    leads = shares.max(axis=1) - own
+    # Being outvoted says nothing against a row if even the better placed rows of its class are.
+    by_class = pd.Series(leads).groupby(codes)
+    usual = by_class.quantile(0.25).clip(lower=0).where(by_class.size() >= _FEWEST_OF_A_CLASS, 0).to_numpy()
+    return leads - usual[codes], problem.classes[suggested]
 
 
 def _judge_numbers(problem: Problem, points: Points, voters: IntArray, k: int) -> tuple[FloatArray, AnyArray]:
     def local_mean(values: FloatArray) -> FloatArray:
-        model = problem.neighbors(k).fit(points[voters], values[voters], sample_weight=trust[voters])
-        return _from_the_others(model.predict, points, voters)
+        return _from_the_others(problem, points, voters, k, values, trust)
 
     trust = np.ones(len(problem))
     for _ in range(2):
@@ -131,11 +146,10 @@ def _judge_numbers(problem: Problem, points: Points, voters: IntArray, k: int) -
     return scores, suggested
 
 
-def _from_the_others(predict: Any, points: Points, voters: IntArray) -> FloatArray:
-    """A prediction for every row, in which a row that is among the voters has no say."""
-    left_out = predict(None)
-    answers = np.empty((points.shape[0], *left_out.shape[1:]))
-    answers[voters] = left_out
-    if len(rest := np.delete(np.arange(len(answers)), voters)):
-        answers[rest] = predict(points[rest])
-    return answers
+def _from_the_others(
+    problem: Problem, points: Points, voters: IntArray, k: int, targets: AnyArray, trust: FloatArray
+) -> FloatArray:
+    """Each row's mean target or class shares, in which neither it nor its unit has a say."""
+    model = problem.neighbors(k).fit(points, targets, trust, groups=problem.left_out_together)
+    predict = model.predict_proba if problem.has_classes else model.predict
+    return np.asarray(predict(None, among=None if len(voters) == len(problem) else voters))

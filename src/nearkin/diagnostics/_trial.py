@@ -3,39 +3,38 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearkin
-from nearkin._arrays import AnyArray, FloatArray
+from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.diagnostics._problem import Problem, known_warnings_ignored
 
 NEIGHBOR_COUNTS = (1, 2, 3, 5, 8, 12, 20, 30, 50)
-# Above this many rows, one fold holds out enough of them.
-MOST_ROWS_FOR_ALL_FOLDS = 5000
+_LEAST_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     """A fitted model and its answers for held-out rows. ``unanswered`` counts the NaNs that became the mean."""
 
-    model: Any
+    model: BaseEstimator
     predicted: AnyArray
     unanswered: int
     fit_seconds: float
     query_seconds: float
 
 
-def run_trial(model: Any, train: Problem, test: Problem) -> Trial:
+def run_trial(model: BaseEstimator, train: Problem, test: Problem) -> Trial:
     start = time.perf_counter()
     with known_warnings_ignored():
-        model.fit(train.X, train.y)
+        train.fitted(model)
         fitted = time.perf_counter()
         predicted = np.asarray(model.predict(test.X))
     end = time.perf_counter()
@@ -44,40 +43,40 @@ def run_trial(model: Any, train: Problem, test: Problem) -> Trial:
     return Trial(model, predicted, int(gaps.sum()), fitted - start, end - fitted)
 
 
-def merits(problem: Problem, actual: AnyArray, trials: Sequence[Trial]) -> FloatArray:
+def predictions(trials: Sequence[Trial]) -> AnyArray:
+    return np.concatenate([trial.predicted for trial in trials])
+
+
+def merits(held: Problem, predicted: AnyArray) -> FloatArray:
     """A score for each held-out row, whose mean is the accuracy or R²."""
-    return merits_of(problem, actual, np.concatenate([trial.predicted for trial in trials]))
+    if held.has_classes:
+        return (predicted == held.y).astype(float)
+    return 1 - ((predicted - held.y) / _deviation(held)) ** 2
 
 
-def merits_of(problem: Problem, actual: AnyArray, predicted: AnyArray) -> FloatArray:
-    if problem.has_classes:
-        return (predicted == actual).astype(float)
-    return 1 - ((predicted - actual) / (actual.std() or 1.0)) ** 2
+def surprises(probabilities: FloatArray, codes: IntArray) -> FloatArray:
+    """A loss for each held-out row, whose mean is the log loss."""
+    return np.log(1 / np.maximum(probabilities[np.arange(len(codes)), codes], _LEAST_PROBABILITY))
 
 
-def standard_error(values: FloatArray) -> float:
-    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
-
-
-def score_error(problem: Problem, actual: AnyArray, merits: FloatArray) -> float:
+def score_error(held: Problem, merits: FloatArray) -> float:
     """The standard error of an accuracy or an R². The variance in R² comes from the same rows as the errors."""
-    if problem.has_classes:
-        return standard_error(merits)
-    return standard_error(merits + (1 - merits.mean()) * ((actual - actual.mean()) / (actual.std() or 1.0)) ** 2)
+    if held.has_classes:
+        return held.mean_error(merits)
+    return held.mean_error(merits + (1 - held.mean(merits)) * ((held.y - held.mean(held.y)) / _deviation(held)) ** 2)
 
 
 def scoring_of(problem: Problem) -> str:
     return "accuracy" if problem.has_classes else "R²"
 
 
-def constant_model(train: Problem) -> Any:
+def constant_model(train: Problem) -> BaseEstimator:
     return DummyClassifier() if train.has_classes else DummyRegressor()
 
 
-def linear_model(train: Problem) -> Any:
+def linear_model(train: Problem) -> BaseEstimator:
     """Logistic regression or least squares, with a light ridge so that wide data has a solution."""
     is_sparse = sparse.issparse(train.X)
-    model: Any
     if not train.has_classes:
         model = Ridge() if is_sparse else nearkin.LeastSquaresRegressor(alpha=1.0)
     elif len(train.classes) > 1:
@@ -87,9 +86,13 @@ def linear_model(train: Problem) -> Any:
     return model if is_sparse else make_pipeline(StandardScaler(), model)
 
 
-def tuned_neighbors(train: Problem) -> Any:
+def tuned_neighbors(train: Problem) -> BaseEstimator:
     """k-NN that chooses k and its weighting by leave-one-out."""
-    counts = [k for k in NEIGHBOR_COUNTS if k < len(train)]
+    counts = [k for k in NEIGHBOR_COUNTS if k <= train.n_witnesses]
     if not counts:
         return train.neighbors(1)
     return nearkin.LeaveOneOutSearch(train.neighbors(1), {"n_neighbors": counts, "weights": ["uniform", "distance"]})
+
+
+def _deviation(held: Problem) -> float:
+    return held.mean((held.y - held.mean(held.y)) ** 2) ** 0.5 or 1.0

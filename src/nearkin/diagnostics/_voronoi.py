@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nearkin._arrays import Data, FloatArray, IntArray
 from nearkin.estimators.base.validation import check_finite
@@ -51,7 +51,7 @@ class VoronoiCells:
         return f"{cells:,} Voronoi cells for {len(self):,} rows, tiling [{left:g}, {right:g}] x [{bottom:g}, {top:g}]"
 
 
-def voronoi_cells(X: Data, box: Any = None) -> VoronoiCells:
+def voronoi_cells(X: Data, box: ArrayLike | None = None) -> VoronoiCells:
     """The part of a box in which each site is the nearest: the regions of the 1-NN rule.
 
     Parameters
@@ -88,7 +88,7 @@ def box_around(points: FloatArray) -> tuple[FloatArray, FloatArray]:
     return low - margin, high + margin
 
 
-def checked_box(box: Any) -> tuple[FloatArray, FloatArray]:
+def checked_box(box: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
     ends = np.asarray(box, dtype=np.float64).ravel()
     if ends.shape != (4,) or not np.isfinite(ends).all() or not (ends[:2] < ends[2:]).all():
         raise ValueError(f"box must be (x min, y min, x max, y max), each minimum below its maximum; got {box!r}.")

@@ -16,6 +16,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from nearkin._arrays import FloatArray
+from nearkin._text import printable
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
     "#0072b2",
@@ -49,7 +50,7 @@ def axes(ax: Axes | None) -> Axes:
 
 def plain(value: Any, width: int = 56) -> str:
     """A value as one printable line of at most ``width`` characters."""
-    text = "".join(character if character.isprintable() else " " for character in str(value))
+    text = "".join(character if character.isprintable() else " " for character in printable(str(value)))
     if len(text) <= width:
         return text
     # Long names often differ only at their ends.

@@ -33,7 +33,7 @@ class Grid:
     """A table. The row at ``marked`` is emphasised."""
 
     headings: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     marked: int | None = None
 
     @property
@@ -58,7 +58,7 @@ class Section:
 
 
 def picture(
-    description: str, plot: Callable[..., Any], *arguments: Any, height: float = 3.5, **options: Any
+    description: str, plot: Callable[..., object], *arguments: object, height: float = 3.5, **options: object
 ) -> Picture:
     """A plot as an SVG image in a data address. Nothing in an image can run, or reach the rest of the page."""
     with matplotlib.style.context(["default", _DRAWING]), warnings.catch_warnings():
@@ -69,7 +69,7 @@ def picture(
     return Picture(f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}", description)
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A value as short text."""
     if pd.isna(value):
         return "–"
@@ -87,7 +87,7 @@ def rounded(value: float) -> Figures:
     return Figures(f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}")
 
 
-def listed(names: Sequence[Any]) -> str:
+def listed(names: Sequence[object]) -> str:
     """Names in quotes, as in a sentence."""
     quoted = [f"“{plain(name)}”" for name in names]
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

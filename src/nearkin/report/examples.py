@@ -1,7 +1,5 @@
 """A few held-out predictions, with the rows or terms that made them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -43,7 +41,7 @@ def _example(study: Study, at: int, title: str) -> Section:
 
     frame = frame[frame["weight"] != 0]
     heaviest = _largest(frame, frame["weight"]).sort_values("distance", kind="stable")
-    rows: list[list[Any]] = [[study.row_names[row], None, None, result.actual[at], *study.cells(row, names)]]
+    rows: list[list[object]] = [[study.row_names[row], None, None, result.actual[at], *study.cells(row, names)]]
     for own_id, distance, weight in heaviest[["id", "distance", "weight"]].itertuples(index=False):
         its = result.folds[fold][0][-len(predictor.ids_) :][predictor.ids_ == own_id][0]
         figures = [rounded(distance), Figures(f"{weight:z.1%}")]

@@ -3,17 +3,19 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any
 
 import jinja2
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 import nearkin
-from nearkin._arrays import Data
+from nearkin._arrays import AnyArray, Data
 from nearkin._atomic import replacing
+from nearkin._text import printable
 from nearkin.diagnostics import Evaluation, evaluate
-from nearkin.diagnostics._problem import Problem, known_warnings_ignored, read_problem, setting_of
+from nearkin.diagnostics._folds import Splits
+from nearkin.diagnostics._problem import Problem, Seed, known_warnings_ignored, read_problem, setting_of
 from nearkin.report import performance
 from nearkin.report.blocks import Section, cell
 from nearkin.report.examples import explained
@@ -27,6 +29,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,  # Markup is already made of such.
 )
 _TEMPLATES.filters["cell"] = cell
 
@@ -35,16 +38,19 @@ def write_report(
     X: Data,
     y: Data,
     path: str | os.PathLike[str],
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     *,
     task: str = "auto",
-    cv: Any = 5,
+    cv: Splits = 5,
+    groups: Data = None,
+    time: Data = None,
+    sample_weight: Data = None,
     level: float = 0.9,
     target: str | None = None,
     source: str | None = None,
     row_names: Data = None,
-    progress: Callable[[str], Any] | None = None,
-    random_state: Any = 0,
+    progress: Callable[[str], object] | None = None,
+    random_state: Seed = 0,
 ) -> Evaluation:
     """Write one self-contained web page on how well a model predicts ``y``, and why.
 
@@ -54,10 +60,12 @@ def write_report(
     Parameters
     ----------
     X : table or dense array of shape (rows, columns)
+        The rows.
     y : labels or numbers of shape (rows,)
+        Their targets.
     path : str or path-like
         An existing file is replaced whole or not at all.
-    estimator, task, cv, level, random_state
+    estimator, task, cv, groups, time, sample_weight, level, random_state
         As for :func:`nearkin.diagnostics.evaluate`.
     target, source : str, optional
         What to call ``y`` and the table. By default ``y`` goes by its own name.
@@ -83,13 +91,13 @@ def write_report(
     """
     if sparse.issparse(X):
         raise TypeError("A report needs a table or a dense array. For documents, give a table with a column of text.")
-    problem = read_problem(X, y, task, estimator)
+    problem = read_problem(X, y, task, estimator, groups=groups, sample_weight=sample_weight)
     problem = problem if target is None else dataclasses.replace(problem, target=target)
     names, tell = _row_names(problem, estimator, row_names), progress or (lambda step: None)
     # Opened first, so that a path that cannot be written is refused before the work.
     with replacing(path) as draft, known_warnings_ignored():
         tell("Scoring held-out rows")
-        result = evaluate(problem, None, estimator, cv=cv, level=level, random_state=random_state)
+        result = evaluate(problem, None, estimator, cv=cv, time=time, level=level, random_state=random_state)
         study = Study(problem, estimator, result, names, random_state)
         tell("Weighing the columns")
         makers = performance.scores, performance.columns, performance.mistakes, performance.calibration
@@ -120,7 +128,7 @@ def _answered(study: Study, title: str, question: Question) -> Section:
         return Section(title, [f"This could not be worked out. {error}"])
 
 
-def _row_names(problem: Problem, estimator: Any, given: Data) -> Any:
+def _row_names(problem: Problem, estimator: BaseEstimator | None, given: Data) -> AnyArray:
     if given is None:
         id_column = setting_of(estimator, "id_column")
         return problem.rows if id_column is None else read_table(problem.X)[id_column].values

@@ -9,7 +9,6 @@ from nearkin.report.study import Study
 
 _NAMES = {MODEL: "this model", "constant": "constant guess", "linear": "linear model"}
 _NOTABLE_LOSS = 0.005
-_NOTABLE_REPEATS = 0.02
 _MOST_NOTES = 10
 
 
@@ -17,7 +16,13 @@ def verdict(study: Study) -> list[str]:
     """The findings that a reader in a hurry needs, the chief one first."""
     result = study.evaluation
     own, guess = result.scores[MODEL], result.scores["constant"]
-    if result.classes is not None:
+    if result.judged_by == "log loss":
+        opening = (
+            f"Always guessing the commonest class gets “{result.target}” right {guess['score']:.1%} of the time, so "
+            f"probabilities say more than accuracy. On rows that it has not seen, the model has a log loss of "
+            f"{own['log_loss']:.3f}, against {guess['log_loss']:.3f} for the guess, and an AUC of {own['auc']:.3f}."
+        )
+    elif result.classes is not None:
         opening = (
             f"On rows that it has not seen, the model gets “{result.target}” right {own['score']:.1%} of the time. "
             f"Always guessing the commonest class gets {guess['score']:.1%}."
@@ -28,7 +33,8 @@ def verdict(study: Study) -> list[str]:
             f"Always guessing the average misses by {rounded(guess['mae'])}."
         )
     findings = [opening, result.verdict]
-    if used := [name for name, loss in study.losses.items() if loss > _NOTABLE_LOSS][:3]:
+    notable = _NOTABLE_LOSS * (guess["log_loss"] if result.judged_by == "log loss" else 1)
+    if used := [name for name, loss in study.losses.items() if loss > notable][:3]:
         findings.append(f"It relies most on {listed(used)}.")
     return findings
 
@@ -36,7 +42,7 @@ def verdict(study: Study) -> list[str]:
 def scores(study: Study) -> Section:
     result = study.evaluation
     has_classes = result.classes is not None
-    others = {"balanced_accuracy": "balanced accuracy", "log_loss": "log loss"} if has_classes else {}
+    others = {"balanced_accuracy": "balanced accuracy", "log_loss": "log loss", "auc": "AUC"} if has_classes else {}
     others = others or {"mae": "mean error", "rmse": "RMS error"}
     rows = [
         [
@@ -47,29 +53,28 @@ def scores(study: Study) -> Section:
         for name, each in result.scores.items()
     ]
     meaning = (
-        "Balanced accuracy counts every class equally; log loss judges the probabilities, and lower is better."
+        "Balanced accuracy counts every class equally; log loss judges the probabilities, and lower is better. "
+        "AUC is how often a row of a class is given a higher probability of it than a row of another."
         if has_classes
         else "R² is the share of the variation that is explained: 1 is perfect, and 0 is no better than the average."
     )
     notes = [f"{meaning} ± is one standard error. Plain k-NN weighs all columns equally."]
     if result.unanswered:
         notes.append(f"The model had no answer for {result.unanswered:,} rows, which are scored as the average.")
-    if (repeats := _repeated_share(study)) > _NOTABLE_REPEATS:
-        notes.append(
-            f"{repeats:.0%} of the rows repeat an earlier row exactly. If they are copies rather than separate "
-            "observations, these scores are too high."
-        )
+    notes += result.notes
     method = (
         f"These come from {result.method}. No model saw a row before it was scored on it. "
-        "They hold for new rows drawn like these; rows from a later time or another place may score lower."
+        "They hold for new rows drawn like these; rows from "
+        f"{'' if result.in_time_order else 'a later time or '}another place may score lower."
     )
     return Section("Scores", [method], grid=Grid(["", result.scoring, *others.values()], rows, 0), notes=notes)
 
 
 def columns(study: Study) -> Section:
-    weigher, fall = study.weigher, f"{study.evaluation.scoring} lost when shuffled"
-    text = "A column matters if shuffling it among the held-out rows lowers the score."
-    losses = {name: Figures(f"{loss:z.3f}") for name, loss in study.losses.items()}
+    weigher, measure = study.weigher, study.evaluation.judged_by
+    fall = f"{measure} {'added' if measure == 'log loss' else 'lost'} when shuffled"
+    text = "A column matters if shuffling it among the held-out rows worsens the score."
+    losses = {name: Figures(f"{loss:z.{4 if measure == 'log loss' else 3}f}") for name, loss in study.losses.items()}
     if weigher is None:
         more = len(study.table.columns) > len(losses)
         notes = [f"Only the first {len(losses)} of {len(study.table.columns):,} columns were tried."] * more
@@ -131,8 +136,3 @@ def calibration(study: Study) -> Section:
         for level, share in result.coverages.items()
     ]
     return Section(title, [text], drawn, Grid(["meant to hold", "held", size], rows))
-
-
-def _repeated_share(study: Study) -> float:
-    codes = np.column_stack([column.distinct[0] for column in study.table.columns.values()])
-    return 1 - len(np.unique(codes, axis=0)) / len(codes)

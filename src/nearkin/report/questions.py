@@ -44,11 +44,7 @@ def how_many_neighbours(study: Study, title: str) -> Section:
 
 
 def more_data(study: Study, title: str) -> Section:
-    problem, evaluation = study.problem, study.evaluation
-    if np.ptp([len(train) for train, _ in evaluation.folds]) > 1:  # Folds in time order have no common size.
-        result = diagnostics.learning_curve(problem, None, study.estimator, random_state=study.random_state)
-    else:
-        result = curve_up_to(evaluation, problem, study.estimator, study.random_state)
+    result = curve_up_to(study.evaluation, study.problem, study.estimator, study.random_state)
     return Section(title, [result.verdict], [picture("Score against training rows", plots.learning_curve, result)])
 
 

@@ -34,7 +34,7 @@ def declared_types(parameters: Mapping[str, Any]) -> dict[Any, Any]:
 
 def table_codes(table: Table, kinds: Mapping[str, str]) -> Points:
     """A number for each cell of the columns in use, equal where the cells are."""
-    columns = [np.zeros(table.rows)]
+    columns: list[AnyArray] = [np.zeros(table.rows)]
     for name, column in table.columns.items():
         if kinds[name] in USED_KINDS:
             # Whole numbers would pass for levels, which repeat by chance as texts and times do not.

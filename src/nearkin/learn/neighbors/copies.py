@@ -1,10 +1,14 @@
 """Which rows must not vouch for each other when one of them is left out: copies of a row, and the rows of a group."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin.learn.neighbors.conformal import evenly_drawn
 from nearkin.search.threads import blocks
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
 _CELLS_AT_ONCE = 2**20
@@ -16,6 +20,7 @@ _RARE_TIES = 0.02
 # A row's near copies lie this many times nearer than the next row.
 _GAP = 5.0
 NEAR_COPY_NEIGHBORS = 20
+_ROWS_FOR_GAPS = 500
 
 
 def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray | None = None) -> IntArray | None:
@@ -46,7 +51,8 @@ def with_copies_grouped(store: Store) -> Store:
         if _stored_copies(store) is None:
             return None
         groups = store.column("groups") if store.has_groups else None
-        return store.with_columns(groups=leave_out_groups(store.points, store.column("targets"), groups))
+        labels = leave_out_groups(store.points, store.column("targets"), groups)
+        return None if labels is None else store.with_columns(groups=labels)
 
     return store.cached("copies grouped", grouped) or store
 
@@ -71,6 +77,19 @@ def group_sizes(store: Store, groups: IntArray) -> IntArray:
     """How many stored rows each of these groups has."""
     ordered = store.cached("sorted groups", lambda: np.sort(store.column("groups")))
     return np.searchsorted(ordered, groups, side="right") - np.searchsorted(ordered, groups)
+
+
+def near_copy_notes(store: Store, n_jobs: int | None) -> list[str]:
+    """A warning in words if rows of different groups seem to be near copies."""
+    asked = replace(Lookup.of_stored(store, n_jobs, evenly_drawn(len(store), _ROWS_FOR_GAPS)), k=NEAR_COPY_NEIGHBORS)
+    found = asked.all()
+    is_full = np.diff(found.starts) == NEAR_COPY_NEIGHBORS
+    if not (share := near_copy_share(found.distances[is_full[found.queries]].reshape(-1, NEAR_COPY_NEIGHBORS))):
+        return []
+    return [
+        f"About {share:.0%} of the rows repeat another row almost exactly. Unless groups says which belong together, "
+        "scores, sets and intervals are too confident."
+    ]
 
 
 def near_copy_share(distances: FloatArray) -> float:
@@ -109,9 +128,9 @@ def _copies(points: Points, targets: AnyArray | None) -> IntArray | None:
         return None
     outcomes = np.zeros(rows, np.uint64) if targets is None else _digests(targets.reshape(rows, -1))
     _, case_rows, cases = np.unique(prints + _mixed(outcomes), return_index=True, return_inverse=True)
-    is_measured = _tie_chance(outcomes[case_rows]) < _RARE_TIES
+    is_measured = max(_tie_chance(outcomes[case_rows]), 1 / len(case_rows)) < _RARE_TIES
     # Cases that share a site show how often a point comes again without being copied.
-    revisited = np.mean(np.bincount(sites[case_rows])[sites[case_rows]] > 1)
+    revisited = float(np.mean(np.bincount(sites[case_rows])[sites[case_rows]] > 1))
     if is_measured and revisited > 1 / (2 * _BEYOND_CHANCE):
         return cases
     chance = max(revisited, len(site_rows) * _point_tie_chance(points, site_rows))
