@@ -12,12 +12,13 @@ from nearkin._arrays import FloatArray
 from nearkin.diagnostics import BiasVariance, Dimensionality, LearningCurve
 from nearkin.estimators.base.validation import check_choice
 from nearkin.plots import _style as style
+from nearkin.tuning import LeaveOneOutSearch
 
 _MOST_CURVES = 8
 _BINS = 50
 
 
-def leave_one_out_curve(search: Any, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
+def leave_one_out_curve(search: LeaveOneOutSearch, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A search's score against one parameter, with a curve for each setting of the others (at most the best eight).
 
     The best setting and the one-standard-error choice are marked.
@@ -38,7 +39,7 @@ def leave_one_out_curve(search: Any, parameter: str | None = None, *, ax: Axes |
     for at in np.argsort(places, kind="stable"):
         parts = [f"{key}={value}" for key, value in settings[at].items() if key != name and counts[key] > 1]
         curves.setdefault(", ".join(parts), []).append(int(at))
-    entries: list[tuple[Any, str]] = []
+    entries: list[style.Entry] = []
     ranked = sorted(curves, key=lambda others: -np.fmax.reduce(scores[curves[others]]))
     for position, others in enumerate(ranked[:_MOST_CURVES]):
         (line,) = ax.plot(places[curves[others]], scores[curves[others]], markersize=4, **style.class_style(position))
@@ -122,7 +123,7 @@ def distance_concentration(result: Dimensionality | Mapping[Any, Dimensionality]
     return style.label(ax, "distance / typical distance between two rows", "% of distances", title)
 
 
-def _positions(ax: Axes, values: Sequence[Any]) -> FloatArray:
+def _positions(ax: Axes, values: Sequence[object]) -> FloatArray:
     """Places on the horizontal axis: numbers as they are, on a log scale if they span much; anything else by name."""
     if all(isinstance(value, numbers.Real) and np.isfinite(float(value)) for value in values):
         places = np.array(values, dtype=np.float64)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
+from nearkin._arrays import AnyArray
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.validation import check_count
 from nearkin.plots import _style as style
@@ -14,7 +16,7 @@ from nearkin.plots import _style as style
 _NAMED_NEIGHBORS = 5
 
 
-def attribute_weights(model: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
+def attribute_weights(model: BaseEstimator | Mapping[str, float], *, top: int = 15, ax: Axes | None = None) -> Axes:
     """How much each column counts in the distance, heaviest first.
 
     Parameters
@@ -39,8 +41,8 @@ def neighbors(
     explanation: Explanation,
     query: int = 0,
     *,
-    target: Any = "target",
-    classes: Sequence[Any] = (),
+    target: str = "target",
+    classes: Sequence[object] | AnyArray = (),
     top: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
@@ -87,10 +89,10 @@ def neighbors(
     return style.label(ax, "share of the vote", "neighbour (distance)", f"Prediction: {prediction}")
 
 
-def _draw_numbers(ax: Axes, frame: pd.DataFrame, prediction: float, target: Any) -> Axes:
+def _draw_numbers(ax: Axes, frame: pd.DataFrame, prediction: float, target: str) -> Axes:
     weights = frame["weight"].to_numpy()
     sizes = 4 + min(320, 12_000 / max(1, len(frame))) * np.abs(weights) / (np.abs(weights).max(initial=0) or 1)
-    entries: list[tuple[Any, str]] = []
+    entries: list[style.Entry] = []
     for own, fill, name in (
         (weights >= 0, style.SKY, "neighbour; area is weight"),
         (weights < 0, "none", "negative weight"),

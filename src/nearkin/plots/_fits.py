@@ -7,10 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.colors import CenteredNorm
+from sklearn.base import BaseEstimator
 
 from nearkin._arrays import Data, FloatArray
 from nearkin.diagnostics._evaluate import innermost
 from nearkin.estimators.base.validation import check_choice, check_level
+from nearkin.estimators.rbf.network import RBFNetwork
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
 
@@ -20,11 +22,11 @@ _MOST_RINGS = 20
 
 
 def smooth(
-    model: Any,
+    model: BaseEstimator,
     X: Data,
     y: Data = None,
     *,
-    column: Any = None,
+    column: str | int | None = None,
     level: float | None = 0.95,
     kind: str = "confidence",
     ax: Axes | None = None,
@@ -50,7 +52,7 @@ def smooth(
     grid = _grid_along(view)
     predictor, queries = innermost(model, view.queries(grid[:, None]))
     fitted, ax = np.asarray(predictor.predict(queries), dtype=np.float64), style.axes(ax)
-    entries: list[tuple[Any, str]] = [(ax.plot(grid, fitted, color=style.BLUE, linewidth=2, zorder=3)[0], "fit")]
+    entries: list[style.Entry] = [(ax.plot(grid, fitted, color=style.BLUE, linewidth=2, zorder=3)[0], "fit")]
     if level is not None and hasattr(predictor, "predict_interval") and fitted.size == len(grid):
         options = {"kind": kind} if "kind" in inspect.signature(predictor.predict_interval).parameters else {}
         ends = predictor.predict_interval(queries, check_level(level), **options).reshape(-1, 2)
@@ -60,7 +62,7 @@ def smooth(
     return _with_examples(ax, view, y)
 
 
-def rbf_units(model: Any, X: Data = None, y: Data = None, *, ax: Axes | None = None) -> Axes:
+def rbf_units(model: RBFNetwork, X: Data = None, y: Data = None, *, ax: Axes | None = None) -> Axes:
     """An RBF network's units.
 
     With one column, each unit's weighted bump and their sum. With more, the first two columns: each centre, and the

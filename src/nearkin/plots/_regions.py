@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
-from sklearn.base import is_classifier
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.diagnostics import voronoi_cells
@@ -28,8 +29,8 @@ def voronoi(
     X: Data,
     y: Data = None,
     *,
-    columns: Sequence[Any] | None = None,
-    box: Any = None,
+    columns: Sequence[str | int] | None = None,
+    box: ArrayLike | None = None,
     standardize: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -74,12 +75,12 @@ def voronoi(
 
 
 def decision_surface(
-    model: Any,
+    model: BaseEstimator,
     X: Data,
     y: Data = None,
     *,
-    columns: Sequence[Any] | None = None,
-    box: Any = None,
+    columns: Sequence[str | int] | None = None,
+    box: ArrayLike | None = None,
     resolution: int = 250,
     ax: Axes | None = None,
 ) -> Axes:
@@ -102,29 +103,42 @@ def decision_surface(
 
 
 def interpolated_map(
-    model: Any,
+    model: BaseEstimator,
     X: Data,
     y: Data = None,
     *,
-    columns: Sequence[Any] | None = None,
-    box: Any = None,
+    columns: Sequence[str | int] | None = None,
+    box: ArrayLike | None = None,
     resolution: int = 200,
     ax: Axes | None = None,
 ) -> Axes:
     """A map of a fitted model's values, with the measured sites on the same colour scale.
 
-    It takes the arguments of :func:`decision_surface`, and draws distances true to scale. Latitude runs upwards
-    whichever column holds it, and sites on both sides of the date line stay together. Places out of reach are blank.
+    Unlike :func:`decision_surface`, it draws distances true to scale. Latitude runs upwards whichever column holds
+    it, and sites on both sides of the date line stay together. Places out of reach are blank.
+
+    Parameters
+    ----------
+    model : regressor or classifier
+    X : table or array
+        The sites. Columns that are not drawn are held at their median or commonest value.
+    y : numbers or labels of shape (rows,), optional
+    columns : two names or positions, optional
+        By default the two numeric columns that the model weighs most, or the first two.
+    box : (x min, y min, x max, y max), optional
+    resolution : int
+        The points along each side.
+    ax : Axes, optional
     """
     return _map(slice_of(model, X, columns, 2), y, box, resolution, ax, errors=False)
 
 
 def error_map(
-    model: Any,
+    model: BaseEstimator,
     X: Data,
     *,
-    columns: Sequence[Any] | None = None,
-    box: Any = None,
+    columns: Sequence[str | int] | None = None,
+    box: ArrayLike | None = None,
     resolution: int = 200,
     ax: Axes | None = None,
 ) -> Axes:
@@ -148,7 +162,7 @@ def error_map(
     return _map(slice_of(model, X, columns, 2), None, box, resolution, ax, errors=True)
 
 
-def _map(view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, *, errors: bool) -> Axes:
+def _map(view: Slice, y: Data, box: ArrayLike | None, resolution: int, ax: Axes | None, *, errors: bool) -> Axes:
     model, drawn = view.model, {name: view.table[name] for name in view.names}
     places = infer_types(Table(drawn, view.table.rows)).places
     if not places and getattr(getattr(model, "best_estimator_", model), "metric", None) == "great_circle":
@@ -164,7 +178,13 @@ def _map(view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, *, er
 
 
 def _surface(
-    view: Slice, y: Data, box: Any, resolution: int, ax: Axes | None, on_globe: bool = False, errors: bool = False
+    view: Slice,
+    y: Data,
+    box: ArrayLike | None,
+    resolution: int,
+    ax: Axes | None,
+    on_globe: bool = False,
+    errors: bool = False,
 ) -> Axes:
     points, size = view.points, check_count("resolution", resolution, 2)
     west = 0 if np.nanmax(points[:, 0]) > 180 else -180

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.tables.columns.table import Column, Table, read_column, read_table
@@ -15,7 +15,7 @@ from nearkin.tables.columns.table import Column, Table, read_column, read_table
 class Slice:
     """A table, and the columns of it that are drawn."""
 
-    model: Any
+    model: BaseEstimator
     table: Table
     names: list[str]
 
@@ -38,7 +38,7 @@ class Slice:
         return frame if hasattr(self.model, "feature_names_in_") else frame.to_numpy()
 
 
-def slice_of(model: Any, X: Data, columns: Sequence[Any] | None, count: int) -> Slice:
+def slice_of(model: BaseEstimator | None, X: Data, columns: Sequence[str | int] | None, count: int) -> Slice:
     """The named ``columns`` of X, or else the ``count`` numeric ones that the model weighs most, or else the first."""
     table = read_table(np.asarray(X)[:, None] if isinstance(X, list | np.ndarray) and np.ndim(X) == 1 else X)
     known = [str(name) for name in getattr(model, "feature_names_in_", [])]

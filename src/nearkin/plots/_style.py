@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgb
+from matplotlib.container import Container
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -37,6 +40,9 @@ _CLASS_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, INK)
 _CLASS_MARKERS = "os^DvPX<>"
 _MANY_POINTS = 500
 
+# What a legend shows, and its name.
+Entry = tuple[Artist | Container, object]
+
 
 def axes(ax: Axes | None) -> Axes:
     """The given axes, or those of a new figure, without the upper and right frame lines."""
@@ -48,7 +54,7 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def plain(value: Any, width: int = 56) -> str:
+def plain(value: object, width: int = 56) -> str:
     """A value as one printable line of at most ``width`` characters."""
     text = "".join(character if character.isprintable() else " " for character in printable(str(value)))
     if len(text) <= width:
@@ -58,7 +64,7 @@ def plain(value: Any, width: int = 56) -> str:
     return f"{text[: width - tail - 1]}…{text[-tail:]}"
 
 
-def label(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> Axes:
+def label(ax: Axes, x: object = None, y: object = None, title: object = None) -> Axes:
     """Name the axes and the plot."""
     if x is not None:
         ax.set_xlabel(plain(x), parse_math=False)
@@ -69,7 +75,7 @@ def label(ax: Axes, x: Any = None, y: Any = None, title: Any = None) -> Axes:
     return ax
 
 
-def name_ticks(axis: Any, names: Sequence[Any], width: int = 26, **text: Any) -> None:
+def name_ticks(axis: Axis, names: Sequence[object], width: int = 26, **text: Any) -> None:
     """Put a name at each of the positions 0, 1, 2..."""
     axis.set_ticks(range(len(names)), [plain(name, width) for name in names], parse_math=False, **text)
 
@@ -83,14 +89,14 @@ def log_ticks(ax: Axes) -> None:
     ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def date_ticks(axis: Any) -> None:
+def date_ticks(axis: Axis) -> None:
     """Show an axis of days since 1970 as dates."""
     axis.set_major_locator(locator := AutoDateLocator())
     axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def legend(
-    ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, *, outside: bool = False, columns: int = 1
+    ax: Axes, entries: Sequence[Entry], title: object = None, *, outside: bool = False, columns: int = 1
 ) -> None:
     """A legend of (artist, name) pairs; ``outside`` puts it to the right of a plot that has no empty corner."""
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0), "frameon": False} if outside else {}
@@ -112,7 +118,7 @@ def legend(
             handle.set_sizes([30])
 
 
-def colour_bar(ax: Axes, colours: ScalarMappable, name: Any, extend: str = "neither") -> None:
+def colour_bar(ax: Axes, colours: ScalarMappable, name: object, extend: str = "neither") -> None:
     """A labelled scale beside the axes, as tall as they are drawn."""
     bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.035, 1)), extend=extend)
     bar.set_label(plain(name, 44), parse_math=False)

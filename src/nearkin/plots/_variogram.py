@@ -1,17 +1,13 @@
 """A picture of a fitted variogram."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 
+from nearkin.estimators.rbf.kriging import KrigingRegressor
 from nearkin.plots import _style as style
 
-if TYPE_CHECKING:
-    from nearkin.estimators.rbf.kriging import KrigingRegressor
 
-
-def variogram(model: "KrigingRegressor", *, bins: int = 15, ax: Axes | None = None) -> Axes:
+def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None) -> Axes:
     """A kriging model's variogram, with the semivariances of its sites' pairs. A larger dot holds more pairs.
 
     The curve is fitted by likelihood and not to the dots, so it follows them closely only at the short distances
