@@ -308,9 +308,12 @@ def test_bad_settings_are_refused(settings, message):
         KrigingRegressor(**settings).fit(*survey()[:2])
 
 
-def test_a_variance_beyond_float64_is_refused():
-    with pytest.raises(ValueError, match="Rescale"):
-        KrigingRegressor().fit(survey()[0], 1e307 * survey()[1])
+def test_leave_one_out_takes_only_the_training_rows_own_covariates():
+    X, y, _ = survey()
+    model = KrigingRegressor("spherical", **GIVEN).fit(X, y, X[:, 0] ** 2)
+    assert_array_equal(model.predict(None, covariates=X[:, 0] ** 2), model.predict(None))
+    with pytest.raises(ValueError, match="their own covariates"):
+        model.predict(None, covariates=X[:, 1])
 
 
 @pytest.mark.parametrize(

@@ -237,3 +237,35 @@ def test_saved_state(kernel, k):
     key = "values" if k else "coefficients"
     with pytest.raises(ValueError, match=key):
         copy._restore(model._export() | {key: np.zeros((29, 1))})
+
+
+@both_modes
+def test_axes_of_unlike_scale_get_a_warning_and_an_option_that_scales(k):
+    X, queries = np.split(np.random.default_rng(0).random((300, 2)), [200])
+    y, units = np.sin(3 * X).sum(axis=1), [1e6, 1]
+    with pytest.warns(
+        UserWarning, match="Scale the columns, or set standardize=True|overshoots|ill-conditioned"
+    ) as said:
+        RBFInterpolant(n_neighbors=k).fit(X * units, y)
+    assert "standardize=True" in str(said[0].message)
+    model = pickle.loads(pickle.dumps(RBFInterpolant(n_neighbors=k, standardize=True).fit(X * units, y)))
+    assert rms(model, queries * units, np.sin(3 * queries).sum(axis=1)) < 0.01
+    by_hand = RBFInterpolant(n_neighbors=k).fit(X / X.std(axis=0), y)
+    assert_allclose(model.predict(queries * units), by_hand.predict(queries / X.std(axis=0)), atol=1e-9)
+    assert_allclose(np.sort(model.centers_, axis=0), np.sort(X * units, axis=0))
+
+
+@strict
+def test_a_long_narrow_survey_in_one_unit_gets_no_warning():
+    X = np.random.default_rng(0).random((200, 2)) * [30, 1]
+    assert_array_equal(RBFInterpolant().fit(X, np.sin(X[:, 0]) + np.sin(X[:, 1])).scales_, 1)
+
+
+@both_modes
+@pytest.mark.parametrize("smoothing", [0, 0.01])
+def test_none_predicts_each_row_as_a_refit_without_it_would(smoothing, k):
+    (X, y), weights = surface(24), np.arange(24.0) % 5
+    X[20:] = X[[1, 1, 2, 3]]
+    model = RBFInterpolant(smoothing=smoothing, n_neighbors=k)
+    refits = [model.fit(X, y, weights * (np.arange(24) != row)).predict(X[[row]])[0] for row in range(24)]
+    assert_allclose(pickle.loads(pickle.dumps(model.fit(X, y, weights))).predict(None), refits, atol=1e-8)

@@ -20,6 +20,7 @@ from nearkin.estimators.base.eager import (
 )
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.overflow import check_answers, check_coefficients
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -117,9 +118,14 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEsti
         self.tol = tol
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs).
+        """Solve for the coefficients.
 
-        A row's weight is its precision: the standard errors take its variance to be proportional to 1 / weight.
+        Parameters
+        ----------
+        X : array or table of shape (rows, columns)
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            A row's precision: the standard errors take its variance to be proportional to 1 / weight.
         """
         with all_or_nothing(self):
             alpha = check_positive("alpha", self.alpha, allow_zero=True)
@@ -134,20 +140,39 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEsti
                     warnings.warn(message, ConvergenceWarning, stacklevel=2)
             else:
                 fit, steps = problem.solve(alpha)
+            check_coefficients(fit.shifted)
             self._publish(fit, steps, flat=targets.ndim == 1)
         return self
 
-    def predict(self, X: Data, return_std: bool = False) -> Any:
-        """Predictions of shape (queries,) or (queries, outputs), and with ``return_std`` their standard errors."""
+    @np.errstate(over="ignore", invalid="ignore")
+    def predict(self, X: Data, return_std: bool = False) -> FloatArray | tuple[FloatArray, FloatArray]:
+        """Predictions of shape (queries,) or (queries, outputs).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        return_std : bool, default=False
+            Also return their standard errors, which are NaN if the fit left no degrees of freedom.
+        """
         check_is_fitted(self)
         columns = self._columns(X, reset=False)
-        predictions = self._shaped(self._fit.predict(columns))
-        return (predictions, self._shaped(self._fit.standard_errors(columns))) if return_std else predictions
+        predictions = self._shaped(check_answers(self._fit.predict(columns)))
+        if not return_std:
+            return predictions
+        errors = self._shaped(self._fit.standard_errors(columns))
+        return predictions, check_answers(errors, "standard error") if self.df_ > 0 else errors
 
+    @np.errstate(over="ignore", invalid="ignore")
     def predict_interval(self, X: Data, level: float = 0.9, kind: str = "prediction") -> FloatArray:
         """Student's t intervals of shape (queries, 2) or (queries, outputs, 2).
 
-        ``kind`` is "prediction", for a new target of weight 1, or "confidence", for the mean.
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        level : float, default=0.9
+            How often an interval should hold its subject.
+        kind : {"prediction", "confidence"}, default="prediction"
+            The subject: a new target of weight 1, or the mean.
         """
         level, kind = check_level(level), check_choice("kind", kind, ("prediction", "confidence"))
         predictions, errors = self.predict(X, return_std=True)
@@ -155,11 +180,16 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEsti
             errors = np.hypot(errors, self.residual_scale_)
         return t_interval(predictions, errors, self.df_, level)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def explain(self, X: Data) -> Explanation:
         """Each term's ``value``, its coefficient as ``weight``, and their product as ``contribution``.
 
         The contributions add up to the prediction. Where plain terms would cancel too much for that, as powers of a
         timestamp do, the terms are those of the centred, scaled columns.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
         """
         check_is_fitted(self)
         fit, columns, names = self._fit, self._columns(X, reset=False), self._column_names()
@@ -170,7 +200,7 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEsti
         else:
             values, coefficients, names = monomials.expand(columns), fit.shifted, monomials.column_formulas(names)
         return explain_sum(
-            self._shaped(fit.predict(columns)),
+            self._shaped(check_answers(fit.predict(columns))),
             constants=coefficients[:, 0],
             ids=np.arange(len(self.terms_)),
             terms=monomials.names(names)[1:],
@@ -184,7 +214,7 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEsti
         points = check_points(self, X, reset=reset)
         if self.basis is None:
             return points
-        functions: Any = self.basis if isinstance(self.basis, list | tuple) else [self.basis]
+        functions = self.basis if isinstance(self.basis, Sequence) else [self.basis]
         if not functions or not all(map(callable, functions)):
             raise ValueError(f"basis must be a function or a list of functions; got {self.basis!r}.")
         parts = [np.asarray(function(points.astype(np.float64)), dtype=np.float64) for function in functions]

@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
 from nearkin.estimators.base.explanation import Explanation, target_columns
+from nearkin.estimators.base.overflow import check_answers
 from nearkin.estimators.base.validation import check_choice, check_row_weights
 
 MOST_EXPLAINED = 20_000_000
@@ -22,6 +23,7 @@ def check_explained(queries: int, terms: int) -> None:
         )
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def explain_sum(
     predictions: AnyArray,
     *,
@@ -52,7 +54,9 @@ def explain_sum(
         columns["distance"] = listed(np.nan, distances)
     columns["value"], every_weight = listed(1.0, values), listed(constants, weights, outputs)
     columns |= target_columns(every_weight, "weight")
-    columns |= target_columns(every_weight * columns["value"][:, None], "contribution")
+    contributions = every_weight * columns["value"][:, None]
+    check_answers(contributions.reshape(queries, -1), "explanation")
+    columns |= target_columns(contributions, "contribution")
     shown = [name for name in columns if name != "id" or terms is None]
     return Explanation(columns, predictions, shown=shown, note=note)
 

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray, State
-from nearkin.estimators.base.contract import Setting
+from nearkin.estimators.base.contract import Responses, Setting
 from nearkin.estimators.base.eager import every_weight, weighted_rows
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing, saved_array
@@ -43,7 +43,15 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
     """
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs). Weights count copies of a row."""
+        """Place and size the units, fit the scores, and calibrate them.
+
+        Parameters
+        ----------
+        X : array or table of shape (rows, columns)
+        y : labels of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            A row of weight 3 counts as three copies of it.
+        """
         with all_or_nothing(self):
             points = check_points(self, X, reset=True)
             classes, codes = self._encode_labels(y, len(points))
@@ -59,16 +67,31 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
 
     @available_if(lambda self: len(getattr(self, "_classes", ())) <= 1)
     def decision_function(self, X: Data) -> FloatArray:
-        """The scores of a single output, of shape (queries, classes), or (queries,) for two classes."""
+        """The scores of a single output, of shape (queries, classes), or (queries,) for two classes.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
         scores = self._outputs(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict_proba(self, X: Data) -> Any:
-        """Shape (queries, classes), or a list of such arrays for several outputs."""
+    def predict_proba(self, X: Data) -> Responses:
+        """The classes' probabilities, of shape (queries, classes), or a list of such arrays for several outputs.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
         return self._probabilities(self._outputs(X), self._curves)
 
     def predict(self, X: Data) -> AnyArray:
-        """The most probable class, of shape (queries,) or (queries, outputs)."""
+        """The most probable class, of shape (queries,) or (queries, outputs).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
         return self._labels_from(self.predict_proba(X))
 
     def explain(self, X: Data) -> Explanation:
@@ -76,6 +99,10 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
 
         Id -1 is the intercept. The contributions add up to the predicted class's entry in ``decision_function``; with
         two classes, to the one score, which is positive for the second class.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
         """
         outputs = self._outputs(X)
         two, scores = self._coding.class_counts == (2,), self._coding.deciding_scores(outputs)
@@ -87,11 +114,11 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         classes, codes = zip(*(np.unique(column, return_inverse=True) for column in columns), strict=True)
         return list(classes), np.column_stack(codes)
 
-    def _probabilities(self, scores: FloatArray, curves: FloatArray) -> Any:
+    def _probabilities(self, scores: FloatArray, curves: FloatArray) -> Responses:
         each = list(map(calibrated_probabilities, self._coding.split(scores), curves))
         return each if len(each) > 1 else each[0]
 
-    def _labels_from(self, probabilities: Any) -> AnyArray:
+    def _labels_from(self, probabilities: Responses) -> AnyArray:
         if not isinstance(probabilities, list):
             return self._classes[0][probabilities.argmax(axis=1)]
         pairs = zip(self._classes, probabilities, strict=True)
@@ -99,7 +126,7 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
 
     def _leave_one_out(
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
-    ) -> Iterator[Any]:
+    ) -> Iterator[Responses | None]:
         points = self._queries(X)
         codes, weights = self._encode_labels(y, len(points))[1], every_weight(sample_weight, len(points))
         for scores in held_out_outputs(self, settings, y, Rows.as_given(points, codes, weights, self._coding.encode)):

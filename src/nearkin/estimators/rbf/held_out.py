@@ -1,14 +1,14 @@
 """An RBF network's shortcut for ``LeaveOneOutSearch``."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from nearkin._arrays import Data, FloatArray
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import unless_auto
 from nearkin.estimators.base.validation import check_positive
 from nearkin.estimators.rbf.network import RBFNetwork
@@ -18,7 +18,7 @@ from nearkin.learn.rbf.rows import Rows
 
 
 def held_out_outputs(
-    fitted: RBFNetwork, settings: Sequence[Mapping[str, Any]], y: Data, rows: Rows
+    fitted: RBFNetwork, settings: Sequence[Setting], y: Data, rows: Rows
 ) -> Iterator[FloatArray | None]:
     """For each setting, each row's outputs from an output layer fitted without it. The units stay as they are.
 
@@ -26,7 +26,7 @@ def held_out_outputs(
     """
     models = [clone(fitted).set_params(**setting) for setting in settings]
     alphas = [unless_auto("alpha", model.alpha, check_positive, allow_zero=True) for model in models]
-    layers: dict[Any, OutputLayer] = {}
+    layers: dict[tuple[str, str], OutputLayer] = {}
     for model, alpha in zip(models, alphas, strict=True):
         if model.refine_iterations or (isinstance(model.centers, str) and model.centers == "greedy"):
             yield None

@@ -19,6 +19,7 @@ from nearkin.estimators.base.eager import (
 )
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.overflow import check_answers, check_span
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -30,6 +31,7 @@ from nearkin.estimators.base.validation import (
 )
 from nearkin.estimators.rbf.limits import check_neighbors
 from nearkin.learn.linear.monomials import count_terms
+from nearkin.learn.linear.solver import binary_exponents
 from nearkin.learn.rbf.interpolation import (
     KERNELS,
     MOST_NOISE,
@@ -47,10 +49,11 @@ from nearkin.storage.pickling import HasState
 
 MOST_TAIL_TERMS = 2_000
 _SHARPENINGS = 4
+_ROOMY_EXPONENT = 900  # Coefficients can far exceed the values, so values beyond 2**900 are taken in larger units.
 
 
 class _Measured(NamedTuple):
-    """The training rows, which leave-one-out needs. The points are scaled."""
+    """The training rows, which leave-one-out needs. The points and values are scaled."""
 
     points: FloatArray
     values: FloatArray  # (rows, outputs)
@@ -149,7 +152,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
             A row's weight divides its smoothing, and is its share of a repeated site's value.
         """
         with all_or_nothing(self):
-            points = check_points(self, X, reset=True)
+            points = check_span(check_points(self, X, reset=True))
             targets, form = check_targets(self, y, len(points)), self._form(points.shape[1])
             if form.degree < form.kernel.least_degree and form.degree != -1:
                 message = (
@@ -158,8 +161,9 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
                 warnings.warn(message, stacklevel=2)
             weights, standardize = every_weight(sample_weight, len(points)), check_flag("standardize", self.standardize)
             scales = column_scales(points, weights) if standardize else np.ones(points.shape[1])
-            values = targets.reshape(len(targets), -1).copy()
-            measured = _Measured(points / scales, values, weights.copy(), self._slacks(len(points)))
+            values = targets.reshape(len(targets), -1)
+            self._value_units = np.ldexp(1.0, np.maximum(binary_exponents(values) - _ROOMY_EXPONENT, 0))
+            measured = _Measured(points / scales, values / self._value_units, weights.copy(), self._slacks(len(points)))
             survey = measured.survey(self.n_jobs)
             sites, auto_epsilon = survey.sites, isinstance(self.epsilon, str)
             k = check_neighbors(self.n_neighbors, self.max_sites, len(sites))
@@ -189,8 +193,9 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
             if isinstance(self._model, LocalInterpolant):
                 self._warn_of_noise(noises)
                 self._warn_of_overshoot(self._model.sites, queries, predictions)
-        return predictions[:, 0] if self._flat else predictions
+        return self._answers(predictions)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def explain(self, X: Data) -> Explanation:
         """Each site's ``id`` (its first training row), ``distance``, kernel ``value``, ``weight`` and ``contribution``.
 
@@ -206,11 +211,11 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         parts = self._model.parts(queries)
         return explain_sum(
             self.predict(X),
-            constants=parts.tails,
+            constants=parts.tails * self._value_units,
             ids=self._ids[parts.sites],
             distances=parts.distances,
             values=parts.units,
-            weights=parts.coefficients,
+            weights=parts.coefficients * self._value_units,
             note="The contributions, value x weight, add up to the prediction. Id -1 is the polynomial tail.",
         )
 
@@ -218,6 +223,12 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         check_is_fitted(self)
         return check_points(self, X, reset=False) / self.scales_
 
+    @np.errstate(over="ignore")
+    def _answers(self, predictions: FloatArray) -> FloatArray:
+        predictions = check_answers(predictions * self._value_units)
+        return predictions[:, 0] if self._flat else predictions
+
+    @np.errstate(over="ignore", invalid="ignore")
     def _evaluate(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
         if isinstance(self._model, LocalInterpolant):
             return self._model.evaluate(queries)
@@ -284,7 +295,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         return f"The surface no longer passes exactly through the data. To avoid this, use {remedy}."
 
     def _warn_of_overshoot(self, sites: Sites, points: FloatArray, found: FloatArray) -> None:
-        if wild := find_overshoot(sites, points, found, self.degree_):
+        if wild := find_overshoot(sites, points, found, self.degree_, self._value_units):
             warnings.warn(
                 f"The surface overshoots to {wild[0]:.3g} near training row {wild[1]}. "
                 "If close sites have noisy values, use smoothing='auto'.",
@@ -317,7 +328,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         model = self._model
         kernel = next(name for name, each in KERNELS.items() if each == model.form.kernel)
         state = {"sites": self._scaled_sites(), "scales": self.scales_, "ids": self._ids, "flat": self._flat}
-        state["rows"] = self._measured and to_state(self._measured, _MEASURED_KEYS)
+        state |= {"rows": self._measured and to_state(self._measured, _MEASURED_KEYS), "value_units": self._value_units}
         state |= {"kernel": kernel, "degree": self.degree_, "n_neighbors": self._fitted_neighbors()}
         state |= {"epsilon": self.epsilon_, "smoothing": self.smoothing_}
         if isinstance(model, LocalInterpolant):
@@ -352,11 +363,13 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
                 saved_array(state, "smoothing_factors", count),
             )
             model = LocalInterpolant(form, Sites(points, values, slacks, ids, self.n_jobs), k)
+        outputs = (model.sites.values if isinstance(model, LocalInterpolant) else model.coefficients).shape[1]
+        self._value_units = saved_array(state, "value_units", outputs) if "value_units" in state else np.ones(outputs)
         measured = None if state.get("rows") is None else _saved_rows(state["rows"], columns, outputs)
         self._publish(model, ids, scales, measured, flat=bool(state["flat"]))
 
 
-def _saved_rows(state: State, columns: int, outputs: int | None) -> _Measured:
+def _saved_rows(state: State, columns: int, outputs: int) -> _Measured:
     rows = len(points := saved_array(state, "points", None, columns))
     weights, slacks = saved_array(state, "weights", rows), saved_array(state, "smoothing_factors", rows)
     return _Measured(points, saved_array(state, "values", rows, outputs), weights, slacks)

@@ -14,6 +14,7 @@ from nearkin._arrays import Data, FloatArray, State
 from nearkin.estimators.base.eager import check_explained, unless_auto
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.overflow import check_answers, check_span
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -126,10 +127,10 @@ class KrigingRegressor(RegressorMixin, HasState, BaseEstimator):
             Numbers or categories on which the field's mean depends linearly. Queries then need them too.
         """
         with all_or_nothing(self):
-            points = check_points(self, X, reset=True)
+            points = check_span(check_points(self, X, reset=True))
             values = column_or_1d(check_targets(self, y, len(points)), warn=True)
             if (spread := values.max() / 2 - values.min() / 2) > 1e140 or 0 < spread < 1e-140:
-                raise ValueError("The variance of y is beyond the range of float64. Rescale it.")
+                raise ValueError("The variance of y cannot be represented in float64. Rescale y.")
             given, self._covariates = self._given(points.shape[1]), Covariates.of(covariates, len(points))
             trend = self._covariates.encode(covariates, len(points))
             places = self._places(points, given.on_globe)
@@ -173,6 +174,7 @@ class KrigingRegressor(RegressorMixin, HasState, BaseEstimator):
         level : float, default=0.9
             How often the interval should hold the measurement.
         covariates : array or table, optional
+            At the queries, if the model was fitted with any.
         """
         quantile = ndtri((1 + check_level(level)) / 2)
         found = self._estimates(X, covariates, with_variances=True)
@@ -188,6 +190,7 @@ class KrigingRegressor(RegressorMixin, HasState, BaseEstimator):
         ----------
         X : array or table of shape (queries, columns)
         covariates : array or table, optional
+            At the queries, if the model was fitted with any.
         """
         points, trend = self._queries(X, covariates)
         sites = self._kriging.measured.sites
@@ -239,11 +242,15 @@ class KrigingRegressor(RegressorMixin, HasState, BaseEstimator):
         if X is not None:
             points, trend = self._queries(X, covariates)
             found = self._kriging.predict(points, trend, with_variances=with_variances)
-        elif covariates is not None:
-            raise ValueError("X=None predicts the training rows, with their own covariates. Leave covariates out.")
         else:
             self._check_pairs("Leave-one-out")
+            own = self._kriging.covariates
+            if covariates is not None and not np.array_equal(self._covariates.encode(covariates, len(own)), own):
+                raise ValueError("X=None predicts the training rows, with their own covariates. Leave covariates out.")
             found = self._kriging.leave_one_out()
+        check_answers(found.values)
+        if with_variances:
+            check_answers(found.variances, "variance")
         if found.regularised.any():
             warnings.warn(f"The kriging system is ill-conditioned at some queries, and {_CURE}", stacklevel=3)
         return found

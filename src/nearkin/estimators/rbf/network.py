@@ -13,6 +13,7 @@ from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin.estimators.base.eager import check_explained, explain_sum, unless_auto
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import saved_array
+from nearkin.estimators.base.overflow import check_answers, check_span
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -68,7 +69,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
     """A layer of Gaussian units and a linear output layer."""
 
     coef_: FloatArray
-    intercept_: Any
+    intercept_: float | FloatArray
     _swept = frozenset({"width", "alpha"})
 
     def __init__(
@@ -81,7 +82,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         normalize: bool = False,
         standardize: bool | str = "auto",
         refine_iterations: int = 0,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.n_centers = n_centers
@@ -94,12 +95,17 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{parameters}", PARAMETERS)
 
     def transform(self, X: Data) -> FloatArray:
-        """The units' activations, of shape (queries, units)."""
+        """The units' activations, of shape (queries, units).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
         points = self._queries(X)
         return self._units.activations(points, self.n_jobs)
 
@@ -114,8 +120,12 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
     def _outputs(self, X: Data) -> FloatArray:
         """The output layer's values, of shape (queries, outputs)."""
         points, units, slopes = self._queries(X), self._units, np.atleast_2d(self.coef_).T
-        sums = map_blocks(lambda part: units.activations(part) @ slopes, points, len(slopes), self.n_jobs)
-        return sums + self.intercept_
+
+        @np.errstate(over="ignore", invalid="ignore")
+        def outputs(part: FloatArray) -> FloatArray:
+            return units.activations(part) @ slopes + self.intercept_
+
+        return check_answers(map_blocks(outputs, points, len(slopes), self.n_jobs))
 
     def _explain(self, X: Data, predictions: AnyArray, scores: IntArray, total: str) -> Explanation:
         """``scores`` says which rows of the output layer to explain, in a shape that broadcasts to (queries, any)."""
@@ -145,7 +155,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             seed if isinstance(seed, np.random.Generator) else check_random_state(seed).randint(2**31 - 1)
         )
         weight_unit = 2.0 ** int(binary_exponents(weights) - 1)
-        rows, sites = Rows.distinct(points, targets, weights / weight_unit, encode, random)
+        rows, sites = Rows.distinct(check_span(points), targets, weights / weight_unit, encode, random)
         layer = train(rows, sites, self._options(points, len(sites), weight_unit, loss), random)
         self._publish(layer.units, layer.alpha * weight_unit)
         return layer, rows
@@ -170,10 +180,10 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             loss=loss,
         )
 
-    def _checked_centers(self, points: FloatArray, sites: int) -> tuple[Any, int | None]:
+    def _checked_centers(self, points: FloatArray, sites: int) -> tuple[str | FloatArray, int | None]:
         count = unless_auto("n_centers", self.n_centers, check_count)
         if isinstance(self.centers, str):
-            centers: Any = check_choice("centers", self.centers, PLACEMENTS)
+            centers: str | FloatArray = check_choice("centers", self.centers, PLACEMENTS)
         else:
             centers = np.array(self.centers, dtype=np.float64, order="C")
             if centers.shape[1:] != points.shape[1:] or not len(centers) or count not in (None, len(centers)):
@@ -191,7 +201,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             count = sites
         return centers, count
 
-    def _checked_width(self, centers: Any, count: int | None) -> Any:
+    def _checked_width(self, centers: str | FloatArray, count: int | None) -> str | float | FloatArray:
         if isinstance(self.width, str):
             if self.width == "em" and not (isinstance(centers, str) and centers == "em"):
                 raise ValueError("width='em' needs centers='em'.")

@@ -1,6 +1,7 @@
 """Regression with a network of Gaussian units."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import every_weight, weighted_rows
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import all_or_nothing
+from nearkin.estimators.base.overflow import check_coefficients
 from nearkin.estimators.base.validation import check_points, check_targets
 from nearkin.estimators.rbf.held_out import held_out_outputs
 from nearkin.estimators.rbf.network import RBFNetwork
@@ -38,22 +40,37 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
     """
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit X of shape (rows, columns) to y of shape (rows,) or (rows, outputs). Weights count copies of a row."""
+        """Place and size the units, then fit their coefficients.
+
+        Parameters
+        ----------
+        X : array or table of shape (rows, columns)
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            A row of weight 3 counts as three copies of it.
+        """
         with all_or_nothing(self):
             points = check_points(self, X, reset=True)
             points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
             table = targets.reshape(len(targets), -1)
             offsets, spreads = _target_scales(table, weights)
-            layer, _ = self._train(points, table, weights, lambda values: (values - offsets) / spreads)
+            layer, _ = self._train(points, table, weights, partial(_standardised, offsets, spreads))
             slopes, intercepts = layer.path.solve(layer.alpha)
-            slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
+            with np.errstate(over="ignore"):
+                slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
+            check_coefficients(slopes, intercepts)
             self.coef_, self.intercept_ = (
                 (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
             )
         return self
 
     def predict(self, X: Data) -> FloatArray:
-        """Shape (queries,) or (queries, outputs)."""
+        """The network's outputs, of shape (queries,) or (queries, outputs).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
         outputs = self._outputs(X)
         return outputs[:, 0] if self.coef_.ndim == 1 else outputs
 
@@ -61,6 +78,10 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
 
         Id -1 is the intercept. The contributions add up to the prediction.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
         """
         return self._explain(X, self.predict(X), np.arange(np.size(self.intercept_)), "the prediction")
 
@@ -70,12 +91,16 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         points = self._queries(X)
         targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
         offsets, spreads = _target_scales(table := targets.reshape(len(targets), -1), weights)
-        rows = Rows.as_given(points, table, weights, lambda values: (values - offsets) / spreads)
+        rows = Rows.as_given(points, table, weights, partial(_standardised, offsets, spreads))
         for outputs in held_out_outputs(self, settings, y, rows):
             yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)
 
     def _restore(self, state: State) -> None:
         self._restore_layers(state, np.shape(state["intercept"])[:1])
+
+
+def _standardised(offsets: FloatArray, spreads: FloatArray, targets: FloatArray) -> FloatArray:
+    return (targets / 2 - offsets / 2) / spreads * 2  # The difference of halves cannot overflow.
 
 
 def _target_scales(targets: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:

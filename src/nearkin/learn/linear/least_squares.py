@@ -35,8 +35,10 @@ class PolynomialFit:
 
     def standard_errors(self, points: FloatArray) -> FloatArray:
         """Of the predictions, of shape (rows, outputs)."""
-        lengths = [np.linalg.norm(terms @ self.spread, axis=1) for terms in self._terms(points)]
-        return np.outer(np.concatenate(lengths), self.residual_scale)
+        lengths = np.concatenate([np.linalg.norm(terms @ self.spread, axis=1) for terms in self._terms(points)])
+        if (far := np.isinf(lengths)).any():  # Only the squares may have overflowed.
+            lengths[far] = np.hypot.reduce(self.monomials.expand(points[far]) @ self.spread, axis=1)
+        return np.outer(lengths, self.residual_scale)
 
     def plain_terms(self, points: FloatArray) -> FloatArray | None:
         """The terms in the caller's units, unless their sum with ``coefficients`` would lose its digits."""

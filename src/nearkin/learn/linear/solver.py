@@ -49,10 +49,11 @@ def scaled_columns(points: FloatArray, exponents: IntArray, out: FloatArray | No
 def mean_and_spread(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each column's weighted mean and standard deviation, which is 0 if the column is constant but for rounding."""
     exponents, shares = binary_exponents(values), weights / weights.max()
-    offsets, shares = np.ldexp(values - values[0], -exponents), shares / shares.sum()
+    offsets, shares = np.ldexp(values, -exponents), shares / shares.sum()
+    offsets -= (first := offsets[0].copy())
     means = shares @ offsets
     spreads = np.sqrt(shares @ np.square(offsets - means))
-    return values[0] + np.ldexp(means, exponents), np.ldexp(np.where(spreads > EPSILON, spreads, 0.0), exponents)
+    return np.ldexp(first + means, exponents), np.ldexp(np.where(spreads > EPSILON, spreads, 0.0), exponents)
 
 
 def reduce_by_qr(parts: Iterable[Block], intercept: bool) -> System:

@@ -64,7 +64,7 @@ def leave_rows_out(survey: Survey, form: Form, k: int | None) -> FloatArray:
         model = LocalInterpolant(form, sites, k)
         for rows, distances, neighbors in survey.neighborhoods_without(k):
             values[rows] = model.solve(survey.rows.points[rows], distances, neighbors).total()
-    for row in np.flatnonzero(unsure):
+    for row in np.flatnonzero(unsure).tolist():
         rest, query = survey.without(row).sites, survey.rows.points[[row]]
         if k is None:
             values[row] = GlobalSystem(rest, form).interpolant().predict(query, 1)[0]

@@ -73,7 +73,7 @@ class Kriging:
                 queries = np.hstack([survey.rows.points[rows], self.covariates[rows]])
                 values[rows], variances[rows], _, regularised[rows] = systems.solve(queries, neighbors)
             variances = variogram.scale * variances + variogram.nugget
-        for row in np.flatnonzero(unsure):
+        for row in np.flatnonzero(unsure).tolist():
             rest = self.measured.without(row, self.covariates)
             query = self.measured.rows.points[[row]], self.covariates[[row]]
             values[[row]], variances[[row]], _ = replace(self, measured=rest).predict(*query, with_variances=True)

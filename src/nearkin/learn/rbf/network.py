@@ -25,6 +25,7 @@ _SCORED_ROWS_IN_SEARCH = 4_000
 _PILOT_UNITS = 100
 _UNLIKE_SPREADS = 3.0
 _CLEAR_GAIN = 0.97
+_WIDEST_EXPONENT = 1022.9  # Of two, so that a sum of two widths is finite.
 
 # From outputs, targets as given and weights.
 Loss = Callable[[FloatArray, AnyArray, FloatArray], float]
@@ -36,7 +37,7 @@ class NetworkOptions:
 
     count: int | None
     centers: str | FloatArray
-    width: str | FloatArray
+    width: str | float | FloatArray
     alpha: float | None
     normalize: bool
     standardize: bool | None
@@ -190,7 +191,8 @@ def _tune_widths(rows: Rows, units: GaussianUnits, options: NetworkOptions, radi
         return _judge(sample, replace(units, widths=shapes[shape] * 2.0**exponent), options)
 
     def tune(shape: str, start: float, patience: int) -> float:
-        return climb_down(functools.partial(error, shape), start, -4, math.log2(32 * radius / typical), patience)
+        widest = min(math.log2(radius / typical * 32), _WIDEST_EXPONENT - math.log2(units.widths.max()))
+        return climb_down(functools.partial(error, shape), start, -4, widest, patience)
 
     # Where trials are cheap, look past a first rise in the error.
     patience = 3 if len(sample) * len(units.widths) ** 2 < 3e8 else 1

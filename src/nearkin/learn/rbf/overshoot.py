@@ -18,8 +18,10 @@ def likeliest_places(sites: Sites) -> FloatArray:
     return middles.reshape(-1, steepest.shape[1])
 
 
-def find_overshoot(sites: Sites, points: FloatArray, found: FloatArray, degree: int) -> tuple[float, int] | None:
-    """A wild value among those ``found`` at the points, and the row of the nearest site. Extrapolation is excused."""
+def find_overshoot(
+    sites: Sites, points: FloatArray, found: FloatArray, degree: int, units: FloatArray
+) -> tuple[float, int] | None:
+    """A wild value among those ``found``, times its output's unit, and the nearest row. Extrapolation is excused."""
     low, high = sites.limits
     if degree < 0:  # Without a tail the surface may return to zero.
         low, high = np.minimum(low, 0), np.maximum(high, 0)
@@ -32,4 +34,4 @@ def find_overshoot(sites: Sites, points: FloatArray, found: FloatArray, degree: 
     if not among.any():
         return None
     first = among.argmax()
-    return float(found[rows[first], outputs[first]]), int(sites.ids[around[first, 0]])
+    return float(found[rows[first], outputs[first]]) * float(units[outputs[first]]), int(sites.ids[around[first, 0]])

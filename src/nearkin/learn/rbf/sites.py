@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,7 +33,7 @@ class Sites:
     def __getitem__(self, which: IntArray) -> "Sites":
         return Sites(self.points[which], self.values[which], self.slacks[which], self.ids[which], self.n_jobs)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def nearest(self, queries: FloatArray, k: int) -> tuple[FloatArray, IntArray]:
