@@ -2,20 +2,20 @@
 
 import doctest
 import importlib
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
 
 from docs import build_api
+from docs.site_hooks import EXAMPLE, with_outputs
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCES = sorted((ROOT / "src").rglob("*.py"))
-EXAMPLE = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+WITH_EXAMPLES = [page for page in PAGES if EXAMPLE.search(page.read_text(encoding="utf-8"))]
 
 
 def text_of(path):
@@ -30,18 +30,20 @@ def module_of(path):
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.parametrize("page", [each for each in PAGES if EXAMPLE.search(text_of(each))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [each for each in WITH_EXAMPLES if each.stem != "tutorial"], ids=lambda page: page.name
+)
 def test_examples_in_pages_run(page, empty_folder):
-    namespace = {"__name__": "__main__"}
-    for language, code in EXAMPLE.findall(text_of(page)):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-        else:
-            result = subprocess.run(["bash", "-euo", "pipefail", "-c", code], capture_output=True, text=True)
-            assert result.returncode == 0, f"{code}\n{result.stderr}"
+    with_outputs(text_of(page))
+
+
+def test_the_site_builds_and_its_tutorial_shows_what_it_prints(tmp_path, empty_folder):
+    build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path / "site")))
+    assert "Gentoo" not in text_of(ROOT / "docs" / "tutorial.md")
+    assert "Gentoo" in text_of(tmp_path / "site" / "tutorial" / "index.html")
+    assert "Glossary" in text_of(tmp_path / "site" / "contributing" / "index.html")
 
 
 @pytest.mark.parametrize("module", [module_of(each) for each in SOURCES if ">>>" in text_of(each)])
@@ -62,7 +64,7 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])]
+    assert not [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in text_of(PAGES[0])]
 
 
 def test_the_table_of_methods_names_real_code():
