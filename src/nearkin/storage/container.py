@@ -6,7 +6,7 @@ import math
 import os
 import zipfile
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from numpy.lib import format as npy
 
@@ -16,6 +16,8 @@ from nearkin._atomic import replacing
 from nearkin.storage.migration import VERSION
 
 ARRAY_KINDS = "biufUSMm"
+# What `json` writes and reads. One read from a file may have any shape.
+Json: TypeAlias = Any
 
 _FORMAT = "nearkin-model"
 _HEADER, _DOCUMENT = "header.json", "model.json"
@@ -29,7 +31,7 @@ class ModelFileError(ValueError):
     """A file that ``nearkin.load`` refuses: damaged, foreign, or written in a newer format."""
 
 
-def write_container(path: str | os.PathLike[str], document: Any, arrays: Sequence[AnyArray]) -> None:
+def write_container(path: str | os.PathLike[str], document: Json, arrays: Sequence[AnyArray]) -> None:
     header = {"format": _FORMAT, "version": VERSION, "written_by": nearkin.__version__}
     with replacing(path) as draft, draft.open("wb+") as file:
         with zipfile.ZipFile(file, "w") as archive:
@@ -44,7 +46,7 @@ def write_container(path: str | os.PathLike[str], document: Any, arrays: Sequenc
         file.write(_digest(file, file.tell()))
 
 
-def read_container(path: str | os.PathLike[str]) -> tuple[Any, list[AnyArray], int]:
+def read_container(path: str | os.PathLike[str]) -> tuple[Json, list[AnyArray], int]:
     """The document, the arrays and the format's version. Nothing is allocated beyond what the file holds."""
     name = os.fspath(path)
     with open(path, "rb") as file:

@@ -15,7 +15,7 @@ from nearkin.storage.pickling import HasState, is_fitted, is_public
 from nearkin.storage.values import Decoder, Encoder
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: object, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file that is safe to open and that later versions of nearkin can read.
 
     The file holds arrays and JSON, never code. It replaces an existing file whole or not at all.
@@ -65,7 +65,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     return load_with_notes(path)[0]
 
 
-def save_with_notes(model: Any, path: str | os.PathLike[str], notes: dict[str, Any]) -> None:
+def save_with_notes(model: object, path: str | os.PathLike[str], notes: dict[str, Any]) -> None:
     """Save, with what a front end needs to remember, such as the name of the target column."""
     name = type(model).__name__
     encoder = Encoder(_encode_model)
@@ -111,7 +111,7 @@ def _encode_model(model: Any, encoder: Encoder, where: str) -> dict[str, Any] | 
     return entry
 
 
-def _parameters(model: Any) -> dict[str, Any]:
+def _parameters(model: object) -> dict[str, Any]:
     return dict(model.get_params(deep=False)) if hasattr(model, "get_params") else {}
 
 

@@ -3,24 +3,24 @@
 import datetime
 import decimal
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray
-from nearkin.storage.container import ARRAY_KINDS
+from nearkin.storage.container import ARRAY_KINDS, Json
 
 
 class Encoder:
     """Collects arrays as it goes. ``encode_model`` answers for a nested model, or returns ``None``."""
 
-    def __init__(self, encode_model: Callable[[Any, "Encoder", str], Any]) -> None:
+    def __init__(self, encode_model: Callable[[object, "Encoder", str], Json]) -> None:
         self.arrays: list[AnyArray] = []
         self._encode_model = encode_model
 
-    def encode(self, value: Any, where: str) -> Any:
+    def encode(self, value: object, where: str) -> Json:
         if isinstance(value, np.datetime64 | np.timedelta64):
             return {"scalar": self._keep(np.asarray(value), where)}
         if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
@@ -46,7 +46,7 @@ class Encoder:
             return {"csr": [*parts, [int(size) for size in matrix.shape]]}
         return self._encode_object(value, where)
 
-    def _each(self, values: Any, where: str) -> list[Any]:
+    def _each(self, values: Iterable[object], where: str) -> list[Json]:
         return [value if type(value) is str else self.encode(value, where) for value in values]
 
     def _keep(self, array: AnyArray, where: str) -> int:
@@ -55,7 +55,7 @@ class Encoder:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
-    def _encode_array(self, array: AnyArray, where: str) -> Any:
+    def _encode_array(self, array: AnyArray, where: str) -> Json:
         if isinstance(array, np.ma.MaskedArray):
             return {"masked": self._each([array.data, np.ma.getmaskarray(array)], where)}
         if array.dtype.kind in "OT":
@@ -65,7 +65,7 @@ class Encoder:
             array = array.astype(f"U{np.strings.str_len(array).max(initial=1)}")
         return {"array": self._keep(array, where)}
 
-    def _encode_object(self, value: Any, where: str) -> Any:
+    def _encode_object(self, value: object, where: str) -> Json:
         for kind in (datetime.datetime, datetime.date, datetime.time):
             if isinstance(value, kind):
                 return {kind.__name__: kind.isoformat(value)}  # type: ignore[arg-type]
@@ -92,9 +92,9 @@ class Encoder:
 class Decoder:
     """Raises on anything that the encoder would not have written."""
 
-    def __init__(self, arrays: Sequence[AnyArray], decode_model: Callable[[Any, "Decoder"], Any]) -> None:
+    def __init__(self, arrays: Sequence[AnyArray], decode_model: Callable[[Json, "Decoder"], object]) -> None:
         self._unused = dict(enumerate(arrays))
-        self._kinds: dict[str, Callable[[Any], Any]] = {
+        self._kinds: dict[str, Callable[[Json], object]] = {
             "float": float,
             "tuple": lambda items: tuple(self.decode(items)),
             "set": lambda items: set(self.decode(items)),
@@ -114,7 +114,7 @@ class Decoder:
             "model": lambda entry: decode_model(entry, self),
         }
 
-    def decode(self, value: Any) -> Any:
+    def decode(self, value: Json) -> Any:
         if isinstance(value, list):
             return [item if type(item) is str else self.decode(item) for item in value]
         if not isinstance(value, dict):
@@ -130,15 +130,15 @@ class Decoder:
             raise ValueError(f"array {number!r} is absent, or is used twice")
         return self._unused.pop(number)
 
-    def _objects(self, shape: list[int], items: list[Any]) -> AnyArray:
+    def _objects(self, shape: list[int], items: list[Json]) -> AnyArray:
         return np.fromiter(self.decode(items), dtype=object, count=len(items)).reshape(shape)
 
-    def _csr(self, data: int, indices: int, starts: int, shape: list[int]) -> Any:
+    def _csr(self, data: int, indices: int, starts: int, shape: list[int]) -> sparse.csr_array:
         matrix = sparse.csr_array((self._take(data), self._take(indices), self._take(starts)), shape=tuple(shape))
         matrix.check_format(full_check=True)
         return matrix
 
-    def _random_state(self, content: Any) -> np.random.RandomState:
+    def _random_state(self, content: Json) -> np.random.RandomState:
         state = self.decode(content)
         if not 0 <= state[2] <= len(state[1]):
             raise ValueError("a random state points past its own key")

@@ -4,11 +4,11 @@ import numbers
 from collections import Counter
 from collections.abc import Collection, Iterator, Set
 from difflib import get_close_matches
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
@@ -16,9 +16,11 @@ from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin._errors import RowError, RowTypeError
 from nearkin.estimators.base.conversion import unmasked, warn_of_rounded_integers, with_times_in_seconds
 
+_Number = int | float | np.integer | np.floating
+
 
 def check_points(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Data,
     *,
     reset: bool,
@@ -67,7 +69,7 @@ def check_points(
 
 
 def check_finite(
-    values: Points, name: str, *, allow_nan: bool = False, columns: Any = None, first_row: int = 0
+    values: Points, name: str, *, allow_nan: bool = False, columns: AnyArray | None = None, first_row: int = 0
 ) -> None:
     """Refuse NaN and infinity, naming the first such cell. ``first_row`` numbers a block of a larger array."""
     flat = values.data if sparse.issparse(values) else values.reshape(-1)
@@ -82,10 +84,10 @@ def check_finite(
     else:
         row, column = divmod(first, values.shape[1]) if values.ndim == 2 else (first, None)
     found = f"Input {name} contains {'NaN' if np.isnan(flat[first]) else 'infinity'} at "
-    raise RowError(found, first_row + row, column if columns is None else str(columns[column]), ".")
+    raise RowError(found, first_row + row, column if columns is None or column is None else str(columns[column]), ".")
 
 
-def check_targets(estimator: Any, y: Data, rows: int) -> FloatArray:
+def check_targets(estimator: BaseEstimator, y: Data, rows: int) -> FloatArray:
     """A float64 copy of regression targets, of shape (rows,) or (rows, outputs)."""
     given = _target_array(estimator, y, rows)
     if given.dtype.kind == "c":
@@ -99,7 +101,7 @@ def check_targets(estimator: Any, y: Data, rows: int) -> FloatArray:
     return targets
 
 
-def check_labels(estimator: Any, y: Data, rows: int) -> AnyArray:
+def check_labels(estimator: BaseEstimator, y: Data, rows: int) -> AnyArray:
     """Class labels of shape (rows,) or (rows, outputs), none of them missing."""
     labels = _target_array(estimator, y, rows)
     if labels.dtype.kind == "f":
@@ -159,7 +161,7 @@ def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> Any
     return values
 
 
-def check_choice(name: str, value: Any, options: Collection[str]) -> str:
+def check_choice(name: str, value: object, options: Collection[str]) -> str:
     """``value``, if it is one of the named options."""
     if isinstance(value, str) and value in options:
         return value
@@ -168,21 +170,21 @@ def check_choice(name: str, value: Any, options: Collection[str]) -> str:
     raise ValueError(f"{name} must be one of {', '.join(map(repr, sorted(options)))}; got {value!r}.{hint}")
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     """``value``, if it is True or False. A word such as "no" would count as true."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 
 
-def check_count(name: str, value: Any, minimum: int = 1) -> int:
+def check_count(name: str, value: object, minimum: int = 1) -> int:
     """``value``, if it is an integer of at least ``minimum``."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
     return int(value)
 
 
-def check_positive(name: str, value: Any, *, allow_zero: bool = False, allow_infinity: bool = False) -> float:
+def check_positive(name: str, value: object, *, allow_zero: bool = False, allow_infinity: bool = False) -> float:
     """``value``, if it is a positive number."""
     number = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else np.nan
     if not (number > 0 or (allow_zero and number == 0)) or (number == np.inf and not allow_infinity):
@@ -190,29 +192,28 @@ def check_positive(name: str, value: Any, *, allow_zero: bool = False, allow_inf
     return number
 
 
-def check_level(level: Any) -> float:
+def check_level(level: object) -> float:
     """``level``, if it is a coverage strictly between 0 and 1."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.9; got {level!r}.")
     return float(level)
 
 
-def check_jobs(n_jobs: Any) -> None:
+def check_jobs(n_jobs: object) -> None:
     """Refuse an ``n_jobs`` that names no number of threads."""
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
 
 
-def _checked_id(value: Any, position: int) -> int | str:
+def _checked_id(value: object, position: int) -> int | str:
     if isinstance(value, str):
         return str(value)
-    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
-    if is_number and abs(value) < 2**62 and value % 1 == 0:
+    if isinstance(value, _Number) and not isinstance(value, bool) and -(2**62) < value < 2**62 and value % 1 == 0:
         return int(value)
     raise ValueError(f"An id must be a string or an integer below 2**62; got {value!r} at position {position}.")
 
 
-def _needs_no_conversion(estimator: Any, X: Data, reset: bool) -> bool:
+def _needs_no_conversion(estimator: BaseEstimator, X: Data, reset: bool) -> bool:
     """Whether scikit-learn's validation, which costs more than a single query, would change and report nothing."""
     return (
         not reset
@@ -231,7 +232,7 @@ def _wanted_dtypes(X: Data, keep_bytes: bool) -> list[type]:
     return [np.float64, np.float32]
 
 
-def _target_array(estimator: Any, y: Data, rows: int) -> AnyArray:
+def _target_array(estimator: BaseEstimator, y: Data, rows: int) -> AnyArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     values = y.toarray() if sparse.issparse(y) else np.asarray(unmasked(y))
