@@ -14,7 +14,7 @@ from nearkin.search.choice import best_scan, build_index
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import embed
 from nearkin.search.filters import RowFilter
-from nearkin.search.kdtree import KDTree
+from nearkin.search.kdtree import TreeIndex
 from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Request
 from nearkin.search.principal import PrincipalAxes, _strongest_axes
@@ -130,8 +130,8 @@ def test_a_few_queries_are_split_over_parts_of_the_rows():
 @pytest.mark.parametrize(
     ("directions", "width", "kinds"),
     [
-        (2, 2, KDTree),
-        (2, 20, KDTree),
+        (2, 2, TreeIndex),
+        (2, 20, TreeIndex),
         (64, 64, (Scan, CoarseScan)),
         (128, 128, (Scan, CoarseScan)),
         (24, 400, PrincipalAxes),
@@ -176,6 +176,6 @@ def test_the_tree_prunes_beside_a_fill_value_and_for_far_queries(fill, shift, dt
     r = np.random.default_rng(0)
     X, Q = r.normal(size=(8000, 3)).astype(dtype), r.normal(size=(10, 3)) + shift
     X[77, 0] = fill
-    tree = KDTree(X, resolve_metric(), embed(X, resolve_metric()))
+    tree = TreeIndex(X, resolve_metric(), embed(X, resolve_metric()))
     assert_array_equal(tree.nearest(Q, 3).as_matrices()[1], oracle.nearest(oracle.minkowski(X, Q), 3)[1])
     assert tree.visited_leaves < 10 * 50

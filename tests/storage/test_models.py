@@ -48,7 +48,7 @@ def test_the_choice_of_index_lasts_through_changes_and_files(path, kind, algorit
     nearkin.save(kind(algorithm=algorithm).fit(X[:-1], VALUES[:-1]).add(X[-1:], VALUES[-1:]), path)
     store = nearkin.load(path).add(X[:1], VALUES[:1])._store
     names = [type(segment.built()[0]).__name__ for segment in store.segments]
-    assert names == [{"brute": "Scan", "kd_tree": "KDTree"}[algorithm]] * 2
+    assert names == [{"brute": "Scan", "kd_tree": "TreeIndex"}[algorithm]] * 2
 
 
 def test_a_model_that_was_fitted_in_place_owns_its_rows_once_loaded(path):

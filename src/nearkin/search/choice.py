@@ -18,9 +18,10 @@ from nearkin.search.exact import formula_of
 from nearkin.search.exhaustive import Exhaustive, Precomputed
 from nearkin.search.filters import RowFilter
 from nearkin.search.in_place import InPlace
+from nearkin.search.incomplete import IncompleteScan
 from nearkin.search.index import BlockIndex, Index
 from nearkin.search.inverted import InvertedIndex
-from nearkin.search.kdtree import KDTree
+from nearkin.search.kdtree import TreeIndex
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.powers import LARGEST_P, PowerScan
@@ -107,13 +108,15 @@ class IndexChoice:
             return Exhaustive(points, metric)
         if sparse.issparse(points):
             return InvertedIndex(points, metric)
+        if IncompleteScan.serves(points, metric):
+            return IncompleteScan(points, metric, n_jobs)
         if BitScan.serves(points, metric):
             return BitScan(points, metric)
         if (embedding := embed(points, metric, n_jobs)) is None:
             return Exhaustive(points, metric)
         if self.algorithm == "brute":
             return best_scan(points, metric, embedding, n_jobs)
-        return (KDTree if self.algorithm == "kd_tree" else Adaptive)(points, metric, embedding, n_jobs)
+        return (TreeIndex if self.algorithm == "kd_tree" else Adaptive)(points, metric, embedding, n_jobs)
 
     def gathering_pays(self, points: Points, allowed: int, queries: int) -> bool:
         """Whether to copy and index the allowed rows, rather than search all the points through a filter.
@@ -152,7 +155,7 @@ class Adaptive(Index):
         self._embedding = embedding
         self._lock = Lock()
         self._scan: Scan | None = None
-        self._tree: KDTree | None = None
+        self._tree: TreeIndex | None = None
         # By size class of k: the index that won a trial, and the trials that the scan has survived.
         self._winners: dict[int, BlockIndex] = {}
         self._tried: set[tuple[str, int]] = set()
@@ -191,8 +194,8 @@ class Adaptive(Index):
         self._scan = self._scan or best_scan(self.points, self.metric, self._embedding, n_jobs)
         return self._scan
 
-    def _built_tree(self, n_jobs: int | None) -> KDTree:
-        self._tree = self._tree or KDTree(self.points, self.metric, self._embedding, n_jobs)
+    def _built_tree(self, n_jobs: int | None) -> TreeIndex:
+        self._tree = self._tree or TreeIndex(self.points, self.metric, self._embedding, n_jobs)
         return self._tree
 
     def _sketches_are_due(self) -> bool:
@@ -231,7 +234,7 @@ class Adaptive(Index):
         rows, shares = len(self.points), []
         for stride in sorted({max(8, rows // 2048), max(8, rows // 16384), 8}, reverse=True):
             sample = self.points[::stride].copy()
-            tree = KDTree(sample, self.metric, self._embedding, n_jobs)
+            tree = TreeIndex(sample, self.metric, self._embedding, n_jobs)
             tree.search(pilot, request, 1)
             shares.append((stride, tree.visited_leaves * LEAF / len(pilot) / len(sample)))
             if len(sample) >= 2000 and shares[-1][1] > 0.98:

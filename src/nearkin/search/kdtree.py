@@ -58,7 +58,7 @@ class Splits:
         return order
 
 
-class KDTree(ScreenedIndex):
+class TreeIndex(ScreenedIndex):
     """Best where the data has few independent directions, however many columns it has."""
 
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
