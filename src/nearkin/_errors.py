@@ -1,5 +1,7 @@
 """Errors that know where in the data they arose, so that a caller can say it in its own numbering."""
 
+import sys
+import warnings
 from typing import Self
 
 
@@ -52,3 +54,11 @@ class RowTypeError(RowError, TypeError):
 
 class CellWarning(UserWarning):
     """Cells were read in a way that their author may not have meant: as missing, as categories, or in a time zone."""
+
+
+def warn_caller(message: str, category: type[Warning] = CellWarning) -> None:
+    """Warn at the line that called into nearkin, however deep the cause lies."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("nearkin", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
@@ -21,6 +21,7 @@ from nearkin.estimators.base.batches import group_codes
 from nearkin.estimators.base.contract import LeavesOneOut, Responses, Setting
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.held_out import HeldOut, Scorer, Scoring, Training
+from nearkin.estimators.base.times import as_numbers, target_form
 from nearkin.estimators.base.validation import check_row_weights
 from nearkin.learn.neighbors.copies import first_copies
 from nearkin.storage.pickling import HasState
@@ -114,7 +115,8 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             fit_params["groups"] = groups
         if y is None:
             raise ValueError("LeaveOneOutSearch requires y to be passed, but the target y is None.")
-        y = y.toarray() if sparse.issparse(y) else y
+        given = y.toarray() if sparse.issparse(y) else y
+        y = as_numbers(given, target_form(given)) if is_regressor(self.estimator) else given
         settings, scoring = list(ParameterGrid(self.param_grid)), Scoring(self.estimator, self.scoring, X, y)
         if not settings:
             raise ValueError("param_grid holds no setting to try.")
@@ -137,7 +139,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             warnings.warn(f"{failed} of {len(settings)} settings score NaN. {reason}", FitFailedWarning, stacklevel=2)
         self._record(settings, scores, spreads, scoring.standard_error(best_answers))
         if self.refit:
-            self.best_estimator_ = self._with(self.best_params_).fit(X, y, **fit_params)
+            self.best_estimator_ = self._with(self.best_params_).fit(X, given, **fit_params)
         return self
 
     def _with(self, setting: Setting) -> BaseEstimator:

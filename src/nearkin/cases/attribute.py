@@ -1,7 +1,6 @@
 """One column of a case base: how its cells are compared with a query, filtered and changed."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray
-from nearkin._errors import CellWarning
+from nearkin._errors import warn_caller
 from nearkin.cases.similarity import GRADED, Measure, checked, shortfall, word_overlap, words_of
 from nearkin.tables.columns.column import Column, label_of
 from nearkin.tables.columns.reader import Reader
@@ -85,7 +84,7 @@ class Attribute:
             return value
         matched, unseen = given.among({*self._labels[1], *(self.column.order or ())})
         if unseen and self.declared != "open":
-            warnings.warn(f"Column {self.name!r}: no case has {unseen[0][:60]!r}.", CellWarning, stacklevel=5)
+            warn_caller(f"Column {self.name!r}: no case has {unseen[0][:60]!r}.")
         return value if matched is given or matched.missing[0] else matched.cell(0)
 
     def closeness(self, asked: Any) -> FloatArray:

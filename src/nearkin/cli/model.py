@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from nearkin.cli import terminal
+from nearkin.estimators.base.conversion import with_times_in_seconds
 from nearkin.estimators.tables.arguments import TableInput
 from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns
 from nearkin.files.values import Interpreter
@@ -79,9 +80,7 @@ class Model:
         else:
             if not get_tags(first).input_tags.allow_nan:
                 self._refuse_gaps(table, columns.values())
-            X = pl.DataFrame(
-                {name: each if each.dtype.is_temporal() else each.cast(pl.Float64) for name, each in columns.items()}
-            )
+            X = with_times_in_seconds(first, pl.DataFrame(columns), reset=False).cast(pl.Float64)
             X = X if names is not None else np.ascontiguousarray(X.to_numpy())
         with table.locating():
             for step in self.steps[:-1]:
@@ -92,7 +91,8 @@ class Model:
         first = self.steps[0]
         if not hasattr(first, "column_types_"):
             names = getattr(first, "feature_names_in_", [f"x{number}" for number in range(first.n_features_in_)])
-            return dict.fromkeys(map(str, names), "number")
+            dates = {at for at, form in getattr(first, "_time_forms", {}).items() if form["kind"] == "date"}
+            return {str(name): "date" if at in dates else "number" for at, name in enumerate(names)}
         # Columns that were set aside are not compared, but help a reader to recognise a stored row.
         return {
             name: CELL_KINDS.get(kind, "text")

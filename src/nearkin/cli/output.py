@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from nearkin._arrays import FloatArray
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination
+from nearkin.estimators.base.times import DAY, Form, as_times
 from nearkin.files.table import InputError
 from nearkin.files.writing import check_ending, text_pieces, write_table
 
@@ -88,6 +90,12 @@ def beside(cells: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
 def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
     """Arrays of results as a frame in which NaN is an empty cell."""
     return pl.DataFrame({str(name): _series(values) for name, values in columns.items()})
+
+
+def as_targets(values: FloatArray, form: Form | None) -> pl.Series:
+    """A regressor's numbers as its targets were written. Whole days stay whole days."""
+    series = _series(as_times(values, form, coarse=True))
+    return series.cast(pl.Date) if form and form["step"] == DAY and series.dtype == pl.Datetime("us") else series
 
 
 def _series(values: Any) -> pl.Series:

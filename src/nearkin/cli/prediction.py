@@ -8,9 +8,10 @@ import polars as pl
 
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli.model import Model
-from nearkin.cli.output import beside, frame_of
+from nearkin.cli.output import as_targets, beside, frame_of
 from nearkin.estimators.base.contract import IsConformal
 from nearkin.estimators.base.explanation import target_columns
+from nearkin.estimators.base.times import answering_in_numbers, form_of
 from nearkin.estimators.base.validation import check_level
 from nearkin.files.table import InputError, Sheet
 from nearkin.files.values import Interpreter, as_text
@@ -61,14 +62,17 @@ class Predictor:
         return columns
 
     def _number_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
+        form, estimator = form_of(estimator), answering_in_numbers(estimator)
         if self.level is None or not hasattr(estimator, "predict_interval"):
-            return target_columns(estimator.predict(X), "prediction")
-        if isinstance(estimator, IsConformal):
-            values, ends = estimator._with_uncertainty(X, self.level)
+            named = {"prediction": estimator.predict(X)}
         else:
-            values, ends = estimator.predict(X), estimator.predict_interval(X, level=self.level)
-        named = {"prediction": values, "lower": ends[..., 0], "upper": ends[..., 1]}
-        return {title: column for name, each in named.items() for title, column in target_columns(each, name).items()}
+            if isinstance(estimator, IsConformal):
+                values, ends = estimator._with_uncertainty(X, self.level)
+            else:
+                values, ends = estimator.predict(X), estimator.predict_interval(X, level=self.level)
+            named = {"prediction": values, "lower": ends[..., 0], "upper": ends[..., 1]}
+        columns = (column for name, each in named.items() for column in target_columns(each, name).items())
+        return {title: as_targets(values, form) for title, values in columns}
 
     def _class_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
         if self.level is not None and isinstance(estimator, IsConformal):

@@ -12,7 +12,6 @@ from nearkin._arrays import BoolArray, FloatArray
 from nearkin._atomic import replacing
 from nearkin.cli import terminal
 from nearkin.files.table import InputError, Sheet, first_true
-from nearkin.files.values import Interpreter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,17 +21,19 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 def coordinates(columns: Sequence[pl.Series]) -> FloatArray:
-    """Columns as an array, with NaN for a missing cell and days since 1970 for a date."""
+    """Columns as an array, with NaN for a missing cell, days since 1970 for a date, and seconds for other times."""
     return np.column_stack([_number(column).cast(pl.Float64).to_numpy() for column in columns])
 
 
 def _number(column: pl.Series) -> pl.Series:
-    return column.dt.epoch("us") / _MICROSECONDS_A_DAY if column.dtype in (pl.Date, pl.Datetime) else column
+    if column.dtype in (pl.Time, pl.Duration):
+        return column.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
+    return column.dt.epoch("us") / _MICROSECONDS_A_DAY if column.dtype.is_temporal() else column
 
 
-def fit_surface(estimator: Any, table: Sheet, X: FloatArray, value: str, interpreter: Interpreter) -> tuple[Any, ...]:
+def fit_surface(estimator: Any, table: Sheet, X: FloatArray, values: pl.Series) -> tuple[Any, ...]:
     """Fit to the rows that lack nothing, and return those rows' points and values."""
-    y = coordinates([interpreter.read(table, value, "number")])[:, 0]
+    y = coordinates([values])[:, 0]
     whole = ~(np.isnan(X).any(axis=1) | np.isnan(y))
     kept = whole_rows(table, whole)
     with terminal.progress(f"Fitting {terminal.counted(int(whole.sum()))}"), kept.locating():

@@ -15,6 +15,7 @@ from nearkin.cli.examples import Examples, read_examples
 from nearkin.cli.model import Model
 from nearkin.cli.options import Method, Recipe
 from nearkin.estimators.base.contract import ChangesRows
+from nearkin.estimators.base.times import span_in_seconds
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.table import InputError, listed
@@ -73,7 +74,8 @@ def train(examples: Examples, recipe: Recipe) -> Model:
     with terminal.progress(f"Fitting {terminal.counted(X.height)}"), examples.table.locating():
         named = {"model__ids" if isinstance(model.estimator, Pipeline) else "ids": ids}
         rows = tables.read_table(X).spelled(examples.spellings) if model.takes_tables else X
-        model.estimator.fit(rows, examples.targets.to_numpy(), **named if isinstance(model.final, ChangesRows) else {})
+        y = examples.targets if examples.targets.dtype.is_temporal() else examples.targets.to_numpy()
+        model.estimator.fit(rows, y, **named if isinstance(model.final, ChangesRows) else {})
     for remark in getattr(model.steps[0], "notes_", []):
         terminal.note(remark)
     return model
@@ -89,6 +91,8 @@ def unfitted(examples: Examples, recipe: Recipe) -> Any:
         return configured(estimator.set_params(column_types=types), recipe.settings)
     if (obstacle := _first_obstacle(examples, recipe)) is None:
         return configured(estimator, recipe.settings)
+    if spans := time_spans(recipe.settings):
+        raise InputError(f"--set {min(spans)} is a span of time, but column {obstacle}, so all columns are scaled.")
     terminal.note(f"Column {obstacle}, so all columns are encoded and scaled ahead of {name}.")
     task = "classification" if examples.has_classes else "regression"
     encoder = nearkin.TableEncoder(column_types=types, task=task, **_ENCODER_SETTINGS.get(recipe.method, {}))
@@ -100,7 +104,7 @@ def unfitted(examples: Examples, recipe: Recipe) -> Any:
 
 def training_inputs(examples: Examples, recipe: Recipe) -> pl.DataFrame:
     is_plain = recipe.method != "auto" and _first_obstacle(examples, recipe) is None
-    return examples.features.cast(pl.Float64) if is_plain else examples.features
+    return examples.features.cast({pl.selectors.numeric(): pl.Float64}) if is_plain else examples.features
 
 
 def regressor(recipe: Recipe, usual: Method, settings: dict[str, Any]) -> Any:
@@ -123,10 +127,17 @@ def configured(estimator: Any, settings: dict[str, Any]) -> Any:
     return estimator.set_params(**({"random_state": 0} if "random_state" in known else {}) | settings)
 
 
+def time_spans(settings: dict[str, Any]) -> dict[str, float]:
+    """The settings that are spans of time, such as bandwidth=6h, in seconds."""
+    return {name: seconds for name, value in settings.items() if (seconds := span_in_seconds(value)) is not None}
+
+
 def _first_obstacle(examples: Examples, recipe: Recipe) -> str | None:
     """What keeps a plain estimator from taking the columns as they are."""
     for column in examples.features:
-        if not column.dtype.is_numeric() or examples.column_types.get(column.name, "number") != "number":
+        if column.dtype.is_temporal() and time_spans(recipe.settings):
+            pass  # It is measured in seconds, as the span is.
+        elif not column.dtype.is_numeric() or examples.column_types.get(column.name, "number") != "number":
             return f"{column.name!r} is not plain numbers"
         if column.has_nulls() and recipe.settings.get("metric") != "nan_euclidean":
             return f"{column.name!r} has missing cells"

@@ -18,8 +18,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
+from nearkin._errors import CellWarning
 from nearkin.estimators.base.batches import group_codes
 from nearkin.estimators.base.held_out import clustered_error
+from nearkin.estimators.base.pairing import warn_if_misaligned
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -33,7 +35,7 @@ from nearkin.learn.neighbors.copies import first_copies, leave_out_groups
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
 from nearkin.search.metric import resolve_metric
-from nearkin.tables.columns.inference import infer_types
+from nearkin.tables.columns.inference import holds_classes, infer_types
 from nearkin.tables.columns.table import read_table
 from nearkin.tables.copies import declared_types, table_codes
 
@@ -42,7 +44,6 @@ Seed: TypeAlias = int | np.random.Generator | None
 Fold: TypeAlias = tuple[IntArray, IntArray]
 
 TASKS = ("auto", "classification", "regression")
-_MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_TO_HALVE = 40
 _MOST_ROWS_TO_WEIGH = 50_000
 
@@ -218,6 +219,7 @@ def read_problem(
     kinds = infer_types(table := read_table(X), types).kinds if is_raw else {}
     if estimator is not None:
         task = "classification" if is_classifier(estimator) else "regression"
+    warn_if_misaligned(X, y)
     has_target = y is not None or needs_target
     targets, has_classes = _read_targets(y, count, task) if has_target else (np.zeros(count), False)
     codes = None if groups is None else np.unique(group_codes(groups, count), return_inverse=True)[1]
@@ -245,7 +247,7 @@ def read_problem(
 def known_warnings_ignored() -> Iterator[None]:
     """Unreadable cells were reported when the table was read, and a fold would give them other row numbers."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"Row \d+, column ")
+        warnings.filterwarnings("ignore", category=CellWarning)
         warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn")
         yield
 
@@ -310,7 +312,7 @@ def _read_targets(y: Data, count: int, task: str) -> tuple[AnyArray, bool]:
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise ValueError(f"y must be one column of shape ({count},); got {None if y is None else values.shape}.")
-    has_classes = looks_like_classes(y, values) if task == "auto" else task == "classification"
+    has_classes = holds_classes(y if hasattr(y, "name") else values) if task == "auto" else task == "classification"
     return np.array((check_labels if has_classes else check_targets)(None, values, count)), has_classes
 
 
@@ -319,12 +321,3 @@ def _clean(X: Data) -> Points:
     if sparse.issparse(points):
         points.eliminate_zeros()
     return points
-
-
-def looks_like_classes(y: Data, values: AnyArray) -> bool:
-    if values.dtype.kind == "O":
-        values = pd.Series(values).infer_objects().to_numpy()
-    if values.dtype.kind not in "iuf" or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
-        return True
-    distinct = pd.unique(values)
-    return len(distinct) <= min(_MOST_NUMBERED_CLASSES, max(2, len(values) // 2)) and not (distinct % 1).any()

@@ -25,12 +25,15 @@ from nearkin.search.neighborhoods import starts_of
 from nearkin.search.threads import blocks
 from nearkin.store.batch import Batch
 
+# What a model remembers of the columns that it has checked.
+_SEEN_IN_X = ("feature_names_in_", "_time_forms", "_longitude_first")
+
 
 class Outline(NamedTuple):
     """All that the client learns of a chunk. Its ``batch`` has no rows."""
 
     batch: Batch
-    names: AnyArray | None
+    seen: dict[str, Any]
     weightless: int
 
 
@@ -39,7 +42,7 @@ class Chunk:
     """Checked rows. Labels are coded by the chunk's own classes."""
 
     batch: Batch
-    names: AnyArray | None
+    seen: dict[str, Any]
 
     def __sizeof__(self) -> int:
         return bytes_in(self.batch.points, *self.batch.columns.values())
@@ -173,7 +176,7 @@ def _checked(
             metric.check(batch.points)
     except (TypeError, ValueError) as error:
         return error.renumbered(first + error.row) if isinstance(error, RowError) else error
-    return Chunk(batch, getattr(model, "feature_names_in_", None))
+    return Chunk(batch, {name: value for name, value in vars(model).items() if name in _SEEN_IN_X})
 
 
 def _outline(chunk: Chunk | Exception) -> Outline | Exception:
@@ -181,4 +184,4 @@ def _outline(chunk: Chunk | Exception) -> Outline | Exception:
         return chunk
     points, columns, labels = chunk.batch
     empty = Batch(points[:0].copy(), {name: values[:0].copy() for name, values in columns.items()}, labels)
-    return Outline(empty, chunk.names, int(np.count_nonzero(columns["weights"] == 0)))
+    return Outline(empty, chunk.seen, int(np.count_nonzero(columns["weights"] == 0)))

@@ -36,8 +36,7 @@ def fit_over_shards(
     wanted = data if model.__sklearn_tags__().target_tags.required else {"X": data["X"]}
     chunks = load_chunks(client, clone(model).set_params(**{} if is_local else {"algorithm": "auto"}), metric, **wanted)
     model.n_features_in_ = chunks.outlines[0].batch.points.shape[1]
-    if chunks.outlines[0].names is not None:
-        model.feature_names_in_ = chunks.outlines[0].names
+    vars(model).update(chunks.outlines[0].seen)
     scales = estimated_scales(client, chunks, model.normalize) if is_local else None
     choice = IndexChoice() if is_local else model._index_choice
     metric = metric or estimated_metric(client, chunks, model)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, MultiOutputMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,8 +19,9 @@ from nearkin.estimators.base.eager import (
     weighted_rows,
 )
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.fitted import fitting, saved_array
 from nearkin.estimators.base.overflow import check_answers, check_coefficients
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -41,7 +42,7 @@ HIGHEST_DEGREE = 100
 Basis = Callable[[FloatArray], Data]
 
 
-class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
+class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator):
     """Least squares on the columns, their powers or your own basis functions, accurate in any units.
 
     Minimises sum(weight x residual²) + ``alpha`` x sum(``coef_``²).
@@ -127,7 +128,7 @@ class LeastSquaresRegressor(MultiOutputMixin, RegressorMixin, HasState, BaseEsti
         sample_weight : array of shape (rows,), optional
             A row's precision: the standard errors take its variance to be proportional to 1 / weight.
         """
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             alpha = check_positive("alpha", self.alpha, allow_zero=True)
             max_iter, tol = check_count("max_iter", self.max_iter), check_positive("tol", self.tol, allow_zero=True)
             columns = self._columns(X, reset=True)

@@ -1,7 +1,6 @@
 """A table as a pandas frame, typed as the command line types it."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import Data
-from nearkin._errors import CellWarning
+from nearkin._errors import warn_caller
 from nearkin.estimators.base.validation import check_choice, check_count
 from nearkin.files import reading
 from nearkin.files.options import ReadOptions, mark_named
@@ -110,7 +109,7 @@ def read_table(
         raise
     finally:
         for note in notes:
-            warnings.warn(note, CellWarning, stacklevel=2)
+            warn_caller(note)
 
 
 def _marks(given: Any) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ class Interpreter(Reader):
     def __init__(self, options: ReadOptions) -> None:
         given = Spelling(None, options.decimal, options.date_order, na=options.na, not_na=options.not_na)
         super().__init__(self._samples, given=given)
-        self._note = options.note
+        self._options = options
         # The first row of the batch in which a column drew a remark. Later batches would only repeat it.
         self._noted: dict[str | int | None, int] = {}
 
@@ -61,9 +61,15 @@ class Interpreter(Reader):
         sample = _column(name, cells.gather_every(1 + len(cells) // SAMPLE), self.known(name, Spelling()))
         return self.read(table, name, "date" if infer_kind(sample).kind == "date" else "number")
 
+    def sequel(self) -> "Interpreter":
+        """For a later table with the same columns, in which what is in doubt is read as it was here."""
+        later = Interpreter(self._options)
+        later.fitted = self.spellings
+        return later
+
     def remark(self, remark: RowError) -> None:
         if self._noted.setdefault(remark.column, self._table.rows[0]) == self._table.rows[0]:
-            self._note(self._table.place(remark.row, str(remark.column)) + remark.after)
+            self._options.note(self._table.place(remark.row, str(remark.column)) + remark.after)
 
     mention = remark
 

@@ -61,7 +61,8 @@ def text_pieces(batches: Iterable[pl.DataFrame], form: str) -> Iterator[str]:
     opening = "[\n"
     for number, batch in enumerate(batches):
         if form in ("csv", "tsv"):
-            yield _as_cells(batch).write_csv(include_header=not number, separator="," if form == "csv" else "\t")
+            separator = "," if form == "csv" else "\t"
+            yield _as_cells(batch).write_csv(include_header=not number, separator=separator, time_format="%T%.f")
             continue
         lines = batch.with_columns(as_text(column) for column in batch if "Binary" in str(column.dtype)).write_ndjson()
         if form == "jsonl":

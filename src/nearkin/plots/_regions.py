@@ -13,12 +13,11 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.diagnostics import voronoi_cells
-from nearkin.diagnostics._problem import looks_like_classes
 from nearkin.diagnostics._voronoi import box_around, checked_box
 from nearkin.estimators.base.validation import check_count
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
-from nearkin.tables.columns.inference import infer_types
+from nearkin.tables.columns.inference import holds_classes, infer_types
 from nearkin.tables.columns.table import Column, Table
 
 _MOST_CLASSES = 32
@@ -61,7 +60,7 @@ def voronoi(
     if target is None:
         tiles.set_facecolor("none")
         ax.scatter(*sites.T, color=style.BLUE, **style.dots(len(cells)), zorder=2)
-    elif not looks_like_classes(y, target.values):
+    elif not holds_classes(target):
         tiles.set(array=target.numbers(), cmap=style.SEQUENTIAL)
         ax.scatter(*sites.T, color=style.INK, **style.dots(len(cells)), zorder=2)
         style.colour_bar(ax, tiles, target.name)

@@ -14,6 +14,9 @@ from nearkin.storage.migration import migrate
 from nearkin.storage.pickling import HasState, is_fitted, is_public
 from nearkin.storage.values import Decoder, Encoder
 
+# What a model may remember of its input's form, in attributes of these names after an underscore.
+_FORMS = ("time_forms", "target_form", "longitude_first")
+
 
 def save(model: object, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file that is safe to open and that later versions of nearkin can read.
@@ -108,6 +111,7 @@ def _encode_model(model: Any, encoder: Encoder, where: str) -> dict[str, Any] | 
         entry["n_features"] = encoder.encode(vars(model).get("n_features_in_"), where)
         entry["feature_names"] = None if names is None else [str(each) for each in names]
         entry["state"] = named(model._export())
+        entry["forms"] = named({key: vars(model)[f"_{key}"] for key in _FORMS if f"_{key}" in vars(model)})
     return entry
 
 
@@ -138,5 +142,7 @@ def _decode_model(version: int, entry: dict[str, Any], decoder: Decoder) -> Any:
             model.n_features_in_ = count
         if names is not None:
             model.feature_names_in_ = np.array([str(each) for each in names], dtype=object)
+        forms = named(entry.get("forms", {}))
+        vars(model).update({f"_{key}": forms[key] for key in _FORMS if key in forms})
         model._restore(migrate(name, parameters, named(entry["state"]), version))
     return model

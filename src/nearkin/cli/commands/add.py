@@ -47,7 +47,8 @@ def add(
                 raise InputError(f"{path} does not say which column it predicts. Name it with --target.")
             targets = _targets(model, table, model.target, interpreter)
             known = rows_with_target(table, targets)
-            table, y = table.filter(known), targets.filter(known).to_numpy()
+            table, y = table.filter(known), targets.filter(known)
+            y = y if y.dtype.is_temporal() else y.to_numpy()
         ids = None
         if model.id_column:
             present = model.final.ids_

@@ -29,12 +29,16 @@ def evaluate(
     from nearkin.cli.output import check_destination, emit, frame_of, write_json, write_out
     from nearkin.cli.training import training_inputs, unfitted
     from nearkin.files.reading import format_of, read_table
+    from nearkin.files.values import kind_of
 
     check_destination(destination, [train], report)
     if report is not None and format_of(report):
         raise ValueError(f"{report} is a name for a table. A report's name ends in .html.")
     examples = read_examples(read_table(train, options), target, recipe, options)
     X, estimator = training_inputs(examples, recipe), unfitted(examples, recipe)
+    if examples.targets.dtype.is_temporal():
+        unit = "days" if kind_of(examples.targets.dtype) == "date" else "seconds"
+        terminal.note(f"Errors in {examples.targets.name!r} are in {unit}.")
     with terminal.progress("Evaluating"):
         if report is None:
             result = diagnostics.evaluate(X, examples.targets, estimator, level=level)

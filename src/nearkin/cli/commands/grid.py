@@ -128,7 +128,7 @@ def grid(
     raster = None if at else Raster.covering(measured.points, bounds, cells or 100, cell_size, on_globe)
     drawn = map_output.Map(mapping.fit_best(surfaces, measured, chosen), measured, columns, area)
 
-    found, known = drawn.on_grid(raster) if raster else drawn.at_rows(places, Interpreter(options)), None
+    found, known = drawn.on_grid(raster) if raster else drawn.at_rows(places, reader.sequel()), None
     if at and (raster_path or (plot and covariates)):
         found = iter(kept := list(found))
         known = map_output.gathered(kept, first.source, on_globe)

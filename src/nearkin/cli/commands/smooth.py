@@ -10,7 +10,7 @@ from nearkin.files.options import ReadOptions
 def smooth(
     context: Context,
     path: AnyTable,
-    x: Annotated[list[str], Option("--x", metavar="COL...", help="The predictors: numbers or dates.")],
+    x: Annotated[list[str], Option("--x", metavar="COL...", help="The predictors: numbers, dates or times.")],
     y: Annotated[str, Option("--y", metavar="COL", help="The column to smooth.")],
     destination: Destination,
     recipe: Recipe,
@@ -19,6 +19,9 @@ def smooth(
         str | None, Option(metavar="SHARE", help="The share of rows in each local fit, or auto.  [default: 0.75]")
     ] = None,
     degree: Annotated[int | None, Option(metavar="N", help="Of the local polynomials.  [default: 2]")] = None,
+    bandwidth: Annotated[
+        str | None, Option(metavar="WIDTH", help="A fixed reach, instead of --span: a number, or a time such as 6h.")
+    ] = None,
     robust: Annotated[bool, Option("--robust", help="Give outliers less weight.")] = False,
     band: Annotated[
         Literal["confidence", "prediction", "none"], Option(help="Cover the curve, or new observations.")
@@ -42,18 +45,19 @@ def smooth(
 
     from nearkin.cli import surface
     from nearkin.cli.examples import find_columns
-    from nearkin.cli.output import beside, check_destination, emit, frame_of
-    from nearkin.cli.training import regressor
+    from nearkin.cli.output import as_targets, beside, check_destination, emit, frame_of
+    from nearkin.cli.training import regressor, time_spans
+    from nearkin.estimators.base.times import DAY, target_form
     from nearkin.estimators.base.validation import check_level
     from nearkin.files.reading import opened_batches, read_table
     from nearkin.files.table import InputError, Sheet
     from nearkin.files.values import Interpreter, kind_of
-    from nearkin.tables.columns.spelling import Kind
 
     check_level(level)
     check_destination(destination, [path, at], plot)
     surface.check_picture(plot)
     shortcuts = {"span": span and literal(span), "degree": degree, "robust_iterations": 3 if robust else None}
+    shortcuts["bandwidth"] = bandwidth and literal(bandwidth)
     settings = {name: value for name, value in shortcuts.items() if value is not None}
     estimator = regressor(recipe, "loess", settings)
 
@@ -61,14 +65,20 @@ def smooth(
     names, value = list(dict.fromkeys(find_columns(table, [*x, *context.args]))), table.find(y)
     if plot and len(names) > 2:
         raise InputError(f"--plot draws one or two predictors; got {len(names)}.")
-    kinds: dict[str, Kind] = {
-        name: "date" if kind_of(interpreter.read(table, name).dtype) == "date" else "number" for name in names
-    }
+    predictors, values = (
+        [interpreter.read_quantity(table, name) for name in names],
+        interpreter.read_quantity(table, value),
+    )
+    kinds, form = {each.name: kind_of(each.dtype) for each in predictors}, target_form(values)
+    for name, seconds in time_spans(estimator.get_params()).items():
+        if len(names) > 1 or not predictors[0].dtype.is_temporal():
+            raise InputError(f"{name} is a span of time, so --x must name one column, of dates or times.")
+        estimator.set_params(**{name: seconds / DAY if kinds[names[0]] == "date" else seconds})
 
     def points(rows: Sheet, reader: Interpreter) -> np.ndarray:
         return surface.coordinates([reader.read(rows, rows.find(name), kinds[name]) for name in names])
 
-    X, targets = surface.fit_surface(estimator, table, points(table, interpreter), value, interpreter)
+    X, targets = surface.fit_surface(estimator, table, surface.coordinates(predictors), values)
     interval = getattr(estimator, "predict_interval", None)
     kind = {"kind": band} if interval and "kind" in inspect.signature(interval).parameters else {}
     banded = interval is not None and band != "none" and (bool(kind) or band == "prediction")
@@ -81,14 +91,16 @@ def smooth(
             if banded:
                 results[1:, known] = estimator.predict_interval(queries[known], level=level, **kind).T
         titles = ["prediction", "lower", "upper"] if banded else ["prediction"]
-        return beside(rows.cells, frame_of(dict(zip(titles, results, strict=False))))
+        return beside(
+            rows.cells, frame_of({title: as_targets(each, form) for title, each in zip(titles, results, strict=False)})
+        )
 
-    reader = Interpreter(options) if at else interpreter
+    reader = interpreter.sequel() if at else interpreter
     emit(
         (annotate(rows, reader) for rows in (opened_batches(at, options) if at else [table])), destination, "Smoothing"
     )
     if plot:
-        dated = [kinds[name] == "date" for name in names]
+        dated = [kind_of(each.dtype) == "date" for each in (*predictors, values)]
         drawn = {"kind": band, "level": level} if banded else {"level": None}
         surface.draw_curve(
             estimator, pl.DataFrame(X, names, orient="row"), pl.Series(value, targets), dated, plot, **drawn

@@ -1,15 +1,17 @@
-"""What a plain conversion to floats would get wrong: masks, times and large integers."""
+"""What a plain conversion to floats would get wrong: masks, times, large integers and order."""
 
+import re
 import warnings
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, Data, FloatArray, Points
+from nearkin._arrays import Data, Points
+from nearkin.estimators.base.times import PRECISION_ADVICE, holds_times, in_seconds, is_time, read_times
 
 _EXACT_INTEGERS = 2**53
-_ADVICE = "so precision is lost in float64. Subtract an offset, such as the earliest time, or use a coarser unit."
 
 
 def unmasked(values: Data) -> Data:
@@ -19,30 +21,61 @@ def unmasked(values: Data) -> Data:
     return np.where(values.mask, np.nan, values.data.astype(np.float64 if values.dtype.kind in "biuf" else object))
 
 
-def with_times_in_seconds(X: Data) -> Data:
-    """Dates and durations as seconds, since 1970 for dates, so that the unit they are stored in does not matter."""
-    if isinstance(X, np.ndarray):
-        return _seconds(X, "X") if X.dtype.kind in "Mm" else X
+def with_times_in_seconds(estimator: Any, X: Data, reset: bool) -> Data:
+    """Dates and durations as seconds, whatever their unit. The estimator remembers their time zones."""
     table = nw.from_native(X, eager_only=True, pass_through=True)
-    if not isinstance(table, nw.DataFrame):
-        return X
-    columns = [
-        nw.new_series(
-            name, _seconds(table.get_column(name).to_numpy(), f"Column {name!r}"), backend=table.implementation
+    columns: dict[int, Data] = {}
+    if isinstance(table, nw.DataFrame):
+        suspects = (at for at, dtype in enumerate(table.schema.values()) if not dtype.is_numeric())
+        columns = {at: cells for at in suspects if holds_times(cells := table[:, at].to_native())}
+    elif _may_hold_times(X) and (X := X if isinstance(X, np.ndarray) else np.array(X, dtype=object)).ndim == 2:
+        columns = {at: cells for at, cells in enumerate(X.T) if holds_times(cells)}
+    names = dict(enumerate(map(str, table.columns))) if isinstance(table, nw.DataFrame) else {}
+    forms = {} if reset else getattr(estimator, "_time_forms", {})
+    times = {at: read_times(names.get(at, f"x{at}"), cells, forms.get(at)) for at, cells in columns.items()}
+    if reset:
+        remember(estimator, "_time_forms", {at: column.spelling.state() for at, column in times.items()})
+    if times and isinstance(table, nw.DataFrame):
+        backend = table.implementation
+        series = [nw.new_series(table.columns[at], in_seconds(each), backend=backend) for at, each in times.items()]
+        return table.with_columns(series).to_native()
+    if times:
+        return np.column_stack([in_seconds(times[at]) if at in times else cells for at, cells in enumerate(X.T)])
+    return X
+
+
+def _may_hold_times(X: Data) -> bool:
+    if isinstance(X, list | tuple):
+        return (
+            bool(X) and isinstance(X[0], list | tuple | np.ndarray) and np.ndim(X[0]) == 1 and any(map(is_time, X[0]))
         )
-        for name, dtype in table.schema.items()
-        if dtype in (nw.Date, nw.Datetime, nw.Duration)
-    ]
-    return table.with_columns(columns).to_native() if columns else X
+    return isinstance(X, np.ndarray) and X.dtype.kind in "MmO"
 
 
-def _seconds(times: AnyArray, label: str) -> FloatArray:
-    times = times if times.dtype.kind in "Mm" else times.astype("datetime64[us]")
-    seconds = (times - np.datetime64(0, "s") if times.dtype.kind == "M" else times) / np.timedelta64(1, "s")
-    is_fine = np.datetime_data(times.dtype)[0] not in ["Y", "M", "W", "D", "h", "m", "s", "ms", "us"]
-    if is_fine and len(np.unique(seconds)) < len(np.unique(times)):
-        warnings.warn(f"{label} holds times less than a microsecond apart, {_ADVICE}", stacklevel=5)
-    return seconds
+def with_latitude_first(estimator: Any, points: Points, reset: bool) -> Points:
+    """The columns of a metric on the globe in its order, where their names at fit showed the other."""
+    if reset:
+        metric, names = getattr(estimator, "metric", None), getattr(estimator, "feature_names_in_", ())
+        is_named_pair = len(names) == 2 and isinstance(metric, str) and metric in ("great_circle", "haversine")
+        remember(estimator, "_longitude_first", is_named_pair and _starts_with_longitude(*names))
+    is_swapped = "_longitude_first" in vars(estimator) and not sparse.issparse(points)
+    return np.ascontiguousarray(points[:, ::-1]) if is_swapped else points
+
+
+def _starts_with_longitude(first: str, second: str) -> bool:
+    from nearkin.tables.columns.inference import LATITUDE_WORDS, LONGITUDE_WORDS, name_words
+
+    def eastness(name: str) -> int:
+        words = {*name_words(name), *re.findall("longitude|latitude", name.lower())}
+        return bool(words & LONGITUDE_WORDS) - bool(words & LATITUDE_WORDS)
+
+    return eastness(first) > eastness(second)
+
+
+def remember(estimator: Any, name: str, value: object) -> None:
+    """Keep what ``fit`` saw of its input's form, if there was anything to see."""
+    vars(estimator).pop(name, None)
+    vars(estimator).update({name: value} if value else {})
 
 
 def warn_of_rounded_integers(X: Data, points: Points) -> None:
@@ -54,5 +87,5 @@ def warn_of_rounded_integers(X: Data, points: Points) -> None:
     columns = [each.to_numpy() for each in table.iter_columns()] if isinstance(table, nw.DataFrame) else np.asarray(X).T
     for column, values in enumerate(columns):
         if values.dtype.kind in "iu" and (np.abs(points[:, column]) >= _EXACT_INTEGERS).any():
-            warnings.warn(f"Column {column} holds integers beyond 2**53, {_ADVICE}", stacklevel=4)
+            warnings.warn(f"Column {column} holds integers beyond 2**53, {PRECISION_ADVICE}", stacklevel=4)
             return

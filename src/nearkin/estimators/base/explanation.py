@@ -1,7 +1,9 @@
 """What ``explain`` returns: the examples, units or terms behind each prediction."""
 
+import copy
 import html
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +53,14 @@ class Explanation:
         import pandas as pd
 
         return pd.DataFrame(self._columns)
+
+    def _with_targets(self, convert: Callable[[AnyArray], AnyArray]) -> "Explanation":
+        """With its predictions and its columns of targets in another form."""
+        twin = copy.copy(self)
+        names = filter(re.compile(r"(target|adjusted)(_\d+)?").fullmatch, self._columns)
+        twin._columns = self._columns | {name: convert(self._columns[name]) for name in names}
+        twin.predictions = convert(self.predictions)
+        return twin
 
     def __repr__(self) -> str:
         sections = []

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nearkin._arrays import FloatArray, State
+from nearkin._arrays import Data, FloatArray, State
+from nearkin.estimators.base.conversion import remember
+from nearkin.estimators.base.pairing import warn_if_misaligned
+from nearkin.estimators.base.times import Regressor, target_form
 
 
 @contextlib.contextmanager
@@ -21,6 +24,15 @@ def all_or_nothing(model: object) -> Iterator[None]:
         vars(model).clear()
         vars(model).update(before)
         raise
+
+
+@contextlib.contextmanager
+def fitting(model: object, X: Data, y: Data) -> Iterator[None]:
+    """The body of a ``fit``, which is all or nothing. A regressor remembers how its targets are written."""
+    with all_or_nothing(model):
+        warn_if_misaligned(X, y)
+        remember(model, "_target_form", isinstance(model, Regressor) and target_form(y))
+        yield
 
 
 def saved_array(state: State, key: str, *shape: int | None, finite: bool = True) -> FloatArray:

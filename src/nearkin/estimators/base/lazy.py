@@ -9,7 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, IntArray, Points, State
 from nearkin.estimators.base.batches import checked_columns, export_columns, restored_columns
-from nearkin.estimators.base.fitted import all_or_nothing
+from nearkin.estimators.base.fitted import all_or_nothing, fitting
+from nearkin.estimators.base.pairing import warn_if_misaligned
 from nearkin.estimators.base.validation import (
     check_count,
     check_finite,
@@ -65,7 +66,7 @@ class LazyEstimator(HasState, BaseEstimator):
         groups : array-like of shape (rows,), optional
             Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
         """
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             self._adopt(self._stored(X, y, sample_weight, ids, groups))
         return self
 
@@ -83,6 +84,7 @@ class LazyEstimator(HasState, BaseEstimator):
         groups : array-like of shape (rows,), optional
             The rows' groups, if ``fit`` was given groups. By default, each row is a group of its own.
         """
+        warn_if_misaligned(X, y)
         with self._changeable().change_lock:
             self._store = self._with_rows(self._store, X, y, sample_weight, ids, groups)
         return self

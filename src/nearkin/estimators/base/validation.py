@@ -14,7 +14,13 @@ from sklearn.utils.validation import validate_data
 
 from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin._errors import RowError, RowTypeError
-from nearkin.estimators.base.conversion import unmasked, warn_of_rounded_integers, with_times_in_seconds
+from nearkin.estimators.base.conversion import (
+    unmasked,
+    warn_of_rounded_integers,
+    with_latitude_first,
+    with_times_in_seconds,
+)
+from nearkin.estimators.base.times import as_numbers, form_of, span_in_seconds, target_form
 
 _Number = int | float | np.integer | np.floating
 
@@ -37,7 +43,7 @@ def check_points(
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
-        X = with_times_in_seconds(unmasked(X))
+        X = with_times_in_seconds(estimator, unmasked(X), reset)
         try:
             points = validate_data(
                 estimator,
@@ -65,7 +71,7 @@ def check_points(
         shared = copy and not (isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype))
         points = np.array(points, order="C", copy=True if shared else None)
     check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
-    return points
+    return with_latitude_first(estimator, points, reset)
 
 
 def check_finite(
@@ -87,9 +93,9 @@ def check_finite(
     raise RowError(found, first_row + row, column if columns is None or column is None else str(columns[column]), ".")
 
 
-def check_targets(estimator: BaseEstimator, y: Data, rows: int) -> FloatArray:
-    """A float64 copy of regression targets, of shape (rows,) or (rows, outputs)."""
-    given = _target_array(estimator, y, rows)
+def check_targets(estimator: BaseEstimator | None, y: Data, rows: int) -> FloatArray:
+    """A float64 copy of regression targets, of shape (rows,) or (rows, outputs). Dates are days since 1970."""
+    given = _target_array(estimator, as_numbers(y, target_form(y) if estimator is None else form_of(estimator)), rows)
     if given.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
     try:
@@ -192,6 +198,11 @@ def check_positive(name: str, value: object, *, allow_zero: bool = False, allow_
     return number
 
 
+def check_distance(name: str, value: object, **allowed: bool) -> float:
+    """As ``check_positive``, but a span of time, such as a ``timedelta`` or ``"6h"``, counts as its seconds."""
+    return check_positive(name, value if (seconds := span_in_seconds(value)) is None else seconds, **allowed)
+
+
 def check_level(level: object) -> float:
     """``level``, if it is a coverage strictly between 0 and 1."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
@@ -232,10 +243,11 @@ def _wanted_dtypes(X: Data, keep_bytes: bool) -> list[type]:
     return [np.float64, np.float32]
 
 
-def _target_array(estimator: BaseEstimator, y: Data, rows: int) -> AnyArray:
+def _target_array(estimator: BaseEstimator | None, y: Data, rows: int) -> AnyArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     values = y.toarray() if sparse.issparse(y) else np.asarray(unmasked(y))
+    values = values.reshape(1) if rows == 1 and not values.ndim else values
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs); got {values.shape}.")
     if len(values) != rows:

@@ -12,7 +12,15 @@ from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.fitted import saved_array
 from nearkin.estimators.base.lazy import LazyEstimator
-from nearkin.estimators.base.validation import check_choice, check_count, check_flag, check_points, check_positive
+from nearkin.estimators.base.times import span_in_seconds
+from nearkin.estimators.base.validation import (
+    check_choice,
+    check_count,
+    check_distance,
+    check_flag,
+    check_points,
+    check_positive,
+)
 from nearkin.learn.loess.local_polynomial import LocalFit, monomials
 from nearkin.learn.loess.scales import Scales
 from nearkin.learn.loess.settings import Settings
@@ -79,13 +87,14 @@ class LocalEstimator(LazyEstimator):
             raise ValueError(f"span must be a positive number or 'auto'; got {span!r}.")
         if (degree := check_count("degree", params["degree"], minimum=0)) > 3:
             raise ValueError(f"degree must be 0, 1, 2 or 3; got {degree}.")
-        check_flag("normalize", params["normalize"])
+        if check_flag("normalize", params["normalize"]) and features > 1 and span_in_seconds(bandwidth):
+            raise ValueError("A bandwidth in time needs one predictor, or normalize=False, since several are scaled.")
         monomials(features, degree)
         by_span = size is None and bandwidth is None
         return Settings(
             span=None if not by_span else 1.0 if isinstance(span, str) else check_positive("span", span),
             n_neighbors=None if size is None else check_count("n_neighbors", size),
-            bandwidth=None if bandwidth is None else check_positive("bandwidth", bandwidth),
+            bandwidth=None if bandwidth is None else check_distance("bandwidth", bandwidth),
             kernel=check_choice("kernel", params["kernel"], KERNEL_CODES),
             degree=degree,
         )

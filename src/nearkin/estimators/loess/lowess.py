@@ -4,7 +4,17 @@ import warnings
 
 import numpy as np
 
-from nearkin._arrays import Data, FloatArray
+from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.estimators.base.pairing import warn_if_misaligned
+from nearkin.estimators.base.times import (
+    as_numbers,
+    as_times,
+    holds_times,
+    in_seconds,
+    read_times,
+    span_in_seconds,
+    target_form,
+)
 from nearkin.estimators.base.validation import check_choice, check_count, check_finite, check_jobs, check_positive
 from nearkin.learn.loess.lowess import smooth
 
@@ -21,18 +31,18 @@ def lowess(
     return_sorted: bool = True,
     *,
     n_jobs: int | None = None,
-) -> FloatArray:
+) -> AnyArray:
     """Smooth a scatter plot with robust local lines, as R's ``lowess`` does.
 
     Parameters
     ----------
     endog, exog : array-like of shape (n,)
-        The y and the x values, in that order.
+        The y and the x values, in that order: numbers, dates or durations.
     frac : float, default=2/3
         The share of the rows in each neighbourhood, from 0 to 1. A neighbourhood has at least two rows.
     it : int, default=3
         How many times the fit is repeated with outliers weighted down.
-    delta : float, default=0.0
+    delta : float or timedelta, default=0.0
         Fit lines only about this far apart in x, and interpolate between them. The exact fit takes time in
         proportion to n whatever ``frac`` is, so this is seldom needed.
     xvals : array-like of shape (m,), optional
@@ -50,7 +60,8 @@ def lowess(
     -------
     ndarray
         By default, shape (rows kept, 2): the sorted x values and their smoothed y. With ``return_sorted=False`` or
-        with ``xvals``, the smoothed values alone in the order given, with NaN for dropped rows.
+        with ``xvals``, the smoothed values alone in the order given, with NaN for dropped rows. Among numbers, times
+        of ``exog`` count in the unit of its dtype, and dates of ``endog`` in days.
 
     Examples
     --------
@@ -59,7 +70,16 @@ def lowess(
     >>> lowess(y, range(10), frac=1.0, xvals=[4, 4.5]).round(1)
     array([8., 9.])
     """
-    y, x = _vector(endog, "endog"), _vector(exog, "exog")
+    warn_if_misaligned(exog, endog)
+    form, times = target_form(endog), read_times("exog", exog) if holds_times(exog) else None
+    # Numbers that stand for times, in the arguments and in the result, are in the unit that exog is stored in.
+    unit = 1.0 if times is None else _unit_of(exog)
+    y = _vector(as_numbers(endog, form), "endog")
+    x = _vector(exog if times is None else in_seconds(times).reshape(np.shape(exog)) / unit, "exog")
+    if times is not None and xvals is not None and holds_times(xvals):
+        xvals = in_seconds(read_times("xvals", xvals, times.spelling.state())).reshape(np.shape(xvals)) / unit
+    if (seconds := span_in_seconds(delta)) is not None:
+        delta = seconds / unit
     if len(x) != len(y):
         raise ValueError(f"exog and endog must have the same length; got {len(x)} and {len(y)}.")
     if check_positive("frac", frac, allow_zero=True) > 1:
@@ -83,17 +103,29 @@ def lowess(
             return np.column_stack([x[rows], fitted])
         result = np.full(len(x), np.nan)
         result[rows] = fitted
-        return result
+        return as_times(result, form)
     places, result = np.flatnonzero(np.isfinite(at)), np.full(len(at), np.nan)
     if len(places):
         places = places[np.argsort(at[places])]
         result[places] = smooth(x[rows], y[rows], at[places], frac, passes, delta, n_jobs)
-    return result
+    return as_times(result, form)
+
+
+def _unit_of(times: Data) -> float:
+    """In seconds. A month or a year is its mean length."""
+    dtype = getattr(times, "dtype", None)
+    dtype = np.dtype(f"m8[{dtype.unit}]") if dtype is not None and hasattr(dtype, "unit") else np.asarray(times).dtype
+    if dtype.kind not in "Mm":
+        return 1.0
+    unit, count = np.datetime_data(dtype)
+    return float(np.timedelta64(count, unit).astype("m8[ns]") / np.timedelta64(1, "s"))
 
 
 def _vector(values: Data, name: str) -> FloatArray:
-    """Float64 values, with NaN for masked entries and missing times."""
+    """Float64 values, with NaN for masked entries."""
     given = np.asarray(values)
+    if holds_times(values):
+        raise ValueError(f"{name} holds times, but exog holds numbers.")
     if given.dtype.kind == "c":
         raise ValueError(f"{name} must be real; got complex numbers.")
     try:
@@ -104,10 +136,8 @@ def _vector(values: Data, name: str) -> FloatArray:
         raise ValueError(f"{name} must be one-dimensional; got shape {vector.shape}.")
     if np.ma.isMaskedArray(values):
         vector[np.ma.getmaskarray(values)] = np.nan
-    if given.dtype.kind in "Mm" or hasattr(values, "isna"):  # A missing time converts to -2**63.
-        vector[np.isnat(given) if given.dtype.kind in "Mm" else np.asarray(values.isna())] = np.nan
     rounded = np.abs(vector) >= 2**53
-    if given.dtype.kind in "iuMm" and len(np.unique(vector[rounded])) < len(np.unique(given[rounded])):
+    if given.dtype.kind in "iu" and len(np.unique(vector[rounded])) < len(np.unique(given[rounded])):
         message = f"{name} holds integers beyond 2**53, so precision is lost in float64. Subtract an offset."
         warnings.warn(message, stacklevel=3)
     return vector

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.explanation import Explanation, target_columns
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import check_choice, check_count, check_level, check_positive, check_row_weights
 from nearkin.estimators.loess.base import LocalEstimator
 from nearkin.learn.linear.intervals import t_interval
@@ -24,7 +25,7 @@ from nearkin.learn.loess.surface import MOST_FEATURES
 from nearkin.store.snapshot import Store
 
 
-class LoessRegressor(MultiOutputMixin, RegressorMixin, LocalEstimator):
+class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
     """Fit a weighted polynomial round each query. The defaults give R's ``loess(surface="direct")``.
 
     Parameters

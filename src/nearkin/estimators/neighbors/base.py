@@ -10,7 +10,13 @@ from sklearn.utils import Tags
 
 from nearkin._arrays import Data, Points
 from nearkin.estimators.base.lazy import LazyEstimator
-from nearkin.estimators.base.validation import check_choice, check_count, check_finite, check_points, check_positive
+from nearkin.estimators.base.validation import (
+    check_choice,
+    check_count,
+    check_distance,
+    check_finite,
+    check_points,
+)
 from nearkin.search.choice import ALGORITHMS, IndexChoice
 from nearkin.search.in_place import row_blocks
 from nearkin.search.metric import resolve_metric
@@ -70,7 +76,7 @@ class NeighborsBase(LazyEstimator):
         if (k := getattr(self, "n_neighbors", None)) is not None:
             check_count("n_neighbors", k)
         if (radius := getattr(self, "radius", None)) is not None:
-            check_positive("radius", radius, allow_zero=True, allow_infinity=True)
+            check_distance("radius", radius, allow_zero=True, allow_infinity=True)
 
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
         if reset and copy and self.algorithm == "in_place":

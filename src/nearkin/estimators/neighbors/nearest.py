@@ -10,7 +10,8 @@ from sklearn import get_config
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import RowError
-from nearkin.estimators.base.fitted import all_or_nothing
+from nearkin.estimators.base.fitted import fitting
+from nearkin.estimators.base.times import span_in_seconds
 from nearkin.estimators.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.learn.neighbors.vote import object_array
 from nearkin.search.approximate.goal import RecallGoal
@@ -44,7 +45,7 @@ class KNeighborsMixin(NeighborsBase):
         return replace(store.choice, goal=store.choice.goal.for_queries(queries))
 
     def _fit(self, X: Data, y: Data, sample_weight: Data, ids: Data, groups: Data, tuning_queries: Data) -> Self:
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             store = self._stored(X, y, sample_weight, ids, groups)
             self._adopt(store if tuning_queries is None else store.with_choice(self._choice_for(tuning_queries, store)))
         return self
@@ -282,7 +283,7 @@ def matrix_graph(distances: FloatArray, rows: IntArray, stored: int, mode: str) 
 
 
 def _within(asked: Lookup, radius: Data, by_distance: bool) -> Neighborhoods:
-    radii = np.asarray(radius, dtype=np.float64)
+    radii = np.asarray(radius if (seconds := span_in_seconds(radius)) is None else seconds, dtype=np.float64)
     if radii.shape not in ((), (len(asked),)) or not (radii >= 0).all():
         raise ValueError(f"radius must be a non-negative number, or {len(asked)} of them; got {radius!r}.")
     found = replace(asked, radius=radii).all()

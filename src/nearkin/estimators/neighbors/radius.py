@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.estimators.base.contract import Setting
-from nearkin.estimators.base.validation import check_positive
+from nearkin.estimators.base.validation import check_distance
 from nearkin.estimators.neighbors.base import MetricArgument
 from nearkin.estimators.neighbors.nearest import RadiusNeighborsMixin
 from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, Weights, check_ties, check_weights
@@ -31,7 +31,7 @@ class _RadiusVoters(RadiusNeighborsMixin):
         check_ties(self.ties)
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
-        radius = check_positive("radius", setting.get("radius", self.radius), allow_zero=True, allow_infinity=True)
+        radius = check_distance("radius", setting.get("radius", self.radius), allow_zero=True, allow_infinity=True)
         return Weighting(check_weights(setting.get("weights", self.weights)), radius=radius, fair=check_ties(self.ties))
 
 

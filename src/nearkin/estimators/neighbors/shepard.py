@@ -6,7 +6,7 @@ from typing import Any
 
 from nearkin._arrays import State
 from nearkin.estimators.base.contract import Setting
-from nearkin.estimators.base.validation import check_count, check_positive
+from nearkin.estimators.base.validation import check_count, check_distance, check_positive
 from nearkin.estimators.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.estimators.neighbors.nearest import checked_k
 from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, check_ties
@@ -46,7 +46,7 @@ class _InverseDistanceVoters(NeighborsBase):
         k, radius, quorum = (setting.get(name, getattr(self, name)) for name in _REACH)
         k = None if k is None else check_count("n_neighbors", k)
         if radius is not None:
-            radius = check_positive("radius", radius, allow_zero=True, allow_infinity=True)
+            radius = check_distance("radius", radius, allow_zero=True, allow_infinity=True)
         if check_count("min_neighbors", quorum) > (k or math.inf):
             raise ValueError(f"min_neighbors = {quorum} exceeds n_neighbors = {k}, so no query could be answered.")
         return InverseDistance(2.0, k, None if radius == math.inf else radius, check_ties(self.ties), int(quorum))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils import Tags
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
@@ -11,6 +11,7 @@ from nearkin._errors import RowError
 from nearkin.estimators.base.contract import Responses, Setting
 from nearkin.estimators.base.explanation import Explanation, target_columns
 from nearkin.estimators.base.lazy import LazyClassifier
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import check_choice
 from nearkin.estimators.neighbors.base import NeighborsBase
 from nearkin.learn.neighbors.combiners import ClassVote, Mean, estimate, estimate_each, reaching, waves
@@ -23,7 +24,7 @@ Weights = str | Callable[[AnyArray], AnyArray]
 MOST_EXPLAINED = 20_000_000
 
 
-class VotingRegressor(MultiOutputMixin, RegressorMixin, NeighborsBase):
+class VotingRegressor(MultiOutputMixin, Regressor, NeighborsBase):
     """The weighted mean of the neighbours' targets."""
 
     _swept: frozenset[str] = frozenset()

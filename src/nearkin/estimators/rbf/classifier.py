@@ -11,7 +11,7 @@ from nearkin._arrays import AnyArray, Data, FloatArray, State
 from nearkin.estimators.base.contract import Responses, Setting
 from nearkin.estimators.base.eager import every_weight, weighted_rows
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.fitted import fitting, saved_array
 from nearkin.estimators.base.validation import check_labels, check_points
 from nearkin.estimators.rbf.held_out import held_out_outputs
 from nearkin.estimators.rbf.network import RBFNetwork
@@ -52,7 +52,7 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         sample_weight : array of shape (rows,), optional
             A row of weight 3 counts as three copies of it.
         """
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             points = check_points(self, X, reset=True)
             classes, codes = self._encode_labels(y, len(points))
             points, codes, weights = weighted_rows(sample_weight, points, codes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, MultiOutputMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray, IntArray, State
@@ -18,8 +18,9 @@ from nearkin.estimators.base.eager import (
     unless_auto,
 )
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.fitted import fitting, saved_array
 from nearkin.estimators.base.overflow import check_answers, check_span
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -70,7 +71,7 @@ class _Measured(NamedTuple):
 _MEASURED_KEYS = ("points", "values", "weights", "smoothing_factors")
 
 
-class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
+class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
     """A surface through the data: f(x) = polynomial(x) + sum of c[i] x kernel(epsilon x distance to site i).
 
     Repeated sites are merged, polynomial terms that the sites cannot support are dropped, and an ill-conditioned
@@ -151,7 +152,7 @@ class RBFInterpolant(MultiOutputMixin, RegressorMixin, HasState, BaseEstimator):
         sample_weight : array of shape (rows,), optional
             A row's weight divides its smoothing, and is its share of a repeated site's value.
         """
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             points = check_span(check_points(self, X, reset=True))
             targets, form = check_targets(self, y, len(points)), self._form(points.shape[1])
             if form.degree < form.kernel.least_degree and form.degree != -1:

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import ndtri
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin._arrays import Data, FloatArray, State
 from nearkin.estimators.base.eager import check_explained, unless_auto
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing, saved_array
+from nearkin.estimators.base.fitted import fitting, saved_array
 from nearkin.estimators.base.overflow import check_answers, check_span
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import (
     check_choice,
     check_count,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 _CURE = "was regularised. To avoid this, give the variogram a nugget."
 
 
-class KrigingRegressor(RegressorMixin, HasState, BaseEstimator):
+class KrigingRegressor(Regressor, HasState, BaseEstimator):
     """The best linear unbiased prediction between measured sites, with its standard error.
 
     Whatever is left as "auto" is fitted by restricted maximum likelihood.
@@ -126,7 +127,7 @@ class KrigingRegressor(RegressorMixin, HasState, BaseEstimator):
         covariates : array or table of shape (rows,) or (rows, any), optional
             Numbers or categories on which the field's mean depends linearly. Queries then need them too.
         """
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             points = check_span(check_points(self, X, reset=True))
             values = column_or_1d(check_targets(self, y, len(points)), warn=True)
             if (spread := values.max() / 2 - values.min() / 2) > 1e140 or 0 < spread < 1e-140:

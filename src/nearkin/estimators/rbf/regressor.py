@@ -5,14 +5,14 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from nearkin._arrays import Data, FloatArray, State
 from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import every_weight, weighted_rows
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.fitted import all_or_nothing
+from nearkin.estimators.base.fitted import fitting
 from nearkin.estimators.base.overflow import check_coefficients
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import check_points, check_targets
 from nearkin.estimators.rbf.held_out import held_out_outputs
 from nearkin.estimators.rbf.network import RBFNetwork
@@ -20,7 +20,7 @@ from nearkin.learn.linear.solver import mean_and_spread
 from nearkin.learn.rbf.rows import Rows
 
 
-class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
+class RBFNetworkRegressor(Regressor, RBFNetwork):
     """A radial basis function network: f(x) = intercept + sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
 
     By default it chooses its own size, widths and ridge.
@@ -49,7 +49,7 @@ class RBFNetworkRegressor(RegressorMixin, RBFNetwork):
         sample_weight : array of shape (rows,), optional
             A row of weight 3 counts as three copies of it.
         """
-        with all_or_nothing(self):
+        with fitting(self, X, y):
             points = check_points(self, X, reset=True)
             points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
             table = targets.reshape(len(targets), -1)

@@ -10,6 +10,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
 from nearkin._errors import RowError
 from nearkin.estimators.base.batches import checked_columns, export_columns, restored_columns
+from nearkin.estimators.base.fitted import fitting
 from nearkin.estimators.base.lazy import LazyEstimator
 from nearkin.estimators.base.uncertainty import left_out_records, truths, with_uncertainty
 from nearkin.estimators.base.validation import check_choice, check_count, check_ids
@@ -86,15 +87,16 @@ class TableModel(TableInput, LazyEstimator):
         groups : array-like of shape (rows,), optional
             Labels rows that belong together. Wherever a row is left out of its own neighbours, its whole group is.
         """
-        self._check_settings()
-        table, types, schema = self._read(X)
-        newest = np.arange(table.rows)[-(self.max_instances or table.rows) :]
-        ids = np.arange(table.rows) if (ids := _ids(ids, table, schema)) is None else ids
-        columns, labels = checked_columns(self, table.rows, y, None, ids, groups)
-        columns = {name: values[newest] for name, values in columns.items()}
-        table = schema.clean(table, warn=False).take(newest)  # A copy, since the caller keeps X.
-        self._store = self._learned(table, types, schema, columns, labels)
-        self._name_features(schema)
+        with fitting(self, X, y):
+            self._check_settings()
+            table, types, schema = self._read(X)
+            newest = np.arange(table.rows)[-(self.max_instances or table.rows) :]
+            ids = np.arange(table.rows) if (ids := _ids(ids, table, schema)) is None else ids
+            columns, labels = checked_columns(self, table.rows, y, None, ids, groups)
+            columns = {name: values[newest] for name, values in columns.items()}
+            table = schema.clean(table, warn=False).take(newest)  # A copy, since the caller keeps X.
+            self._store = self._learned(table, types, schema, columns, labels)
+            self._name_features(schema)
         return self
 
     def refit(self) -> Self:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin._arrays import AnyArray, Data, Points, State
+from nearkin.estimators.base.pairing import warn_if_misaligned
 from nearkin.estimators.base.validation import check_choice, check_count, check_labels, check_targets
 from nearkin.estimators.tables.arguments import TableInput
 from nearkin.storage.pickling import HasState
@@ -75,6 +76,7 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
     def fit(self, X: Data, y: Data = None) -> Self:
         """Infer the columns' types and fix their scales. With ``y``, of shape (rows,), also learn their weights."""
         components = None if self.n_components is None else check_count("n_components", self.n_components)
+        warn_if_misaligned(X, y)
         table, types, schema = self._read(X)
         targets, options = self._targets(y, table.rows), self._fit_options(schema, False)
         table = schema.clean(table, warn=False)
@@ -110,7 +112,7 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
         given = np.asarray(y)
         given = column_or_1d(given[:, 0] if given.ndim == 2 else given)
         if task == "regression" or (task == "auto" and not holds_classes(y if hasattr(y, "name") else given)):
-            return check_targets(self, given, rows)
+            return check_targets(None, given, rows)
         labels = check_labels(self, given, rows)
         return Labels.none(labels).with_rows(labels)[0]
 

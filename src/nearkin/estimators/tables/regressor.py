@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.base import RegressorMixin
-
 from nearkin._arrays import Data, FloatArray
 from nearkin.estimators.base.explanation import Explanation
+from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import check_choice
 from nearkin.estimators.tables.base import TableModel
 from nearkin.estimators.tables.explanation import table_explanation
@@ -14,7 +13,7 @@ from nearkin.store.voters import Voters
 from nearkin.tables.prediction import Search
 
 
-class TableRegressor(RegressorMixin, TableModel):
+class TableRegressor(Regressor, TableModel):
     """Regression on a raw table: the mean of the neighbours, or a plane through them, under learned weights.
 
     Parameters

@@ -1,7 +1,6 @@
 """Decide how each column is to be compared, and whether a target holds classes."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import Data, FloatArray, IntArray
-from nearkin._errors import CellWarning, RowError
+from nearkin._errors import RowError, warn_caller
 from nearkin.tables.columns.column import Column, label_of
+from nearkin.tables.columns.kinds import infer_kind
 from nearkin.tables.columns.reader import AmbiguousCell, Reader
 from nearkin.tables.columns.spelling import Kind, Spelling
 from nearkin.tables.columns.table import Table, read_table, suggestion
@@ -95,15 +95,16 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
 
 def holds_classes(y: Data) -> bool:
     """Whether a target holds classes: words, truth values, categoricals, or a few whole numbers that repeat."""
-    column = next(iter(read_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1)).columns.values()))
-    if column.categorical or (not column.is_text and column.values.dtype == bool):
-        return True
-    if column.spelling.kind in ("date", "time", "duration"):
-        return False
-    cells, most = column.distinct[1], min(MOST_NUMBERED_CLASSES, max(2, int((~column.missing).sum()) // 3))
-    return any(isinstance(cell, str | bool) for cell in cells) or (
-        len(cells) <= most and not any(cell % 1 for cell in cells)
-    )
+    if not isinstance(y, Column):
+        (y, *_) = read_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1)).columns.values()
+    kind = y.spelling.kind or infer_kind(y).kind
+    if kind != "number":
+        return kind in ("text", "boolean")
+    cells = y.distinct[1]
+    if words := [cell.strip() for cell in cells if isinstance(cell, str)]:
+        return all(map(str.isdigit, words))  # Digits that were kept as text name something, but $8,000 is an amount.
+    most = min(MOST_NUMBERED_CLASSES, max(2, int((~y.missing).sum()) // 3))
+    return len(cells) <= most and not any(cell % 1 for cell in cells)
 
 
 def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
@@ -112,7 +113,7 @@ def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
     except AmbiguousCell as error:
         if kind is not None:
             raise
-        warnings.warn(f"{error} Until then, the column is read as categories.", CellWarning, stacklevel=3)
+        warn_caller(f"{error} Until then, the column is read as categories.")
         return reader.settle(column, "text")
 
 
@@ -200,7 +201,7 @@ def _note_strays(column: Column, types: ColumnTypes, strict: bool) -> None:
     values = column.dates(strict=strict) if column.spelling.kind == "date" else column.numbers(strict=False)
     if len(rows := column.strays(np.isnan(values))):
         advice = " To keep such words, make the column a category."
-        warnings.warn(f"{stray_note(column, rows)}{advice}", CellWarning, stacklevel=3)
+        warn_caller(f"{stray_note(column, rows)}{advice}")
         # Notes are saved with a model and outlive its rows, so they quote no cell.
         count = f"{len(rows)} cells, from row {rows[0]} on" if len(rows) > 1 else f"row {rows[0]}"
         types.notes.append(

@@ -1,14 +1,13 @@
 """Settle what a column's cells mean: the one path for files, data frames and the queries of a fitted model."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from nearkin._errors import CellWarning, RowError
+from nearkin._errors import RowError, warn_caller
 from nearkin.tables.columns.column import Column
 from nearkin.tables.columns.conventions import DATE_ORDER, DECIMAL, SAMPLE, Convention
 from nearkin.tables.columns.dates import parse_moment
@@ -97,7 +96,7 @@ class Reader:
 
     def remark(self, remark: RowError) -> None:
         """Tell the user of a reading that may be wrong."""
-        warnings.warn(str(remark), CellWarning, stacklevel=4)
+        warn_caller(str(remark))
 
     def mention(self, remark: RowError) -> None:
         """Tell of one that is hardly in doubt. Whoever holds text in a data frame has chosen to."""

@@ -1,7 +1,6 @@
 """The columns that a model was fitted on, and how later tables are matched to them."""
 
 import functools
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import AnyArray, Data
-from nearkin._errors import CellWarning, RowError
+from nearkin._errors import RowError, warn_caller
 from nearkin.tables.columns.column import Column
 from nearkin.tables.columns.inference import CELL_KINDS, SET_ASIDE_KINDS, USED_KINDS, ColumnTypes, stray_note
 from nearkin.tables.columns.reader import Reader
@@ -176,7 +175,5 @@ class Schema:
             column, unseen = column.among(levels)
             if unseen and is_query:
                 more = f", nor {len(unseen) - 1} more of its values" * (len(unseen) > 1)
-                warnings.warn(
-                    f"Column {name!r}: no stored row has {unseen[0][:60]!r}{more}.", CellWarning, stacklevel=5
-                )
+                warn_caller(f"Column {name!r}: no stored row has {unseen[0][:60]!r}{more}.")
         return Column(name, column.values)

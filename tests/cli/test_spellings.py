@@ -1,0 +1,74 @@
+"""What the shell makes of spellings, dates and times."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import nearkin
+
+NEAREST = "--set n_neighbors=1 --set weights=uniform --set local_model=mean"
+
+
+def test_a_model_remembers_how_its_file_was_written(run, folder):
+    (folder / "a.csv").write_text("x;y\n1,5;1\n2,5;2\n1.650,5;3\n1.900,5;4\n-999;5\n")
+    (folder / "b.csv").write_text("x\n1.700\n")
+    run(f"fit a.csv --target y -o m.nearkin --na -999 {NEAREST}")
+    assert run("predict m.nearkin b.csv --bare").table["prediction"].tolist() == [3]
+    assert nearkin.load("m.nearkin").predict({"x": ["1.700", "-999,0"]}).tolist() == [3, 5]
+    smoothed = run("smooth a.csv --x x --y y --at b.csv --na -999 --method knn --set n_neighbors=1")
+    assert smoothed.table["prediction"].tolist() == [3]
+
+
+def test_a_model_remembers_the_order_of_dates(run, folder):
+    (folder / "a.csv").write_text("day,y\n31/01/2024,1.5\n05/02/2024,2.5\n02/05/2024,3.5\n")
+    (folder / "b.csv").write_text("day\n05/02/2024\n")
+    (folder / "c.csv").write_text("day\n05/02/2024\n01/31/2024\n")
+    run(f"fit a.csv --target y -o m.nearkin {NEAREST}")
+    assert run("predict m.nearkin b.csv --bare").table["prediction"].tolist() == [2.5]
+    other = run("predict m.nearkin c.csv --bare")
+    assert other.table["prediction"].tolist() == [3.5, 1.5] and "month first" in other.err
+
+
+@pytest.mark.parametrize("method", ["auto", "knn"])
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["31/01/2024", "05/02/2024", "02/05/2024"], "2024-02-05"),
+        (["08:30", "08:45", "17:00"], "08:45:00"),
+        (["2024-01-01 08:30", "2024-01-01 08:45", "2024-01-02 17:00"], "2024-01-01T08:45:00.000000"),
+    ],
+)
+def test_times_as_the_target(run, method, cells, expected):
+    pd.DataFrame({"x": [1.5, 2.5, 3.5], "due": cells}).to_csv("a.csv", index=False)
+    pd.DataFrame({"x": [9.5], "due": cells[1:2]}).to_csv("b.csv", index=False)
+    run(f"fit a.csv --target due -o m.nearkin --method {method} --set n_neighbors=1")
+    run("add m.nearkin b.csv")
+    assert run("predict m.nearkin b.csv").cells["prediction"].tolist() == [expected]
+    assert expected in run("explain m.nearkin b.csv").cells["target"][0]
+    assert run("smooth a.csv --x x --y due --method knn --set n_neighbors=1").cells["prediction"][1] == expected
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M", "%H:%M"])
+def test_a_bandwidth_in_time(run, refused, form):
+    hours, y = np.arange(24.0), np.sin(np.arange(24) / 2)
+    pd.DataFrame({"at": pd.date_range("2024", periods=24, freq="h").strftime(form), "y": y}).to_csv(
+        "a.csv", index=False
+    )
+    expected = nearkin.LoessRegressor(bandwidth=6).fit(hours[:, None], y).predict(hours[:, None])
+    for line in (
+        "smooth a.csv --x at --y y --bandwidth 6h",
+        "smooth a.csv --x at --y y --set bandwidth=360min",
+        "predict a.csv a.csv --target y --method loess --set bandwidth=6h --bare",
+    ):
+        assert_allclose(run(line).table["prediction"], expected, atol=1e-8)
+    assert "span of time" in refused("smooth a.csv --x y --y y --bandwidth 6h")
+
+
+def test_formulas_stay_text_in_files_only(run, folder):
+    (folder / "a.csv").write_text("note,x\n=1+1,1\n@cmd,-2\n")
+    assert "\n0,1.0,=1+1,1\n" in run("similar a.csv --like x=1").out
+    run("similar a.csv --like x=1 -o b.csv")
+    run("similar a.csv --like x=1 -o c.csv --verbatim")
+    assert pd.read_csv("b.csv")[["note", "x"]].to_numpy().tolist() == [["'=1+1", 1], ["'@cmd", -2]]
+    assert pd.read_csv("c.csv")["note"].tolist() == ["=1+1", "@cmd"]
