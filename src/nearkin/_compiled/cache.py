@@ -10,9 +10,11 @@ import hashlib
 import re
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import llvmlite
 import numba
@@ -23,6 +25,8 @@ from nearkin._compiled.cpus import Target, current_target, runnable_targets
 _PACKAGE = Path(__file__).parent
 # Filled when a wheel is built, and only ever read.
 SHIPPED = _PACKAGE / "machine_code"
+# What this process has read or written. A wheel ships these.
+files_in_use: set[Path] = set()
 
 _SIBLING_IMPORT = re.compile(rb"from nearkin\._compiled\.([\w.]+) import")
 _CHECKSUM_BYTES = 32
@@ -66,9 +70,10 @@ class CachedCode:
         for target in runnable_targets(current_target()):
             for folder in (SHIPPED, *_folders()):
                 with contextlib.suppress(OSError):
-                    content = self._path(folder, target).read_bytes()
+                    content = (path := self._path(folder, target)).read_bytes()
                     payload = content[_CHECKSUM_BYTES:]
                     if content[:_CHECKSUM_BYTES] == self._checksum(payload, target):
+                        files_in_use.add(path)
                         return payload
         return None
 
@@ -79,21 +84,19 @@ class CachedCode:
         with contextlib.suppress(OSError):
             try:
                 draft.write_bytes(self._checksum(payload, target) + payload)
-                draft.replace(self._path(folder, target))
+                files_in_use.add(draft.replace(self._path(folder, target)))
             finally:
                 draft.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def reserved(self) -> Iterator[None]:
         """Make other processes wait for this code, rather than compile it too. The lock only saves work."""
-        from filelock import FileLock
-
         with contextlib.ExitStack() as held:
             if (folder := writable_folder()) is not None:
-                with contextlib.suppress(OSError, NotImplementedError):  # A timeout, or a disk without locks.
+                with contextlib.suppress(OSError, ImportError):  # A disk or a system without locks.
                     path = self._path(folder, current_target()).with_suffix(".lock")
                     held.callback(_remove, path)
-                    held.enter_context(FileLock(path, timeout=_LONGEST_WAIT_SECONDS))
+                    _wait_for_lock(held.enter_context(path.open("ab")))
             yield
 
     def _key(self, target: Target) -> bytes:
@@ -107,6 +110,18 @@ class CachedCode:
 
     def _checksum(self, payload: bytes, target: Target) -> bytes:
         return hashlib.sha256(self._key(target) + payload).digest()
+
+
+def _wait_for_lock(file: IO[bytes]) -> None:
+    """A fork waits for the compiler. ``filelock`` holds up its users during a fork, so the two would deadlock."""
+    import fcntl
+
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(0.05)
 
 
 def _remove(path: Path) -> None:

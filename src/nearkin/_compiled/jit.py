@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import os
 import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import ffi
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -21,6 +23,12 @@ Signature = tuple[numba.types.Type, ...]
 
 # Each is called before a function is compiled, so that a front end can say why it waits.
 compile_listeners: list[Callable[[], None]] = []
+
+# A child could neither release these locks nor finish what another thread began under them, so a fork waits for both.
+# The later is taken first, as the compiler does.
+if hasattr(os, "register_at_fork"):
+    for _lock in (ffi.lib._lock._lock, global_compiler_lock._lock):
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def compiled(*, allocates: bool = False, reorder_sums: bool = False) -> Callable[[Function], Function]:
