@@ -1,14 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The test processes fill the cores already, and idle threads would spin.
+TEST_SETTINGS := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive
+SIDE_BY_SIDE := -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint coverage docs bench
+# Without bytecode, each of the tests' many processes would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-lowest test-arm lint coverage docs bench
 
 demo: .venv/has-base
 	$(BIN)/nearkin demo
 
-# The test processes fill the cores already, and idle BLAS threads would spin.
 test: .venv/has-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	$(TEST_SETTINGS) $(BIN)/pytest $(SIDE_BY_SIDE) $(PYTEST_FLAGS)
+
+# On the lowest releases that pyproject.toml allows.
+test-lowest: .venv/lowest/has-test
+	$(TEST_SETTINGS) .venv/lowest/bin/pytest $(SIDE_BY_SIDE) $(PYTEST_FLAGS)
+
+test-arm: PYTEST_FLAGS ?= tests/search tests/estimators/test_lo*ess*.py tests/estimators/test_table_*.py
+test-arm: .venv/has-base
+	$(TEST_SETTINGS) .ci/arm $(SIDE_BY_SIDE) $(PYTEST_FLAGS)
 
 coverage: PYTEST_FLAGS = --cov --cov-report term-missing:skip-covered
 coverage: test
@@ -34,6 +47,14 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# pip would compile bytecode on one core, and for the libraries' own tests too.
 .venv/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
+	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib
+	touch $@
+
+.venv/lowest/has-test: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear $(@D)
+	$(BIN)/python .ci/requirements.py --lowest > $(@D)/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --requirement $(@D)/requirements.txt --editable .
 	touch $@

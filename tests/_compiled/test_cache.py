@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import nearkin
+from nearkin._compiled.cpus import current_target, runnable_targets
 
 HELPER = "from nearkin._compiled.jit import subroutine\n\n@subroutine()\ndef step(x):\n    return x + {}\n"
 ENTRY = """from nearkin._compiled.jit import compiled
@@ -37,10 +38,8 @@ class Install:
 
     def start(self, *values, **settings):
         env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | settings
-        env.update(
-            HOME=str(self.folder / "home"), XDG_CACHE_HOME=str(self.folder / "home"), PYTHONDONTWRITEBYTECODE="1"
-        )
-        command = [sys.executable, "-c", PROGRAM, *values]
+        env.update(HOME=str(self.folder / "home"), XDG_CACHE_HOME=str(self.folder / "home"))
+        command = [sys.executable, "-B", "-c", PROGRAM, *values]
         return subprocess.Popen(command, cwd=self.folder, env=env, stdout=subprocess.PIPE, text=True)
 
     def run(self, *values, **settings):
@@ -85,6 +84,46 @@ def test_a_read_only_install_caches_at_home_or_not_at_all(install):
     assert install.run("1") == "compiled 2"
     (install.folder / "home").unlink()
     assert [install.run("1"), install.run("1")] == ["compiled 2", "2"]
+
+
+FORK = """
+import signal, threading, time
+from llvmlite.binding import ffi
+from nearkin._compiled import jit
+from nearkin._compiled.entry import entry
+
+def linger():
+    is_inside.set()
+    time.sleep(0.2)
+
+def use_llvm():
+    with ffi.lib._lock:
+        linger()
+
+jit.compile_listeners.append(linger)
+for work in (lambda: entry(1), use_llvm):
+    is_inside = threading.Event()
+    threading.Thread(target=work).start()
+    is_inside.wait()
+    if not os.fork():
+        signal.alarm(300)
+        os._exit(entry(1) + int(entry(1.0)))
+    print(os.waitstatus_to_exitcode(os.wait()[1]), end=" ", flush=True)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_while_another_thread_compiles_can_compile_and_load(install):
+    assert install.run(PRELUDE=FORK) == "4 4 compiled"
+
+
+def test_portable_code_serves_another_cpu_of_the_same_level(install):
+    if not (levels := runnable_targets(current_target())[1:]):
+        pytest.skip("needs an x86 CPU with AVX2")
+    (install.folder / "job.py").write_text("def run():\n    from nearkin._compiled.entry import entry\n    entry(1)\n")
+    prelude = "import job; from nearkin.warm_up.processes import warm_up; print(len(warm_up([job.run], portable=True)))"
+    assert install.run(PRELUDE=prelude) == "3"
+    assert install.run("1", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=levels[0].features) == "2"
 
 
 def test_siblings_are_imported_in_the_one_form_that_the_digest_follows():

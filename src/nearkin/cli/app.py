@@ -9,7 +9,21 @@ import typer
 
 import nearkin
 from nearkin.cli import terminal
-from nearkin.cli.commands import add, demo, evaluate, explain, fit, grid, info, predict, refit, remove, similar, smooth
+from nearkin.cli.commands import (
+    add,
+    compile,
+    demo,
+    evaluate,
+    explain,
+    fit,
+    grid,
+    info,
+    predict,
+    refit,
+    remove,
+    similar,
+    smooth,
+)
 from nearkin.cli.options import with_shared_options
 
 _BAD_INPUT = 2
@@ -88,6 +102,7 @@ for _command in (
     remove.remove,
     refit.refit,
     info.info,
+    compile.compile,
 ):
     # In `--x a b` and `--like a=1 b=2`, the words after the first arrive as extra arguments.
     _settings = {"allow_extra_args": _command in (similar.similar, smooth.smooth)}

@@ -1,0 +1,15 @@
+"""The compiled functions by name, so that one process can tell another what to compile."""
+
+import importlib
+import pkgutil
+
+from nearkin._compiled.jit import CachedFunction
+
+_PACKAGE = "nearkin._compiled"
+
+
+def functions() -> dict[str, CachedFunction]:
+    """Every compiled function that Python can call, by its full name."""
+    found = pkgutil.walk_packages(importlib.import_module(_PACKAGE).__path__, f"{_PACKAGE}.")
+    members = [member for each in found for member in vars(importlib.import_module(each.name)).values()]
+    return {f"{each.__module__}.{each.__name__}": each for each in members if isinstance(each, CachedFunction)}

@@ -1,0 +1,41 @@
+"""The machine code in a wheel, and ``nearkin compile``."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import hatch_build
+from benchmarks import bench_startup
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = """
+import os, nearkin
+from nearkin.cli.app import app
+assert nearkin.__file__.startswith(os.getcwd())
+for kind, *words in {}:
+    exec(words[0]) if kind == "-c" else app(words[1:], standalone_mode=False)
+"""
+
+
+def python(program, folder, **settings):
+    command = [sys.executable, "-c", program]
+    result = subprocess.run(command, cwd=folder, env=os.environ | settings, capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_a_wheel_works_away_from_the_checkout_and_its_first_jobs_compile_nothing(tmp_path):
+    missing, installed, cache = tmp_path / "missing", tmp_path / "installed", tmp_path / "cache"
+    missing.mkdir()
+    for name in hatch_build.NOT_NEEDED_TO_COMPILE:
+        (missing / f"{name}.py").write_text("raise ModuleNotFoundError('A build has no', __name__)")
+    built = python(f"import hatch_build; hatch_build.build_wheel({str(tmp_path)!r})", ROOT, PYTHONPATH=str(missing))
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(installed)
+    assert (installed / "nearkin" / "_compiled" / "machine_code").exists(), built.stderr
+
+    jobs = [*bench_startup.SMALL_JOBS.values(), ["-c", bench_startup.LARGE.format("nearkin")]]
+    result = python(PROGRAM.format([list(map(str, each)) for each in jobs]), installed, NUMBA_CACHE_DIR=str(cache))
+    assert "Accuracy on 69 birds" in result.stdout
+    assert [path.name for path in cache.rglob("*.nbc")] == []
