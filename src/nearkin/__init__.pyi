@@ -34,7 +34,8 @@ from .estimators.rbf.classifier import RBFNetworkClassifier as RBFNetworkClassif
 from .estimators.rbf.interpolant import RBFInterpolant as RBFInterpolant
 from .estimators.rbf.kriging import KrigingRegressor as KrigingRegressor
 from .estimators.rbf.regressor import RBFNetworkRegressor as RBFNetworkRegressor
-from .estimators.tables.base import StaleCalibrationWarning as StaleCalibrationWarning
+from .estimators.tables.explanation import TableExplanation as TableExplanation
+from .estimators.tables.state import StaleCalibrationWarning as StaleCalibrationWarning
 from .estimators.tables.classifier import TableClassifier as TableClassifier
 from .estimators.tables.encoder import TableEncoder as TableEncoder
 from .estimators.tables.regressor import TableRegressor as TableRegressor

@@ -14,6 +14,7 @@ from tests.tables.mixed import mixed_table
 
 X, NUMBERS, LABELS = mixed_table()
 NEW = mixed_table(60, seed=1)[0]
+NOT_REPEATS = {"check_sample_weight_equivalence_on_dense_data": "A weight scales a vote, and does not count towards k."}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,8 @@ def regressor():
         TableClassifier(),
         TableRegressor(attribute_weights="uniform", metric="euclidean", local_model="mean"),
         TableEncoder(attribute_weights="uniform"),
-    ]
+    ],
+    expected_failed_checks=lambda estimator: {} if isinstance(estimator, TableEncoder) else NOT_REPEATS,
 )
 def test_scikit_learn_contract(estimator, check):
     check(estimator)

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
-from nearkin.learn.neighbors.slopes import planes, tilted_influence, within_targets
+from nearkin.learn.neighbors.slopes import planes, restraint, tilted_influence, within_targets
 from nearkin.learn.neighbors.soft_neighbors import SoftNeighbors
 
 r = np.random.default_rng(0)
@@ -46,8 +46,8 @@ def test_extrapolation_is_held_back():
 
     def influence(query):
         fits = planes(starts, np.arange(5), x[:, None], np.array([[query]]), votes, x, ridges)
-        return tilted_influence(starts, votes, fits, ridges)
+        return tilted_influence(starts, votes, fits.tilts, restraint(starts, votes, fits, ridges))
 
     assert influence(6.0) @ x == pytest.approx(6)
     assert influence(1000.0) @ x == pytest.approx(2 + 4 * x.std())
-    assert within_targets(starts, votes, influence(6.0), x) @ x == pytest.approx(4)
+    assert within_targets(starts, votes, influence(6.0), x) == pytest.approx([(4 - 2) / (6 - 2)])

@@ -23,6 +23,8 @@ def _from_version_1(name: str, parameters: State, state: State) -> State:
     if "ids" in state and "next_id" in state and name != "CaseBase":
         added |= {"weights": None, "groups": None, "targets": None}
         added["index"] = {"algorithm": parameters.get("algorithm", "auto")}
+    if name in ("TableClassifier", "TableRegressor"):
+        added |= {"class_weight": None, "frame_index": None}
     if name == "TableClassifier":
         state = {**state, "targets": state["targets"][:, None], "classes": [state["classes"]]}
         state = {**state, "declared": [state["declared"]]}

@@ -1,13 +1,14 @@
 """How a table model combines its neighbours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.learn.neighbors.evidence import ROWS_NEEDED, Evidence
-from nearkin.learn.neighbors.slopes import planes, tilted_influence, within_targets
+from nearkin.learn.neighbors.slopes import Planes, planes, restraint, tilted_influence, within_targets
 from nearkin.learn.neighbors.vote import Weighting
 from nearkin.search.threads import blocks, run
 from nearkin.store.lookup import Lookup
@@ -15,6 +16,7 @@ from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 from nearkin.tables.encoding.vectors import Encoding, dense
 
+Result = TypeVar("Result")
 _ENTRIES_PER_TASK = 2**14
 
 
@@ -34,6 +36,23 @@ class Rule:
     @property
     def weighting(self) -> Weighting:
         return Weighting(self.weights, self.k)
+
+
+class Influence(NamedTuple):
+    """The voters that have a place, with their ``votes`` in the local mean and their ``weights`` in the prediction.
+
+    A local linear fit also has the share of its slopes that each query has ``followed`` and, for one output, the
+    ``spreads`` of its residuals.
+    """
+
+    voters: Voters
+    votes: FloatArray
+    weights: FloatArray
+    followed: FloatArray | None = None
+    spreads: FloatArray | None = None
+
+    def predictions(self) -> FloatArray:
+        return np.add.reduceat((self.weights * self.voters.targets.T).T, self.voters.found.starts[:-1])
 
 
 class Search(NamedTuple):
@@ -75,41 +94,79 @@ class Search(NamedTuple):
         """Predictions and, for a local linear fit, the spread of its residuals."""
         if rule.ridges is None:
             return rule.weighting.ballot(voters).means(), None
-        voters, influence, spreads = self.influence(rule, voters)
-        return np.add.reduceat(influence * voters.targets, voters.found.starts[:-1]), spreads
+        influence = self.influence(rule, voters)
+        return influence.predictions(), influence.spreads
 
-    def influence(self, rule: Rule, voters: Voters) -> tuple[Voters, FloatArray, FloatArray | None]:
-        """The voters that have a place, their influence, and for a local linear fit the spread of its residuals."""
+    def influence(self, rule: Rule, voters: Voters) -> Influence:
         ballot = rule.weighting.ballot(voters)
         placed = ballot.shares > 0
         voters = Voters(
             voters.found.where(placed), voters.counts[placed], voters.weights[placed], voters.targets[placed]
         )
-        found, means = voters.found, ballot.influence()[placed]
+        means = ballot.influence()[placed]
         if rule.ridges is None:
-            return voters, means, None
-        sloped = np.flatnonzero(rule.ridges[self.encoding.owners] < np.inf)
+            return Influence(voters, means, means)
+
+        def fit(lists: _Lists) -> tuple[FloatArray, FloatArray, FloatArray]:
+            starts, votes = lists.starts, means[lists.entries]
+            targets = voters.targets[lists.entries].reshape(len(votes), -1)[:, 0]
+            fits = lists.planes(votes, targets)
+            followed = restraint(starts, votes, fits, lists.ridges)
+            weights = tilted_influence(starts, votes, fits.tilts, followed)
+            if rule.bounded:
+                followed = followed * within_targets(starts, votes, weights, targets)
+                weights = tilted_influence(starts, votes, fits.tilts, followed)
+            noise = np.add.reduceat(votes * np.abs(fits.residuals), starts[:-1])
+            leverage = np.add.reduceat(weights**2 / voters.counts[lists.entries], starts[:-1])
+            return weights, followed, noise * np.sqrt(1 + leverage)
+
+        weights, followed, spreads = map(np.concatenate, zip(*self._by_lists(fit, rule, voters), strict=True))
+        return Influence(voters, means, weights, followed, spreads if voters.targets.ndim == 1 else None)
+
+    def adjusted(self, rule: Rule, influence: Influence) -> FloatArray:
+        """Each voter's target, moved along the slopes to its query. Their mean under the votes is the prediction."""
+        voters, votes, _, followed, _ = influence
+        if followed is None:
+            return voters.targets
+        targets = voters.targets.reshape(len(votes), -1)
+
+        def steps(lists: _Lists) -> FloatArray:
+            owners = np.repeat(np.arange(len(lists.queries)), np.diff(lists.starts))
+            gaps = (lists.queries[owners] - lists.instances) * followed[lists.span][owners, None]
+            slopes = (lists.planes(votes[lists.entries], each).slopes for each in targets[lists.entries].T)
+            return np.column_stack([np.einsum("ij,ij->i", gaps, each[owners]) for each in slopes])
+
+        return voters.targets + np.concatenate(self._by_lists(steps, rule, voters)).reshape(voters.targets.shape)
+
+    def _by_lists(self, work: "Callable[[_Lists], Result]", rule: Rule, voters: Voters) -> list[Result]:
+        assert rule.ridges is not None
+        found, sloped = voters.found, np.flatnonzero(rule.ridges[self.encoding.owners] < np.inf)
         parts = self.encoding.owners[sloped]
         ridges = rule.ridges[parts] * self.encoding.multipliers[parts] ** 2
         queries = dense(self.asked.points()[:, sloped])
 
-        def fit(span: slice) -> tuple[FloatArray, FloatArray]:
+        def gather_and_work(span: slice) -> Result:
             entries = slice(found.starts[span.start], found.starts[span.stop])
-            starts, votes, targets = (
-                found.starts[span.start : span.stop + 1] - entries.start,
-                means[entries],
-                voters.targets[entries],
-            )
+            starts = found.starts[span.start : span.stop + 1] - entries.start
             instances = dense(self.asked.store.take_points(found.rows[entries])[:, sloped])
-            fits = planes(starts, np.arange(len(votes)), instances, queries[span], votes, targets, ridges)
-            influence = tilted_influence(starts, votes, fits, ridges)
-            influence = within_targets(starts, votes, influence, targets) if rule.bounded else influence
-            noise = np.add.reduceat(votes * np.abs(fits.residuals), starts[:-1])
-            return influence, noise * np.sqrt(1 + np.add.reduceat(influence**2 / voters.counts[entries], starts[:-1]))
+            return work(_Lists(span, entries, starts, instances, queries[span], ridges))
 
-        spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // len(means))
-        influence, spreads = map(np.concatenate, zip(*run(fit, spans, self.asked.n_jobs), strict=True))
-        return voters, influence, spreads
+        spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // found.entries)
+        return run(gather_and_work, spans, self.asked.n_jobs)
+
+
+class _Lists(NamedTuple):
+    """A ``span`` of the queries and their ``entries``, in the coordinates along which planes slope."""
+
+    span: slice
+    entries: slice
+    starts: IntArray
+    instances: FloatArray
+    queries: FloatArray
+    ridges: FloatArray
+
+    def planes(self, votes: FloatArray, targets: FloatArray) -> Planes:
+        return planes(self.starts, np.arange(len(votes)), self.instances, self.queries, votes, targets, self.ridges)
 
 
 class Classes(NamedTuple):

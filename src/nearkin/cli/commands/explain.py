@@ -39,6 +39,7 @@ def explain(
     from nearkin.cli.output import check_destination, emit, frame_of, write_out
     from nearkin.cli.training import model_from
     from nearkin.estimators.base.explanation import target_columns
+    from nearkin.estimators.tables.explanation import TableExplanation
     from nearkin.files.reading import opened_batches
     from nearkin.files.values import Interpreter
 
@@ -59,7 +60,8 @@ def explain(
         for first, queries in _pieces(batches, row, size):
             with queries.locating():
                 explanation = model.final.explain(model.inputs(queries, interpreter))
-            entries = frame_of(dict(explanation.to_frame().items()))
+            only_voters = {"voters_only": True} if isinstance(explanation, TableExplanation) else {}
+            entries = frame_of(dict(explanation.to_frame(**only_voters).items()))
             asked = entries.drop_in_place("query")
             answers = frame_of(target_columns(explanation.predictions[asked.to_numpy()], "prediction"))
             entries = entries.rename({name: f"{name}_" for name in answers.columns if name in entries.columns})

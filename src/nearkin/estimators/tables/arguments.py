@@ -16,6 +16,7 @@ from nearkin.tables.encoding.vectors import Encoding
 from nearkin.tables.metric_learning.fitting import FitOptions
 
 METRIC_ORDERS = {"manhattan": 1, "euclidean": 2}
+_OTHER_COLUMNS = "*"
 
 
 class TableInput:
@@ -47,7 +48,7 @@ class TableInput:
     def attribute_weights_(self) -> dict[str, float]:
         """How much each column matters: at most 1 if learned, and 0 if it is set aside."""
         schema, encoding = self._layout()
-        weights = encoding.column_weights(encoding.relevance)
+        weights = encoding.importance()
         return {name: weights.get(name, 0.0) for name in schema.kinds if name != schema.id_column}
 
     @property
@@ -71,27 +72,34 @@ class TableInput:
     def _fit_options(self, schema: Schema, linear: bool | None) -> FitOptions:
         check_jobs(self.n_jobs)
         p = METRIC_ORDERS.get(check_choice("metric", self.metric, ("auto", *METRIC_ORDERS)))
-        return FitOptions(self._given_weights(schema), p, linear, check_random_state(self.random_state), self.n_jobs)
+        given, learned = self._given_weights(schema)
+        return FitOptions(given, p, linear, check_random_state(self.random_state), self.n_jobs, learned)
 
-    def _given_weights(self, schema: Schema) -> dict[str, float] | None:
+    def _given_weights(self, schema: Schema) -> tuple[dict[str, float] | None, frozenset[str]]:
+        """The weights that are given, and the columns beside them whose weights are to be learned."""
         given = self.attribute_weights
         if given is None or isinstance(given, str):
-            return None if given and check_choice("attribute_weights", given, ("auto", "uniform")) == "auto" else {}
+            is_learned = given and check_choice("attribute_weights", given, ("auto", "uniform")) == "auto"
+            return None if is_learned else {}, frozenset()
         if not hasattr(given, "items"):
             if isinstance(given, numbers.Number) or len(given) != len(schema.kinds):
                 raise ValueError(
                     f"attribute_weights must be 'auto', 'uniform', a dict or a number per column; got {given!r}."
                 )
             given = dict(zip(schema.kinds, given, strict=True))
+        given = dict(given.items())
+        rest = given.pop(_OTHER_COLUMNS, 1.0) if _OTHER_COLUMNS not in schema.kinds else 1.0
+        named = {find_column(name, schema.kinds, schema.named): weight for name, weight in given.items()}
+        named = dict.fromkeys(schema.used, rest) | named
+        learned = frozenset(name for name, weight in named.items() if isinstance(weight, str) and weight == "auto")
         weights = {
-            find_column(name, schema.kinds, schema.named): check_positive(
-                f"attribute_weights[{name!r}]", weight, allow_zero=True
-            )
-            for name, weight in given.items()
+            name: check_positive(f"attribute_weights[{name!r}], unless 'auto',", weight, allow_zero=True)
+            for name, weight in named.items()
+            if name not in learned
         }
         if schema.used and not any(weights.get(name, 1.0) for name in schema.used):
             raise ValueError("attribute_weights gives every usable column the weight 0.")
-        return weights
+        return weights, learned
 
     def _name_features(self, schema: Schema) -> None:
         self.n_features_in_ = len(schema.kinds)

@@ -1,21 +1,17 @@
 """k-NN classification of raw tables."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.estimators.base.explanation import Explanation
+from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.base.lazy import LazyClassifier
-from nearkin.estimators.base.uncertainty import label_sets
-from nearkin.estimators.tables.base import TableModel, calibrated, warn_if_stale
-from nearkin.estimators.tables.explanation import table_explanation
-from nearkin.search.neighborhoods import Neighborhoods, starts_of
-from nearkin.store.lookup import Lookup
-from nearkin.store.voters import Voters
-from nearkin.tables.prediction import Classes, Search
+from nearkin.estimators.base.uncertainty import label_sets, truths
+from nearkin.estimators.base.validation import check_level
+from nearkin.estimators.tables.base import TableModel
+from nearkin.estimators.tables.explanation import TableExplanation
+from nearkin.store.labels import ClassWeight
 
 
 class TableClassifier(TableModel, LazyClassifier):
@@ -27,8 +23,10 @@ class TableClassifier(TableModel, LazyClassifier):
     Parameters
     ----------
     n_neighbors : int or "auto", default="auto"
+        How many rows vote.
     attribute_weights : "auto", "uniform" or dict, default="auto"
         Learned, equal, or a factor for each named column's standardised differences (1 for the others).
+        A factor of ``"auto"`` is learned, and the key ``"*"`` stands for the others: ``{"age": 2, "*": "auto"}``.
     id_column : str, optional
         The column of unique row ids, which ``explain`` shows and ``remove`` takes. By default, ids count from 0.
     column_types : dict, optional
@@ -38,6 +36,7 @@ class TableClassifier(TableModel, LazyClassifier):
     weights : str, default="auto"
         Or a named weighting of `KNeighborsClassifier`.
     metric : {"auto", "manhattan", "euclidean"}, default="auto"
+        The distance between encoded rows.
     random_state : int, RandomState or None, default=0
         Draws the folds and the sample that weights are learned on.
     max_instances : int, optional
@@ -46,6 +45,8 @@ class TableClassifier(TableModel, LazyClassifier):
         Threads; by default every core.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         The index, as for `NearestNeighbors`. Only speed depends on it.
+    class_weight : dict or "balanced", optional
+        Scales each class's probability, as if it were so many times as frequent. ``"balanced"`` makes all alike.
 
     Attributes
     ----------
@@ -79,14 +80,17 @@ class TableClassifier(TableModel, LazyClassifier):
         max_instances: int | None = None,
         n_jobs: int | None = None,
         algorithm: str = "auto",
+        class_weight: ClassWeight = None,
     ) -> None:
         self.n_neighbors, self.weights, self.metric = n_neighbors, weights, metric
         self.attribute_weights, self.id_column, self.column_types = attribute_weights, id_column, column_types
         self.random_state, self.max_instances, self.n_jobs = random_state, max_instances, n_jobs
-        self.algorithm = algorithm
+        self.algorithm, self.class_weight = algorithm, class_weight
 
-    def predict(self, X: Data, among: Data = None) -> AnyArray:
+    def predict(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> AnyArray:
         """Labels of shape (queries,): the arg-max of ``predict_proba``.
+
+        A query that ``where`` and ``same`` leave no row gets ``None``, and a warning.
 
         Parameters
         ----------
@@ -94,75 +98,82 @@ class TableClassifier(TableModel, LazyClassifier):
             ``None`` predicts each stored row from the others.
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer.
+        where : dict or callable, optional
+            Conditions on the rows that may answer, as for ``CaseBase.retrieve``: for each named column a value, a list
+            of values, a range ``(low, high)`` or a function of the cell; or else a function of a whole row.
+        same : column name or list of names, optional
+            Only rows with the query's own values in these columns may answer it.
         """
-        asked = self._lookup(X, among)
-        return asked.store.labels[0].classes[self._estimates(asked).argmax(axis=1)]
+        question = self._question(X, among, where, same)
+        return question.predictions(question.estimates())
 
-    def predict_proba(self, X: Data, among: Data = None) -> FloatArray:
-        """Probabilities of shape (queries, classes), calibrated by leave-one-out and never exactly 0 or 1.
+    def predict_proba(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> FloatArray:
+        """Probabilities of shape (queries, classes), calibrated by leave-one-out.
+
+        None is exactly 0, unless the conditions leave its class no row. All are NaN if they leave no row at all.
 
         Parameters
         ----------
-        X, among
+        X, among, where, same
             As for ``predict``.
         """
-        asked = self._lookup(X, among)
-        warn_if_stale(asked.store.learned)
-        return self._estimates(asked)
+        question = self._question(X, among, where, same)
+        question.store.learned.warn_if_stale()
+        return question.estimates()
 
-    def predict_set(self, X: Data, level: float = 0.9, *, allow_empty: bool = True) -> list[Any]:
+    def predict_set(
+        self,
+        X: Data,
+        level: float = 0.9,
+        *,
+        allow_empty: bool = True,
+        per_class: bool = False,
+        among: Data = None,
+        where: Any = None,
+        same: Any = None,
+    ) -> list[Any]:
         """The plausible labels for each query, likeliest first.
 
         Parameters
         ----------
-        X : table of shape (queries, columns)
+        X, among, where, same
+            As for ``predict``. A query that they leave no row gets an empty set.
         level : float, default=0.9
             The share of queries, drawn like the stored rows, whose set holds their true label.
         allow_empty : bool, default=True
             A model that is right more often than ``level`` gives its least certain queries an empty set.
             With ``False`` every set holds the prediction, and coverage may exceed the level.
+        per_class : bool, default=False
+            Keep the level within each true class, however rare, and not only on average. Sets are larger.
 
         Returns
         -------
         list of lists of labels
         """
-        asked = self._lookup(X)
-        return label_sets(asked.store, self._records(asked.store), self._evidence(asked), level, allow_empty)
+        question = self._question(X, among, where, same)
+        record, evidence = self._record(question), question.evidence()
+        sets = label_sets(question.store, [record], [evidence], level, allow_empty, per_class)
+        return [
+            [] if is_missing else each for each, is_missing in zip(sets, np.isnan(evidence.remoteness), strict=True)
+        ]
 
-    def explain(self, X: Data, among: Data = None) -> Explanation:
-        """The neighbours behind each prediction, with their original values and each column's share of the distance.
+    def explain(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> TableExplanation:
+        """The comparables behind each prediction, with their original values and each column's share of the distance.
 
-        The ``weight`` of a class sums to its probability, and ``vote`` is the weight before calibration. A class with
-        no vote is represented by its nearest row, which carries the small probability that the class is left with.
+        The ``weight`` of a class sums to its probability, and ``vote`` is the weight before calibration. In the frame,
+        a class with no vote is represented by its nearest row, which carries the probability that it is left with.
 
         Parameters
         ----------
-        X, among
+        X, among, where, same
             As for ``predict``.
         """
-        asked = self._lookup(X, among)
-        store, rule, labels = asked.store, asked.store.learned.rule, asked.store.labels[0]
-        search = Search(asked, store.learned.encoding)
-        voters = Voters.of_rows(store, search.lookup(rule.k + 1).all())
-        shares = Classes(labels.class_of_code, labels.sizes).votes(rule, voters)
-        probabilities = calibrated(store, shares)
-        voters, votes, _ = search.influence(rule, voters)
-        found = voters.found
-        entries = [(found.queries[votes > 0], found.rows[votes > 0], found.distances[votes > 0], votes[votes > 0])]
-        entries += [_nearest_of_class(asked, at, np.flatnonzero(each == 0)) for at, each in enumerate(shares.T)]
-        queries, rows, distances, votes = map(np.concatenate, zip(*entries, strict=True))
-        order = np.lexsort((rows, distances, queries))
-        found = Neighborhoods(starts_of(np.bincount(queries, minlength=len(shares))), rows[order], distances[order])
-        votes, cells = votes[order], (queries[order], store.classes_of(found.rows))
-        weights = probabilities[cells] * np.divide(votes, shares[cells], out=np.ones(len(votes)), where=votes > 0)
-        values, predictions = self._cells(store, found.rows), labels.classes[probabilities.argmax(axis=1)]
-        return table_explanation(search, found, values, labels.classes[cells[1]], weights, predictions, vote=votes)
+        return self._explanation(X, among, where, same)
 
-
-def _nearest_of_class(asked: Lookup, position: int, queries: IntArray) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
-    """For these queries: themselves, the nearest row of one class, its distance, and its vote of zero."""
-    if not (len(queries) and asked.store.labels[0].sizes[position]):
-        return queries[:0], queries[:0], np.empty(0), np.empty(0)
-    rows = np.flatnonzero(asked.store.column("targets") == asked.store.labels[0].codes_in_use[position])
-    found = replace(asked.part(queries).among(rows), k=1).all()
-    return queries[found.queries], rows[found.rows], found.distances, np.zeros(len(found.rows))
+    def _with_uncertainty(
+        self, X: Data, level: float, *, per_class: bool = False, where: Any = None, same: Any = None
+    ) -> tuple[FloatArray, AnyArray]:
+        question = self._question(X, None, where, same)
+        record, evidence = self._record(question), question.evidence()
+        own = truths(question.store, record.rows) if per_class else None
+        return evidence.estimates, record.sets(evidence, check_level(level), False, own) & ~np.isnan(evidence.estimates)

@@ -19,6 +19,7 @@ from nearkin.tables.columns.inference import holds_classes
 from nearkin.tables.columns.schema import Schema
 from nearkin.tables.encoding.projection import Projection
 from nearkin.tables.encoding.vectors import Encoding, dense
+from nearkin.tables.metric_learning.examples import TrainingRows
 from nearkin.tables.metric_learning.fitting import weigh_table
 
 
@@ -80,7 +81,12 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
         table, types, schema = self._read(X)
         targets, options = self._targets(y, table.rows), self._fit_options(schema, False)
         table = schema.clean(table, warn=False)
-        encoding = replace(weigh_table(table, types, targets, options)[0].encoding, compact=False)
+        rows = (
+            None
+            if targets is None
+            else TrainingRows.of(table, schema.kinds, {"targets": targets}, options.random_state)
+        )
+        encoding = replace(weigh_table(table, types, rows, options)[0].encoding, compact=False)
         self._fitted = schema, encoding, Projection.fit(encoding, table, components, keep_terms=self.sparse_output)
         self._name_features(schema)
         return self

@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nearkin._arrays import Data, FloatArray
-from nearkin.estimators.base.explanation import Explanation
+import numpy as np
+from sklearn.base import MultiOutputMixin
+
+from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.base.times import Regressor
+from nearkin.estimators.base.uncertainty import with_uncertainty
 from nearkin.estimators.base.validation import check_choice
 from nearkin.estimators.tables.base import TableModel
-from nearkin.estimators.tables.explanation import table_explanation
-from nearkin.store.voters import Voters
-from nearkin.tables.prediction import Search
+from nearkin.estimators.tables.explanation import TableExplanation
 
 
-class TableRegressor(Regressor, TableModel):
+class TableRegressor(MultiOutputMixin, Regressor, TableModel):
     """Regression on a raw table: the mean of the neighbours, or a plane through them, under learned weights.
+
+    Several targets share one metric and one set of weights on the neighbours.
 
     Parameters
     ----------
@@ -74,8 +77,10 @@ class TableRegressor(Regressor, TableModel):
         whose effect the slopes of a local linear fit capture."""
         return dict.fromkeys(self.attribute_weights_, 0.0) | self._layout()[1].column_weights()
 
-    def predict(self, X: Data, among: Data = None) -> FloatArray:
-        """Predictions of shape (queries,).
+    def predict(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> FloatArray:
+        """Predictions of shape (queries,) or (queries, outputs).
+
+        A query that ``where`` and ``same`` leave no row gets NaN, and a warning.
 
         Parameters
         ----------
@@ -83,42 +88,75 @@ class TableRegressor(Regressor, TableModel):
             ``None`` predicts each stored row from the others.
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer.
+        where : dict or callable, optional
+            Conditions on the rows that may answer, as for ``CaseBase.retrieve``: for each named column a value, a list
+            of values, a range ``(low, high)`` or a function of the cell; or else a function of a whole row.
+        same : column name or list of names, optional
+            Only rows with the query's own values in these columns may answer it.
         """
-        return self._estimates(self._lookup(X, among))
+        return self._question(X, among, where, same).estimates()
 
-    def predict_interval(self, X: Data, level: float = 0.9) -> FloatArray:
+    def predict_interval(
+        self, X: Data, level: float = 0.9, *, among: Data = None, where: Any = None, same: Any = None
+    ) -> FloatArray:
         """An interval around each prediction, wider where the neighbours' targets disagree.
 
         Parameters
         ----------
-        X : table of shape (queries, columns)
+        X, among, where, same
+            As for ``predict``.
         level : float, default=0.9
             The share of queries, drawn like the stored rows, whose interval holds their true target.
 
         Returns
         -------
-        ndarray of shape (queries, 2)
+        ndarray of shape (queries, 2) or (queries, outputs, 2)
             Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
         """
-        return self._with_uncertainty(X, level)[1]
+        return self._with_uncertainty(X, level, among=among, where=where, same=same)[1]
 
-    def explain(self, X: Data, among: Data = None) -> Explanation:
-        """The neighbours behind each prediction, with their original values and each column's share of the distance.
-
-        The sum of ``weight * target`` is the prediction. Some weights of a local linear fit may be negative.
+    def predict_quantiles(
+        self, X: Data, quantiles: Data = (0.1, 0.5, 0.9), *, among: Data = None, where: Any = None, same: Any = None
+    ) -> FloatArray:
+        """Quantiles of each query's target, which never cross, and are skewed if the model's errors are.
 
         Parameters
         ----------
-        X, among
+        X, among, where, same
+            As for ``predict``.
+        quantiles : sequence of float, default=(0.1, 0.5, 0.9)
+            For each, the share of queries, drawn like the stored rows, whose true target lies below its answer.
+
+        Returns
+        -------
+        ndarray of shape (queries, quantiles) or (queries, outputs, quantiles)
+        """
+        levels = np.atleast_1d(quantiles)
+        if levels.ndim != 1 or levels.dtype.kind != "f" or not len(levels) or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(
+                f"quantiles must be numbers strictly between 0 and 1, such as [0.1, 0.9]; got {quantiles!r}."
+            )
+        question = self._question(X, among, where, same)
+        return self._record(question).quantiles(question.evidence(), levels)
+
+    def explain(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> TableExplanation:
+        """The comparables behind each prediction, with their original values and each column's share of the distance.
+
+        ``adjusted`` is a comparable's target moved to the query's values, and ``vote`` is never negative. The sum of
+        ``vote * adjusted`` is the prediction. So is the sum of ``weight * target``, where weights may be negative.
+
+        Parameters
+        ----------
+        X, among, where, same
             As for ``predict``.
         """
-        asked = self._lookup(X, among)
-        rule, search = asked.store.learned.rule, Search(asked, asked.store.learned.encoding)
-        voters = Voters.of_rows(asked.store, search.lookup(rule.k + 1).all())
-        predictions = search.combine(rule, voters, None)
-        voters, influence, _ = search.influence(rule, voters)
-        cells = self._cells(asked.store, voters.found.rows)
-        return table_explanation(search, voters.found, cells, voters.targets, influence, predictions)
+        return self._explanation(X, among, where, same)
+
+    def _with_uncertainty(
+        self, X: Data, level: float, *, among: Data = None, where: Any = None, same: Any = None
+    ) -> tuple[FloatArray, AnyArray]:
+        question = self._question(X, among, where, same)
+        return with_uncertainty(question.store, self._record(question), question.evidence(), level)
 
     def _wants_slopes(self) -> bool | None:
         choice = check_choice("local_model", self.local_model, ("auto", "mean", "linear"))

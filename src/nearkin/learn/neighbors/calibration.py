@@ -26,7 +26,7 @@ class Calibration(NamedTuple):
         return special.softmax(logits, axis=1) * (1 - _LEAST) + _LEAST / len(sizes)
 
 
-def fit_calibration(votes: FloatArray, codes: IntArray, sizes: IntArray) -> Calibration:
+def fit_calibration(votes: FloatArray, codes: IntArray, sizes: IntArray, weights: FloatArray) -> Calibration:
     """The calibration under which held-out rows' classes are likeliest, drawn gently towards the plain votes."""
     rows, classes = votes.shape
     if rows < 2 or classes < 2:
@@ -34,20 +34,23 @@ def fit_calibration(votes: FloatArray, codes: IntArray, sizes: IntArray) -> Cali
     # As in Platt scaling, a spotless record on n rows still leaves a doubt of about 1/n.
     wanted = np.full(votes.shape, 0.5 / (rows + 1) / classes)
     wanted[np.arange(rows), codes] += 1 - 0.5 / (rows + 1)
-    rarity = _rarity(sizes)
+    weights = weights[:, None] / weights.max()
+    weights, rarity = weights / weights.mean(), _rarity(sizes)
     start, pulls = np.array([np.log(Calibration().smoothing), 1.0, 0.0]), np.array([0.2, 8.0, 8.0])
 
     def objective(vector: FloatArray) -> tuple[float, FloatArray]:
         added = np.exp(vector[0]) / classes
         logs = np.log(votes + added)
         fitted = special.log_softmax(vector[1] * logs + vector[2] * rarity, axis=1)
-        errors = np.exp(fitted) - wanted
+        errors = weights * (np.exp(fitted) - wanted)
         gradient = [
             vector[1] * added * (errors / (votes + added)).sum(),
             (errors * logs).sum(),
             (errors * rarity).sum(),
         ]
-        return pulls @ (vector - start) ** 2 / 2 - (wanted * fitted).sum(), gradient + pulls * (vector - start)
+        return pulls @ (vector - start) ** 2 / 2 - (weights * wanted * fitted).sum(), gradient + pulls * (
+            vector - start
+        )
 
     bounds = [(-10, 4), (0.05, 20), (-5, 5)]
     best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}).x

@@ -43,7 +43,7 @@ class Evidence(NamedTuple):
 
 
 class Record(NamedTuple):
-    """Stored rows, each judged without itself: its absolute error or its class's probability, and its evidence."""
+    """Stored rows, each judged without itself: its error or its class's probability, and its evidence."""
 
     rows: IntArray
     outcomes: FloatArray
@@ -54,7 +54,7 @@ class Record(NamedTuple):
     def of(cls, rows: IntArray, evidence: Evidence, targets: AnyArray) -> "Record":
         """``targets`` are numbers, or the positions of classes."""
         if targets.dtype.kind == "f":
-            outcomes = np.abs(targets - evidence.estimates)
+            outcomes = targets - evidence.estimates
         else:
             outcomes = evidence.estimates[np.arange(len(rows)), targets]
         return cls(rows, outcomes, evidence.spreads, evidence.remoteness)
@@ -66,7 +66,11 @@ class Record(NamedTuple):
     def restored(cls, state: Mapping[str, Any], stored: int) -> "Record":
         rows = np.asarray(state["rows"], dtype=np.int64)
         record = cls(rows, *(np.asarray(state[name], dtype=np.float64) for name in _KEYS[1:]))
-        if any(each.shape != (len(rows),) for each in record) or not ((rows >= 0) & (rows < stored)).all():
+        is_shaped = (
+            rows.shape == record.remoteness.shape == record.outcomes.shape[:1]
+            and record.spreads.shape == record.outcomes.shape
+        )
+        if not is_shaped or not ((rows >= 0) & (rows < stored)).all():
             raise ValueError("The calibration does not match the stored rows.")
         return record
 
@@ -90,6 +94,15 @@ class Record(NamedTuple):
 
     def intervals(self, evidence: Evidence, level: float) -> FloatArray:
         """Lower and upper ends, along a new last axis."""
-        stored = np.nan_to_num(self.outcomes / conformal.difficulties(self.spreads, self.spreads), nan=np.inf)
+        stored = np.nan_to_num(np.abs(self.outcomes) / conformal.difficulties(self.spreads, self.spreads), nan=np.inf)
         reach = conformal.conformal_bound(stored, level) * conformal.difficulties(evidence.spreads, self.spreads)
         return np.stack([evidence.estimates - reach, evidence.estimates + reach], axis=-1)
+
+    def quantiles(self, evidence: Evidence, levels: FloatArray) -> FloatArray:
+        """Along a new last axis: each estimate, plus the recorded errors' quantiles at its own difficulty."""
+        errors = self.outcomes / conformal.difficulties(self.spreads, self.spreads)
+        if (errors >= 0).all():  # The first release kept no signs.
+            errors = np.concatenate([errors, -errors])
+        # Weibull's positions are the chances that a new error falls below each recorded one.
+        steps = np.quantile(errors, levels, axis=0, method="weibull").T if len(errors) else levels * np.nan
+        return evidence.estimates[..., None] + conformal.difficulties(evidence.spreads, self.spreads)[..., None] * steps

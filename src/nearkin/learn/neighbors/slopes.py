@@ -40,18 +40,21 @@ def planes(
     return Planes(tilts, residuals, solved[:, 0], solved[:, 1])
 
 
-def tilted_influence(starts: IntArray, votes: FloatArray, fits: Planes, ridges: FloatArray) -> FloatArray:
-    """Each entry's influence on its plane's height at the query, held back where that lies far from the list."""
-    firsts, sizes = starts[:-1], np.diff(starts)
-    leverage = np.add.reduceat(votes * fits.tilts**2, firsts) + (fits.leans**2 * ridges).sum(axis=1)
-    influence = votes * (1 + fits.tilts / np.maximum(1, np.sqrt(leverage / len(ridges)) / _FARTHEST).repeat(sizes))
-    return influence / np.add.reduceat(influence, firsts).repeat(sizes)
+def restraint(starts: IntArray, votes: FloatArray, fits: Planes, ridges: FloatArray) -> FloatArray:
+    """The share of its slopes that each query follows: less than all if it lies far from its list."""
+    leverage = np.add.reduceat(votes * fits.tilts**2, starts[:-1]) + (fits.leans**2 * ridges).sum(axis=1)
+    return 1 / np.maximum(1, np.sqrt(leverage / len(ridges)) / _FARTHEST)
+
+
+def tilted_influence(starts: IntArray, votes: FloatArray, tilts: FloatArray, followed: FloatArray) -> FloatArray:
+    """Each entry's influence on its plane's height at the query, if such a share of the slopes is ``followed``."""
+    influence = votes * (1 + tilts * followed.repeat(np.diff(starts)))
+    return influence / np.add.reduceat(influence, starts[:-1]).repeat(np.diff(starts))
 
 
 def within_targets(starts: IntArray, votes: FloatArray, influence: FloatArray, targets: FloatArray) -> FloatArray:
-    """The influence, moved back towards the local mean's until the prediction lies among the neighbours' targets."""
+    """The share of each query's step from the local mean that keeps its prediction among the neighbours' targets."""
     firsts = starts[:-1]
     level, tilted = np.add.reduceat(votes * targets, firsts), np.add.reduceat(influence * targets, firsts)
     wanted = np.clip(tilted, np.minimum.reduceat(targets, firsts), np.maximum.reduceat(targets, firsts))
-    kept = np.divide(wanted - level, tilted - level, out=np.ones(len(level)), where=tilted != level)
-    return votes + np.clip(kept, 0, 1).repeat(np.diff(starts)) * (influence - votes)
+    return np.clip(np.divide(wanted - level, tilted - level, out=np.ones(len(level)), where=tilted != level), 0, 1)

@@ -12,6 +12,7 @@ from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
 from nearkin.tables.columns.table import Column, Table
 from nearkin.tables.encoding.coding import Coding, Part
 from nearkin.tables.encoding.lexicon import Lexicon
+from nearkin.tables.encoding.supervision import Supervision
 
 _CODE_WIDTH = 6
 _MOST_SLOTS = 64
@@ -33,14 +34,16 @@ class CategoryCoding(Coding):
     one_hot: bool
 
     @classmethod
-    def fit(cls, column: Column, targets: Points | None, most_one_hot: int) -> tuple["CategoryCoding", FloatArray]:
-        """The coding, and each row's effects as they would be without that row's own target."""
+    def fit(
+        cls, column: Column, supervision: Supervision | None, most_one_hot: int
+    ) -> tuple["CategoryCoding", FloatArray]:
+        """The coding, and each row's effects as they would be without the targets of its group."""
         codes, labels = _labels(column)
         counts = np.bincount(codes, minlength=len(labels))
         effects: FloatArray = np.empty((len(labels), 0))
         left_out: FloatArray = np.empty((len(codes), 0))
-        if targets is not None and _FEWEST_LEVELS_WITH_EFFECTS <= len(labels) < len(codes):
-            effects, left_out = _effects(codes, counts, targets)
+        if supervision is not None and _FEWEST_LEVELS_WITH_EFFECTS <= len(labels) < len(codes):
+            effects, left_out = _effects(codes, len(labels), supervision)
         return cls((column.name,), Lexicon.of(labels, counts, effects), len(labels) <= most_one_hot), left_out
 
     @property
@@ -109,19 +112,17 @@ def _unit(vectors: FloatArray, p: int) -> FloatArray:
     return vectors / np.linalg.norm(vectors, ord=p, axis=1, keepdims=True)
 
 
-def _effects(codes: IntArray, counts: IntArray, targets: Points) -> tuple[FloatArray, FloatArray]:
-    """The levels' mean targets, shrunk by empirical Bayes and scaled to [0, 1]: by level, and leaving out each row.
+def _effects(codes: IntArray, levels: int, supervision: Supervision) -> tuple[FloatArray, FloatArray]:
+    """The levels' mean targets, shrunk by empirical Bayes and scaled to [0, 1]: by level, and leaving out each group.
 
     Several classes are reduced to their main axes. Levels that differ no more than chance allows get no effects.
     """
-    rows, levels = len(codes), len(counts)
-    members = sparse.csr_array((np.ones(rows), (codes, np.arange(rows))), shape=(levels, rows))
-    targets = sparse.csr_array(targets)
-    mean = targets.sum(axis=0) / rows
-    sums = members @ targets
+    rows, weights, targets = len(codes), supervision.weights, sparse.csr_array(supervision.targets)
+    members = sparse.csr_array((weights, (codes, np.arange(rows))), shape=(levels, rows))
+    counts, mean, sums = np.maximum(members.sum(axis=1), 1e-100), weights @ targets / rows, members @ targets
     scatter = (sums.T @ (sums / counts[:, None])).toarray() - rows * np.outer(mean, mean)
     between = np.trace(scatter) / (levels - 1)
-    within = max((targets**2).sum() - rows * mean @ mean - np.trace(scatter), 0) / (rows - levels)
+    within = max((weights @ targets**2).sum() - rows * mean @ mean - np.trace(scatter), 0) / (rows - levels)
     if between <= max(within * (1 + 2 * np.sqrt(2 / (levels - 1))), 1e-12):
         return np.empty((levels, 0)), np.empty((rows, 0))
     typical_count = (rows - counts @ counts / rows) / (levels - 1)
@@ -132,7 +133,10 @@ def _effects(codes: IntArray, counts: IntArray, targets: Points) -> tuple[FloatA
     own = targets @ axes - mean @ axes
     totals = members @ own
     effects = totals / (counts + prior_rows)[:, None]
-    others = np.where(counts > 1, counts - 1 + prior_rows, np.nan)
-    left_out = (totals[codes] - own) / others[codes, None]
+    # A cell holds the rows of one group that have one level.
+    cells = np.unique(supervision.groups * levels + codes, return_inverse=True)[1]
+    of_cells = sparse.csr_array((weights, (cells, np.arange(rows))))
+    others = counts[codes] - of_cells.sum(axis=1)[cells]
+    left_out = (totals[codes] - (of_cells @ own)[cells]) / np.where(others > 1e-9, others + prior_rows, np.nan)[:, None]
     middle, span = (effects.max(axis=0) + effects.min(axis=0)) / 2, np.ptp(effects, axis=0).max()
     return (effects - middle) / span + 0.5, np.clip((left_out - middle) / span + 0.5, 0, 1)

@@ -3,30 +3,43 @@
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, FloatArray, Points
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin.search.threads import blocks
+from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.text import TextCoding
 from nearkin.tables.encoding.vectors import Encoding, part_scores
 
 _NAMED_AT_MOST = 2
 _SHARED_AT_MOST = 5
+_CELLS_PER_BLOCK = 2**21
 
 
-def column_shares(encoding: Encoding, queries: Points, instances: Points) -> dict[str, FloatArray]:
-    """Each column's share of the distance to the power p between paired rows. They sum to 1, or to 0 at distance 0.
+def distance_columns(
+    encoding: Encoding, queries: Table, stored: Table, asking: IntArray, answering: IntArray
+) -> dict[str, AnyArray]:
+    """For pairs of a query and a stored row, each column's share of their distance to the power p, and its words.
 
-    Latitude and longitude split their share equally.
+    The shares sum to 1, or to 0 at distance 0. Latitude and longitude split theirs equally.
     """
-    queries, instances = queries.astype(np.float64), instances.astype(np.float64)
-    scores = part_scores(queries, instances, encoding.attributes[encoding.owners], len(encoding.codings), encoding.p)
-    shares = scores / _totals(scores)[:, None]
-    return {
-        name: shares[:, at] / len(coding.columns)
-        for at, coding in enumerate(encoding.codings)
-        for name in coding.columns
-    }
+    names = [name for coding in encoding.codings for name in coding.columns]
+    sizes = np.array([len(coding.columns) for coding in encoding.codings], np.intp)
+    shares, words = np.empty((len(names), len(asking))), np.empty(len(asking), object)
+    terms: list[dict[str, AnyArray]] = []
+    if len(asking):
+        asked, instances = encoding.points(queries, queries=True), encoding.points(stored)
+        owners = encoding.attributes[encoding.owners]
+        for span in blocks(len(asking), _CELLS_PER_BLOCK // (instances.size // stored.rows + len(names) + 1)):
+            pairs = asked[asking[span]].astype(np.float64), instances[answering[span]].astype(np.float64)
+            scores = part_scores(*pairs, owners, len(sizes), encoding.p)
+            shares[:, span] = (scores / _totals(scores)[:, None] / sizes).T.repeat(sizes, axis=0)
+            words[span] = _largest_shares(names, shares[:, span])
+            terms.append(_term_columns(encoding, *pairs))
+    columns: dict[str, AnyArray] = {f"share_{name}": each for name, each in zip(names, shares, strict=True)}
+    columns |= {name: np.concatenate([each[name] for each in terms]) for name in (terms[0] if terms else ())}
+    return columns | {"differs_most": words}
 
 
-def term_columns(encoding: Encoding, queries: Points, instances: Points) -> dict[str, AnyArray]:
+def _term_columns(encoding: Encoding, queries: Points, instances: Points) -> dict[str, AnyArray]:
     """For each text column: every term's share of the distance, and the weightiest terms that both texts have."""
     if not encoding.has_text:
         return {}
@@ -43,15 +56,17 @@ def term_columns(encoding: Encoding, queries: Points, instances: Points) -> dict
     return columns
 
 
-def largest_shares(shares: dict[str, FloatArray], pairs: int) -> AnyArray:
+def _largest_shares(names: list[str], shares: FloatArray) -> AnyArray:
     """A few words for each pair of rows, such as "age 62%, city 20%"."""
-    names, table = list(shares), np.column_stack([np.empty((pairs, 0)), *shares.values()])
-    ranked = np.argsort(-table, axis=1, kind="stable")[:, :_NAMED_AT_MOST]
-    words = (
-        ", ".join(f"{names[at]} {row[at]:.0%}" for at in ranks if row[at] >= 0.005)
-        for row, ranks in zip(table, ranked, strict=True)
-    )
-    return np.fromiter(words, dtype=object)
+    left, pairs = shares.copy(), np.arange(shares.shape[1])
+    words = np.full(len(pairs), "", object)
+    for place in range(min(_NAMED_AT_MOST, len(names))):
+        largest = left.argmax(axis=0)
+        keys, which = np.unique(largest * 101 + np.rint(100 * left[largest, pairs]).astype(int), return_inverse=True)
+        phrases = [f"{', ' * bool(place)}{names[key // 101]} {key % 101}%" * bool(key % 101) for key in keys.tolist()]
+        words += np.array(phrases, object)[which]
+        left[largest, pairs] = 0
+    return words
 
 
 def _totals(scores: Points) -> FloatArray:

@@ -17,6 +17,7 @@ from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.categories import CategoryCoding
 from nearkin.tables.encoding.coding import Coding, Part
 from nearkin.tables.encoding.quantities import DateCoding, NumberCoding, PlaceCoding
+from nearkin.tables.encoding.supervision import Supervision
 from nearkin.tables.encoding.text import TextCoding
 
 _CODINGS: dict[str, type[Coding]] = {
@@ -104,6 +105,10 @@ class Encoding:
         weights = [float(f"{weight:.12g}") for weight in (totals / usual) ** (1 / self.p)]
         return {name: weight for coding, weight in zip(self.codings, weights, strict=True) for name in coding.columns}
 
+    def importance(self) -> dict[str, float]:
+        """How much each column matters to the predictions."""
+        return self.column_weights(self.relevance)
+
     def coordinate_names(self) -> list[str]:
         names = [each for coding in self.codings for each in coding.coordinate_names()]
         return [name for each, size in zip(names, self.multipliers, strict=True) if size > 0 for name in each]
@@ -144,8 +149,8 @@ class Encoding:
         return [block * size for block, size in zip(flat, self.multipliers, strict=True) if size > 0]
 
 
-def fit_encoding(table: Table, types: ColumnTypes, targets: Points | None) -> tuple[Encoding, LeftOut]:
-    """Scales for a clean table, with every multiplier at its prior. ``targets`` has a column per output or class."""
+def fit_encoding(table: Table, types: ColumnTypes, supervision: Supervision | None) -> tuple[Encoding, LeftOut]:
+    """Scales for a clean table, with every multiplier at its prior."""
     kinds, columns = types.kinds, table.columns
     longitudes = dict(types.places)
     used = [name for name in columns if kinds[name] not in ("id", "constant", "longitude")]
@@ -155,7 +160,7 @@ def fit_encoding(table: Table, types: ColumnTypes, targets: Points | None) -> tu
     left_out: dict[str, FloatArray] = {}
     for name in used:
         if kinds[name] == "category":
-            coding, effects = CategoryCoding.fit(columns[name], targets, most_one_hot)
+            coding, effects = CategoryCoding.fit(columns[name], supervision, most_one_hot)
             codings.append(coding)
             left_out |= {name: effects} if effects.size else {}
         elif kinds[name] == "text":

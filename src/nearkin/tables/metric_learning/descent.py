@@ -45,6 +45,11 @@ class Fit:
         attributes = np.zeros(len(encoding.codings))
         return cls(p, attributes, attributes, np.zeros(len(encoding.parts)), np.empty(0, np.intp), np.empty(0))
 
+    def pinning(self, sample: Sample) -> "Fit":
+        """The fit with the given weights back in place."""
+        free = ~sample.pinned
+        return replace(self, attributes=self.attributes * free, parts=self.parts * free[sample.encoding.attributes])
+
     def multipliers(self, encoding: Encoding) -> FloatArray:
         logs = self.attributes[encoding.attributes] + self.parts
         return encoding.multipliers * np.exp(logs - logs.max())
@@ -61,17 +66,16 @@ class CandidateLists:
 
     def __init__(self, sample: Sample, fit: Fit, queries: IntArray, among: IntArray) -> None:
         self.sample, encoding = sample, sample.encoding
-        length = min(_LINEAR_CANDIDATES if len(fit.sloped) else CANDIDATES, len(among) - 1)
+        length = min(_LINEAR_CANDIDATES if len(fit.sloped) else CANDIDATES, sample.others(among))
         found = sample.nearest(fit.multipliers(encoding), fit.p, queries, among, length)
         sloped = np.flatnonzero(np.isin(encoding.owners, fit.sloped))
         self.slope_owners = np.searchsorted(fit.sloped, encoding.owners[sloped])
         instances, asked = (np.ascontiguousarray(dense(each[:, sloped]), np.float64) for each in sample.vectors(fit.p))
 
         def gather(span: slice) -> SoftNeighbors:
-            theirs, own = sample.targets[found[span]], sample.targets[queries[span], None]
-            outcomes = (theirs == own if sample.classes else theirs - own).astype(np.float32)
             coordinates = (found[span].ravel(), instances, asked[queries[span]]) if len(sloped) else None
-            return SoftNeighbors(sample.terms(fit.p, queries[span], found[span]), outcomes, sample.classes, coordinates)
+            pairs = queries[span], found[span]
+            return SoftNeighbors(sample.terms(fit.p, *pairs), sample.outcomes(*pairs), sample.classes, coordinates)
 
         # Blocks do not depend on the number of threads, so neither do the sums.
         spans = blocks(len(queries), max(16, _TERMS_PER_TASK // (length * len(encoding.parts))))
@@ -98,6 +102,7 @@ def descend(lists: CandidateLists, fit: Fit, strength: float) -> Fit:
     pulls = np.repeat([strength, min(strength, 1.0), 0], [cuts[1], len(fit.ridges), 2])
     # An attribute's first part has no weight but the attribute's.
     pulls[cuts[0] + np.flatnonzero(np.diff(attributes, prepend=-1))] = np.inf
+    pulls[weights][np.append(lists.sample.pinned, lists.sample.pinned[attributes])] = np.inf
     free = pulls < np.inf
     bounds = np.array([(-_REACH, _REACH)] * cuts[2] + [_LOG_RIDGE, _LOG_SHARPNESS])
     bounds[weights] = np.clip(start[weights, None] + [-_STRIDE, _STRIDE], -_REACH, _REACH)

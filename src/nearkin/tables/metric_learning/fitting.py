@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin._arrays import FloatArray, IntArray
 from nearkin.learn.neighbors.evidence import MOST_RECORDED
 from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
@@ -14,6 +13,7 @@ from nearkin.store.snapshot import Store
 from nearkin.tables.columns.inference import ColumnTypes
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.vectors import Encoding, LeftOut, fit_encoding, scaled, take_left_out
+from nearkin.tables.metric_learning.examples import TrainingRows
 from nearkin.tables.metric_learning.sample import Sample
 from nearkin.tables.metric_learning.weights import Stage, learn_for_means, learn_for_slopes
 from nearkin.tables.prediction import Search
@@ -26,13 +26,17 @@ _FEWEST_TO_PRUNE = 20_000
 
 @dataclass(frozen=True)
 class FitOptions:
-    """What the user has settled; ``None`` is to be learned. A column absent from ``attribute_weights`` has weight 1."""
+    """What the user has settled; ``None`` is to be learned, and so are the weights of the ``learned`` columns.
+
+    Any other column that is absent from ``attribute_weights`` has weight 1.
+    """
 
     attribute_weights: Mapping[str, float] | None
     p: int | None
     linear: bool | None
     random_state: np.random.RandomState
     n_jobs: int | None
+    learned: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,17 @@ class Weighed:
     table: Table
     encoding: Encoding
     left_out: LeftOut
-    shuffled: IntArray
     ridges: FloatArray | None = None
     folds: tuple[tuple[FloatArray, IntArray], ...] = ()
 
-    def trials(self, store: Store, n_jobs: int | None) -> list[Search]:
+    def trials(self, store: Store, shuffled: IntArray, n_jobs: int | None) -> list[Search]:
         """Searches for stored rows whose own targets have had next to no say in their distances.
 
         Each fold of a small table is searched under the weights learned without it. A large table cannot be
         overfitted so, and offers the rows that were last in line for learning.
         """
         if sum(len(rows) for _, rows in self.folds) < self.table.rows:
-            rows = self.shuffled[::-1][:MOST_RECORDED].copy()
+            rows = shuffled[::-1][:MOST_RECORDED].copy()
             queries = self.encoding.points(
                 self.table.take(rows), queries=True, left_out=take_left_out(self.left_out, rows)
             )
@@ -73,71 +76,63 @@ class Weighed:
         return trials
 
 
-def weigh_table(table: Table, types: ColumnTypes, targets: AnyArray | None, options: FitOptions) -> list[Weighed]:
-    """Fit scales and learn attribute weights, for ``targets`` that are numbers, integer class codes or ``None``.
+def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, options: FitOptions) -> list[Weighed]:
+    """Fit scales and, if the ``rows`` have targets, learn attribute weights.
 
     If it is a close call between local means and local linear fits, there is an entry for each.
     """
-    classes = targets is not None and targets.dtype.kind != "f"
-    targets = targets if targets is None or classes else _standardised(targets)
-    encoding, left_out = fit_encoding(table, types, _target_matrix(targets, classes))
+    encoding, left_out = fit_encoding(table, types, rows and rows.supervision(options.n_jobs))
+    pinned = np.zeros(len(encoding.codings), bool)
     if (given := options.attribute_weights) is not None:
         weights = np.array([np.mean([given.get(name, 1.0) for name in each.columns]) for each in encoding.codings])
         encoding = replace(encoding, multipliers=encoding.multipliers * weights[encoding.attributes])
+        pinned[:] = [not options.learned.issuperset(each.columns) for each in encoding.codings]
     if encoding.has_text and options.p == 1:
         raise ValueError("Text is compared by cosine, which needs metric='euclidean' or 'auto'.")
     orders = (2,) if encoding.has_text else (options.p,) if options.p else (1, 2)
-    shuffled = options.random_state.permutation(table.rows)
-    plain = Weighed(table, replace(encoding, p=orders[-1]), left_out, shuffled)
-    weighted = given is None and len(encoding.parts) > 1
+    plain = Weighed(table, replace(encoding, p=orders[-1]), left_out)
+    weighted = not pinned.all() and len(encoding.parts) > 1
     ridges = None if options.linear is False else _plain_ridges(encoding)
     has_choices = len(encoding.owners) > 0 and (weighted or ridges is not None or len(orders) > 1)
-    if targets is None or not has_choices or table.rows < _FEWEST_TO_LEARN or (targets == targets[0]).all():
+    if rows is None or not has_choices or table.rows < _FEWEST_TO_LEARN or (rows.targets == rows.targets[0]).all():
         return [replace(plain, ridges=ridges if options.linear else None)]
 
     width = sum(part.width for part in encoding.parts if part.name != "terms")
-    rows = shuffled[: min(_LARGEST_SAMPLE, max(2000, _MOST_SAMPLE_CELLS // max(1, width)))]
-    sample = Sample(encoding, table.take(rows), take_left_out(left_out, rows), targets[rows], classes, options.n_jobs)
+    drawn = rows.shuffled[: min(_LARGEST_SAMPLE, max(2000, _MOST_SAMPLE_CELLS // max(1, width)))]
+    groups = rows.turns(rows.groups)[drawn]
+    if groups.max() < 2:  # Once one of two groups is held out, the other has no neighbours to learn from.
+        groups = np.arange(len(drawn))
+    cells = table.take(drawn), take_left_out(left_out, drawn)
+    sample = Sample(encoding, *cells, rows.outcomes[drawn], groups, pinned, options.n_jobs)
     means = learn_for_means(sample, orders, weighted)
     stages = [means] if ridges is None else learn_for_slopes(sample, means, required=bool(options.linear))
-    return [_settled(plain, sample, stage, means if weighted else None) for stage in stages]
+    return [_settled(plain, sample, drawn, stage, means if weighted else None) for stage in stages]
 
 
-def _settled(plain: Weighed, sample: Sample, stage: Stage, means: Stage | None) -> Weighed:
+def _settled(plain: Weighed, sample: Sample, drawn: IntArray, stage: Stage, means: Stage | None) -> Weighed:
     """What a stage's folds agree on, which is steadier than any one fit. Without ``means``, weights were given."""
     encoding = replace(plain.encoding, p=stage.fits[0].p)
     ridges = np.exp(np.mean([np.log(fit.part_ridges()) for fit in stage.fits], axis=0))
     weighed = replace(plain, encoding=encoding, ridges=ridges if len(stage.fits[0].sloped) else None)
     if means is None:
         return weighed
+    given = encoding.multipliers * sample.pinned[encoding.attributes]
 
-    def at_most_one(multipliers: FloatArray) -> FloatArray:
+    def to_scale(multipliers: FloatArray) -> FloatArray:
+        """Given weights stay as they are. Without any, the largest is 1."""
+        if given.any():
+            return multipliers * given.sum() / multipliers[given > 0].sum()
         return multipliers / max(encoding.column_weights(multipliers).values())
 
     by_fold = stage.multipliers(encoding)
-    multipliers = at_most_one(np.mean(by_fold, axis=0))
+    multipliers = to_scale(np.mean(by_fold, axis=0))
     if plain.table.rows >= _FEWEST_TO_PRUNE:
-        multipliers[sample.negligible(multipliers, encoding.p) & (ridges == np.inf)] = 0
-    relevance = None if stage is means else at_most_one(np.mean(means.multipliers(encoding), axis=0))
+        multipliers[sample.negligible(multipliers, encoding.p) & (ridges == np.inf) & (given == 0)] = 0
+    relevance = None if stage is means else to_scale(np.mean(means.multipliers(encoding), axis=0))
     folds = tuple(
-        (each * multipliers.sum(), plain.shuffled[held_out])
-        for each, (_, held_out) in zip(by_fold, sample.folds, strict=True)
+        (each * multipliers.sum(), drawn[held_out]) for each, (_, held_out) in zip(by_fold, sample.folds, strict=True)
     )
     return replace(weighed, encoding=replace(encoding, multipliers=multipliers, relevance=relevance), folds=folds)
-
-
-def _standardised(targets: FloatArray) -> FloatArray:
-    """Targets in standard deviations of their body, so that a few wild ones do not set the scale."""
-    targets = targets / (np.abs(targets).max() or 1.0)
-    low, high = np.quantile(targets, [0.02, 0.98])
-    body = np.clip(targets, low, high) if low < high else targets
-    return np.clip((targets - body.mean()) / (body.std() or 1.0), -30, 30)
-
-
-def _target_matrix(targets: AnyArray | None, classes: bool) -> Points | None:
-    if targets is None or not classes:
-        return None if targets is None else np.clip(targets, -5, 5)[:, None]
-    return sparse.csr_array((np.ones(len(targets)), targets, np.arange(len(targets) + 1)))
 
 
 def _plain_ridges(encoding: Encoding) -> FloatArray | None:

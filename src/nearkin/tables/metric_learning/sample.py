@@ -23,14 +23,22 @@ _MOST_CLASSES = 200
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows in random order, with class codes or standardised targets."""
+    """Rows in random order, with class codes or a column of standardised targets for each output.
+
+    ``groups`` count from 0 in the order that they turn up. The weights of ``pinned`` attributes are given.
+    """
 
     encoding: Encoding
     table: Table
     left_out: LeftOut
     targets: AnyArray
-    classes: bool
+    groups: IntArray
+    pinned: BoolArray
     n_jobs: int | None
+
+    @property
+    def classes(self) -> bool:
+        return self.targets.ndim == 1
 
     @functools.cached_property
     def folds(self) -> list[tuple[IntArray, IntArray]]:
@@ -38,7 +46,22 @@ class Sample:
         rows = np.arange(self.table.rows)
         is_small = len(rows) <= max(1000, min(20 * len(self.encoding.parts), 3000))
         count = _FOLDS if is_small else 2 if len(rows) <= 4000 else 1
-        return [(rows[rows % _FOLDS != fold], rows[fold::_FOLDS][:MOST_QUERIES]) for fold in range(count)]
+        held = [self.groups % _FOLDS == fold for fold in range(count)]
+        return [(rows[~each], rows[each][:MOST_QUERIES]) for each in held if each.any()]
+
+    def others(self, rows: IntArray) -> int:
+        """The fewest of these rows that lie outside a query's group."""
+        return len(rows) - int(np.bincount(self.groups[rows]).max())
+
+    def outcomes(self, queries: IntArray, found: IntArray) -> FloatArray:
+        """Whether each row of ``found`` has its query's class, or its target less the query's.
+
+        With several outputs, the queries take them in turn.
+        """
+        if self.classes:
+            return (self.targets[found] == self.targets[queries, None]).astype(np.float32)
+        outputs = queries[:, None] % self.targets.shape[1]
+        return (self.targets[found, outputs] - self.targets[queries[:, None], outputs]).astype(np.float32)
 
     @functools.cached_property
     def _by_order(self) -> dict[int, tuple[Points, Points]]:
@@ -65,7 +88,7 @@ class Sample:
             stored = stored.astype(np.float64)
         index = build_index(stored, resolve_metric("minkowski", p), n_jobs=self.n_jobs)
         request = replace(
-            Request.of(len(queries), k), filter=RowFilter(groups=np.array(among), skipped=np.array(queries))
+            Request.of(len(queries), k), filter=RowFilter(groups=self.groups[among], skipped=self.groups[queries])
         )
         return among[index.search(asked, request, self.n_jobs).as_matrices()[1]]
 
@@ -83,7 +106,7 @@ class Sample:
     def probe(self, multipliers: FloatArray | None, p: int, k: int) -> FloatArray:
         """The terms between a few rows and their k nearest others or, without multipliers, k random rows."""
         everyone = np.arange(self.table.rows)
-        queries, k = everyone[:_PROBES], min(k, len(everyone) - 1)
+        queries, k = everyone[:_PROBES], min(k, self.others(everyone))
         if multipliers is None:
             return self.terms(p, queries, (queries[:, None] + np.arange(1, k + 1)) % len(everyone))
         return self.terms(p, queries, self.nearest(multipliers, p, queries, everyone, k))
@@ -92,7 +115,7 @@ class Sample:
         """The share of these rows' variance in the target that a parabola in each attribute explains; NaN for text."""
         plain = np.array([part.name != "terms" for part in self.encoding.parts])[self.encoding.owners]
         targets = self.targets[rows]
-        outputs = targets[:, None] == np.unique(targets)[:_MOST_CLASSES] if self.classes else targets[:, None]
+        outputs = targets[:, None] == np.unique(targets)[:_MOST_CLASSES] if self.classes else targets
         outputs = outputs - outputs.mean(axis=0)
         straight = _orthonormal(dense(self.vectors(p)[1][rows][:, np.flatnonzero(plain)]).astype(np.float64))
         curved = _orthonormal(straight**2 - straight * (straight**3).sum(axis=0))

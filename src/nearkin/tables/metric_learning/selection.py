@@ -24,7 +24,9 @@ def choose_rule(
     """The rule with the least squared error or Brier score, and that loss. ``k`` and ``weights`` may be given."""
     counts = [k] if k else [count for count in _COUNTS if count < len(trials[0].asked.store) - 1] or [1]
     truths = np.concatenate([trial.asked.store.take("targets", trial.left_out) for trial in trials])
-    unit = float(np.ptp(truths)) or 1.0
+    importance = np.concatenate([trial.asked.store.take("weights", trial.left_out) for trial in trials])
+    importance, spans = importance / importance.max(), np.ptp(truths, axis=0)
+    units = np.where(spans > 0, spans * np.std(truths / np.where(spans > 0, spans, 1), axis=0), 1.0)
 
     @functools.cache
     def waves(size: int) -> list[tuple[Search, Voters]]:
@@ -34,9 +36,9 @@ def choose_rule(
         size = k or next(size for size in _SEARCH_SIZES if size >= rule.k)
         estimates = np.concatenate([search.combine(rule, voters, classes) for search, voters in waves(size)])
         if classes is None:
-            return ((estimates - truths) / unit) ** 2
+            return importance * (((estimates - truths) / units) ** 2).reshape(len(truths), -1).mean(axis=1)
         hits = estimates[np.arange(len(truths)), classes.of_code[truths]]
-        return np.einsum("ij,ij->i", estimates, estimates) - 2 * hits + 1
+        return importance * (np.einsum("ij,ij->i", estimates, estimates) - 2 * hits + 1)
 
     @functools.cache
     def losses_at(position: int, kernel: str) -> FloatArray:
@@ -57,7 +59,11 @@ def choose_rule(
             best = position, kernel
     rule = Rule(counts[best[0]], best[1], ridges)
     least = float(losses_at(*best).mean())
-    if ridges is not None and (bounded := float(losses(replace(rule, bounded=True)).mean())) < least:
+    if (
+        ridges is not None
+        and truths.ndim == 1
+        and (bounded := float(losses(replace(rule, bounded=True)).mean())) < least
+    ):
         return replace(rule, bounded=True), bounded
     return rule, least
 

@@ -84,7 +84,8 @@ def _refined(sample: Sample, fits: list[Fit], strength: float) -> Stage:
     refined, losses = [], []
     for fit, (training, held_out) in zip(fits, sample.folds, strict=True):
         queries = training[: count if strength < np.inf or len(fit.sloped) else min(count, 500)]
-        refined.append(descend(CandidateLists(sample, fit, queries, training), fit, strength))
+        start = fit.pinning(sample)
+        refined.append(descend(CandidateLists(sample, start, queries, training), start, strength))
         losses.append(CandidateLists(sample, refined[-1], held_out[:count], everyone).slope(refined[-1]).losses)
     return Stage(refined, strength, np.concatenate(losses))
 
