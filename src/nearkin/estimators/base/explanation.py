@@ -39,6 +39,9 @@ class Explanation:
        1         3      30    0.25
     """
 
+    # The queries to print, in order, under their titles. By default, the first few under their predictions.
+    _titles: dict[int, str] | None = None
+
     def __init__(
         self, columns: Mapping[str, Any], predictions: Any, *, shown: Sequence[str] | None = None, note: str = ""
     ) -> None:
@@ -61,6 +64,14 @@ class Explanation:
         twin._columns = self._columns | {name: convert(self._columns[name]) for name in names}
         twin.predictions = convert(self.predictions)
         return twin
+
+    def _featuring(self, queries: AnyArray, title: Callable[[int], str], noun: str) -> "Explanation":
+        """Print the first of these queries, in place of the first of all."""
+        self._titles = {query: title(query) for query in queries[:_SHOWN_QUERIES].tolist()}
+        more = len(queries) - _SHOWN_QUERIES
+        rest = f"... and {more:,} more {noun}: see to_frame()." * (more > 0)
+        self._note = rest if len(queries) else f"No {noun}."
+        return self
 
     def __repr__(self) -> str:
         sections = []
@@ -96,14 +107,19 @@ class Explanation:
     def _sections(self) -> list[tuple[str, list[list[str]], str]]:
         """A title, rows of text and a closing line for each of the first queries."""
         sections = []
-        for query, prediction in enumerate(self.predictions[:_SHOWN_QUERIES]):
+        for query, title in self._titled().items():
             entries = np.flatnonzero(self._columns["query"] == query)
             shown = self._weightiest(entries)
             rows = [[_cell(self._columns[name][entry]) for name in self._shown] for entry in shown]
             rest = f"... and {len(entries) - len(shown):,} more" if len(entries) > len(shown) else ""
-            title = f"Query {query}: prediction {', '.join(map(_cell, np.atleast_1d(prediction)))}"
             sections.append((title, rows, rest if rows else "No stored row is in reach."))
         return sections
+
+    def _titled(self) -> dict[int, str]:
+        if self._titles is not None:
+            return self._titles
+        said = (", ".join(map(_cell, np.atleast_1d(each))) for each in self.predictions[:_SHOWN_QUERIES])
+        return {query: f"Query {query}: prediction {words}" for query, words in enumerate(said)}
 
     def _weightiest(self, entries: AnyArray) -> AnyArray:
         measure = self._columns.get("contribution", self._columns.get("weight"))
@@ -112,7 +128,7 @@ class Explanation:
         return entries[np.sort(np.argsort(-np.abs(measure[entries]), kind="stable")[:_SHOWN_ROWS])]
 
     def _endnotes(self) -> list[str]:
-        more = len(self.predictions) - _SHOWN_QUERIES
+        more = len(self.predictions) - _SHOWN_QUERIES if self._titles is None else 0
         return [note for note in (self._note, f"... and {more:,} more queries: see to_frame()." * (more > 0)) if note]
 
 
