@@ -122,11 +122,11 @@ def _copies(points: Points, targets: AnyArray | None) -> IntArray | None:
     There, new rows repeat stored ones too, so a row's like are fair witnesses. A *site* is a distinct point, and a
     *case* a distinct point and target.
     """
-    rows, prints = points.shape[0], _digests(points)
+    rows, prints = points.shape[0], row_digests(points)
     _, site_rows, sites = np.unique(prints, return_index=True, return_inverse=True)
     if len(site_rows) == rows:
         return None
-    outcomes = np.zeros(rows, np.uint64) if targets is None else _digests(targets.reshape(rows, -1))
+    outcomes = np.zeros(rows, np.uint64) if targets is None else row_digests(targets.reshape(rows, -1))
     _, case_rows, cases = np.unique(prints + _mixed(outcomes), return_index=True, return_inverse=True)
     is_measured = max(_tie_chance(outcomes[case_rows]), 1 / len(case_rows)) < _RARE_TIES
     # Cases that share a site show how often a point comes again without being copied.
@@ -160,7 +160,7 @@ def _tie_chance(values: AnyArray) -> float:
     return float(counts @ (counts - 1) / (len(values) * (len(values) - 1))) if len(values) > 1 else 1.0
 
 
-def _digests(points: Points) -> AnyArray:
+def row_digests(points: Points) -> AnyArray:
     """64 bits for each row, which equal rows share."""
 
     def of_cells(values: AnyArray, columns: IntArray) -> AnyArray:

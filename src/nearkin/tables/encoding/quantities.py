@@ -194,6 +194,12 @@ def _soften(standard: FloatArray) -> FloatArray:
     return standard
 
 
+def unsoftened(values: FloatArray) -> FloatArray:
+    """Encoded numbers with their tails as they were, up to 1e13, for a model that is after outliers."""
+    excess = np.clip(np.abs(values) - _LINEAR_REACH, 0, 30)
+    return values + np.sign(values) * (np.expm1(excess) - excess)
+
+
 def _on_sphere(latitude: FloatArray, longitude: FloatArray) -> FloatArray:
     north, east = np.radians(latitude), np.radians(longitude)
     return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
