@@ -19,15 +19,11 @@ METRIC_ORDERS = {"manhattan": 1, "euclidean": 2}
 _OTHER_COLUMNS = "*"
 
 
-class TableInput:
+class TableReading:
     """Reads raw tables, and shows what was made of their columns."""
 
-    attribute_weights: Any
     id_column: Any
     column_types: Mapping[Any, Any] | None
-    metric: str
-    random_state: Any
-    n_jobs: int | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -37,12 +33,40 @@ class TableInput:
     @property
     def column_types_(self) -> dict[str, str]:
         """The type of each column, as inferred or given."""
-        return dict(self._layout()[0].kinds)
+        return dict(self._schema().kinds)
 
     @property
     def notes_(self) -> list[str]:
         """Sentences on the columns that were set aside, and on cells that could not be read."""
-        return list(self._layout()[0].notes)
+        return list(self._schema().notes)
+
+    def _schema(self) -> Schema:
+        raise NotImplementedError
+
+    def _read(self, X: Data) -> tuple[Table, ColumnTypes, Schema]:
+        table = read_table(X)
+        if not table.rows or not table.columns:
+            shape = (table.rows, len(table.columns))
+            lacking = "sample" if not table.rows else "feature"
+            raise ValueError(f"Found a table with 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required.")
+        id_column = None if self.id_column is None else table.find(self.id_column)
+        types = infer_types(table, self.column_types, id_column)
+        return table, types, Schema.of(table, types, id_column)
+
+    def _name_features(self, schema: Schema) -> None:
+        self.n_features_in_ = len(schema.kinds)
+        vars(self).pop("feature_names_in_", None)
+        if schema.named:
+            self.feature_names_in_ = np.array(list(schema.kinds), dtype=object)
+
+
+class TableInput(TableReading):
+    """Weighs the columns too."""
+
+    attribute_weights: Any
+    metric: str
+    random_state: Any
+    n_jobs: int | None
 
     @property
     def attribute_weights_(self) -> dict[str, float]:
@@ -59,15 +83,8 @@ class TableInput:
     def _layout(self) -> tuple[Schema, Encoding]:
         raise NotImplementedError
 
-    def _read(self, X: Data) -> tuple[Table, ColumnTypes, Schema]:
-        table = read_table(X)
-        if not table.rows or not table.columns:
-            shape = (table.rows, len(table.columns))
-            lacking = "sample" if not table.rows else "feature"
-            raise ValueError(f"Found a table with 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required.")
-        id_column = None if self.id_column is None else table.find(self.id_column)
-        types = infer_types(table, self.column_types, id_column)
-        return table, types, Schema.of(table, types, id_column)
+    def _schema(self) -> Schema:
+        return self._layout()[0]
 
     def _fit_options(self, schema: Schema, linear: bool | None) -> FitOptions:
         check_jobs(self.n_jobs)
@@ -100,9 +117,3 @@ class TableInput:
         if schema.used and not any(weights.get(name, 1.0) for name in schema.used):
             raise ValueError("attribute_weights gives every usable column the weight 0.")
         return weights, learned
-
-    def _name_features(self, schema: Schema) -> None:
-        self.n_features_in_ = len(schema.kinds)
-        vars(self).pop("feature_names_in_", None)
-        if schema.named:
-            self.feature_names_in_ = np.array(list(schema.kinds), dtype=object)

@@ -176,7 +176,7 @@ def _kind_of_numbers(name: str, values: FloatArray, named: bool) -> str:
     if not (is_dense or set(words) & (_ID_WORDS | _CODE_WORDS)):
         return "number"
     distinct = len(np.unique(present))
-    if _names_an_id(name):
+    if names_an_id(name):
         return "id" if distinct > _MOSTLY * len(present) else "category"
     if set(words) & _CODE_WORDS:
         return "category"
@@ -187,7 +187,7 @@ def _kind_of_numbers(name: str, values: FloatArray, named: bool) -> str:
 
 def _kind_of_words(column: Column, words_per_cell: float) -> str:
     distinct, present = len(column.distinct[1]), int((~column.missing).sum())
-    if _names_an_id(column.name):
+    if names_an_id(column.name):
         return "id" if distinct > present / 2 else "category"
     varied = distinct > present / 2
     is_phrases = varied or distinct > 30 or (words_per_cell >= 4 and distinct >= 4) or words_per_cell >= 6
@@ -241,6 +241,6 @@ def name_words(name: str) -> list[str]:
     return [word.lower() for word in _NAME_WORD.findall(name)]
 
 
-def _names_an_id(name: str) -> bool:
+def names_an_id(name: str) -> bool:
     words = name_words(name)
     return bool(words) and (words[-1] in _ID_WORDS or words[0] in ("id", "unnamed"))
