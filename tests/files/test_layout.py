@@ -87,6 +87,19 @@ TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
             {"Jahr": [2001, 2002, 2003], "n": [1.5, 2, 1000]},
             "totals",
         ),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Σύνολο;10", TOWNS, "totals"),
+        ("Ort;Menge / Insgesamt;10 / Ulm;2 / Kiel;3 / Jena;5", TOWNS, "row 2: set aside a row of totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Süd Summe;5 / Jena;5 / Ost Summe;5 / Gesamt;10", TOWNS, "first of 3 rows"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10 / Mittelwert;3,33", TOWNS, "first of 2 rows"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10 /  / Quelle: Amt", TOWNS, "a footer"),
+        ("a,b,n / u,x,2 / v,y,3 / Totaal,alle,5", {"a": ["u", "v"], "b": ["x", "y"], "n": [2, 3]}, "totals"),
+        ("#logger 7,north field / depth,temp / 1.5,20 # odd / 2.5,19", DEPTHS, "row 2 as the header"),
+        ("% from MATLAB / depth temp / 1.5 20 / 2.5 19", DEPTHS, "row 2 as the header"),
+        ("# a, b / name,kind / Al,x / # since, y / Bo,y", {"name": ["Al", "Bo"], "kind": ["x", "y"]}, "1 comment"),
+        ("| depth | temp | / |---|---:| / | 1.5 | 20 | / | 2.5 | 19 |", DEPTHS, "row 2"),
+        ("TOA5,logger,v7 / depth,temp / m,degC / 1.5,20 / 2.5,19", DEPTHS, "row 3 for units"),
+        ('"depth" "temp" / "a" 1.5 20 / "b" 2.5 19', {"column_1": ["a", "b"], **DEPTHS}, "the rows' names"),
+        ("5.1\t3.5\toak / 4.9\t\t3.0\telm / 4.7\t3.2\toak", TREES, "column_1"),
         ("x / 1,5 / 2,5", {"x": [1.5, 2.5]}, "one column"),
     ],
 )
@@ -102,6 +115,12 @@ def test_a_layout_is_read_with_a_note(read, content, expected, note):
         ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5", TOWNS),
         ("a,n / u,0 / v,1 / w,0 / z,1", {"a": list("uvwz"), "n": [0, 1, 0, 1]}),
         ("a,n / u,1 / v,2 / w,3 / u,6", {"a": list("uvwu"), "n": [1, 2, 3, 6]}),
+        ("a,n / u,1 / v,2 / Total Recall,3 / w,4", {"a": ["u", "v", "Total Recall", "w"], "n": [1, 2, 3, 4]}),
+        (
+            "a,n / u,1 / v,2 / average,3 / u,4 / average,9",
+            {"a": ["u", "v", "average", "u", "average"], "n": [1, 2, 3, 4, 9]},
+        ),
+        ("% cover,n / 5,1 / 7,2", {"% cover": [5, 7], "n": [1, 2]}),
         ("colour,n / #ff0000,1 / #00ff00,", {"colour": ["#ff0000", "#00ff00"], "n": [1, None]}),
         ("#,name / 1,Ann / 2,Bo", {"#": [1, 2], "name": ["Ann", "Bo"]}),
         ("# of rooms,kind / 3,flat / 5,house", {"# of rooms": [3, 5], "kind": ["flat", "house"]}),
@@ -122,6 +141,11 @@ def test_a_word_in_the_first_row_is_not_taken_for_a_unit(read):
     for first in ("a,top", "<0.1,<0.2"):
         with pytest.raises(ValueError, match=r"row 2.*is not a number"):
             read(f"x,y / {first} / " + " / ".join(f"{'b' if 'a' in first else n},{n}.5" for n in range(5)))
+
+
+def test_a_row_too_long_is_refused_without_a_header_too(read):
+    with pytest.raises(ValueError, match="row 2 has more cells"):
+        read("5.1,3.5,oak / 4,9,3.0,elm / 4.7,3.2,oak / 4.6,3.1,ash")
 
 
 def test_arguments_overrule_the_layout(read):

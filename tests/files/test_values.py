@@ -62,6 +62,12 @@ def read(cells, kind=None, beside=None, semicolons=False, **options):
             ["2024-02-01T15:04:00Z", "2024-02-01 16:04:00+01:00", "2024-02-01 16:04", "1 Feb 2024 4:04 PM"],
             [datetime(2024, 2, 1, 15, 4, tzinfo=UTC)] * 4,
         ),
+        (
+            ["Thu Feb  1 10:04:00 EST 2024", "Thu Feb 01 15:04:00 +0000 2024"],
+            [datetime(2024, 2, 1, 15, 4, tzinfo=UTC)] * 2,
+        ),
+        (["1:23.5", "0:59.25"], [timedelta(seconds=83.5), timedelta(seconds=59.25)]),
+        (["5 PM", "12:15 am"], [time(17), time(0, 15)]),
         (["2024-02-01", "2024-02-01 00:00:00.5"], [datetime(2024, 2, 1), datetime(2024, 2, 1, 0, 0, 0, 500_000)]),
     ],
 )

@@ -35,7 +35,8 @@ def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Sh
         separator = options.separator or _likeliest_separator(block, source, options)
         sample = _sample(block, separator, options)
         check_width(source, max(map(len, sample), default=0))
-        header = read_header(source, sample, options)
+        # Between commas, a cell too many is more often half of a number.
+        header = read_header(source, sample, options, may_lack_a_name=separator != ",")
         # Room for empty cells that trail the header's.
         width = max([max(header.names) + 1, *(len(row) for row in sample[header.rows :] if row and row[0][:1] != "#")])
         yield from without_asides(_batches(block, lines, header, width, separator, source, options), header, options)
@@ -140,7 +141,8 @@ def _are_spaced(rows: Rows, rival: Rows | None) -> bool:
         return False
     numeric = len(measured_columns([[cell for cell in row if is_number(cell) and cell[-1] != ","] for row in table]))
     if rival is not None:
-        is_ragged = len(rival[0]) == 1 and not titles
+        is_even = all(len(row) == width for row in table)
+        is_ragged = not titles and (len(rival[0]) == 1 or (is_even and max(map(len, rival)) > width == len(rival[0])))
         return numeric >= len(measured_columns(rival)) + (0 if is_ragged and numeric else 2)
     # One column of addresses or of weights in kg has spaces too, but its header seldom has as many.
     if titles and any(map(is_measure, table[0])):

@@ -34,19 +34,25 @@ class Header:
     cells: Sequence[str]
     measured: set[int]
     aliases: dict[str, str]
+    follows_comments: bool
 
 
-def read_header(source: str, sample: Rows, options: ReadOptions) -> Header:
+def read_header(source: str, sample: Rows, options: ReadOptions, may_lack_a_name: bool = False) -> Header:
     """The header of ``sample``, whose cells are stripped of spaces."""
     if not any(map(any, sample)):
         raise InputError(f"{source} is empty.")
-    rows = [[] if _is_remark(row) else list(row) for row in sample]
+    has_measures = bool(measured_columns(sample))
+    rows = [[] if _is_remark(row, has_measures) else list(row) for row in sample]
     rows = rows if any(map(any, rows)) and not options.all_rows else list(map(list, sample))
     at, is_header = _first_row(source, sample, rows, options)
     measured = measured_columns(rows[at + is_header :])
+    commented = any(any(row) and not kept for row, kept in zip(sample[:at], rows, strict=False))
     if not is_header:
-        return Header(_named(source, [""] * max(map(len, rows[at:])), rows[at:], at), at, (), measured, {})
+        return Header(_named(source, [""] * _usual_length(rows[at:]), rows[at:], at), at, (), measured, {}, commented)
     top, start = _uncommented(sample[at]), at + 1
+    if may_lack_a_name and _has_row_names(top, [row for row in rows[start:] if any(row)]):
+        options.note(f"{source}: the header is one name short, so the first column is taken for the rows' names.")
+        top = ["", *top]
     lower: Sequence[str] = ()
     if at and options.header_row is None and _completes(rows[at - 1], top) and not any(map(is_measure, rows[at - 1])):
         top, lower = rows[at - 1], top
@@ -66,7 +72,7 @@ def read_header(source: str, sample: Rows, options: ReadOptions) -> Header:
     aliases = {
         alias: names[position] for position, alias in enumerate(lower) if position in names and lower.count(alias) == 1
     }
-    return Header(names, start, top, measured, aliases)
+    return Header(names, start, top, measured, aliases, commented)
 
 
 def check_width(source: str, columns: int) -> None:
@@ -87,12 +93,29 @@ def measured_columns(rows: Rows) -> set[int]:
     return {column for column, count in counts.items() if 3 * count > len(rows)}
 
 
-def _is_remark(row: Sequence[str]) -> bool:
-    """Whether a row above the data is a comment, or the fence of a block copied from Markdown."""
-    return bool(row) and (
-        bool(re.match(r"#([\s#]|$)|```", row[0]))
-        or (row[0][:1] == "#" and not any(row[1:]) and len(row[0].split()) > 1)
-    )
+def _is_remark(row: Sequence[str], has_measures: bool) -> bool:
+    """Whether a row above the data is a comment, or the fence of a block copied from Markdown.
+
+    Among numbers, a header that only starts like one is found again, since the row below it is plainly data.
+    """
+    if not row or Spelling().is_missing(row[0]):
+        return False
+    if has_measures and re.match("#|% |//", row[0]) and not any(map(is_measure, row)):
+        return True
+    return bool(re.match(r"#([\s#]|$)|```", row[0]) or (re.match(r"#.* ", row[0]) and not any(row[1:])))
+
+
+def _usual_length(rows: Rows) -> int:
+    """The number of cells that most rows have, or else the greatest."""
+    lengths = Counter(len(row) for row in rows if any(row))
+    length, count = lengths.most_common(1)[0]
+    return length if 2 * count > lengths.total() else max(lengths)
+
+
+def _has_row_names(header: Sequence[str], below: Rows) -> bool:
+    """As R's ``write.table`` writes them."""
+    is_longer = all(len(row) == len(header) + 1 and row[-1] for row in below)
+    return len(below) > 1 and is_longer and len({row[0] for row in below}) == len(below)
 
 
 def _first_row(source: str, sample: Rows, rows: Rows, options: ReadOptions) -> tuple[int, bool]:
@@ -146,7 +169,10 @@ def _likeliest_header(sample: Rows) -> int:
             continue
         set_apart = not filled[position - 1] and filled[position] == filled[header] and position <= header + 10
         cells = [cell for cell in row if cell]
-        if (filled[position] > filled[header] or set_apart) and _could_be_names(cells, sample[position + 1 :]):
+        fits_better = len(sample[header]) > len(row) == _usual_length(sample[position:]) == filled[position]
+        if (filled[position] > filled[header] or set_apart or fits_better) and _could_be_names(
+            cells, sample[position + 1 :]
+        ):
             header = position
     return header
 
@@ -189,6 +215,8 @@ def _is_axis(cells: Sequence[str]) -> bool:
 
 def _holds_units(row: Sequence[str], below: Rows, measured: set[int], options: ReadOptions) -> bool:
     """Whether a row has words, and only words, above the numbers. One such word beside a name may be a slip."""
+    if re.fullmatch(r"[-=:+]{3,}", "".join(row)) and any(len(cell) > 2 for cell in row):  # A line under the header.
+        return True
     is_missing = Spelling(na=options.na).is_missing
     filled = {column: cell for column, cell in enumerate(row) if not is_missing(cell)}
     units = [cell for column, cell in filled.items() if column in measured]

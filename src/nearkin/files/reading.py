@@ -7,12 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from nearkin.files.asides import without_closing_rows
 from nearkin.files.delimited import read_delimited
 from nearkin.files.options import MAX_BYTES, MAX_CELLS, ReadOptions
 from nearkin.files.records import count_parquet_cells, read_json_lines, read_parquet
 from nearkin.files.table import InputError, Sheet
 from nearkin.files.text import measure_text
+from nearkin.files.totals import without_summaries
 
 _FORMATS = {
     ".csv": "csv",
@@ -76,7 +76,7 @@ def opened_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
 
 
 def read_table(path: Path, options: ReadOptions) -> Sheet:
-    """A whole table of at least one row, without a closing row of totals or footnotes."""
+    """A whole table of at least one row, without rows of totals or footnotes."""
     stream = read_batches(path, options)
     if path.is_file():
         _check_size(path, count_parquet_cells(path) if format_of(path) == "parquet" else 0, path.stat().st_size)
@@ -97,7 +97,7 @@ def read_table(path: Path, options: ReadOptions) -> Sheet:
     )
     if not table.cells.height:
         raise InputError(f"{table.source} has a header but no rows.")
-    return table if options.all_rows else without_closing_rows(table, options)
+    return table if options.all_rows else without_summaries(table, options)
 
 
 def _check_size(path: Path, cells: int, size: int) -> None:

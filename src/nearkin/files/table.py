@@ -41,6 +41,10 @@ class Sheet:
     def filter(self, keep: pl.Series) -> "Sheet":
         return replace(self, cells=self.cells.filter(keep), rows=self.rows.filter(keep))
 
+    def without(self, positions: Sequence[int]) -> "Sheet":
+        keep = pl.repeat(True, self.cells.height, eager=True)
+        return self.filter(keep.scatter(sorted(set(positions)), False)) if positions else self
+
     def slice(self, start: int, length: int) -> "Sheet":
         return replace(self, cells=self.cells.slice(start, length), rows=self.rows.slice(start, length))
 

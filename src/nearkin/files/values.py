@@ -1,12 +1,14 @@
 """A sheet's columns as numbers, dates or text: the table models' reader, speaking of a file's rows and flags."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from nearkin._arrays import FloatArray
 from nearkin._errors import RowError
 from nearkin.files.options import ReadOptions
 from nearkin.files.table import InputError, Sheet, quoted
@@ -135,7 +137,16 @@ class Interpreter(Reader):
             )
         if cells.dtype.is_integer() or cells.dtype == pl.Float32:
             return cells.set(series.is_null(), None)
+        if kind == "number" and column.is_text and _are_integers(column, values):
+            return series.cast(pl.Int64)
         return series.cast(pl.Boolean) if kind == "boolean" else series
+
+
+def _are_integers(column: Column, values: FloatArray) -> bool:
+    """Whether the cells would be integers without their spaces, signs and groups."""
+    present = values[~np.isnan(values)]
+    is_whole = len(present) and (present == np.round(present)).all() and np.abs(present).max() < 2**53
+    return bool(is_whole) and not re.search(rf"\d[{column.spelling.decimal or '.'}eE]", " ".join(column.texts))
 
 
 def _column(name: str, cells: pl.Series, declared: Spelling) -> Column:

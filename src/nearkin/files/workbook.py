@@ -58,8 +58,8 @@ def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[She
     if formatting.error:
         options.note(f"{source}: cell {formatting.error} holds a spreadsheet's error. Such cells count as missing.")
     _unmerge(columns, formatting, header.rows)
-    cells = {name: _typed(columns[at].slice(header.rows)) for at, name in header.names.items()}
-    table = Sheet.numbered(source, pl.DataFrame(cells), header.rows + 1)
+    named = {name: _typed(columns[at].slice(header.rows)) for at, name in header.names.items()}
+    table = Sheet.numbered(source, pl.DataFrame(named), header.rows + 1)
     declared = {name: spellings[at] for at, name in header.names.items()}
     yield from without_asides([replace(table, spellings=declared)], header, options)
 

@@ -135,7 +135,7 @@ class _AnswerInTimes:
 
     def __get__(self, model: object, owner: type) -> Callable[..., Any]:
         if (form := form_of(model)) is None:
-            return self._method.__get__(model, owner)  # type: ignore[no-any-return]
+            return self._method.__get__(model, owner)
 
         @functools.wraps(self._method.__get__(model, owner))
         def answer(*arguments: Any, **keywords: Any) -> Any:

@@ -117,8 +117,7 @@ def _unit_of(times: Data) -> float:
     dtype = np.dtype(f"m8[{dtype.unit}]") if dtype is not None and hasattr(dtype, "unit") else np.asarray(times).dtype
     if dtype.kind not in "Mm":
         return 1.0
-    unit, count = np.datetime_data(dtype)
-    return float(np.timedelta64(count, unit).astype("m8[ns]") / np.timedelta64(1, "s"))
+    return float(np.ones((), dtype.str.replace("M8", "m8")).astype("m8[ns]") / np.timedelta64(1, "s"))
 
 
 def _vector(values: Data, name: str) -> FloatArray:

@@ -39,19 +39,26 @@ _PERIODS = [
     )
 ]
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?"
-_MOMENT = re.compile(rf"(?i)(.*?[\d日])(?:T|,? +)({_CLOCK}) ?(?:Z|UTC|GMT)?((?<=[ZCT])|[-+]\d\d(?::?\d\d)?)?")
-_SPAN = re.compile(r"(?i)(-?)(?:(\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?: ?([ap])\.?m\.?)?")
+# The names of RFC 2822, and a few others that mean one thing only.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "JST": 9}
+_ZONES |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_MOMENT = re.compile(rf"(?i)(.*?[\d日])(?:T|,? +)({_CLOCK}) ?({'|'.join(_ZONES)})? ?([-+]\d\d(?::?\d\d)?)?")
+# As C and many logs write it: Mon Jan  1 10:00:00 2024.
+_YEAR_LAST = re.compile(r"(\w{3} \w{3}) +(\d\d?) (\d\d:.*) (\d{4})")
+_SPAN = re.compile(
+    r"(?i)(-?)(?:(\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))(?: ?([ap])\.?m\.?)?"
+)
+LAP = re.compile(r"(-?)(\d+):([0-5]\d[.,]\d+)")
 _ISO_SPAN = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?()")
 
 
 def parse_moment(text: str, order: str = "dmy") -> tuple[int, int | None] | None:
     """Microseconds since 1970 on the wall clock, and the zone's offset in minutes if one is given; or None."""
-    day, clock, zone = _parts(text)
+    day, clock, offset = _parts(text)
     days, seconds = _days(day, order), parse_seconds(clock) if clock else 0.0
     if days is None or not seconds <= 86_400:
         return None
-    offset = None if zone is None else (60 * int(zone[1:3] or 0) + int(zone[3:].lstrip(":") or 0))
-    return days * 86_400_000_000 + round(seconds * 1e6), -offset if offset and zone and zone[0] == "-" else offset
+    return days * 86_400_000_000 + round(seconds * 1e6), offset
 
 
 def looks_like_date(text: str) -> bool:
@@ -62,7 +69,9 @@ def looks_like_date(text: str) -> bool:
 
 @functools.lru_cache(maxsize=2**12)
 def parse_seconds(text: str) -> float:
-    """The seconds of a time of day (8:30, 5:15 PM) or of a duration (26:05:00, 2 days 01:00:00, PT90M), or NaN."""
+    """The seconds of a time of day (8:30, 5:15 PM) or of a duration (26:05:00, 1:23.4, 2 days 01:00, PT9M), or NaN."""
+    if lap := LAP.fullmatch(text):
+        return (60 * int(lap[2]) + float(lap[3].replace(",", "."))) * int(f"{lap[1]}1")
     if not (found := _SPAN.fullmatch(text) or _ISO_SPAN.fullmatch(text)):
         return np.nan
     sign, days, hours, minutes, seconds, half = found.groups("0")
@@ -74,9 +83,17 @@ def parse_seconds(text: str) -> float:
     return (-total if sign and "day" not in text else total) + 86_400 * int(sign + days)
 
 
-def _parts(text: str) -> tuple[str, str, str | None]:
-    found = _MOMENT.fullmatch(text) if ":" in text else None
-    return (found[1], found[2], found[3]) if found else (text, "", None)
+def _parts(text: str) -> tuple[str, str, int | None]:
+    """The day, the time of day, and the zone's offset in minutes."""
+    if ":" not in text:
+        return text, "", None
+    found = _MOMENT.fullmatch(_YEAR_LAST.sub(r"\1 \2 \4 \3", text) if text[0].isalpha() else text)
+    if found is None:
+        return text, "", None
+    day, clock, name, zone = found.groups()
+    if zone:
+        return day, clock, (60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0)) * int(f"{zone[0]}1")
+    return day, clock, name and 60 * _ZONES[name.upper()]
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearkin.tables.columns.column import Column
 from nearkin.tables.columns.conventions import DECIMAL, SAMPLE
-from nearkin.tables.columns.dates import looks_like_date, parse_moment, parse_seconds
+from nearkin.tables.columns.dates import LAP, looks_like_date, parse_moment, parse_seconds
 from nearkin.tables.columns.numbers import is_number
 from nearkin.tables.columns.spelling import Kind, parse_vector
 
@@ -76,10 +76,13 @@ def _among_times(sample: Sequence[str]) -> Verdict | None:
     spans = {text: seconds for text in sample if not math.isnan(seconds := parse_seconds(text))}
     if not _are_slips([text for text in sample if text not in spans], len(sample)):
         return None
-    short = [text for text in spans if re.fullmatch(r"(2[5-9]|[3-5]\d):\d\d", text)]
-    if short and any(text.count(":") == 2 for text in spans):
-        return Verdict("text", short[0], "which could be hours or minutes")
-    is_clock = all(0 <= seconds < 86_400 and not re.search("day|^P", text) for text, seconds in spans.items())
+    has_laps, short = any(map(LAP.fullmatch, spans)), [text for text in spans if re.fullmatch(r"\d+:\d\d", text)]
+    has_seconds = any(text.count(":") == 2 for text in spans)
+    if doubtful := [text for text in short if has_laps or (has_seconds and 25 <= int(text[:-3]) < 60)]:
+        return Verdict("text", doubtful[0], "which could be hours or minutes")
+    is_clock = not has_laps and all(
+        0 <= each < 86_400 and not re.search("day|^P", text) for text, each in spans.items()
+    )
     return Verdict("time" if is_clock else "duration")
 
 
@@ -91,7 +94,7 @@ def _among_dates(sample: Sequence[str]) -> Verdict:
         not any(re.search(r"\d", text) for text in unread) and _are_slips(unread, len(sample))
     ):
         return Verdict("date")
-    if 2 * len(unread) < len(sample):
+    if 2 * len(unread) < len(sample) or all(looks_like_date(text[:10]) and len(text) < 40 for text in unread):
         return Verdict("text", unread[0], "not a date")
     decorated = [text for text in sample if _DECORATED_NUMBER.fullmatch(text)]
     if len(decorated) >= 0.9 * len(sample) and len(set(decorated)) > _FEW_CODES:

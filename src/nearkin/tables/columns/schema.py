@@ -86,7 +86,7 @@ class Schema:
             return self.clean(self.match(X, owner), levels=levels)
         levels, ready = levels or {}, {}
         for name in self.kept:
-            cell, limit = record.get(name), self._limits.get(name, -1)
+            cell, limit = record.get(name, np.nan), self._limits.get(name, -1)
             if type(cell) in (float, int, np.float64, np.int64) and (
                 abs(cell) <= limit or (cell != cell and limit > 0)
             ):

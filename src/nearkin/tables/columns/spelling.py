@@ -22,7 +22,7 @@ _MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 # These, in any letter case, can be values among words, but not among numbers or dates.
 _NO_MEASUREMENT = {"na", "n/a", "n.a.", "#n/a", "nan", "-nan", "nat", "none", "null", "?", "-", "--", "–", "—", "."}
 # In any language: #DIV/0!, #VALUE!, #NAME?, #WERT!, #¡REF!, #NV.
-SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÝА-Я][A-ZÀ-ÝА-Я0/]+[!?]|#NV|#N/D|Err:\d{3}")
+SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÝА-Я][A-ZÀ-ÝА-Я0/]+[!?]|#NV|#N/D|#{5,}|Err:\d{3}")
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 _NOT_A_TIME = np.iinfo(np.int64).min
 

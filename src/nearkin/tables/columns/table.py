@@ -165,7 +165,7 @@ def _depth(cell: Any) -> int:
 
 def flat_record(record: Any, prefix: str = "") -> dict[str, Any]:
     """A record's cells by name. Those of a record within it are called ``outer.inner``, as in JSON Lines."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, cell in record.items():
         if isinstance(cell, dict) and cell:
             cells |= flat_record(cell, f"{prefix}{name}.")
