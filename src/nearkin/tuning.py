@@ -299,6 +299,8 @@ def _shortcuts(
     if groups is None or takes_groups:
         model.fit(X, y, **params | ({} if groups is None else {"groups": groups}))
         return model._leave_one_out(settings, X, y, params.get("sample_weight"))
+    if not has_fit_parameter(model, "sample_weight"):
+        return iter([None] * len(settings))
     # To an eager model, copies are one row with the weight of them all.
     firsts, places = first_copies(groups)
     weights = np.bincount(places, check_row_weights(params.get("sample_weight"), rows))

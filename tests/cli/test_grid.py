@@ -62,6 +62,21 @@ def test_kriging_writes_each_cells_error_and_draws_three_panels(run, wells):
     assert all(word in Path("a.svg").read_text() for word in ("depth", "standard error", "spherical variogram"))
 
 
+def test_the_note_on_the_variogram_gives_settings_that_draw_the_same_map(run, wells):
+    wells.assign(depth=np.sin((wells["e"] + 2 * wells["n"]) / 200)).to_csv("wells.csv", index=False)
+    fitted = run(f"{GRID} {CELLS} --method kriging --set variogram=exponential")
+    settings = fitted.err.partition("Kriging with ")[2].partition(".\n")[0].split()
+    assert [each.partition("=")[0] for each in settings] == [
+        "variogram",
+        "nugget",
+        "partial_sill",
+        "range",
+        "anisotropy",
+    ]
+    given = run(f"{GRID} {CELLS} --method kriging", *(f"--set={each}" for each in settings))
+    assert_allclose(given.table, fitted.table, atol=0.01)
+
+
 def test_gdal_finds_a_known_site_in_the_geotiff(run, wells, monkeypatch):
     monkeypatch.setattr("nearkin.files.raster._CELLS_A_STRIP", 25)
     table = run(f"{GRID} {KRIGING} {CELLS} --mask hull").table

@@ -154,6 +154,16 @@ def test_leave_one_out_equals_refits(nugget, k):
     assert_kriged(model.fit(X, y, covariates).predict(None, True), (values, errors**2))
 
 
+def test_a_search_scores_each_setting_from_one_fit_and_leaves_copies_out_together():
+    (X, y, _), model = survey(16), KrigingRegressor("spherical", **GIVEN)
+    search = nearkin.LeaveOneOutSearch(model, {"degree": [0, 1]}, scoring="neg_mean_squared_error")
+    for rows, fit_params in [(np.arange(16), {"covariates": X[:, 0] ** 2}), (np.arange(32) // 2, {})]:
+        scores = search.fit(X[rows], y[rows], **fit_params).cv_results_["mean_test_score"]
+        halved = clone(model).set_params(nugget=0.1 * 16 / len(rows))  # Two copies weigh as one with half the noise.
+        errors = [halved.set_params(degree=degree).fit(X, y, **fit_params).predict(None) - y for degree in (0, 1)]
+        assert_allclose(scores, -np.mean(np.square(errors), axis=1))
+
+
 @both_modes
 def test_an_explanation_lists_weights_that_give_the_prediction(k):
     X, y, queries = survey()

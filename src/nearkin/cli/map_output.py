@@ -1,15 +1,15 @@
 """What ``grid`` writes: a table or a raster, a note on values beyond the data, and a picture."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli import terminal
 from nearkin.cli.mapping import Columns, Measurements, Surface
 from nearkin.cli.options import Destination
@@ -67,7 +67,7 @@ class Map:
         if self.mask and not self._filled:
             terminal.note(str(self._disjoint()))
 
-    def inside(self, points: FloatArray) -> Any:
+    def inside(self, points: FloatArray) -> BoolArray:
         return self.mask.holds(points) if self.mask else np.ones(len(points), dtype=bool)
 
     def note_range(self) -> None:
@@ -81,7 +81,7 @@ class Map:
 
     def _counted(self, columns: pl.DataFrame, points: FloatArray, bands: FloatArray) -> Cells:
         found, low, high = bands[~np.isnan(bands[:, 0]), 0], self.measured.values.min(), self.measured.values.max()
-        rounding = 1e-9 * high - 1e-9 * low + 1e-13 * max(high, -low)
+        rounding = 1e-6 * high - 1e-6 * low + 1e-13 * max(high, -low)
         self._filled += len(found)
         self._beyond += int(((found < low - rounding) | (found > high + rounding)).sum())
         self._extremes += [found.min(), found.max()] if len(found) else []
@@ -133,7 +133,7 @@ class _AsDrawn(BaseEstimator):
         self.drawn, self.known = drawn, known
         self.metric = "great_circle" if drawn.surface.on_globe else "euclidean"
 
-    def predict(self, X: FloatArray, return_std: bool = False) -> Any:
+    def predict(self, X: FloatArray, return_std: bool = False) -> FloatArray:
         on_globe = self.drawn.surface.on_globe
         points = X[:, ::-1].copy() if on_globe else X
         if self.known is None:
@@ -150,7 +150,7 @@ class _AsDrawn(BaseEstimator):
         return bands.T if return_std else bands[:, 0]
 
 
-def draw(drawn: Map, known: tuple[FloatArray, FloatArray] | None, box: Any, path: Path) -> None:
+def draw(drawn: Map, known: tuple[FloatArray, FloatArray] | None, box: Sequence[float] | None, path: Path) -> None:
     """The map; for kriging, beside its error and the variogram."""
     from nearkin import plots
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from sklearn.base import BaseEstimator
 
 import nearkin
 from nearkin._arrays import BoolArray, FloatArray
@@ -90,7 +91,7 @@ class Surface:
     """A method and its estimator. Points are (x, y), whatever the estimator takes."""
 
     method: str
-    estimator: Any
+    estimator: BaseEstimator
     on_globe: bool
 
     @property
@@ -112,6 +113,15 @@ class Surface:
         elif wanted.any():
             bands[wanted, 0] = self.estimator.predict(self._inputs(points[wanted]))
         return bands
+
+    def described(self) -> "Surface":
+        """Say what kriging fitted, in the words that --set takes."""
+        if self.has_error:
+            model = self.estimator
+            sizes = (f"{name}={getattr(model, f'{name}_'):.4g}" for name in ("nugget", "partial_sill", "range"))
+            shape = " anisotropy={:.4g},{:.2f}".format(*model.anisotropy_) if model.anisotropy_ else ""
+            terminal.note(f"Kriging with variogram={model.variogram_} {' '.join(sizes)}{shape}.")
+        return self
 
     def _inputs(self, points: FloatArray) -> FloatArray:
         if self.on_globe and self.method == "spline":  # It has no metric, but chords serve as well as arcs.
@@ -148,7 +158,7 @@ def fit_best(surfaces: list[Surface], measured: Measurements, settings: dict[str
         for each in surfaces:
             each.estimator.set_params(n_neighbors=_NEIGHBORS)
     if len(surfaces) == 1:
-        return surfaces[0].fit(measured)
+        return surfaces[0].fit(measured).described()
     if len(measured.values) < 3:
         raise InputError("--method best needs at least three rows to compare the methods on.")
     errors, remarks = [], []
@@ -163,4 +173,4 @@ def fit_best(surfaces: list[Surface], measured: Measurements, settings: dict[str
     terminal.note(f"The best method is {best.method}. Leave-one-out RMSE: {scores}.{hint}")
     for remark in remarks[ranks[0]]:
         terminal.note(str(remark.message))
-    return best
+    return best.described()

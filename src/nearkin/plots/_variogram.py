@@ -29,5 +29,6 @@ def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None
     ax.set(xlim=(0, distances[-1]), ylim=(0, None))
     style.legend(ax, [(curve, f"{model.variogram_} variogram"), (dots, "pairs of sites")])
     along = f" along {model.anisotropy_[1]:.0f}°" if model.anisotropy_ else ""
-    title = f"Nugget {model.nugget_:.3g}, partial sill {model.partial_sill_:.3g}, range {model.range_:.4g}"
+    sizes = (float(f"{each:.3g}") for each in (model.nugget_, model.partial_sill_, model.range_))
+    title = "Nugget {:,g}; partial sill {:,g}; range {:,g}".format(*sizes)
     return style.label(ax, "distance" + along + " (km)" * (model.metric == "great_circle"), "semivariance", title)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin._arrays import Data, FloatArray, State
+from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.eager import check_explained, unless_auto
 from nearkin.estimators.base.explanation import Explanation
 from nearkin.estimators.base.fitted import fitting, saved_array
@@ -88,6 +89,8 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
     >>> value.round(2), error.round(2)
     (array([1.88, 3.  ]), array([0.63, 0.  ]))
     """
+
+    _swept = frozenset[str]()
 
     def __init__(
         self,
@@ -255,6 +258,12 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         if found.regularised.any():
             warnings.warn(f"The kriging system is ill-conditioned at some queries, and {_CURE}", stacklevel=3)
         return found
+
+    def _leave_one_out(
+        self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[FloatArray]:
+        for _ in settings:
+            yield self._estimates(None, None, with_variances=False).values
 
     def _check_pairs(self, work: str) -> None:
         check_is_fitted(self)
