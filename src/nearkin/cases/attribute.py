@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin._arrays import AnyArray, BoolArray, FloatArray
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._errors import warn_caller
 from nearkin.cases.similarity import GRADED, Measure, checked, shortfall, word_overlap, words_of
 from nearkin.tables.columns.column import Column, label_of
@@ -75,7 +75,7 @@ class Attribute:
         """The difference at which a graded similarity reaches 0."""
         return self.measure.detail or self.spread or self.range
 
-    def asked(self, value: Any) -> Any:
+    def asked(self, value: object) -> object:
         """A query's value as the cases spell it, or None if it is missing. An unseen category gets a warning."""
         given = read_column(self.name, [value])
         if given.missing[0] or (self.has_order and self._is_gap(given)):
@@ -87,7 +87,7 @@ class Attribute:
             warn_caller(f"Column {self.name!r}: no case has {unseen[0][:60]!r}.")
         return value if matched is given or matched.missing[0] else matched.cell(0)
 
-    def closeness(self, asked: Any) -> FloatArray:
+    def closeness(self, asked: object) -> FloatArray:
         """Each case's similarity to ``asked``, NaN for a missing cell. A graded one runs on below 0."""
         kind = self.measure.kind
         if (change := self.change(asked)) is not None:
@@ -107,13 +107,13 @@ class Attribute:
             scores = list(map(self.measure.between_labels(label), labels))
         return np.array([*scores, np.nan])[codes]
 
-    def change(self, asked: Any) -> FloatArray | None:
+    def change(self, asked: object) -> FloatArray | None:
         """Under a graded measure, the change that would make each case meet ``asked``; otherwise None."""
         if not self.is_graded or (position := self.position(asked)) is None:
             return None
         return shortfall(self.measure.kind, position, self.positions)
 
-    def position(self, value: Any) -> float | None:
+    def position(self, value: object) -> float | None:
         """A value's place on the line, or None for a word that is compared by name: "rotary" among cylinders."""
         position = float(self._positions_of(self._read([value]))[0])
         if not np.isnan(position):
@@ -146,10 +146,10 @@ class Attribute:
             passed |= exact.closeness(value) == 1
         return passed
 
-    def taking(self, rows: Any) -> "Attribute":
+    def taking(self, rows: IntArray) -> "Attribute":
         return replace(self, column=self.column.take(rows))
 
-    def appending(self, cells: Any) -> "Attribute":
+    def appending(self, cells: list[object]) -> "Attribute":
         """The attribute with more cases, whose cells must suit its kind."""
         old, new = self.column.values, self._as_cells(cells, strict=True)
         if new.missing.all() and old.dtype.kind in "fM":
@@ -164,7 +164,7 @@ class Attribute:
     def _is_single(self) -> bool:
         return self.column.values.dtype == np.float32 and self.kind == "number"
 
-    def _read(self, cells: Any) -> Column:
+    def _read(self, cells: list[object]) -> Column:
         """New cells, under the conventions of the stored ones."""
         column, spelling = read_column(self.name, cells), self.column.spelling
         if self.kind not in ("number", "date"):
@@ -176,7 +176,7 @@ class Attribute:
         label = label_of(given.cell(0))
         return self.kind != "ordered" and self.column.spelling.is_missing(label) and label not in self._labels[1]
 
-    def _as_cells(self, cells: Any, *, strict: bool = False) -> Column:
+    def _as_cells(self, cells: list[object], *, strict: bool = False) -> Column:
         """Values in the form that the stored cells have, so that "4" and 4 do not mingle in one column."""
         given = self._read(cells) if self.declared != "open" else read_column(self.name, cells)
         if self.declared in ("category", "ordered") and self.column.is_text:
@@ -223,7 +223,7 @@ class Attribute:
         codes, labels = column.labels()
         return np.array([*(ranks.get(label, np.nan) for label in labels), np.nan])[codes]
 
-    def _per_cell(self, function: Callable[[Any], float]) -> FloatArray:
+    def _per_cell(self, function: Callable[[object], float]) -> FloatArray:
         """A function of each cell, called once per distinct value and never for a missing one."""
         codes, cells = self.column.distinct
         return np.array([*map(function, cells), np.nan])[codes]

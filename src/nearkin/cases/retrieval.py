@@ -1,7 +1,7 @@
 """An unchanging set of cases: rank them against a query, or derive the set that follows a change."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,11 @@ from nearkin.cases.attribute import Attribute, compact
 from nearkin.cases.similarity import GRADED, Measure
 from nearkin.tables.columns.inference import infer_types
 from nearkin.tables.columns.table import Column, Table, label_of
+
+# Values under the names of columns, as the user's table has them.
+ByColumn = Mapping[Any, Any]
+# Conditions on columns, or a test of a whole case.
+Where = ByColumn | Callable[[dict[str, Any]], object] | None
 
 _KIND_OF_TYPE = {"latitude": "number", "longitude": "number", "boolean": "category", "constant": "open"}
 # Sums of weighted similarities that agree to this many decimals are tied.
@@ -42,10 +47,10 @@ class Cases:
     def table(self) -> Table:
         return Table({name: attribute.column for name, attribute in self.attributes.items()}, len(self.ids))
 
-    def __getitem__(self, name: Any) -> Attribute:
+    def __getitem__(self, name: Hashable) -> Attribute:
         return self.attributes[self.table.find(name)]
 
-    def row_of(self, case_id: Any) -> int:
+    def row_of(self, case_id: Hashable) -> int:
         if (row := self._rows.get(label_of(case_id))) is None:
             raise ValueError(f"No case has the id {case_id!r}.")
         return row
@@ -55,7 +60,7 @@ class Cases:
         columns = self.table.columns.items()
         return {name: None if column.missing[row] else column.cell(row) for name, column in columns}
 
-    def passing(self, where: Any) -> IntArray:
+    def passing(self, where: Where) -> IntArray:
         """The rows that a filter lets through: a dict of conditions on columns, or a function of a whole case."""
         passed = np.ones(len(self.ids), bool)
         if callable(where):
@@ -67,7 +72,7 @@ class Cases:
             raise TypeError(f"where must be a dict of conditions or a function of a case; got {where!r}.")
         return np.flatnonzero(passed)
 
-    def compared(self, query: Mapping[Any, Any]) -> dict[str, Any]:
+    def compared(self, query: ByColumn) -> dict[str, object]:
         """The part of a query that counts: values that are present, of attributes that have weight."""
         asked = {self[name].name: self[name].asked(value) for name, value in query.items() if self[name].weight > 0}
         present = {name: value for name, value in asked.items() if value is not None}
@@ -75,7 +80,7 @@ class Cases:
             raise ValueError("The query must give a value for at least one attribute whose weight is above 0.")
         return present
 
-    def best(self, query: Mapping[str, Any], k: int, rows: IntArray) -> Matches:
+    def best(self, query: Mapping[str, object], k: int, rows: IntArray) -> Matches:
         """The ``k`` of ``rows`` most similar to a compared query.
 
         A missing cell scores 0. Among equals come first the cases that lack least, then those least far beyond the
@@ -102,7 +107,7 @@ class Cases:
         attributes = {name: attribute.taking(rows) for name, attribute in self.attributes.items()}
         return replace(self, attributes=attributes, ids=self.ids[rows])
 
-    def retaining(self, case: Mapping[Any, Any]) -> "Cases":
+    def retaining(self, case: ByColumn) -> "Cases":
         """These cases and one more, at the end. Attributes that it does not give are missing."""
         cells = {self[name].name: value for name, value in case.items()}
         attributes = {name: attribute.appending([cells.get(name)]) for name, attribute in self.attributes.items()}
@@ -115,7 +120,7 @@ class Cases:
             raise ValueError(f"A case with the id {cells[self.id_column]!r} exists. To change it, use revise.")
         return Cases(attributes, column.values, self.id_column, self.next_id)
 
-    def revising(self, row: int, changes: Mapping[Any, Any]) -> "Cases":
+    def revising(self, row: int, changes: ByColumn) -> "Cases":
         """These cases with some cells of one changed."""
         order = np.arange(len(self.ids))
         order[row] = len(self.ids)
@@ -135,7 +140,7 @@ class Cases:
 def cases_from(
     table: Table,
     id_column: str | None,
-    column_types: Any,
+    column_types: ByColumn | None,
     measures: Mapping[str, Measure],
     weights: Mapping[str, float],
 ) -> Cases:

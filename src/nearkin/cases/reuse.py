@@ -1,6 +1,6 @@
 """Propose a solution to a query from the solutions of the cases most like it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.cases.adaptation import local_slopes, reuse_weights
-from nearkin.cases.retrieval import Cases, Matches
+from nearkin.cases.retrieval import ByColumn, Cases, Matches, Where
 from nearkin.tables.columns.table import read_column
 
 Rule = Callable[[dict[str, Any], dict[str, Any]], Any]
@@ -27,7 +27,7 @@ class Proposal:
     adapted: AnyArray
 
 
-def propose(cases: Cases, query: Mapping[Any, Any], target: Any, k: int, where: Any, adapt: bool | Rule) -> Proposal:
+def propose(cases: Cases, query: ByColumn, target: Hashable, k: int, where: Where, adapt: bool | Rule) -> Proposal:
     """The weighted mean of the ``k`` best cases' adapted solutions, or their weighted vote if these are not numbers."""
     solution = cases[target]
     is_number = solution.kind == "number"
@@ -56,7 +56,7 @@ def propose(cases: Cases, query: Mapping[Any, Any], target: Any, k: int, where: 
     return Proposal(float(weights @ values), matches, weights, values)
 
 
-def _differences(cases: Cases, asked: Mapping[str, Any], rows: IntArray) -> tuple[FloatArray, FloatArray]:
+def _differences(cases: Cases, asked: Mapping[str, object], rows: IntArray) -> tuple[FloatArray, FloatArray]:
     """Each attribute as a number for some cases, and the change in it that would meet the query.
 
     An attribute without an order counts by its similarity to the query, which should be 1.

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from nearkin._arrays import AnyArray, Data
+from nearkin._arrays import AnyArray, Data, State
 from nearkin.cases.attribute import KINDS, Attribute
 from nearkin.cases.retrieval import Cases, checked_ids
 from nearkin.cases.similarity import read_measure
@@ -24,7 +24,7 @@ def library_of(table: Data) -> str:
     return name if name in LIBRARIES else "pandas"
 
 
-def native_table(columns: Mapping[str, AnyArray], library: Any) -> Any:
+def native_table(columns: Mapping[str, AnyArray], library: Any) -> Data:
     """A table that shares no memory with ``columns``."""
     if library == "pandas":
         return pd.DataFrame(columns, copy=True)
@@ -50,7 +50,7 @@ def cases_state(cases: Cases) -> dict[str, Any]:
     return {"attributes": attributes, "id_column": cases.id_column, "ids": ids, "next_id": cases.next_id}
 
 
-def restored_cases(state: Mapping[str, Any]) -> Cases:
+def restored_cases(state: State) -> Cases:
     attributes = {str(each["name"]): _restored_attribute(each) for each in state["attributes"]}
     id_column, next_id = state["id_column"], int(state["next_id"])
     ids = checked_ids(read_column("id", state["ids"]) if id_column is None else attributes[id_column].column)
@@ -61,7 +61,7 @@ def restored_cases(state: Mapping[str, Any]) -> Cases:
     return Cases(attributes, ids, id_column, next_id)
 
 
-def _restored_attribute(state: Mapping[str, Any]) -> Attribute:
+def _restored_attribute(state: State) -> Attribute:
     name, order, weight, spread = str(state["name"]), state["order"], state["weight"], state["range"]
     if state["kind"] not in KINDS or not 0 <= weight < np.inf or not (spread is None or 0 < spread < np.inf):
         raise ValueError(f"The kind, weight or range of attribute {name!r} is not valid.")

@@ -1,6 +1,6 @@
 """Case-based reasoning on a table: retrieve, reuse, revise, retain."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, IntArray, State
 from nearkin._locks import Lock
-from nearkin.cases.retrieval import Cases, cases_from
+from nearkin.cases.retrieval import ByColumn, Cases, Where, cases_from
 from nearkin.cases.reuse import Rule, propose
 from nearkin.cases.similarity import read_measure
 from nearkin.cases.state import LIBRARIES, cases_state, library_of, native_table, restored_cases
@@ -69,10 +69,10 @@ class CaseBase(HasState):
         self,
         table: Data,
         *,
-        id_column: Any = None,
+        id_column: Hashable = None,
         weights: Mapping[Any, float] | None = None,
-        similarities: Mapping[Any, Any] | None = None,
-        column_types: Mapping[Any, Any] | None = None,
+        similarities: ByColumn | None = None,
+        column_types: ByColumn | None = None,
     ) -> None:
         read = read_table(table)
         if not read.columns:
@@ -111,7 +111,7 @@ class CaseBase(HasState):
     def _spellings(self) -> dict[str, Spelling]:
         return {name: column.spelling for name, column in self._cases.table.columns.items()}
 
-    def retrieve(self, query: Mapping[Any, Any], k: int = 5, where: Any = None) -> Any:
+    def retrieve(self, query: ByColumn, k: int = 5, where: Where = None) -> Data:
         """The cases most similar to a query, best first.
 
         Parameters
@@ -134,8 +134,13 @@ class CaseBase(HasState):
         first = {"id": cases.ids[matches.rows], "similarity": matches.similarity}
         return native_table(_with_cells(first, cases, cases.attributes, matches.rows), self._library)
 
-    def breakdown(self, query: Mapping[Any, Any], k: int = 5, where: Any = None) -> Any:
+    def breakdown(self, query: ByColumn, k: int = 5, where: Where = None) -> Data:
         """Why the cases that :meth:`retrieve` returns score as they do.
+
+        Parameters
+        ----------
+        query, k, where
+            As for :meth:`retrieve`.
 
         Returns
         -------
@@ -162,7 +167,7 @@ class CaseBase(HasState):
         return native_table(columns, self._library)
 
     def reuse(
-        self, query: Mapping[Any, Any], target: Any, k: int = 5, where: Any = None, *, adapt: bool | Rule = True
+        self, query: ByColumn, target: Hashable, k: int = 5, where: Where = None, *, adapt: bool | Rule = True
     ) -> Any:
         """A solution for the query, made from those of the ``k`` most similar cases that have one.
 
@@ -185,9 +190,14 @@ class CaseBase(HasState):
         return propose(self._cases, _record("query", query), target, check_count("k", k), where, adapt).answer
 
     def explain(
-        self, query: Mapping[Any, Any], target: Any, k: int = 5, where: Any = None, *, adapt: bool | Rule = True
+        self, query: ByColumn, target: Hashable, k: int = 5, where: Where = None, *, adapt: bool | Rule = True
     ) -> Explanation:
-        """The cases behind the answer of :meth:`reuse`, which takes the same arguments.
+        """The cases behind the answer of :meth:`reuse`.
+
+        Parameters
+        ----------
+        query, target, k, where, adapt
+            As for :meth:`reuse`.
 
         Returns
         -------
@@ -208,27 +218,46 @@ class CaseBase(HasState):
         names = [cases[target].name, *proposal.matches.local]
         return Explanation(_with_cells(first, cases, names, rows, "contribution"), np.array([proposal.answer]))
 
-    def revise(self, id: Any, changes: Mapping[Any, Any]) -> "CaseBase":
-        """Correct some cells of a stored case; None empties a cell. A refused change leaves all as it was."""
+    def revise(self, id: Hashable, changes: ByColumn) -> "CaseBase":
+        """Correct some cells of a stored case. A refused change leaves all as it was.
+
+        Parameters
+        ----------
+        id : int or str
+            The case.
+        changes : dict
+            New values by column. None empties a cell.
+        """
         with _changing:
             self._cases = self._cases.revising(self._cases.row_of(id), _record("changes", changes))
         return self
 
-    def retain(self, case: Mapping[Any, Any]) -> Any:
-        """Store a new case, and return its id. Columns that it does not give are missing."""
+    def retain(self, case: ByColumn) -> Any:
+        """Store a new case, and return its id.
+
+        Parameters
+        ----------
+        case : dict
+            Values by column. Columns that it does not give are missing.
+        """
         with _changing:
             self._cases = self._cases.retaining(_record("case", case))
             return self._cases.ids[-1:].tolist()[0]
 
-    def remove(self, ids: Any) -> "CaseBase":
-        """Forget the cases with one or several ids. Numbered ids are never used again."""
+    def remove(self, ids: Data) -> "CaseBase":
+        """Forget cases. Numbered ids are never used again.
+
+        Parameters
+        ----------
+        ids : int, str or list of them
+        """
         with _changing:
             cases = self._cases
             rows = [cases.row_of(each) for each in (ids if pd.api.types.is_list_like(ids) else [ids])]
             self._cases = cases.taking(np.delete(np.arange(len(cases.ids)), rows))
         return self
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> Data:
         """All the cases, as a table with the columns that the case base was made from."""
         columns = self._cases.table.columns
         return native_table({name: column.values for name, column in columns.items()}, self._library)
@@ -247,11 +276,11 @@ class CaseBase(HasState):
         self._cases = restored_cases(state)
 
 
-def _items(name: str, given: Any) -> Iterable[tuple[Any, Any]]:
+def _items(name: str, given: object) -> Iterable[tuple[Any, Any]]:
     return () if given is None else _record(name, given).items()
 
 
-def _record(name: str, given: Any) -> dict[Any, Any]:
+def _record(name: str, given: object) -> dict[Any, Any]:
     if not isinstance(given, Mapping | pd.Series):
         raise TypeError(f"{name} must be a dict by column name; got a {type(given).__name__}.")
     for column, value in given.items():
