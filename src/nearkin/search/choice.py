@@ -12,6 +12,7 @@ from nearkin._compiled.search.kdtree import LEAF
 from nearkin._locks import Lock
 from nearkin.search.approximate.goal import RecallGoal
 from nearkin.search.bits import BitScan
+from nearkin.search.byte_scan import ByteScan
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, embed
 from nearkin.search.exact import formula_of
@@ -24,6 +25,7 @@ from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import TreeIndex
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
+from nearkin.search.outlying import OutlyingRowsApart, bound_on_ordinary_cells
 from nearkin.search.powers import LARGEST_P, PowerScan
 from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
 from nearkin.search.scan import Scan, scan_cost
@@ -114,6 +116,8 @@ class IndexChoice:
             return BitScan(points, metric)
         if (embedding := embed(points, metric, n_jobs)) is None:
             return Exhaustive(points, metric)
+        if bound := bound_on_ordinary_cells(points, embedding):
+            return OutlyingRowsApart(points, metric, embedding, bound, self.build, n_jobs)
         if self.algorithm == "brute":
             return best_scan(points, metric, embedding, n_jobs)
         return (TreeIndex if self.algorithm == "kd_tree" else Adaptive)(points, metric, embedding, n_jobs)
@@ -144,7 +148,8 @@ def best_scan(points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: in
     """The scan that suits the metric, the shape and the CPU."""
     if embedding.loose and metric.p <= LARGEST_P:
         return PowerScan(points, metric, embedding, n_jobs)
-    return (CoarseScan if CoarseScan.serves(points, embedding) else Scan)(points, metric, embedding, n_jobs)
+    kind = next((each for each in (ByteScan, CoarseScan) if each.serves(points, embedding)), Scan)
+    return kind(points, metric, embedding, n_jobs)
 
 
 class Adaptive(Index):

@@ -10,6 +10,7 @@ from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin._locks import Lock
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.exact import as_float64
+from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Block, Margin
@@ -29,6 +30,13 @@ class CoarseScan(Scan):
     Queries that the grid is too small or too coarse for go to a float32 scan, built on first need.
     """
 
+    _fine: Scan | None = None
+    _is_tried = _is_too_coarse = False
+
+    def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
+        super().__init__(points, metric, embedding, n_jobs)
+        self._lock = Lock()
+
     @staticmethod
     def serves(points: AnyArray, embedding: Embedding) -> bool:
         is_large = len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
@@ -36,9 +44,6 @@ class CoarseScan(Scan):
 
     def _pack(self, n_jobs: int | None) -> None:
         self._squares = self.embedding.norm == SQUARES
-        self._lock = Lock()
-        self._fine: Scan | None = None
-        self._is_tried = self._is_too_coarse = False
         self._panels = aligned_empty((len(self._rows) // PANEL, -(-self.embedding.width // 2), PANEL), np.int32)
         self._bases = aligned_empty((len(self._rows),), np.int32)
         sample = self.points[:: -(-len(self.points) // 1024)]
@@ -107,5 +112,8 @@ class CoarseScan(Scan):
     def _fine_scan(self, n_jobs: int | None) -> Scan:
         with self._lock:
             if self._fine is None:
-                self._fine = Scan(self.points, self.metric, self.embedding, n_jobs)
+                self._fine = self._new_fine_scan(n_jobs)
             return self._fine
+
+    def _new_fine_scan(self, n_jobs: int | None) -> Scan:
+        return Scan(self.points, self.metric, self.embedding, n_jobs)

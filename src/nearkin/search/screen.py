@@ -79,11 +79,11 @@ class ScreenedIndex(BlockIndex):
             k = request.k if request.k < part.stop - part.start else 0
             if k and self.loose:
                 # Any k rows give a radius. Those that look nearest give a good one.
-                likely = _candidates(block, k + k // 4 + 5, 1.0, np.zeros(len(limits)), limits.copy())
+                likely = empty_candidates(block, k + k // 4 + 5, 1.0, np.zeros(len(limits)), limits.copy())
                 self.collect(block.prepared, request, part, likely)
                 limits, k = self._limits_from(block, _in_order(likely)), 0
             growth = (1 + relative) / (1 - relative)
-            found = _candidates(block, k, growth, (growth - 1) * offset + (growth + 1) * absolute, limits)
+            found = empty_candidates(block, k, growth, (growth - 1) * offset + (growth + 1) * absolute, limits)
             self.collect(block.prepared, request, part, found)
             return self._finish(block, found)
 
@@ -107,7 +107,7 @@ class ScreenedIndex(BlockIndex):
 
     def _finish_with(self, other: BlockIndex, hopeless: IntArray, block: Block, found: Candidates) -> Neighborhoods:
         """As ``_finish``, but another index answers the queries that this screen has failed."""
-        found.dropped[hopeless] = found.counts[hopeless] = 0
+        found.dropped[hopeless], found.counts[hopeless], found.limits[hopeless] = 0, 0, np.inf
         theirs = other.search_block(block.queries[hopeless], block.request.part(hopeless), block.part)
         ours = ScreenedIndex._finish(self, block, found)
         return assemble([(slice(None), ours), (hopeless, theirs)], len(found.counts))
@@ -115,7 +115,7 @@ class ScreenedIndex(BlockIndex):
     def _collect_all(self, block: Block, slack: FloatArray, limits: FloatArray, places: IntArray) -> Candidates:
         """A limit rounded up to float32 can admit a row that the first pass did not count."""
         while True:
-            found = _candidates(block, 0, 1.0, slack, limits, places)
+            found = empty_candidates(block, 0, 1.0, slack, limits, places)
             self.collect(block.prepared, block.request, block.part, found)
             if not found.dropped.any():
                 return found
@@ -147,7 +147,7 @@ def _in_order(found: Candidates) -> Neighborhoods:
     return nearest_of(found.starts, found.counts, found.rows, found.values, Request.of(len(found.counts)))
 
 
-def _candidates(
+def empty_candidates(
     block: Block,
     k: int,
     growth: float | FloatArray,
