@@ -1,17 +1,19 @@
 """Class probabilities from a logistic model fitted round each query."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.loess.local_logistic import fit_logistic, make_scratch
-from nearkin.learn.loess.local_polynomial import LocalFit, Want, monomials
+from nearkin._compiled.loess.local_logistic import Neighbors, fit_logistic, make_scratch
+from nearkin.learn.loess.local_polynomial import LocalFit, Want, frozen, monomials
 from nearkin.learn.loess.smoother import Queries, Smoother
 from nearkin.search.threads import blocks, run
 
 # Multiplications in one task.
 _TASK_WORK = 300_000_000
+_GUESSING_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,46 @@ class LocalLogistic:
     def _fit(self, asked: Queries) -> tuple[LocalFit, FloatArray, FloatArray]:
         """The neighbours, their classes' shares of the weight, and the model's probabilities."""
         fit = self.kernel.evaluate(asked, Want.INFLUENCE)
-        labels, sizes, weights = self.labels(fit.rows), np.diff(fit.starts), np.maximum(fit.influence, 0)
+        labels, weights = self.labels(fit.rows), np.maximum(fit.influence, 0)
         shares = np.bincount(fit.owners * self.classes + labels, weights, len(asked) * self.classes).astype(np.float64)
         shares = shares.reshape(len(asked), self.classes)
         probabilities = shares.copy()
         if self.degree:
-            offsets = self.kernel.store.take_points(fit.rows) - np.repeat(asked.points, sizes, axis=0)
-            if asked.stretch is not None:
-                offsets *= np.repeat(asked.stretch, sizes, axis=0)
-            parents, features, _ = monomials(asked.points.shape[1], self.degree)
-            work = make_scratch(int(sizes.max()), len(parents), self.classes)
-            fit_logistic(offsets, labels, fit.starts, weights, parents, features, self.alpha, work, probabilities)
+            neighbors = Neighbors(fit.starts, self.kernel.store.take_points(fit.rows), labels, weights)
+            self._maximise(asked, neighbors, self.degree, self._guess, probabilities, self._guess[:0].copy())
         return fit, shares, probabilities
+
+    @cached_property
+    def _guess(self) -> FloatArray:
+        """Each class's plane in one fit to all the rows, from which wide neighbourhoods need half the steps."""
+        store = self.kernel.store
+        unknown = np.full((self.classes, 1 + store.width), np.nan)
+        rows = np.arange(0, len(store), 1 + len(store) // _GUESSING_ROWS)
+        if 4 * self.kernel.reached <= len(store) or not (weights := store.take("weights", rows)).any():
+            return unknown
+        everyone = Neighbors(
+            np.array([0, len(rows)]), store.take_points(rows), self.labels(rows), weights / weights.sum()
+        )
+        shares = np.bincount(everyone.labels, everyone.weights, self.classes).astype(np.float64)
+        self._maximise(
+            Queries(everyone.points[:1]), everyone, 1, unknown, shares[None], planes := np.zeros_like(unknown)
+        )
+        return planes
+
+    def _maximise(
+        self,
+        asked: Queries,
+        neighbors: Neighbors,
+        degree: int,
+        guess: FloatArray,
+        shares: FloatArray,
+        planes: FloatArray,
+    ) -> None:
+        points = frozen(asked.points)
+        stretch = frozen(np.ones((1, points.shape[1])) if asked.stretch is None else asked.stretch)
+        parents, features, _ = monomials(points.shape[1], degree)
+        work = make_scratch(int(np.diff(neighbors.starts).max()), len(parents), self.classes)
+        fit_logistic(points, stretch, neighbors, parents, features, self.alpha, guess, work, shares, planes)
 
     def _or_overall_shares(self, probabilities: FloatArray, left_out: IntArray | None) -> FloatArray:
         if len(lost := np.flatnonzero(~probabilities.any(axis=1))):

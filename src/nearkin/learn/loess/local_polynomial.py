@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.loess.local_fit import Answers, Asked, Stored, Terms, fit_local, make_scratch
@@ -179,6 +179,6 @@ def task_size(reached: float, stored: Stored, terms: Terms, scanned: int = 0) ->
     return max(1, int(_TASK_WORK / work))
 
 
-def frozen(values: Any, dtype: Any = np.float64) -> AnyArray:
+def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> AnyArray:
     """``read_only`` in one dtype: every mix of dtypes, layouts and flags would otherwise be compiled afresh."""
     return read_only(np.asarray(values, dtype=dtype))
