@@ -22,16 +22,6 @@ _SINE_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(10, -1
 _ANGLE_SERIES = tuple(2 / (n * n * math.comb(2 * n, n)) for n in range(17, 0, -1))
 
 
-@compiled()
-def is_tame(values: FloatArray, bound: float) -> bool:
-    """Whether every value in a flat array is zero, or between 1 / bound and bound in size."""
-    wild = 0
-    for i in range(len(values)):
-        size = abs(values[i])
-        wild += (size != 0) & ((size < 1 / bound) | (size > bound))
-    return wild == 0
-
-
 @subroutine(inline=True)
 def _square(width: int, points: FloatArray, row: int, queries: FloatArray, at: int) -> FloatArray:
     gap = load(queries, at, LANES) - element(points, row * width)

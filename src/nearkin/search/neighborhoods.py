@@ -1,9 +1,10 @@
 """The result of a search, and the request that it answers."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nearkin.search.filters import RowFilter
 from nearkin.search.threads import run
 
 EVERY_ROW = 2**60
+Numbers = TypeVar("Numbers", float, FloatArray)
 
 
 class TooCrowded(Exception):
@@ -55,11 +57,15 @@ class Request:
 
 @dataclass(frozen=True)
 class Neighborhoods:
-    """Query q's neighbours are ``rows[starts[q]:starts[q + 1]]``, ordered by (distance, row)."""
+    """Query q's neighbours are ``rows[starts[q]:starts[q + 1]]``, ordered by (distance, row).
+
+    Distances beyond the range of float64 come multiplied by ``2**exponent``, to those callers that ask for it.
+    """
 
     starts: IntArray
     rows: IntArray
     distances: FloatArray
+    exponent: int = 0
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -80,6 +86,23 @@ class Neighborhoods:
     def as_matrices(self) -> tuple[FloatArray, IntArray]:
         """Distances and rows, each of shape (queries, k), when every query has k neighbours."""
         return self.distances.reshape(len(self), -1), self.rows.reshape(len(self), -1)
+
+    def in_own_unit(self, distance: float) -> float:
+        """A true distance, to compare with these."""
+        return times_power_of_two(distance, self.exponent)
+
+    def unscaled(self, *, saturate: bool = False) -> "Neighborhoods":
+        """With the true distances. Those that float64 cannot hold are refused, or else become infinity or zero."""
+        if not self.exponent:
+            return self
+        distances = times_power_of_two(self.distances, -self.exponent)
+        if (is_lost := ((distances == 0) | (distances == np.inf)) & (distances != self.distances)).any():
+            digits = math.log10(self.distances[is_lost.argmax()]) - self.exponent * math.log10(2)
+            message = f"A distance of about 1e{digits:.0f} lies beyond the range of float64."
+            if not saturate:
+                raise ValueError(f"{message} Rescale X, or the metric's weights.")
+            warnings.warn(f"{message} It is given as inf or 0; the rows and their order are right.", RuntimeWarning, 2)
+        return Neighborhoods(self.starts, self.rows, distances)
 
     def kth_distances(self, k: int) -> FloatArray:
         """Each query's distance to its k-th neighbour; infinite where it has fewer."""
@@ -107,6 +130,14 @@ class Neighborhoods:
     def cut(self, request: Request) -> "Neighborhoods":
         """What the request keeps of these lists, which need not be in order."""
         return nearest_of(self.starts, self.sizes, self.rows.astype(np.int64), self.distances.copy(), request)
+
+
+def times_power_of_two(values: Numbers, exponent: int) -> Numbers:
+    """Silently infinite, or zero, beyond the range of float64."""
+    if not exponent:
+        return values
+    with np.errstate(over="ignore", under="ignore"):
+        return np.ldexp(values, exponent)
 
 
 def starts_of(sizes: AnyArray) -> IntArray:

@@ -3,13 +3,23 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.search.filters import RowFilter
-from nearkin.search.neighborhoods import EVERY_ROW, Allowance, Neighborhoods, Request, TooCrowded, assemble
+from nearkin.search.neighborhoods import (
+    EVERY_ROW,
+    Allowance,
+    Neighborhoods,
+    Request,
+    TooCrowded,
+    assemble,
+    times_power_of_two,
+)
+from nearkin.store.rescaling import Magnitudes, Rescaling, reduce_in_range
 from nearkin.store.searches import RowSearch, VoterSearch
 from nearkin.store.snapshot import ENTRIES_PER_WAVE, Reduction, Store
 from nearkin.store.voters import Voters
@@ -73,32 +83,54 @@ class Lookup:
             return self.left_out
         return np.where(self.left_out >= 0, self.store.take("groups", np.maximum(self.left_out, 0)), -1)
 
-    def all(self) -> Neighborhoods:
+    def all(self, *, saturate: bool = False) -> Neighborhoods:
         """The neighbourhoods of all queries at once."""
-        return assemble(list(self.rows()), len(self))
+        return assemble(list(self.rows(saturate=saturate)), len(self))
 
-    def rows(self, most_queries: int = EVERY_ROW) -> Iterator[tuple[slice, Neighborhoods]]:
-        """The neighbourhoods of one slice of the queries after another."""
-        return self._waves(RowSearch, most_queries)
+    def rows(self, most_queries: int = EVERY_ROW, *, saturate: bool = False) -> Iterator[tuple[slice, Neighborhoods]]:
+        """The neighbourhoods of one slice of the queries after another.
 
-    def voters(self, most_queries: int = EVERY_ROW) -> Iterator[tuple[slice, Voters]]:
-        """As ``rows``, with weights and targets. There may be entries beyond the k-th row."""
-        return self._waves(VoterSearch, most_queries)
+        A distance beyond the range of float64 is refused or, with ``saturate``, given as infinity or zero.
+        """
+        for span, found, exponent in self._waves(RowSearch, most_queries):
+            yield span, replace(found, exponent=exponent).unscaled(saturate=saturate) if exponent else found
+
+    def voters(self, most_queries: int = EVERY_ROW, *, scaled: bool = False) -> Iterator[tuple[slice, Voters]]:
+        """As ``rows``, with targets and weights in proportion. There may be entries beyond the k-th row.
+
+        With ``scaled``, distances may have an ``exponent``, and none is refused.
+        """
+        for span, voters, exponent in self._waves(VoterSearch, most_queries):
+            if exponent:
+                found = replace(voters.found, exponent=exponent)
+                voters = voters._replace(found=found if scaled else found.unscaled())
+            yield span, voters
 
     def _waves(
         self, search: Callable[[Points, Request], Reduction[Result]], most_queries: int
-    ) -> Iterator[tuple[slice, Result]]:
+    ) -> Iterator[tuple[slice, Result, int]]:
+        """Each wave's answer, and the power of two by which its distances are multiplied."""
         largest = max(1, min(most_queries, self.store.largest_wave(self.k or 16, self.queries)))
         first, size, count = 0, largest, len(self)
         while first < count:
             wave = self.part(span := slice(first, min(first + size, count)))
-            allowance = Allowance(4 * ENTRIES_PER_WAVE if span.stop - first > 1 else math.inf)
-            radii, skipping = np.full(span.stop - first, wave.radius, np.float64), RowFilter(skipped=wave.skipped())
-            request = Request(radii, self.k or EVERY_ROW, self.ties, allowance, skipping)
             try:
-                result = self.store.reduce(search(wave.points(), request), self.n_jobs)
+                result, scale = reduce_in_range(self.store, partial(wave._ask, search), _magnitudes, self.n_jobs)
             except TooCrowded:
                 size = max(1, (span.stop - first) // 8)
                 continue
-            yield span, result
+            yield span, result, scale.distances
             first, size = span.stop, min(largest, 2 * size if result.entries < ENTRIES_PER_WAVE else size)
+
+    def _ask(self, search: Callable[[Points, Request], Reduction[Result]], scale: Rescaling) -> Reduction[Result]:
+        allowance = Allowance(4 * ENTRIES_PER_WAVE if (count := len(self)) > 1 else math.inf)
+        radii = times_power_of_two(np.full(count, self.radius, np.float64), scale.distances)
+        request = Request(radii, self.k or EVERY_ROW, self.ties, allowance, RowFilter(skipped=self.skipped()))
+        return search(scale.of_points(self.points()), request)
+
+
+def _magnitudes(answer: Neighborhoods | Voters) -> Magnitudes:
+    if isinstance(answer, Neighborhoods):
+        return Magnitudes(answer.distances)
+    means = [answer.targets] if answer.targets.dtype.kind == "f" else []
+    return Magnitudes(answer.found.distances, answer.weights, *means)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, BoolArray, IntArray, Points
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin._locks import Lock
 from nearkin.search.choice import IndexChoice
 from nearkin.search.index import Index
@@ -96,6 +96,12 @@ class Segment:
             rows = ids - own[0] if own[-1] - own[0] == len(own) - 1 else np.searchsorted(own, ids)
             return np.where(own.take(rows, mode="clip") == ids, rows, -1)
         return np.array([self._row_by_id.get(each, -1) for each in ids.tolist()], dtype=np.int64)
+
+    @cached_property
+    def largest(self) -> dict[str, FloatArray]:
+        """The size of the largest weight, and of each output's largest target."""
+        columns = {name: self.columns[name] for name in ("weights", "targets")}
+        return {name: np.maximum(each.max(0, initial=0), -each.min(0, initial=0)) for name, each in columns.items()}
 
     @cached_property
     def _ids_ascend(self) -> bool:

@@ -22,7 +22,7 @@ from nearkin.estimators.base.validation import (
     check_positive,
 )
 from nearkin.learn.loess.local_polynomial import LocalFit, monomials
-from nearkin.learn.loess.scales import Scales
+from nearkin.learn.loess.scales import Scales, in_range
 from nearkin.learn.loess.settings import Settings
 from nearkin.learn.loess.smoother import Queries, Smoother
 from nearkin.learn.neighbors.copies import with_copies_merged
@@ -76,7 +76,7 @@ class LocalEstimator(LazyEstimator):
     def _best_span(self, store: Store[Scales], settings: Settings) -> float:
         raise NotImplementedError
 
-    def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray | None:
+    def _predict_left_out(self, store: Store[Scales], settings: Settings, asked: Queries) -> AnyArray | None:
         """What a model fitted without each row says of that row, or ``None`` if only refitting can tell."""
         raise NotImplementedError
 
@@ -115,7 +115,8 @@ class LocalEstimator(LazyEstimator):
             settings = replace(settings, n_neighbors=min(settings.n_neighbors, len(store)))
         windows = partial(settings.window, unit=store.learned.unit)
         # A smoother may be cached in its snapshot, so it holds a twin: a cycle would keep old snapshots alive.
-        return Smoother(store.replace(), windows(len(store) - spare), settings.degree, self.n_jobs, windows=windows)
+        twin = store.cached("in range", lambda: in_range(store))
+        return Smoother(twin, windows(len(store) - spare), settings.degree, self.n_jobs, windows=windows)
 
     def _left_out(self, store: Store[Scales], most: int | None = None) -> Queries:
         """Stored rows as queries that ignore themselves, each in the scales of a fit without it, unless in groups."""
@@ -141,7 +142,9 @@ class LocalEstimator(LazyEstimator):
                 f"{_MOST_EXPLAINED:,} rows. Explain fewer queries at a time."
             )
 
-    def _neighbor_columns(self, store: Store, fit: LocalFit) -> tuple[IntArray, dict[str, AnyArray], FloatArray]:
+    def _neighbor_columns(
+        self, store: Store[Scales], fit: LocalFit
+    ) -> tuple[IntArray, dict[str, AnyArray], FloatArray]:
         """The fit's entries in the order (query, distance, row): their rows, first columns and weights."""
         order = np.lexsort((fit.rows, fit.distances, fit.owners))
         rows, distances = fit.rows[order], fit.distances[order] * store.learned.unit

@@ -136,9 +136,9 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
             model = self._logistic(store, replace(settings, span=span), 1)
             errors = model.probabilities(asked)
             errors[np.arange(len(rows)), model.labels(rows)] -= 1
-            return float(store.take("weights", rows) @ (errors**2).sum(axis=1))
+            return float(model.kernel.store.take("weights", rows) @ (errors**2).sum(axis=1))
 
         return best_span(len(store), len(monomials(store.width, settings.degree).parents), brier_score)
 
-    def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray:
+    def _predict_left_out(self, store: Store[Scales], settings: Settings, asked: Queries) -> AnyArray:
         return self._logistic(store, settings, 1).probabilities(asked)

@@ -4,7 +4,8 @@ import warnings
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._errors import RowError
 from nearkin.estimators.base.pairing import warn_if_misaligned
 from nearkin.estimators.base.times import (
     as_numbers,
@@ -97,8 +98,15 @@ def lowess(
     if not len(rows):
         raise ValueError(f"lowess needs at least one row with a finite x and y; got {len(x)} rows and none such.")
     rows = rows[np.argsort(x[rows])]
+
+    def smoothed(ascending: FloatArray | None, positions: IntArray) -> FloatArray:
+        try:
+            return smooth(x[rows], y[rows], ascending, frac, passes, delta, n_jobs)
+        except RowError as error:
+            raise error.renumbered(positions[error.row]) from None
+
     if at is None:
-        fitted = smooth(x[rows], y[rows], None, frac, passes, delta, n_jobs)
+        fitted = smoothed(None, rows)
         if return_sorted:
             return np.column_stack([x[rows], fitted])
         result = np.full(len(x), np.nan)
@@ -107,7 +115,7 @@ def lowess(
     places, result = np.flatnonzero(np.isfinite(at)), np.full(len(at), np.nan)
     if len(places):
         places = places[np.argsort(at[places])]
-        result[places] = smooth(x[rows], y[rows], at[places], frac, passes, delta, n_jobs)
+        result[places] = smoothed(at[places], places)
     return as_times(result, form)
 
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Literal, overload
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
@@ -17,10 +17,10 @@ from nearkin.estimators.loess.base import LocalEstimator
 from nearkin.learn.linear.intervals import t_interval
 from nearkin.learn.loess.local_polynomial import Want
 from nearkin.learn.loess.model import Loess
-from nearkin.learn.loess.scales import Scales
+from nearkin.learn.loess.scales import Scales, unscaled
 from nearkin.learn.loess.settings import SCORED_ROWS, SCORED_ROWS_ON_A_LINE, Settings, best_regression_span
 from nearkin.learn.loess.sliding import can_slide
-from nearkin.learn.loess.smoother import Queries
+from nearkin.learn.loess.smoother import Queries, Smoother
 from nearkin.learn.loess.surface import MOST_FEATURES
 from nearkin.store.snapshot import Store
 
@@ -101,7 +101,13 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         self.max_instances = max_instances
         self.n_jobs = n_jobs
 
-    def predict(self, X: Data, return_std: bool = False, among: Data = None) -> Any:
+    @overload
+    def predict(self, X: Data, return_std: Literal[False] = False, among: Data = None) -> FloatArray: ...
+
+    @overload
+    def predict(self, X: Data, return_std: Literal[True], among: Data = None) -> tuple[FloatArray, FloatArray]: ...
+
+    def predict(self, X: Data, return_std: bool = False, among: Data = None) -> FloatArray | tuple[FloatArray, ...]:
         """The fitted value at each query, of shape (queries,) or (queries, outputs).
 
         Parameters
@@ -114,8 +120,8 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         """
         model, queries = self._model_and_queries(X, among)
         if not return_std:
-            return _shaped(model, model.predict(queries))
-        return tuple(_shaped(model, each) for each in _warned(model).predict_with_error(queries))
+            return _answers(model.exact, model.predict(queries))
+        return tuple(_answers(model.exact, each) for each in _warned(model).predict_with_error(queries))
 
     def predict_interval(
         self, X: Data, level: float = 0.9, kind: str = "prediction", sample_weight: Data = None
@@ -135,11 +141,12 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         (model, queries), level = self._model_and_queries(X), check_level(level)
         check_choice("kind", kind, ("prediction", "confidence"))
         weights = check_row_weights(sample_weight, len(queries))
-        centres, errors = _warned(model).predict_with_error(queries)
+        exponents = model.exact.store.learned.targets
+        centres, errors = (unscaled(each, exponents) for each in _warned(model).predict_with_error(queries))
         if kind == "prediction":
             with np.errstate(divide="ignore"):
-                errors = np.hypot(errors, model.residual_scale / (1 if weights is None else np.sqrt(weights)[:, None]))
-        return _shaped(model, t_interval(centres, errors, model.df, level))
+                errors = np.hypot(errors, _noise(model) / (1 if weights is None else np.sqrt(weights)[:, None]))
+        return _shaped(model.exact, t_interval(centres, errors, model.df, level))
 
     def gradient(self, X: Data) -> FloatArray:
         """The local polynomial's slopes at each query, of shape (queries, features) or (queries, outputs, features).
@@ -150,11 +157,10 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         ----------
         X : array-like of shape (queries, features)
         """
-        model, queries = self._model_and_queries(X)
-        fits = model.evaluate(queries, Want.GRADIENTS)
-        return _shaped(
-            model, np.concatenate([fit.gradients for fit in fits], axis=1) / model.exact.store.learned.divisor
-        )
+        store, queries = self._asked(X, None)
+        model, (fractions, exponents) = self._model(store), np.frexp(store.learned.divisor)
+        slopes = np.concatenate([fit.gradients for fit in model.evaluate(queries, Want.GRADIENTS)], axis=1) / fractions
+        return _shaped(model.exact, unscaled(slopes, model.exact.store.learned.targets.reshape(-1, 1) + exponents))
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
         """The rows behind each prediction, which is the sum of ``weight`` x ``target``. Weights may be negative.
@@ -166,8 +172,8 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         X, among
             As for ``predict``.
         """
-        model, queries = self._model_and_queries(X, among)
-        store = model.exact.store
+        store, queries = self._asked(X, among)
+        model = self._model(store)
         self._check_explainable(len(queries), model.exact)
         fits, parts = model.evaluate(queries, Want.INFLUENCE), []
         for output, fit in enumerate(fits):
@@ -178,13 +184,13 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
             parts.append({**columns, **target_columns(targets), "weight": weights})
         order = np.argsort(np.concatenate([part["query"] for part in parts]), kind="stable")
         columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-        return Explanation(columns, _shaped(model, np.hstack([fit.values for fit in fits])))
+        return Explanation(columns, _answers(model.exact, np.hstack([fit.values for fit in fits])))
 
     @property
-    def residual_scale_(self) -> Any:
+    def residual_scale_(self) -> float | FloatArray:
         """The estimated standard deviation of the noise in a row of weight 1; an array if there are several outputs."""
         model = self._model()
-        return _shaped(model, model.residual_scale[None])[0].copy()
+        return _shaped(model.exact, _noise(model))[0].copy()
 
     @property
     def trace_hat_(self) -> float:
@@ -200,7 +206,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
     def robustness_weights_(self) -> FloatArray:
         """Each stored row's robustness weight, in the shape of the targets: 0 for an outlier, and at most 1."""
         model = self._model()
-        return _shaped(model, model.robustness)
+        return _shaped(model.exact, model.robustness)
 
     def __dir__(self) -> list[str]:
         """Without the statistics. A notebook's display reads every attribute listed, and these can take minutes."""
@@ -234,16 +240,27 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         most = SCORED_ROWS_ON_A_LINE if can_slide(smoother.window, store.width, Want.VALUES) else SCORED_ROWS
         return best_regression_span(smoother, settings, self._left_out(store, most))
 
-    def _predict_left_out(self, store: Store, settings: Settings, asked: Queries) -> AnyArray | None:
+    def _predict_left_out(self, store: Store[Scales], settings: Settings, asked: Queries) -> AnyArray | None:
         if settings.passes:  # Every other row's robustness weight depends on the row that is left out.
             return None
-        values = self._smoother(store, settings, 1).evaluate(asked).values
-        return values.reshape(len(asked), *store.target_shape)
+        smoother = self._smoother(store, settings, 1)
+        return _answers(smoother, smoother.evaluate(asked).values)
 
 
-def _shaped(model: Loess, values: FloatArray) -> FloatArray:
+def _shaped(smoother: Smoother, values: FloatArray) -> FloatArray:
     """Without the axis of the outputs, if the targets came without one."""
-    return values if model.exact.store.target_shape else values[:, 0]
+    return values if smoother.store.target_shape else values[:, 0]
+
+
+def _answers(smoother: Smoother, values: FloatArray) -> FloatArray:
+    """In the shape and the units of the user's targets."""
+    return _shaped(smoother, unscaled(values, smoother.store.learned.targets))
+
+
+def _noise(model: Loess) -> FloatArray:
+    """The deviation of a row of weight 1, of shape (1, outputs)."""
+    exponents = model.exact.store.learned
+    return unscaled(model.residual_scale[None], exponents.targets + exponents.weights // 2)
 
 
 def _warned(model: Loess) -> Loess:

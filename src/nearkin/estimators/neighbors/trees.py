@@ -115,8 +115,8 @@ class _TreeInterface(HasState):
             raise ValueError(f"r must be broadcastable to X.shape: one radius, or {len(asked)}; got {radii.shape}.")
         asked = replace(asked, radius=np.broadcast_to(radii, len(asked)))
         if count_only:
-            return np.concatenate([found.sizes for _, found in asked.rows()])
-        found = asked.all()
+            return np.concatenate([found.sizes for _, found in asked.rows(saturate=True)])
+        found = asked.all(saturate=True)
         rows = object_array(found.rows, found.starts)
         return (rows, object_array(found.distances, found.starts)) if return_distance else rows
 

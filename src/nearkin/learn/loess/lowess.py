@@ -7,7 +7,7 @@ from nearkin._compiled.kernels import TRICUBE, UNIFORM
 from nearkin._compiled.loess.local_reach import Window
 from nearkin._compiled.loess.sliding_moments import fit_lines
 from nearkin.learn.loess.robustness import bisquare_weights, residual_bound
-from nearkin.learn.loess.scales import binary_unit
+from nearkin.learn.loess.scales import binary_unit, taming_exponents, unscaled
 from nearkin.learn.loess.sliding import LEAST_PIVOT, POLYNOMIALS, Windows, as_channels, offset_of, query_blocks
 from nearkin.search.threads import blocks, run
 
@@ -21,6 +21,7 @@ def smooth(
     x: FloatArray, y: FloatArray, at: FloatArray | None, fraction: float, passes: int, delta: float, n_jobs: int | None
 ) -> FloatArray:
     """The smooth of ``y`` on sorted ``x``, at ``x`` or at the sorted values ``at``, after ``passes`` reweightings."""
+    y = np.ldexp(y, exponent) if (exponent := taming_exponents(np.abs(y).max())) else y
     unit, offset = binary_unit(x), offset_of(y)
     x, centred = x / unit, y - offset
     size = min(len(x), max(2, int(fraction * len(x) + 1e-7)))
@@ -35,7 +36,8 @@ def smooth(
     for _ in range(passes):
         residuals = centred - fitted()
         robustness = bisquare_weights(residuals, residual_bound(residuals, y))
-    return offset + (fitted() if at is None else _Lines(x, at / unit, size, n_jobs).fit(centred, robustness))
+    values = fitted() if at is None else _Lines(x, at / unit, size, n_jobs).fit(centred, robustness)
+    return unscaled(offset + values, exponent)
 
 
 def _anchors(x: FloatArray, delta: float) -> IntArray:

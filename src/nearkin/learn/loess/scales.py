@@ -2,13 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import FloatArray, IntArray
+from nearkin._errors import RowError
+from nearkin.store.snapshot import Store
 
 # Scaled coordinates are clipped to this, so that no squared distance overflows.
 _FARTHEST = 1e150
+# Weights and targets within this power of two, either way, are safe to multiply, square and sum.
+_TAME = 400
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,37 @@ class Scales:
             constant = 1.0 if column[0] == column[-1] else 1 / self.divisor[feature]
             stretch[order, feature] = 1 / np.where(trimmed > 0, trimmed, constant)
         return stretch
+
+
+class Exponents(NamedTuple):
+    """The powers of two by which a store's weights, and each output's targets, have been multiplied."""
+
+    weights: IntArray
+    targets: IntArray
+
+
+def in_range(store: Store) -> Store[Exponents]:
+    """A new snapshot of the same rows, with weights and targets that no step of a fit can overflow or underflow."""
+    largest = {name: np.max([each.largest[name] for each in store.segments], axis=0) for name in Exponents._fields}
+    exponents = {name: taming_exponents(sizes) for name, sizes in largest.items()}
+    columns = {name: np.ldexp(store.column(name), its) for name, its in exponents.items() if its.any()}
+    return (store.with_columns(**columns) if columns else store).replace(learned=Exponents(**exponents))
+
+
+def taming_exponents(largest: FloatArray) -> IntArray:
+    """Even powers of two that bring the largest of some values into range; 0 for ordinary ones."""
+    exponents = np.frexp(np.float64(largest))[1] // 2 * 2
+    return np.where(exponents < -_TAME, -exponents, np.minimum(_TAME - exponents, 0))
+
+
+def unscaled(values: FloatArray, exponents: IntArray) -> FloatArray:
+    """Answers, a row for each query, from targets that were multiplied by ``2**exponents``."""
+    if exponents.any():
+        with np.errstate(over="ignore"):
+            values = np.ldexp(values, -exponents)
+    if (is_lost := np.isinf(values)).any():
+        raise RowError("The answer for ", np.argwhere(is_lost)[0, 0], None, " lies beyond the range of float64.")
+    return values
 
 
 def binary_unit(X: FloatArray) -> float:

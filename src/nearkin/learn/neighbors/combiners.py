@@ -10,9 +10,10 @@ from scipy import sparse
 from nearkin._arrays import FloatArray
 from nearkin.learn.neighbors.copies import group_sizes
 from nearkin.learn.neighbors.inverse_distance import InverseDistance
-from nearkin.learn.neighbors.vote import Ballot, Weighting
+from nearkin.learn.neighbors.vote import Ballot, Weighting, tamed
 from nearkin.search.threads import blocks
 from nearkin.store.lookup import Lookup
+from nearkin.store.rescaling import Magnitudes, reduce_in_range
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 
@@ -69,15 +70,19 @@ class ClassVote:
             return weighting.ballot_of_all(asked, output, factors)
         classes, weights = labels.class_of_code[voters.targets[:, output]], voters.weights
         if self._setting(output) is not None:
-            weights = weights * factors[voters.found.queries, classes]
+            weights = tamed(weights, voters.found.starts) * factors[voters.found.queries, classes]
         return weighting.ballot(voters._replace(weights=weights, targets=classes))
 
     def priors(self, asked: Lookup, output: int) -> FloatArray:
         """The classes' shares of the weight of all the rows that may answer."""
         store = asked.store
-        totals = store.cached(("class totals", output), lambda: store.reduce(_ClassTotals(output), 1))
-        totals = totals[store.labels[output].codes_in_use] - left_out_by_class(asked, output, weighted=True)
-        totals = np.maximum(totals, 0) * self._factors(asked, output)
+        totals, scale = store.cached(
+            ("class totals", output),
+            lambda: reduce_in_range(store, lambda _: _ClassTotals(output), lambda sums: Magnitudes(weights=sums), 1),
+        )
+        totals = totals[store.labels[output].codes_in_use] - left_out_by_class(asked, output, scale.weights)
+        starts = np.arange(len(asked) + 1) * totals.shape[1]
+        totals = tamed(np.maximum(totals, 0).reshape(-1), starts).reshape(totals.shape) * self._factors(asked, output)
         totals[totals.max(axis=1) <= 0] = store.labels[output].sizes > 0
         return totals / totals.sum(axis=1, keepdims=True)
 
@@ -86,7 +91,10 @@ class ClassVote:
         if isinstance(self.class_weight, list) and len(self.class_weight) != len(labels):
             raise ValueError(f"class_weight has {len(self.class_weight)} entries, but y has {len(labels)} outputs.")
         setting = self._setting(output)
-        return np.ones(len(labels[output].sizes)) if setting is None else labels[output].weights(setting, strict=strict)
+        if setting is None:
+            return np.ones(len(labels[output].sizes))
+        weights = labels[output].weights(setting, strict=strict)
+        return tamed(weights, np.array([0, len(weights)]))
 
     def _setting(self, output: int) -> object:
         return self.class_weight[output] if isinstance(self.class_weight, list) else self.class_weight
@@ -116,7 +124,7 @@ def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator
         else:
             lookup = reaching(run, *weightings)
             most = _CELLS_PER_WAVE // (cells * (1 if run.store.labels else lookup.k or 16))
-            yield from ((run.part(span), voters) for span, voters in lookup.voters(most))
+            yield from ((run.part(span), voters) for span, voters in lookup.voters(most, scaled=True))
 
 
 def estimate(asked: Lookup, combiner: Combiner, weighting: Weighting) -> list[FloatArray]:
@@ -136,15 +144,15 @@ def estimate_each(asked: Lookup, combiner: Combiner, weightings: Sequence[Weight
     return (next(answers[kind]) for kind in kinds)
 
 
-def left_out_by_class(asked: Lookup, output: int, *, weighted: bool = False) -> FloatArray:
-    """How many rows of each class a query leaves out, or how much weight, of shape (queries, classes)."""
+def left_out_by_class(asked: Lookup, output: int, exponent: int | None = None) -> FloatArray:
+    """How many rows of each class a query leaves out, of shape (queries, classes); or their weight x 2**exponent."""
     store, skipped = asked.store, asked.skipped()
     table = np.zeros((len(asked), len(store.labels[output].sizes)))
     rows = np.arange(len(store)) if store.has_groups and len(skipped) else np.unique(skipped[skipped >= 0])
     if not len(rows):
         return table
     groups, which = np.unique(store.take("groups", rows) if store.has_groups else rows, return_inverse=True)
-    amounts = store.take("weights", rows) if weighted else np.ones(len(rows))
+    amounts = np.ones(len(rows)) if exponent is None else np.ldexp(store.take("weights", rows), exponent)
     sums = sparse.csr_array((amounts, (which, store.classes_of(rows, output))), (len(groups), table.shape[1]))
     is_known = np.isin(skipped, groups)
     table[is_known] = sums[np.searchsorted(groups, skipped[is_known])].toarray()

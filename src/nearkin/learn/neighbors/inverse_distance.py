@@ -6,9 +6,10 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.learn.neighbors.shepard import ClassDistances, ClassWeights, InversePowers
-from nearkin.learn.neighbors.vote import Ballot, Weighting
+from nearkin.learn.neighbors.vote import Ballot, Weighting, tamed
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.store.lookup import Lookup
+from nearkin.store.rescaling import Magnitudes, Rescaling, reduce_in_range
 from nearkin.store.voters import Voters
 
 
@@ -35,25 +36,38 @@ class InverseDistance(Weighting):
         return self.k is None and self.radius is None and is_certain and store.metric.name != "precomputed"
 
     def means_of_all(self, asked: Lookup) -> FloatArray:
-        totals = asked.store.reduce(InversePowers(asked.points(), _own(asked), self.weights), asked.n_jobs).totals
+        totals = self._summed(asked)[0]
         with np.errstate(invalid="ignore"):
             return (totals[:, :-1] / totals[:, -1:]).reshape(-1, *asked.store.target_shape)
 
     def ballot_of_all(self, asked: Lookup, output: int, factors: FloatArray) -> Ballot:
         """Each class votes as one. ``factors`` are the class weights of each query."""
-        store, points, own, count = asked.store, asked.points(), _own(asked), factors.shape[1]
+        store, own, count = asked.store, _own(asked), factors.shape[1]
         classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(factors[0]))
-        totals = store.reduce(InversePowers(points, own, self.weights, classes), asked.n_jobs).totals * factors
+        totals, scale = self._summed(asked, classes)
+        starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
+        totals = tamed(totals.reshape(-1), starts).reshape(totals.shape) * factors
         # Only a tie needs to know how far a class's rows are on average.
         distances = np.zeros(totals.shape)
         is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1
         if self.fair and is_tied.any():
-            summed = store.reduce(ClassDistances(points[is_tied], own[is_tied], classes=classes), asked.n_jobs).totals
+            sweep = ClassDistances(scale.of_points(asked.points()[is_tied]), own[is_tied], classes=classes)
+            summed = store.reduce(scale.of_reduction(sweep), asked.n_jobs).totals
             distances[is_tied] = summed[:, :count] / np.maximum(summed[:, count:], 1)
-        starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
         found, ones = Neighborhoods(starts, positions, distances.reshape(-1)), np.ones(totals.size)
         voters = Voters(found, ones.astype(np.int64), totals.reshape(-1), positions)
         return Ballot(voters, starts[1:], ones, voters.weights, self.fair)
+
+    def _summed(self, asked: Lookup, classes: ClassWeights | None = None) -> tuple[FloatArray, Rescaling]:
+        """The totals of ``InversePowers``, and the scale in which they could be had."""
+        points, own, weights = asked.points(), _own(asked), slice(-1 if classes is None else 0, None)
+        sums, scale = reduce_in_range(
+            asked.store,
+            lambda scale: InversePowers(scale.of_points(points), own, self.weights, classes),
+            lambda sums: Magnitudes(sums.units, sums.totals[:, weights], sums.totals),
+            asked.n_jobs,
+        )
+        return sums.totals, scale
 
 
 def _own(asked: Lookup) -> IntArray:

@@ -17,6 +17,7 @@ from nearkin._compiled.shepard import ABSOLUTES, ARCS, FARTHEST, GIVEN, LANES, L
 from nearkin.search.exact import all_distances, read_only
 from nearkin.search.metric import Metric
 from nearkin.search.threads import blocks, run, thread_count
+from nearkin.store.rescaling import is_tame
 from nearkin.store.snapshot import Store
 
 _RUN_ROWS = 2**14
@@ -97,6 +98,7 @@ class Sweep(ABC):
                 done[at] = done[at].merged(sums, self.power) if at in done else sums
         return Sums(*map(np.concatenate, zip(*done.values(), strict=True)))
 
+    @np.errstate(over="ignore", invalid="ignore")  # The caller sees to sums that leave the range.
     def _over_run(self, metric: Metric, rows: _Run) -> Sums:
         if self.classes is not None:
             labels = np.maximum(self.classes.of_code[rows.targets[:, self.classes.output]], 0)
@@ -131,7 +133,7 @@ class InversePowers(Sweep):
             sums.units[which], sums.totals[which] = part
 
         norm = GIVEN if sparse.issparse(rows.points) else _norm_of(metric)
-        if norm != GIVEN and _is_tame(points := np.asarray(rows.points, dtype=np.float64), _TAME_COORDINATE):
+        if norm != GIVEN and is_tame(points := np.asarray(rows.points, dtype=np.float64), _TAME_COORDINATE):
             rows, tame = rows._replace(points=points), _tame_rows(self.queries)
             if self._is_plain(metric, rows):
                 fill(tame, _inverse_squares(rows, self.queries[tame]))
@@ -147,7 +149,7 @@ class InversePowers(Sweep):
         """Whether this is the usual case, 1/d² on one output, which has a loop of its own."""
         is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
         is_usual = self.power == 2 and self.classes is None and rows.targets[0].size == 1 and self.own.max() < 0
-        return is_euclidean and is_usual and _is_tame(rows.weights) and _is_tame(rows.targets)
+        return is_euclidean and is_usual and is_tame(rows.weights, _TAME_FACTOR) and is_tame(rows.targets, _TAME_FACTOR)
 
 
 class ClassDistances(Sweep):
@@ -199,7 +201,8 @@ def _inverse_powers(sweep: Sweep, norm: int, metric: Metric, rows: _Run, queries
     stored = read_only(points), read_only(rows.weights), read_only(values), read_only(labels)
     exponent, scratch = sweep.power / 2 if is_squared else sweep.power, np.empty((TILE_ROWS + 1) * LANES)
     shepard.sum_inverse_powers(norm, read_only(factors), exponent, *stored, grouped, own, nearest, totals, scratch)
-    nearest = np.where(nearest < FARTHEST, nearest, np.inf).reshape(-1)[: len(queries)]
+    is_reached = (nearest < FARTHEST) | (totals.any(axis=1) & (exponent > 0))  # Rows may be too far to measure.
+    nearest = np.where(is_reached, nearest, np.inf).reshape(-1)[: len(queries)]
     return Sums(np.sqrt(nearest) * unit if is_squared else nearest, _ungrouped(totals, len(queries)))
 
 
@@ -225,13 +228,11 @@ def _cells_per_row(store: Store) -> int:
 def _norm_of(metric: Metric) -> int:
     if metric.name in ("great_circle", "haversine"):
         return ARCS
-    if metric.name in ("minkowski", "sqeuclidean") and (metric.weights is None or _is_tame(metric.weights)):
+    if metric.name in ("minkowski", "sqeuclidean") and (
+        metric.weights is None or is_tame(metric.weights, _TAME_FACTOR)
+    ):
         return _NORMS.get(metric.p, GIVEN)
     return GIVEN
-
-
-def _is_tame(values: FloatArray, bound: float = _TAME_FACTOR) -> bool:
-    return shepard.is_tame(read_only(values).reshape(-1), bound)
 
 
 def _tame_rows(queries: AnyArray) -> AnyArray:

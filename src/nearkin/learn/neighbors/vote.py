@@ -10,6 +10,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES, UNIFORM
 from nearkin._compiled.votes import INVERSE_POWER, count_votes, share_places, weigh, weighted_means
 from nearkin.search.neighborhoods import EVERY_ROW, ranges, starts_of
+from nearkin.store.rescaling import HEAVIEST, is_tame
 from nearkin.store.voters import Voters
 
 _POWERS = {"distance": 1.0, "inverse_square": 2.0}
@@ -38,17 +39,19 @@ class Weighting:
         found = voters.found
         ends, bandwidths = np.empty(len(found), dtype=np.int64), np.empty(len(found))
         shares, weights = np.zeros(len(found.rows)), np.zeros(len(found.rows))
-        reach = self.k or EVERY_ROW, np.inf if self.radius is None else float(self.radius)
+        reach = self.k or EVERY_ROW, np.inf if self.radius is None else float(found.in_own_unit(self.radius))
         share_places(*reach, self.fair, found.starts, found.distances, voters.counts, ends, shares, bandwidths)
+        row_weights = tamed(voters.weights, found.starts, shares)
         if callable(self.weights):
+            voters = voters._replace(weights=row_weights)
             return Ballot(voters, ends, shares, self._by_function(self.weights, voters, shares), self.fair)
         if self.k is None and self.radius is not None:
-            bandwidths[:] = self.radius
+            bandwidths[:] = reach[1]
         if isinstance(self.weights, str):
             rule, power = KERNEL_CODES.get(self.weights, INVERSE_POWER), _POWERS.get(self.weights, 0.0)
         else:
             rule, power = INVERSE_POWER, float(self.weights)
-        weigh(rule, power, found.starts, ends, found.distances, shares, voters.weights, bandwidths, weights)
+        weigh(rule, power, found.starts, ends, found.distances, shares, row_weights, bandwidths, weights)
         return Ballot(voters, ends, shares, weights, self.fair)
 
     def _by_function(self, function: Callable[..., Any], voters: Voters, shares: FloatArray) -> FloatArray:
@@ -58,7 +61,8 @@ class Weighting:
         earlier = running[:-1] - running[found.starts[queries]]
         places = np.clip((self.k or EVERY_ROW) - earlier, 0, voters.counts) * (shares > 0)
         sizes = np.diff(starts_of(places)[found.starts])
-        of_places = self._call(function, np.repeat(found.distances, places), sizes)
+        of_places = self._call(function, np.repeat(found.unscaled().distances, places), sizes)
+        of_places = tamed(of_places, starts_of(sizes))
         weights = np.bincount(np.repeat(np.arange(len(places)), places), of_places, len(places)) / voters.counts
         shared = np.flatnonzero((shares > 0) & (shares < 1))
         pooled = np.bincount(queries[shared], (weights * voters.counts)[shared], len(found))
@@ -118,6 +122,17 @@ class Ballot:
         ballots = found.starts, self.ends, self.weights, labels, found.distances, self.shares, counts
         count_votes(*ballots, self.fair, class_sizes, own, np.zeros(len(class_sizes)), result)
         return result
+
+
+def tamed(weights: FloatArray, starts: IntArray, shares: FloatArray | None = None) -> FloatArray:
+    """Lists of weights in the same proportions, but safe to sum and multiply. Only those with a share are kept."""
+    if is_tame(weights, HEAVIEST):
+        return weights
+    weights = weights if shares is None else np.where(shares > 0, weights, 0.0)
+    lists, heaviest = np.repeat(np.arange(len(starts) - 1), np.diff(starts)), np.zeros(len(starts) - 1)
+    np.maximum.at(heaviest, lists, np.where(weights < np.inf, weights, 0.0))
+    # Each list's heaviest is put high, so that the lightest do not vanish beside it.
+    return np.ldexp(weights, 300 - np.frexp(heaviest)[1][lists])
 
 
 def object_array(values: AnyArray, starts: IntArray) -> AnyArray:
