@@ -45,7 +45,7 @@ def model():
 
 @pytest.mark.parametrize(
     ("metric", "target"),
-    [("euclidean", 0.9), ("euclidean", 0.99), ("cosine", 0.95), ("correlation", 0.9)],
+    [("euclidean", 0.9), ("euclidean", 0.99), ("cosine", 0.95), ("correlation", 0.9), ("inner_product", 0.95)],
 )
 def test_the_recall_is_met_and_reported(metric, target):
     search = fitted(recall=target, metric=metric)

@@ -14,7 +14,7 @@ from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.simd import element, greater, lane, load, magnitude, prefetch, total, widen, zeros
 
 MINKOWSKI, SQEUCLIDEAN, COSINE, CORRELATION, MAHALANOBIS, HAVERSINE, GREAT_CIRCLE, HAMMING, JACCARD = range(9)
-NAN_EUCLIDEAN = 9
+NAN_EUCLIDEAN, INNER_PRODUCT = 9, 10
 
 EARTH_RADIUS_KM = 6371.0088  # the IUGG mean radius
 
@@ -133,6 +133,17 @@ def _cosine(centred: bool, width: int, points: AnyArray, a: int, queries: FloatA
         scale_x *= 2.0**440 if xx <= 1e-150 else 1.0 if xx < 1e150 else 2.0**-440
         scale_q *= 2.0**440 if qq <= 1e-150 else 1.0 if qq < 1e150 else 2.0**-440
     return 1.0
+
+
+@subroutine(inline=True)
+def _product(width: int, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
+    lanes = zeros(0.0, 8)
+    for j in range(0, width - 7, 8):
+        lanes += load(points, a + j, 8) * load(queries, b + j, 8)
+    result = total(lanes)
+    for j in range(width & -8, width):
+        result += element(points, a + j) * element(queries, b + j)
+    return result
 
 
 @subroutine()
@@ -265,6 +276,8 @@ def score_pairs(
                 latitude, longitude = 0.0 + element(points, a), 0.0 + element(points, a + 1)
                 in_degrees = formula == GREAT_CIRCLE
                 distance = arc(in_degrees, latitude, longitude, element(queries, b), element(queries, b + 1))
+            elif formula == INNER_PRODUCT:
+                distance = 0.0 - _product(width, points, a, queries, b)
             elif formula == NAN_EUCLIDEAN:
                 distance = _nan_euclidean(width, points, a, queries, b)
             else:

@@ -163,6 +163,7 @@ def count_votes(
                         places += shares[entry] * counts[entry]
                         summed += shares[entry] * counts[entry] * distances[entry]
                 mean, size = summed / places, class_sizes[label] - (label == own_labels[q])
-                if mean < least_mean * (1 - _ROUNDING) or (mean <= least_mean * (1 + _ROUNDING) and size > largest):
+                rounding = math.copysign(_ROUNDING, least_mean)
+                if mean < least_mean * (1 - rounding) or (mean <= least_mean * (1 + rounding) and size > largest):
                     winner, least_mean, largest = label, mean, size
         probabilities[q, winner] = lead * (1 + 2.0**-52)

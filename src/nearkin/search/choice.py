@@ -28,6 +28,7 @@ from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.outlying import OutlyingRowsApart, bound_on_ordinary_cells
 from nearkin.search.powers import LARGEST_P, PowerScan
 from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
+from nearkin.search.products import ProductScan
 from nearkin.search.scan import Scan, scan_cost
 
 ALGORITHMS = ("auto", "ball_tree", "brute", "in_place", "kd_tree")
@@ -116,6 +117,8 @@ class IndexChoice:
             return BitScan(points, metric)
         if (embedding := embed(points, metric, n_jobs)) is None:
             return Exhaustive(points, metric)
+        if metric.name == "inner_product":
+            return ProductScan(best_scan(points, metric, embedding, n_jobs))
         if bound := bound_on_ordinary_cells(points, embedding):
             return OutlyingRowsApart(points, metric, embedding, bound, self.build, n_jobs)
         if self.algorithm == "brute":

@@ -14,7 +14,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.distance import EARTH_RADIUS_KM, TOO_FAR
-from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels
+from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels, unit_rows
 from nearkin.search.exact import formula_of, near_one, read_only
 from nearkin.search.metric import Metric
 from nearkin.search.screen import Margin
@@ -35,6 +35,8 @@ class _Shape:
     norm: int = SQUARES
     reach: Callable[[FloatArray], FloatArray] = np.asarray
     lift: Callable[[AnyArray], FloatArray] | None = None
+    # For queries, if they are not lifted as the rows are.
+    lift_queries: Callable[[AnyArray], FloatArray] | None = None
     # Bounds the lifted coordinates, given a bound on the plain ones.
     extent: Callable[[float], float] = float
     stretch: FloatArray | float = 1.0
@@ -70,7 +72,7 @@ class Embedding:
 
     def lift_queries(self, queries: AnyArray) -> AnyArray:
         """As ``lift``. A query with no direction becomes NaN: it is as far from rows with none as from any others."""
-        lifted = self.lift(queries)
+        lifted = (self._shape.lift_queries or self.lift)(queries)
         if self._shape.marks_blanks:
             lifted[lifted[:, -1] == 1] = np.nan
         return lifted
@@ -176,6 +178,8 @@ def largest_magnitude(values: AnyArray, n_jobs: int | None = None) -> float:
     """The largest absolute value, or NaN if there is one. Blocks that fit the cache are read from memory once."""
 
     def of(span: slice) -> float:
+        if values.dtype == np.float16:  # NumPy is slow on halves, whose sizes are in the order of their bits.
+            return float((values[span].view(np.uint16) & 0x7FFF).max().view(np.float16))
         return np.maximum(-float(values[span].min()), float(values[span].max()))
 
     return float(np.max(run(of, blocks(len(values), 2**18 * len(values) // values.size), n_jobs)))
@@ -225,6 +229,8 @@ def _shape_of(metric: Metric, points: AnyArray) -> _Shape | None:
             # Beyond the poles, which haversine only warns of, the formula cancels.
             blur=2.0**-36 if np.abs(points[:, 0]).max() * angle <= math.pi / 2 else 2.0**-22,
         )
+    if metric.name == "inner_product":
+        return _by_product(points)
     if metric.inverse_covariance is not None:
         return _whitened(metric.inverse_covariance, points)
     return None
@@ -258,6 +264,30 @@ def _minkowski(metric: Metric, width: int) -> _Shape | None:
     )
 
 
+def _by_product(points: AnyArray) -> _Shape:
+    """For queries no longer than 1. Rows are shrunk into the unit ball, and then both are lifted to its sphere, along
+    two different axes. That leaves their products alone, and ``|q - x|² = 2 - 2 q.x`` there."""
+
+    def largest_square(span: slice) -> float:
+        return float(np.einsum("ij,ij->i", points[span], points[span], dtype=np.float64).max())
+
+    def lifted(rows: AnyArray, factor: float, axis: int) -> FloatArray:
+        result = np.zeros((len(rows), rows.shape[1] + 2))
+        np.multiply(rows, factor, out=result[:, :-2], dtype=np.float64)
+        result[:, axis] = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", result, result), 0))
+        return result
+
+    longest = math.sqrt(max(1e-300, *map(largest_square, blocks(len(points), _CELLS_PER_TASK // points.shape[1]))))
+    return _Shape(
+        reach=lambda distances: np.sqrt(np.maximum(2 + 2 * distances / longest, 0)),
+        lift=lambda rows: lifted(rows, 1 / longest, -2),
+        lift_queries=lambda queries: lifted(queries, 1, -1),
+        extent=lambda _: 1.0,
+        blur=math.sqrt(16 * (points.shape[1] + 8) * _EPSILON),
+        is_centred=True,
+    )
+
+
 def _whitened(inverse: FloatArray, points: AnyArray) -> _Shape | None:
     """Mahalanobis through a Cholesky factor, unless the matrix is too near singular or the rows overflow."""
     diagonal = np.diag(inverse)
@@ -285,20 +315,19 @@ def _whitened(inverse: FloatArray, points: AnyArray) -> _Shape | None:
 def _directions(rows: AnyArray, centred: bool) -> FloatArray:
     """Unit vectors. One more coordinate puts a row with no direction at right angles to the others."""
 
-    def squared_lengths(vectors: FloatArray) -> FloatArray:
+    def units(vectors: AnyArray) -> tuple[FloatArray, FloatArray]:
         if centred:
-            vectors -= vectors[:, :1].copy()
+            vectors = np.subtract(vectors, vectors[:, :1], dtype=np.float64)
             vectors -= vectors.mean(axis=1, keepdims=True)
-        return np.einsum("ij,ij->i", vectors, vectors)
+        result, squares = np.empty((len(vectors), vectors.shape[1] + 1)), np.empty(len(vectors))
+        unit_rows(read_only(vectors), result, squares)
+        return result, squares
 
-    result = np.zeros((len(rows), rows.shape[1] + 1))
-    result[:, :-1] = rows
-    squares = squared_lengths(result[:, :-1])
+    result, squares = units(rows)
     if (extreme := ~((squares > 1e-200) & (squares < 1e200))).any():
-        rescaled = near_one(rows[extreme])
-        squares[extreme], result[extreme, :-1] = squared_lengths(rescaled), rescaled
-        result[:, -1] = squares == 0
-    result /= np.sqrt(squares + result[:, -1])[:, None]
+        rescaled, squares = units(near_one(rows[extreme]))
+        rescaled[squares == 0] = np.arange(result.shape[1]) == rows.shape[1]
+        result[extreme] = rescaled
     return result
 
 

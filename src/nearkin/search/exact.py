@@ -19,7 +19,10 @@ _FORMULAS = {
     "hamming": distance.HAMMING,
     "jaccard": distance.JACCARD,
     "nan_euclidean": distance.NAN_EUCLIDEAN,
+    "inner_product": distance.INNER_PRODUCT,
 }
+# Numba has no float16, so compiled code takes such arrays as records, and reads them through ``simd``.
+_HALF_BITS = np.dtype([("bits", np.uint16)])
 # SciPy gives these as 0/0 for two rows of zeros, which are equal.
 _ZERO_OVER_ZERO = ("braycurtis", "dice", "sokalsneath")
 
@@ -40,7 +43,7 @@ def read_only(values: AnyArray) -> AnyArray:
     """A read-only view, so that one compiled variant serves arrays from every source, memory maps included."""
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False
-    return view
+    return view.view(_HALF_BITS) if view.dtype == np.float16 else view
 
 
 def near_one(values: AnyArray) -> FloatArray:

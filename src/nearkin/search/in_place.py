@@ -12,7 +12,7 @@ from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, merg
 from nearkin.search.threads import blocks
 
 _CELLS_PER_BLOCK = 2**23
-_READABLE = (np.uint8, np.float32, np.float64)
+STORED_TYPES = (np.uint8, np.float16, np.float32, np.float64)
 
 
 def row_blocks(points: AnyArray) -> list[slice]:
@@ -23,15 +23,15 @@ def is_searchable(points: Points) -> bool:
     """Whether the compiled code can read the rows where they lie."""
     return (
         isinstance(points, np.ndarray)
-        and points.dtype in _READABLE
+        and points.dtype in STORED_TYPES
         and points.flags.c_contiguous
         and points.flags.aligned
     )
 
 
-def searchable(block: AnyArray) -> AnyArray:
-    """The block itself if the compiled code can read it, otherwise a converted copy."""
-    readable = block.dtype in _READABLE
+def searchable(block: AnyArray, metric: Metric) -> AnyArray:
+    """The block itself if the compiled code can read it, otherwise a converted copy. It reads no NaN in float16."""
+    readable = block.dtype in STORED_TYPES and (block.dtype != np.float16 or metric.name != "nan_euclidean")
     return np.require(block, None if readable else np.float32 if block.itemsize <= 2 else np.float64, ["C", "E", "A"])
 
 
@@ -45,10 +45,12 @@ class InPlace(Index):
         self._build = build
 
     def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
-        queries, best = searchable(queries), None
+        queries, best = searchable(queries, self.metric), None
         for span in row_blocks(self.points):
             asked = replace(request, allowance=Allowance(request.allowance.left), filter=request.filter.of_rows(span))
-            found = self._build(searchable(self.points[span]), self.metric, n_jobs).search(queries, asked, n_jobs)
+            found = self._build(searchable(self.points[span], self.metric), self.metric, n_jobs).search(
+                queries, asked, n_jobs
+            )
             found = found.with_rows(found.rows + span.start)
             best = found if best is None else merge([best, found], request)
             request.allowance.check(len(best.rows))

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin._compiled.search.candidates import Candidates
-from nearkin._compiled.search.sparse import STRIP, scan_postings
+from nearkin._compiled.search.sparse import NO_ROW, STAGGER, STRIP, SparseRows, invert, scan_postings
 from nearkin.search.embedding import aligned_empty
 from nearkin.search.exact import as_lists
 from nearkin.search.metric import Metric
@@ -17,7 +17,8 @@ from nearkin.search.screen import Margin, ScreenedIndex
 
 # A term in at least one row of eight is quicker as a full column, and at most four times the size of its postings.
 _COMMON_SHARE = 8
-_QUERIES_TOGETHER = 4
+_QUERIES_TOGETHER = 8
+_STRIPS_PER_RUN = 128
 # No product of two values underflows in float32, so a zero sum means that no term is shared.
 _LEAST_VALUE = 2.0**-60
 _FARTHEST_QUERY = 2.0**100
@@ -38,7 +39,8 @@ class InvertedIndex(ScreenedIndex):
     """Visits only the rows that share a term with the query.
 
     Screen values are ``base - 2 * shared``: the row's squared length and its product with the query (Euclidean), or its
-    sum and their common part (Manhattan), or zero and their cosine. Jaccard's is minus the similarity.
+    sum and their common part (Manhattan), or zero and their cosine or product.
+    Jaccard's is minus the similarity.
     """
 
     largest_block = 1024
@@ -53,18 +55,20 @@ class InvertedIndex(ScreenedIndex):
         self._longest = int(np.diff(points.indptr).max())
         values, terms = self._values(points), self._terms(points)
         self._vocabulary, known, frequencies = _distinct_terms(terms)
-        self._ranks = np.argsort(np.argsort(-frequencies, kind="stable")).astype(np.int32)
-        shape = (rows, max(1, len(frequencies)))
-        postings = sparse.csr_array((values.astype(np.float32), self._ranks[known], points.indptr), shape).T.tocsr()
-        self._postings = as_lists(postings)
-        common, strips = int((frequencies * _COMMON_SHARE >= rows).sum()), -(-rows // STRIP)
-        self._common = aligned_empty((strips, common, STRIP), np.float32)
-        for term in range(common):
-            span, column = slice(*postings.indptr[term : term + 2]), np.zeros(strips * STRIP, np.float32)
-            column[postings.indices[span]] = postings.data[span]
-            self._common[:, term] = column.reshape(strips, STRIP)
+        by_frequency = np.argsort(-frequencies, kind="stable")
+        self._ranks = np.argsort(by_frequency).astype(np.int32)
+        is_common, strips = frequencies * _COMMON_SHARE >= rows, -(-rows // STRIP)
+        starts = starts_of(np.where(is_common, 1, frequencies + 1)[by_frequency])
+        self._postings = SparseRows(starts, np.full(starts[-1], NO_ROW, np.int32), np.empty(starts[-1], np.float32))
+        self._common = aligned_empty((strips, int(is_common.sum()), STRIP), np.float32)
+        self._common[:] = 0
+        cells = SparseRows(
+            points.indptr.astype(np.int64), known.astype(np.int32, copy=False), values.astype(np.float32)
+        )
+        invert(cells, self._ranks, self._common, self._postings, starts.copy())
         self._bases = np.full(strips * STRIP, np.nan, np.float32)
-        self._bases[:rows] = 0 if metric.name == "cosine" else self._sizes(points, values)
+        sizes = np.ones(1) if metric.name == "cosine" else self._sizes(points, values)
+        self._bases[:rows], self._largest = 0 if metric.name in ("cosine", "inner_product") else sizes, sizes.max()
         self.query_cost = rows + float(np.minimum(frequencies, rows / _COMMON_SHARE) @ frequencies) / rows
 
     def _values(self, matrix: Points) -> FloatArray:
@@ -88,7 +92,8 @@ class InvertedIndex(ScreenedIndex):
         values, terms = self._values(queries), self._terms(queries)
         sizes, lengths = self._sizes(queries, values), np.diff(queries.indptr)
         far = ~(sizes < _FARTHEST_QUERY)
-        places = np.asarray(np.searchsorted(self._vocabulary, terms))
+        is_whole = len(self._vocabulary) == self._vocabulary[-1:].sum() + 1
+        places = terms if is_whole else np.asarray(np.searchsorted(self._vocabulary, terms))
         known = (places < len(self._vocabulary)) & ~np.repeat(far, lengths)
         known[known] = self._vocabulary[places[known]] == terms[known]
         ranked = sparse.csr_array(
@@ -102,6 +107,9 @@ class InvertedIndex(ScreenedIndex):
             return prepared, Margin(np.ones(len(sizes)), np.where(sizes > 0, 2.0**-21, 1.0), 0.0)
         if self.metric.name == "cosine":
             return prepared, Margin(np.full(len(sizes), 2.0), np.full(len(sizes), 2 * rounding), 0.0)
+        if self.metric.name == "inner_product":  # Its terms' sizes sum to at most |q| |x|. Some may underflow.
+            absolute = 2 * rounding * np.sqrt(sizes * self._largest) + 2.0**-70 + 2.0**-1040 * self._unit * self._unit
+            return prepared, Margin(np.zeros(len(sizes)), np.where(far, np.inf, absolute), 0.0)
         # As in the scan: the terms' sizes sum to at most 5 |q| + 3 S, in the units of the score S.
         absolute = np.where(far, np.inf, 5 * rounding * sizes + 2.0**-80 + 2.0**-1000 * self._unit)
         return prepared, Margin(prepared.sizes, absolute, min(3 * rounding, 0.5))
@@ -109,8 +117,8 @@ class InvertedIndex(ScreenedIndex):
     def scores(self, distances: FloatArray) -> FloatArray:
         if self._by_angle:
             return distances * (2 if self.metric.name == "cosine" else 1)
-        if self.metric.name == "sqeuclidean":
-            return distances * self._unit * self._unit
+        if self.metric.name in ("sqeuclidean", "inner_product"):
+            return distances * self._unit * self._unit * (1 if self.metric.name == "sqeuclidean" else 2)
         return distances * self._unit if self._overlap else (distances * self._unit) ** 2
 
     def collect(self, prepared: _RankedQueries, request: Request, part: slice, found: Candidates) -> None:
@@ -118,18 +126,20 @@ class InvertedIndex(ScreenedIndex):
         unsigned = not self._is_signed and prepared.terms.data.min(initial=0) >= 0
         alike = self._by_angle and unsigned and (self.metric.name == "cosine" or prepared.sizes.all())
         disjoint = 0 if request.radii.max() < 1 else EVERY_ROW if request.ties else request.k
-        count = len(prepared.sizes)
+        count, queries, strips = len(prepared.sizes), as_lists(prepared.terms), len(self._common)
+        run = -(-strips // -(-strips // _STRIPS_PER_RUN))
         scan_postings(
             self.metric.name == "jaccard",
             self._overlap,
             self._postings,
             self._common,
             self._bases,
-            as_lists(prepared.terms),
+            queries,
             prepared.sizes,
             np.full(count, disjoint if alike else EVERY_ROW),
-            np.empty(count, np.int64),
-            np.zeros((min(count, _QUERIES_TOGETHER), len(self._bases) + 16), np.float32),
+            queries.starts[:-1] + np.diff(starts_of(queries.members < self._common.shape[1])[queries.starts]),
+            self._postings.starts[queries.members],
+            np.zeros((min(count, _QUERIES_TOGETHER), run * STRIP + STAGGER), np.float32),
             found,
         )
 
@@ -142,12 +152,8 @@ def _by_row(reduction: np.ufunc, matrix: Points, values: FloatArray) -> FloatArr
 
 
 def _distinct_terms(terms: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-    """As ``np.unique`` with its inverse and counts, but by counting where the terms are few enough."""
-    if not 0 < terms.max(initial=0) < 2 * len(terms):
+    """As ``np.unique`` with its inverse and counts. Where the terms are few enough, all up to the last are listed."""
+    if not 0 < terms.max(initial=0) < len(terms):
         return np.unique(terms, return_inverse=True, return_counts=True)
     counts = np.bincount(terms)
-    return (
-        np.flatnonzero(counts).astype(terms.dtype),
-        np.cumsum(counts > 0, dtype=np.int32)[terms] - 1,
-        counts[counts > 0],
-    )
+    return np.arange(len(counts), dtype=terms.dtype), terms, counts

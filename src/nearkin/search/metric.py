@@ -30,10 +30,13 @@ _PARAMETERS = {
     "nan_euclidean": {"missing_values", "squared", "copy"},
     "haversine": set(),
     "great_circle": set(),
+    "inner_product": set(),
     "precomputed": set(),
 }
 _ALIASES = {**dict.fromkeys([*_POWERS, "p"], "minkowski"), "sokalmichener": "rogerstanimoto"}
 METRIC_NAMES = frozenset({*_PARAMETERS, *_ALIASES, "pyfunc"})
+# Other libraries' names, which stand there for one minus the product or for the product itself.
+_PRODUCT_NAMES = ("ip", "dot", "dot_product", "dotproduct", "mips")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +58,15 @@ class Metric:
                 raise ValueError(f"metric_params has {len(given)} {label}, but X has {width} columns.")
         if sparse.issparse(points) and not self.takes_sparse:
             raise ValueError(
-                f"Metric {self.name!r} not valid for sparse input. Use cosine, euclidean, manhattan or jaccard "
-                "without attribute weights, or a callable."
+                f"Metric {self.name!r} not valid for sparse input. Use cosine, euclidean, manhattan, jaccard or "
+                "inner_product without attribute weights, or a callable."
             )
         if self.name in ("haversine", "great_circle"):
             self._check_latitudes(points)
+        if self.name == "inner_product" and points.dtype == np.float64 and points.size:
+            largest = max(points.max(), -points.min())
+            if largest and not 1e-150 < largest < 1e150:
+                raise ValueError(f"Products of values such as {largest:g} are beyond the range of float64. Rescale X.")
         if self.name == "precomputed" and points.min() < 0:
             row = int(np.unravel_index(points.argmin(), points.shape)[0])
             raise RowError("Negative values in data passed to precomputed distance matrix, at ", row, None, ".")
@@ -78,7 +85,9 @@ class Metric:
 
     @property
     def takes_sparse(self) -> bool:
-        plain = self.name in ("cosine", "jaccard", "sqeuclidean") or (self.name == "minkowski" and self.p in (1, 2))
+        plain = self.name in ("cosine", "jaccard", "sqeuclidean", "inner_product") or (
+            self.name == "minkowski" and self.p in (1, 2)
+        )
         return (plain and self.weights is None) or self.name in ("precomputed", "callable")
 
     def _check_latitudes(self, points: FloatArray) -> None:
@@ -107,7 +116,9 @@ def resolve_metric(
     if hasattr(metric, "pairwise"):  # scikit-learn's DistanceMetric
         return Metric("pairwise", function=metric.pairwise)
     if not isinstance(metric, str) or metric not in METRIC_NAMES:
-        close = get_close_matches(str(metric), METRIC_NAMES, n=1)
+        close = get_close_matches(
+            "inner_product" if str(metric).lower() in _PRODUCT_NAMES else str(metric), METRIC_NAMES, 1
+        )
         hint = (
             f"Did you mean {close[0]!r}?" if close else f"Use a callable or one of {', '.join(sorted(METRIC_NAMES))}."
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.distance import COSINE, JACCARD, SAFE_SUM, SQEUCLIDEAN, TOO_FAR, clamped
+from nearkin._compiled.distance import COSINE, INNER_PRODUCT, JACCARD, SAFE_SUM, SQEUCLIDEAN, TOO_FAR, clamped
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.search.candidates import Candidates, admits, offer, settle
 from nearkin._compiled.simd import (
@@ -18,12 +18,17 @@ from nearkin._compiled.simd import (
     lesser,
     load,
     multiply_add,
+    prefetch,
     store,
     trailing_zeros,
     zeros,
 )
 
 STRIP = 64
+NO_ROW = 2**31 - 1
+# Rows of totals are this much longer than their strips, so that they do not compete for the same lines of the cache.
+STAGGER = 16
+_TERMS_AHEAD = 4
 
 
 class SparseRows(NamedTuple):
@@ -36,17 +41,34 @@ class SparseRows(NamedTuple):
 
 @subroutine(inline=True)
 def _add_rare_terms(
-    overlap: bool, postings: SparseRows, common: int, queries: SparseRows, q: int, totals: FloatArray
-) -> int:
-    """Add a query's postings to its totals. Returns where its common terms, which come first, end."""
-    entry = queries.starts[q + 1]
-    while entry > queries.starts[q] and queries.members[entry - 1] >= common:
-        entry -= 1
-        term, amount = queries.members[entry], queries.values[entry]
-        for at in range(postings.starts[term], postings.starts[term + 1]):
-            value = element(postings.values, at)
-            totals[np.uint64(element(postings.members, at))] += min(value, amount) if overlap else value * amount
-    return entry
+    overlap: bool, postings: SparseRows, amounts: FloatArray, cursors: IntArray, low: int, totals: FloatArray
+) -> None:
+    """Add the postings of a query's terms, for the rows that ``totals`` covers from ``low`` on."""
+    high = min(low + len(totals) - STAGGER, NO_ROW)
+    for entry in range(len(cursors)):
+        at, amount = element(cursors, entry), element(amounts, entry)
+        ahead = element(cursors, min(entry + _TERMS_AHEAD, len(cursors) - 1))
+        prefetch(postings.members, ahead)
+        prefetch(postings.values, ahead)
+        while element(postings.members, at) < high:
+            row, value = element(postings.members, at), element(postings.values, at)
+            totals[np.uint64(row - low)] += min(value, amount) if overlap else value * amount
+            at += 1
+        cursors[np.uint64(entry)] = at
+
+
+@compiled()
+def invert(rows: SparseRows, ranks: IntArray, common: FloatArray, postings: SparseRows, cursors: IntArray) -> None:
+    """Write each cell into its term's full column, or at the term's cursor in the postings."""
+    terms = common.shape[1]
+    for row in range(len(rows.starts) - 1):
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            term, value = np.uint64(element(ranks, element(rows.members, entry))), element(rows.values, entry)
+            if term < terms:
+                common[row // STRIP, term, row % STRIP] = value
+            else:
+                at = np.uint64(cursors[term])
+                postings.members[at], postings.values[at], cursors[term] = row, value, at + np.uint64(1)
 
 
 @compiled()
@@ -60,23 +82,30 @@ def scan_postings(
     sizes: FloatArray,
     room: IntArray,
     ends: IntArray,
+    cursors: IntArray,
     totals: FloatArray,
     found: Candidates,
 ) -> None:
     """Sum each query's products with every row (or minima, with ``overlap``), and offer the rows that pass.
 
     The commonest terms are full columns, ``common[strip, term, lane]``, which a few queries read together. Each
-    has a zeroed row of ``totals``. At most ``room[q]`` rows that share no term with query q are offered.
+    has a zeroed row of ``totals``. A query lists such terms up to ``ends[q]``, and each of its others has a cursor
+    in the postings, whose lists end in ``NO_ROW``. At most ``room[q]`` rows that share no term with it are offered.
+
+    All the queries pass over one run of strips before the next, so that the cache serves any number of rows alike.
     """
     (strips, terms, _), (together, length) = common.shape, totals.shape
-    for first in range(0, len(sizes), together):
+    run, groups = length // STRIP, -(-len(sizes) // together)
+    for task in range(-(-strips // run) * groups):
+        start, first = task // groups * run, task % groups * together
         last = min(first + together, len(sizes))
         for q in range(first, last):
-            ends[q] = _add_rare_terms(overlap, postings, terms, queries, q, totals[q - first])
-        for strip in range(strips):
+            rare = slice(ends[q], queries.starts[q + 1])
+            _add_rare_terms(overlap, postings, queries.values[rare], cursors[rare], start * STRIP, totals[q - first])
+        for strip in range(start, min(start + run, strips)):
             base = load(bases, strip * STRIP, STRIP)
             for q in range(first, last):
-                at, limit = (q - first) * length + strip * STRIP, element(found.limits, q)
+                at, limit = (q - first) * length + (strip - start) * STRIP, element(found.limits, q)
                 shared = load(totals, at, STRIP)
                 store(totals, at, zeros(totals, STRIP))
                 for entry in range(element(queries.starts, q), element(ends, q)):
@@ -98,27 +127,36 @@ def scan_postings(
 
 
 @subroutine(inline=True)
+def _with_column(
+    sums: tuple[float, float, float], formula: int, p: float, x: float, y: float, scale_x: float, scale_q: float
+) -> tuple[float, float, float]:
+    first, second, third = sums
+    if formula == JACCARD:
+        return first + ((x != 0) != (y != 0)), second + ((x != 0) | (y != 0)), third
+    if formula <= SQEUCLIDEAN:
+        gap = abs(x - y) * scale_x
+        return first + (gap if p == 1 else gap * gap), second, third
+    x, y = x * scale_x, y * scale_q
+    return first + x * y, second + x * x, third + y * y
+
+
+@subroutine(inline=True)
 def _merged_sums(
     formula: int, p: float, points: SparseRows, row: int, queries: SparseRows, q: int, scale_x: float, scale_q: float
 ) -> tuple[float, float, float]:
     """Walk two rows in column order. Returns the formula's sums, the first being its numerator."""
     a, a_end, b, b_end = points.starts[row], points.starts[row + 1], queries.starts[q], queries.starts[q + 1]
-    first = second = third = 0.0
-    while a < a_end or b < b_end:
-        column_x = element(points.members, a) if a < a_end else 1 << 62
-        column_q = element(queries.members, b) if b < b_end else 1 << 62
-        x = element(points.values, a) if column_x <= column_q else 0.0
-        y = element(queries.values, b) if column_q <= column_x else 0.0
+    sums = 0.0, 0.0, 0.0
+    while a < a_end and b < b_end:  # Which row comes next is as good as random, so no branch depends on it.
+        column_x, column_q = element(points.members, a), element(queries.members, b)
+        x, y = element(points.values, a) * (column_x <= column_q), element(queries.values, b) * (column_q <= column_x)
         a, b = a + (column_x <= column_q), b + (column_q <= column_x)
-        if formula == COSINE:
-            x, y = x * scale_x, y * scale_q
-            first, second, third = first + x * y, second + x * x, third + y * y
-        elif formula == JACCARD:
-            first, second = first + ((x != 0) != (y != 0)), second + ((x != 0) | (y != 0))
-        else:
-            gap = abs(x - y) * scale_x
-            first += gap if p == 1 else gap * gap
-    return first, second, third
+        sums = _with_column(sums, formula, p, x, y, scale_x, scale_q)
+    for at in range(a, a_end):
+        sums = _with_column(sums, formula, p, element(points.values, at), 0.0, scale_x, scale_q)
+    for at in range(b, b_end):
+        sums = _with_column(sums, formula, p, 0.0, element(queries.values, at), scale_x, scale_q)
+    return sums
 
 
 @compiled()
@@ -132,7 +170,7 @@ def score_sparse_pairs(
     rows: IntArray,
     distances: FloatArray,
 ) -> None:
-    """As ``score_pairs``, for Euclidean, Manhattan, cosine and Jaccard distances between sparse rows."""
+    """As ``score_pairs``, for Euclidean, Manhattan, cosine, Jaccard and products of sparse rows."""
     for q in range(len(counts)):
         for entry in range(starts[q], starts[q] + counts[q]):
             scale_x = scale_q = 1.0
@@ -146,7 +184,9 @@ def score_sparse_pairs(
                     scale_x *= 2.0**440 if second <= 1e-150 else 2.0**-440 if second >= 1e150 else 1.0
                     scale_q *= 2.0**440 if third <= 1e-150 else 2.0**-440 if third >= 1e150 else 1.0
                     continue
-                if formula == JACCARD:
+                if formula == INNER_PRODUCT:
+                    distance = 0.0 - first
+                elif formula == JACCARD:
                     distance = first / max(second, 1.0)
                 elif p == 1:
                     distance = min(first, TOO_FAR)

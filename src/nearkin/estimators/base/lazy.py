@@ -21,6 +21,7 @@ from nearkin.estimators.base.validation import (
     check_row_weights,
 )
 from nearkin.search.choice import IndexChoice
+from nearkin.search.in_place import STORED_TYPES
 from nearkin.search.metric import Metric
 from nearkin.storage.pickling import HasState
 from nearkin.store.batch import Batch
@@ -263,7 +264,7 @@ def _restored_points(points: Points) -> Points:
         points.check_format(full_check=True)
         points.sum_duplicates()
     else:
-        points = np.require(points, None if points.dtype in (np.uint8, np.float32) else np.float64, ["C", "W"])
+        points = np.require(points, None if points.dtype in STORED_TYPES else np.float64, ["C", "W"])
     if points.ndim != 2 or 0 in points.shape:
         raise ValueError(f"The stored points have shape {points.shape}.")
     return points

@@ -20,8 +20,11 @@ from nearkin.estimators.base.conversion import (
     with_latitude_first,
     with_times_in_seconds,
 )
+from nearkin.estimators.base.list_columns import with_lists_spread
 from nearkin.estimators.base.times import as_numbers, form_of, span_in_seconds, target_form
+from nearkin.search.threads import blocks, run
 
+_CELLS_PER_TASK = 2**18
 _Number = int | float | np.integer | np.floating
 
 
@@ -33,24 +36,24 @@ def check_points(
     accept_sparse: bool = False,
     allow_nan: bool = False,
     copy: bool = False,
-    keep_bytes: bool = False,
+    keep_narrow: bool = False,
 ) -> Points:
     """A C-contiguous float32 or float64 array, or a canonical float64 CSR array.
 
     ``reset`` records the width and column names on the estimator; otherwise they are checked against it.
-    With ``keep_bytes``, boolean and uint8 arrays become uint8, which the search reads at a quarter of the size.
+    With ``keep_narrow``, float16 arrays stay so, and boolean and uint8 ones become uint8: the search reads both.
     """
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
-        X = with_times_in_seconds(estimator, unmasked(X), reset)
+        X = with_times_in_seconds(estimator, unmasked(with_lists_spread(X)), reset)
         try:
             points = validate_data(
                 estimator,
                 X,
                 reset=reset,
                 accept_sparse="csr" if accept_sparse else False,
-                dtype=_wanted_dtypes(X, keep_bytes),
+                dtype=_wanted_dtypes(X, keep_narrow, allow_nan),
                 ensure_all_finite=False,
             )
         except (TypeError, ValueError) as error:
@@ -60,6 +63,7 @@ def check_points(
             reason = "A cell is not a number" if isinstance(error, np.exceptions.DTypePromotionError) else error
             raise kind(f"{reason}, at ", *cell, ". TableClassifier and TableRegressor take raw tables.") from None
         warn_of_rounded_integers(X, points)
+    is_finite = False
     if sparse.issparse(points):
         points = sparse.csr_array(points, dtype=np.float64, copy=True)
         points.sum_duplicates()
@@ -67,11 +71,31 @@ def check_points(
             points.indices, points.indptr = (
                 each.astype(np.int32, copy=False) for each in (points.indices, points.indptr)
             )
+    elif copy and not (isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype)):
+        points, is_finite = _copied(points, getattr(estimator, "n_jobs", 1))
     else:
-        shared = copy and not (isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype))
-        points = np.array(points, order="C", copy=True if shared else None)
-    check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
+        points = np.asarray(points, order="C")
+    if not is_finite:
+        check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
     return with_latitude_first(estimator, points, reset)
+
+
+def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
+    """A copy, and whether it is surely finite. With few queries this is most of a job, so it runs on threads."""
+    copy = np.empty(points.shape, points.dtype)
+
+    def fill(span: slice) -> bool:
+        copy[span] = points[span]
+        return _is_surely_finite(copy[span].reshape(-1))
+
+    return copy, all(run(fill, blocks(len(copy), _CELLS_PER_TASK // copy.shape[1]), n_jobs))
+
+
+def _is_surely_finite(flat: AnyArray) -> bool:
+    """One quick pass settles the usual case. NumPy sums halves slowly, so their exponents are tested."""
+    if flat.dtype == np.float16:
+        return bool((flat.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
+    return flat.dtype.kind != "f" or bool(np.isfinite(np.einsum("i->", flat)))
 
 
 def check_finite(
@@ -79,7 +103,7 @@ def check_finite(
 ) -> None:
     """Refuse NaN and infinity, naming the first such cell. ``first_row`` numbers a block of a larger array."""
     flat = values.data if sparse.issparse(values) else values.reshape(-1)
-    if flat.dtype.kind != "f" or np.isfinite(np.einsum("i->", flat)):  # One quick pass settles the usual case.
+    if _is_surely_finite(flat):
         return
     bad = np.isinf(flat) if allow_nan else ~np.isfinite(flat)
     if not bad[first := int(bad.argmax())]:
@@ -237,9 +261,10 @@ def _needs_no_conversion(estimator: BaseEstimator, X: Data, reset: bool) -> bool
     )
 
 
-def _wanted_dtypes(X: Data, keep_bytes: bool) -> list[type]:
+def _wanted_dtypes(X: Data, keep_narrow: bool, allow_nan: bool) -> list[type]:
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.dtype.itemsize <= 2:
-        return [np.uint8] if keep_bytes and X.dtype in (np.uint8, np.bool_) else [np.float32]
+        narrow = {"e": np.float32 if allow_nan else np.float16, "B": np.uint8, "?": np.uint8} if keep_narrow else {}
+        return [narrow.get(X.dtype.char, np.float32)]
     return [np.float64, np.float32]
 
 

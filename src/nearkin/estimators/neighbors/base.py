@@ -1,5 +1,6 @@
 """Fitting for every estimator that takes scikit-learn's search arguments."""
 
+import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Tags
 
-from nearkin._arrays import Data, Points
+from nearkin._arrays import AnyArray, Data, Points
 from nearkin.estimators.base.lazy import LazyEstimator
 from nearkin.estimators.base.validation import (
     check_choice,
@@ -17,6 +18,7 @@ from nearkin.estimators.base.validation import (
     check_finite,
     check_points,
 )
+from nearkin.learn.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import ALGORITHMS, IndexChoice
 from nearkin.search.in_place import row_blocks
 from nearkin.search.metric import resolve_metric
@@ -24,6 +26,7 @@ from nearkin.store.batch import Batch
 from nearkin.store.snapshot import Store
 
 MetricArgument = str | Callable[..., float]
+Weights = str | Callable[[AnyArray], AnyArray]
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -76,7 +79,25 @@ class NeighborsBase(LazyEstimator):
         if (k := getattr(self, "n_neighbors", None)) is not None:
             check_count("n_neighbors", k)
         if (radius := getattr(self, "radius", None)) is not None:
-            check_distance("radius", radius, allow_zero=True, allow_infinity=True)
+            self._checked_radius(radius)
+
+    def _checked_radius(self, radius: Any) -> float:
+        if self.metric == "inner_product" and isinstance(radius, numbers.Real) and float(radius) < 0:
+            return float(radius)
+        return check_distance("radius", radius, allow_zero=True, allow_infinity=True)
+
+    def _require_distance(self, purpose: str) -> None:
+        """Refuse a purpose for which the order of the rows is not enough."""
+        if self.metric == "inner_product":
+            raise ValueError(f"{purpose} needs a true distance, which metric='inner_product' is not. Try 'cosine'.")
+
+    def _checked_weights(self, weights: Weights | None) -> Weights:
+        """A named weighting or a callable. ``None`` means uniform, as in scikit-learn."""
+        if callable(weights):
+            return weights
+        if (name := check_choice("weights", "uniform" if weights is None else weights, WEIGHTINGS)) != "uniform":
+            self._require_distance(f"weights={name!r}")
+        return name
 
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
         if reset and copy and self.algorithm == "in_place":
@@ -86,7 +107,7 @@ class NeighborsBase(LazyEstimator):
                 f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros."
             )
         X, allow_nan = _points_of(X) if reset else X, self.metric == "nan_euclidean"
-        return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_bytes=True)
+        return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_narrow=True)
 
     def _borrowed(self, X: Data) -> Points:
         """A read-only view, which marks the rows as the caller's."""

@@ -8,9 +8,9 @@ import numpy as np
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
 from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.uncertainty import familiarities, label_sets, left_out_records, with_uncertainty
-from nearkin.estimators.neighbors.base import MetricArgument
+from nearkin.estimators.neighbors.base import MetricArgument, Weights
 from nearkin.estimators.neighbors.nearest import KNeighborsMixin, checked_k
-from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, Weights, check_ties, check_weights
+from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, check_ties
 from nearkin.learn.neighbors.evidence import ROWS_NEEDED, Evidence, Record
 from nearkin.learn.neighbors.vote import Weighting
 from nearkin.store.labels import ClassWeight
@@ -63,18 +63,19 @@ class _NearestVoters(KNeighborsMixin):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_weights(self.weights)
+        self._checked_weights(self.weights)
         check_ties(self.ties)
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
         k = checked_k(setting.get("n_neighbors", self.n_neighbors), asked)
-        return Weighting(check_weights(setting.get("weights", self.weights)), k, fair=check_ties(self.ties))
+        return Weighting(self._checked_weights(setting.get("weights", self.weights)), k, fair=check_ties(self.ties))
 
     def _with_uncertainty(self, X: Data, level: float) -> tuple[FloatArray, AnyArray]:
         asked, records, evidence = self._judged(X)
         return with_uncertainty(asked.store, records[0], evidence[0], level)
 
     def _judged(self, X: Data) -> tuple[Lookup, list[Record], list[Evidence]]:
+        self._require_distance("Judging the uncertainty")
         asked, settings = self._lookup(X), repr(self.get_params(deep=False))
         return asked, left_out_records(asked.store, self._evidence, settings, self.n_jobs), self._evidence(asked)
 

@@ -175,6 +175,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         Accepted for scikit-learn's sake. Leaves are sized for the CPU's registers.
     metric : str or callable, default="minkowski"
         Any name that scikit-learn accepts, or ``"great_circle"``: (latitude, longitude) in degrees, distances in km.
+        With ``"inner_product"`` the distance is minus the product, so that smaller is still nearer.
     p : float, default=2
         Minkowski's power: any number above 0, or infinity.
     metric_params : dict, optional
@@ -226,7 +227,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
 
         Parameters
         ----------
-        X : array-like, table or sparse matrix of shape (rows, columns)
+        X : array-like, table or sparse matrix of shape (rows, columns), or a column of vectors
         y : ignored
         ids : array-like of int or str, optional
             A unique id for each row, for ``return_ids``, ``among`` and ``remove``. By default, its position.
@@ -284,7 +285,8 @@ def matrix_graph(distances: FloatArray, rows: IntArray, stored: int, mode: str) 
 
 def _within(asked: Lookup, radius: Data, by_distance: bool) -> Neighborhoods:
     radii = np.asarray(radius if (seconds := span_in_seconds(radius)) is None else seconds, dtype=np.float64)
-    if radii.shape not in ((), (len(asked),)) or not (radii >= 0).all():
+    least = -np.inf if asked.store.metric.name == "inner_product" else 0
+    if radii.shape not in ((), (len(asked),)) or not (radii >= least).all():
         raise ValueError(f"radius must be a non-negative number, or {len(asked)} of them; got {radius!r}.")
     found = replace(asked, radius=radii).all()
     if by_distance:

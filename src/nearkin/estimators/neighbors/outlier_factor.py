@@ -160,6 +160,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        self._require_distance("The local outlier factor")
         check_count("n_neighbors", self.n_neighbors)
         check_contamination(self.contamination)
         check_flag("novelty", self.novelty)

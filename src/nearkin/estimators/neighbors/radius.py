@@ -7,10 +7,9 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.estimators.base.contract import Setting
-from nearkin.estimators.base.validation import check_distance
-from nearkin.estimators.neighbors.base import MetricArgument
+from nearkin.estimators.neighbors.base import MetricArgument, Weights
 from nearkin.estimators.neighbors.nearest import RadiusNeighborsMixin
-from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, Weights, check_ties, check_weights
+from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, check_ties
 from nearkin.learn.neighbors.combiners import left_out_by_class
 from nearkin.learn.neighbors.vote import Weighting
 from nearkin.store.labels import ClassWeight
@@ -27,12 +26,14 @@ class _RadiusVoters(RadiusNeighborsMixin):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_weights(self.weights)
+        self._checked_weights(self.weights)
         check_ties(self.ties)
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
-        radius = check_distance("radius", setting.get("radius", self.radius), allow_zero=True, allow_infinity=True)
-        return Weighting(check_weights(setting.get("weights", self.weights)), radius=radius, fair=check_ties(self.ties))
+        radius = self._checked_radius(setting.get("radius", self.radius))
+        return Weighting(
+            self._checked_weights(setting.get("weights", self.weights)), radius=radius, fair=check_ties(self.ties)
+        )
 
 
 class RadiusNeighborsClassifier(_RadiusVoters, VotingClassifier):

@@ -30,6 +30,7 @@ class _InverseDistanceVoters(NeighborsBase):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        self._require_distance("Inverse-distance weighting")
         self._reach({})
         _checked_power(self.power)
 

@@ -1,6 +1,6 @@
 """Prediction from weighted neighbours. A subclass says in ``_weighting`` who votes, and how much."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
@@ -15,12 +15,11 @@ from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.validation import check_choice
 from nearkin.estimators.neighbors.base import NeighborsBase
 from nearkin.learn.neighbors.combiners import ClassVote, Mean, estimate, estimate_each, reaching, waves
-from nearkin.learn.neighbors.vote import WEIGHTINGS, Ballot, Weighting
+from nearkin.learn.neighbors.vote import Ballot, Weighting
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 
-Weights = str | Callable[[AnyArray], AnyArray]
 MOST_EXPLAINED = 20_000_000
 
 
@@ -169,13 +168,6 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
             before = f"All neighbors of some sample is getting zero weights. {advice} The first such query is "
             raise RowError(before, positions[0], None, ".")
         return self._vote.priors(asked, output)
-
-
-def check_weights(weights: Weights | None) -> Weights:
-    """A named weighting or a callable. ``None`` means uniform, as in scikit-learn."""
-    return (
-        weights if callable(weights) else check_choice("weights", "uniform" if weights is None else weights, WEIGHTINGS)
-    )
 
 
 def check_ties(ties: str) -> bool:
