@@ -5,6 +5,9 @@ from ._errors import CellWarning as CellWarning
 from ._errors import RowError as RowError
 from .estimators.base.explanation import Explanation as Explanation
 from .estimators.case_base import CaseBase as CaseBase
+from .estimators.cleaning.duplicates import near_duplicates as near_duplicates
+from .estimators.cleaning.imputer import TableImputer as TableImputer
+from .estimators.cleaning.outliers import TableOutlierDetector as TableOutlierDetector
 from .estimators.linear import LeastSquaresRegressor as LeastSquaresRegressor
 from .estimators.loess.classifier import LoessClassifier as LoessClassifier
 from .estimators.loess.lowess import lowess as lowess

@@ -85,6 +85,8 @@ MAKERS = {
         make_pipeline(nearkin.TableEncoder(n_components=3), nearkin.ShepardRegressor()), "body_mass_g"
     ),
     "CaseBase": case_base,
+    "TableImputer": lambda: nearkin.TableImputer(id_column="tag").fit(birds()[6:]),
+    "TableOutlierDetector": lambda: nearkin.TableOutlierDetector(0.1, id_column="tag").fit(birds()[3:]),
     "LocalOutlierFactor": lambda: nearkin.LocalOutlierFactor(4, contamination=0.2, novelty=True).fit(X),
     "KernelDensity": lambda: nearkin.KernelDensity(bandwidth="scott").fit(X, sample_weight=1 + STEPS[:40] % 3),
     "KNNImputer": lambda: nearkin.KNNImputer(missing_values=QUERIES[0, 0], add_indicator=True).fit(POINTS),
@@ -98,6 +100,8 @@ def answers(name, model):
         found = model.retrieve(query)
         said = {"id": found["id"], "similarity": found["similarity"], "reuse": [model.reuse(query, "bill_length_mm")]}
         return {key: np.asarray(value).tolist() for key, value in said.items()}
+    if name == "TableImputer":
+        return model.transform(birds()[:13].mask(np.eye(13, birds().shape[1], dtype=bool))).to_dict("list")
     queries = birds()[:6] if name.startswith(("Table", "Pipeline")) else QUERIES
     methods = ["predict", "transform", "predict_interval", "familiarity"] + ["predict_proba"] * is_classifier(model)
     methods += ["score_samples"]

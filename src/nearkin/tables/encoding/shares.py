@@ -32,7 +32,7 @@ def distance_columns(
             pairs = asked[asking[span]].astype(np.float64), instances[answering[span]].astype(np.float64)
             scores = part_scores(*pairs, owners, len(sizes), encoding.p)
             shares[:, span] = (scores / _totals(scores)[:, None] / sizes).T.repeat(sizes, axis=0)
-            words[span] = _largest_shares(names, shares[:, span])
+            words[span] = largest_shares(names, shares[:, span])
             terms.append(_term_columns(encoding, *pairs))
     columns: dict[str, AnyArray] = {f"share_{name}": each for name, each in zip(names, shares, strict=True)}
     columns |= {name: np.concatenate([each[name] for each in terms]) for name in (terms[0] if terms else ())}
@@ -56,7 +56,7 @@ def _term_columns(encoding: Encoding, queries: Points, instances: Points) -> dic
     return columns
 
 
-def _largest_shares(names: list[str], shares: FloatArray) -> AnyArray:
+def largest_shares(names: list[str], shares: FloatArray) -> AnyArray:
     """A few words for each pair of rows, such as "age 62%, city 20%"."""
     left, pairs = shares.copy(), np.arange(shares.shape[1])
     words = np.full(len(pairs), "", object)

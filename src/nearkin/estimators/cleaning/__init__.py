@@ -1,0 +1,1 @@
+"""Filling gaps, and finding odd rows and near copies, in raw tables."""
