@@ -125,3 +125,11 @@ def test_near_copies_are_told_from_chance(columns):
     rows = rng.normal(size=(600, columns))
     assert share(rows) == share(rows.round()) == share(np.exp(rows)) == 0
     assert share(np.repeat(rows[:150], 4, axis=0) + 1e-5 * rng.normal(size=rows.shape)) > 0.9
+
+
+def test_quantiles_follow_skewed_errors_with_each_row_stored_twice():
+    skewed = X[:, 0] + np.random.default_rng(0).exponential(size=len(X))
+    stored = np.r_[:1000, :1000]
+    found = nearkin.KNeighborsRegressor(20).fit(X[stored], skewed[stored]).predict_quantiles(X[1000:], [0.1, 0.5, 0.9])
+    assert_allclose((skewed[1000:, None] < found).mean(axis=0), [0.1, 0.5, 0.9], atol=0.04)
+    assert (np.diff(found, n=2) > 0).all()

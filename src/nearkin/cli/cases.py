@@ -86,9 +86,15 @@ def _retrieve(
     cases: Any, values: Sheet, spellings: Mapping[str, Spelling], request: CaseQuery, options: ReadOptions
 ) -> Any:
     query = dict(_read("--like", term, values, spellings, options) for term in request.wanted)
-    # Values of one column are alternatives, and its thresholds make a range.
+    return cases.retrieve(query, request.k, conditions(request.conditions, values, spellings, options) or None)
+
+
+def conditions(
+    given: list[Term], values: Sheet, spellings: Mapping[str, Spelling], options: ReadOptions
+) -> dict[str, Any]:
+    """``--where`` as the estimators take it. Values of one column are alternatives, and its thresholds make a range."""
     where: dict[str, Any] = {}
-    for term in request.conditions:
+    for term in given:
         name, value = _read("--where", term, values, spellings, options)
         if name in where and isinstance(where[name], list) != (term.sign == "="):
             raise InputError(f"--where takes values or a range for {name!r}, not both.")
@@ -97,7 +103,7 @@ def _retrieve(
         else:
             low, high = where.get(name, (None, None))
             where[name] = (value, high) if term.sign == ">=" else (low, value)
-    return cases.retrieve(query, request.k, where or None)
+    return where
 
 
 def _read(

@@ -1,18 +1,18 @@
 """A table's rows as examples: the columns to compare, the targets and the ids."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from nearkin._arrays import AnyArray
+from nearkin._arrays import AnyArray, Data
 from nearkin.cli import terminal
 from nearkin.cli.options import Recipe
 from nearkin.files.options import ReadOptions
 from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns, quoted
-from nearkin.files.values import Interpreter, as_text
+from nearkin.files.values import Interpreter, as_text, kind_of
 from nearkin.tables.columns.inference import CELL_KINDS, MOST_NUMBERED_CLASSES, holds_classes
 from nearkin.tables.columns.spelling import Spelling
 
@@ -26,24 +26,98 @@ class Examples:
     table: Sheet
     features: pl.DataFrame
     column_types: dict[str, Any]
-    targets: pl.Series
+    targets: pl.DataFrame
     has_classes: bool
     id_column: str | None
     row_names: AnyArray
     spellings: dict[str, Spelling]
+    # What ``fit`` takes for each row besides: ``groups`` and ``sample_weight``.
+    extras: dict[str, AnyArray]
+
+    @property
+    def y(self) -> Data:
+        return as_y(self.targets)
 
 
-def read_examples(table: Sheet, target: str, recipe: Recipe, options: ReadOptions) -> Examples:
-    interpreter, target = Interpreter(options), table.find(target)
-    id_column = recipe.id_column and table.find(recipe.id_column)
-    if id_column == target:
-        raise InputError(f"{target!r} cannot be both the target and the id.")
-    targets, has_classes = _targets(table, target, recipe, interpreter)
-    known = rows_with_target(table, targets)
+def read_examples(table: Sheet, names: Sequence[str], recipe: Recipe, options: ReadOptions) -> Examples:
+    interpreter, names = Interpreter(options), find_columns(table, names)
+    id_column, *others = (name and table.find(name) for name in (recipe.id_column, recipe.group, recipe.row_weight))
+    for role, name in zip(("id", "group", "row weight"), (id_column, *others), strict=True):
+        if name in names:
+            raise InputError(f"{name!r} cannot be both the target and the {role}.")
+    if len(names := list(dict.fromkeys(names))) == 1:
+        target, has_classes = _targets(table, names[0], recipe, interpreter)
+        targets = target.to_frame()
+    elif recipe.task == "classification":
+        raise InputError("Several targets must all be numbers. For classes, fit a model to each.")
+    else:
+        targets, has_classes = read_numbers(table, names, interpreter), False
+    known = rows_with_targets(table, targets)
     table = table.filter(known)
-    features, types = read_features(table, recipe, interpreter, without=[target, id_column])
+    features, types = read_features(table, recipe, interpreter, without=[*names, id_column, *others])
     ids = read_ids(table, id_column) if id_column else np.flatnonzero(known)
-    return Examples(table, features, types, targets.filter(known), has_classes, id_column, ids, interpreter.spellings)
+    extras = read_extras(table, *others, interpreter)
+    return Examples(
+        table, features, types, targets.filter(known), has_classes, id_column, ids, interpreter.spellings, extras
+    )
+
+
+def followed_by(first: Examples, table: Sheet, recipe: Recipe, options: ReadOptions) -> Examples:
+    """The examples, and after them the rows of a second table, read as the first was."""
+    interpreter = Interpreter(options)
+    found = {name: table.find(name) for name in (*first.targets.columns, *first.features.columns)}
+    interpreter.fitted |= {found[name]: each for name, each in first.spellings.items() if name in found}
+
+    def like(column: pl.Series) -> pl.Series:
+        return interpreter.read(table, found[column.name], kind_of(column.dtype)).alias(column.name)
+
+    if first.has_classes:
+        targets = read_labels(table, found[name := first.targets.columns[0]], interpreter).to_frame(name)
+    else:
+        targets = pl.DataFrame(list(map(like, first.targets)))
+    table = table.filter(known := rows_with_targets(table, targets))
+    extras = read_extras(table, recipe.group, recipe.row_weight, interpreter)
+    names = read_ids(table, table.find(first.id_column)) if first.id_column else np.flatnonzero(known)
+    return replace(
+        first,
+        features=pl.concat([first.features, pl.DataFrame(list(map(like, first.features)))], how="vertical_relaxed"),
+        targets=pl.concat([first.targets, targets.filter(known)], how="vertical_relaxed"),
+        row_names=np.array([*first.row_names.tolist(), *(f"test {name}" for name in names)], dtype=object),
+        extras={key: np.concatenate([values, extras[key]]) for key, values in first.extras.items()},
+    )
+
+
+def as_y(targets: pl.DataFrame) -> Data:
+    """Targets as the estimators take them."""
+    if targets.width > 1:
+        return targets.to_numpy()
+    return targets.to_series() if targets.dtypes[0].is_temporal() else targets.to_series().to_numpy()
+
+
+def read_numbers(table: Sheet, names: Sequence[str], interpreter: Interpreter) -> pl.DataFrame:
+    """Several targets."""
+    columns = [interpreter.read(table, name) for name in names]
+    if other := next((each.name for each in columns if not each.dtype.is_numeric()), None):
+        raise InputError(f"Several targets must all be numbers, but {other!r} is not. Give it a model of its own.")
+    return pl.DataFrame(columns).cast(pl.Float64)
+
+
+def read_extras(
+    table: Sheet, group: str | None, row_weight: str | None, interpreter: Interpreter
+) -> dict[str, AnyArray]:
+    """The ``groups`` and ``sample_weight`` in the columns that are named."""
+    extras = {}
+    if group:
+        texts = _filled_texts(table, table.find(group), "a group")
+        # Each cell's own spelling decides its type, so that a later table's rows join the same groups.
+        pairs = zip(texts, texts.str.contains(_PLAIN_INTEGER), strict=True)
+        extras["groups"] = np.array([int(text) if is_whole else text for text, is_whole in pairs], dtype=object)
+    if row_weight:
+        weights = interpreter.read(table, name := table.find(row_weight), "number")
+        if (is_bad := (weights < 0).fill_null(True)).any():
+            raise InputError(f"{table.place(first_true(is_bad), name)}: a row's weight must be a number, 0 or more.")
+        extras["sample_weight"] = weights.cast(pl.Float64).to_numpy()
+    return extras
 
 
 def read_features(
@@ -67,15 +141,17 @@ def find_columns(table: Sheet, names: Iterable[str]) -> list[str]:
     return [table.find(name) for part in parts for name in part]
 
 
-def rows_with_target(table: Sheet, targets: pl.Series) -> pl.Series:
-    known = targets.is_not_null()
-    if not known.any():
-        raise InputError(f"{table.source}, column {targets.name!r} is empty.")
-    if missing := targets.null_count():
-        terminal.note(
-            f"{table.source}: set aside {terminal.counted(missing)} without {targets.name!r}, "
-            f"first row {table.rows[first_true(~known)]}."
-        )
+def rows_with_targets(table: Sheet, targets: pl.DataFrame) -> pl.Series:
+    known = pl.repeat(True, targets.height, eager=True)
+    for column in targets:
+        if not (known := known & column.is_not_null()).any():
+            cause = "is empty" if column.is_null().all() else "is empty wherever the other targets are given"
+            raise InputError(f"{table.source}, column {column.name!r} {cause}.")
+        if missing := column.null_count():
+            terminal.note(
+                f"{table.source}: set aside {terminal.counted(missing)} without {column.name!r}, "
+                f"first row {table.rows[first_true(column.is_null())]}."
+            )
     return known
 
 
@@ -90,9 +166,7 @@ def read_labels(table: Sheet, name: str, interpreter: Interpreter) -> pl.Series:
 
 def read_ids(table: Sheet, name: str, like: AnyArray | None = None) -> AnyArray:
     """A unique id for each row. Ids are taken as typed, so NA is an id like any other."""
-    texts = as_text(table.cells[name]).str.strip_chars()
-    if (absent := texts.fill_null("") == "").any():
-        raise InputError(f"{table.place(first_true(absent), name)} is empty, but every row needs an id.")
+    texts = _filled_texts(table, name, "an id")
     if (repeated := ~texts.is_first_distinct()).any():
         position = first_true(repeated)
         raise InputError(
@@ -110,6 +184,13 @@ def typed_ids(texts: Sequence[str], like: AnyArray | None = None) -> AnyArray:
         return series.cast(pl.Int64).to_numpy()
     stored = {} if like is None else {str(each): each for each in like.tolist()}
     return np.array([stored.get(text, text) for text in texts], dtype=object)
+
+
+def _filled_texts(table: Sheet, name: str, need: str) -> pl.Series:
+    texts = as_text(table.cells[name]).str.strip_chars()
+    if (absent := texts.fill_null("") == "").any():
+        raise InputError(f"{table.place(first_true(absent), name)} is empty, but every row needs {need}.")
+    return texts
 
 
 def _column_type(given: str) -> Any:

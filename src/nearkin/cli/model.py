@@ -1,5 +1,6 @@
 """A fitted estimator, with what it takes to put a table's rows before it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import polars as pl
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
+from nearkin._arrays import AnyArray
 from nearkin.cli import terminal
 from nearkin.estimators.base.conversion import with_times_in_seconds
+from nearkin.estimators.base.explanation import target_columns
 from nearkin.estimators.tables.arguments import TableInput
 from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns
 from nearkin.files.values import Interpreter
@@ -18,32 +21,45 @@ from nearkin.storage.models import load_with_notes, save_with_notes
 from nearkin.tables.columns.inference import CELL_KINDS
 from nearkin.tables.columns.spelling import Kind, Spelling
 
+_ROLES = ("id_column", "group", "row_weight")
+
 
 @dataclass(frozen=True)
 class Model:
-    """What the training table said: two of its names, and how its cells were spelled. Python's files lack that."""
+    """What the training table said: its columns' roles, and how its cells were spelled. Python's files lack that."""
 
     estimator: Any
-    target: str | None = None
+    targets: tuple[str, ...] = ()
     id_column: str | None = None
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    group: str | None = None
+    row_weight: str | None = None
 
     @classmethod
     def load(cls, path: Path) -> "Model":
         estimator, notes = load_with_notes(path)
-        target, id_column = (None if notes.get(key) is None else str(notes[key]) for key in ("target", "id_column"))
+        roles = {key: None if notes.get(key) is None else str(notes[key]) for key in _ROLES}
+        targets = notes["target"] if isinstance(notes.get("target"), list) else filter(None, [notes.get("target")])
         spellings = {name: Spelling.restored(state) for name, state in notes.get("spellings", {}).items()}
-        return cls(estimator, target, id_column, spellings)
+        return cls(estimator, tuple(map(str, targets)), spellings=spellings, **roles)
 
     def save(self, path: Path) -> None:
         spellings = {name: spelling.state() for name, spelling in self.spellings.items()}
-        save_with_notes(
-            self.estimator, path, {"target": self.target, "id_column": self.id_column, "spellings": spellings}
-        )
+        roles = {key: getattr(self, key) for key in _ROLES}
+        save_with_notes(self.estimator, path, {"target": self.target, **roles, "spellings": spellings})
+
+    @property
+    def target(self) -> str | list[str] | None:
+        return list(self.targets) if len(self.targets) > 1 else next(iter(self.targets), None)
 
     @property
     def takes_tables(self) -> bool:
         return isinstance(self.steps[0], TableInput)
+
+    @property
+    def first_spellings(self) -> Mapping[str, Spelling]:
+        """How the columns that the first step takes were spelled in training."""
+        return self.steps[0]._layout()[0].spellings if self.takes_tables else self.spellings
 
     @property
     def steps(self) -> list[Any]:
@@ -62,17 +78,30 @@ class Model:
     def has_classes(self) -> bool:
         return hasattr(self.final, "fit") and bool(is_classifier(self.final))
 
+    def per_target(self, values: AnyArray, name: str) -> dict[str, AnyArray]:
+        """One column called ``name``, or one for each of several targets, which ends in its name or position."""
+        columns = target_columns(values, name)
+        if len(self.targets) < 2:
+            return columns
+        return {f"{name}_{target}": each for target, each in zip(self.targets, columns.values(), strict=True)}
+
     def require(self, method: str, deed: str) -> None:
         if not hasattr(self.final, method):
             raise InputError(f"This model is a {self.name}, which cannot {deed}.")
 
-    def inputs(self, table: Sheet, interpreter: Interpreter, *, to_store: bool = False) -> Any:
-        """What the final estimator takes for a table's rows. Columns are matched by name where the model has names."""
+    def inputs(
+        self, table: Sheet, interpreter: Interpreter, *, to_store: bool = False, also: Iterable[str] = ()
+    ) -> Any:
+        """What the final estimator takes for a table's rows. Columns are matched by name where the model has names.
+
+        ``also`` names columns that are needed even if the model has set them aside.
+        """
         first, *_ = self.steps
         names = getattr(first, "feature_names_in_", None)
         wanted = self._wanted_columns(table, to_store)
+        wanted |= {name: "text" for name in also if name not in wanted}
         found = self._by_position(table, wanted) if names is None else self._by_name(table, list(names), wanted)
-        spellings = first._layout()[0].spellings if self.takes_tables else self.spellings
+        spellings = self.first_spellings
         interpreter.fitted |= {found[name]: spellings[name] for name in wanted if name in spellings}
         columns = {name: interpreter.read(table, found[name], wanted[name]) for name in wanted}
         if self.takes_tables:
@@ -111,7 +140,11 @@ class Model:
         return {name: given for name, given in zip(names, table.cells.columns, strict=True) if name in wanted}
 
     def _by_position(self, table: Sheet, wanted: dict[str, Kind]) -> dict[str, str]:
-        given = [name for name in table.cells.columns if name not in (self.target, self.id_column)]
+        given = [
+            name
+            for name in table.cells.columns
+            if name not in (*self.targets, self.id_column, self.group, self.row_weight)
+        ]
         if len(given) != len(wanted):
             raise InputError(
                 f"{table.source} has {len(given)} columns, but the model was fitted on {len(wanted)} without names, "

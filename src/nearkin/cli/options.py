@@ -20,12 +20,25 @@ New = Annotated[Path, Argument(metavar="NEW", help="The rows to predict; - is CS
 Train = Annotated[Path, Argument(metavar="TRAIN", help="The training table.")]
 AnyTable = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Parquet, xlsx, JSON Lines or ARFF file.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .nearkin file.")]
-Target = Annotated[str, Option("--target", metavar="COL", help="The column to predict.")]
-MaybeTarget = Annotated[str | None, Option("--target", metavar="COL", help="The column to predict.")]
+_TARGET = "The column to predict. Repeat it for several columns of numbers."
+Target = Annotated[list[str], Option("--target", metavar="COL", help=_TARGET)]
+MaybeTarget = Annotated[list[str] | None, Option("--target", metavar="COL", help=_TARGET)]
 Level = Annotated[float, Option(metavar="SHARE", help="How often the stated range should hold the truth.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 IdColumn = Annotated[str | None, Option("--id", metavar="COL", help="The column that names the rows.")]
+Group = Annotated[
+    str | None,
+    Option("--group", metavar="COL", help="Names rows that may not vouch for each other, such as a patient's."),
+]
+RowWeight = Annotated[str | None, Option("--row-weight", metavar="COL", help="How much each row counts.")]
+Where = Annotated[
+    list[str] | None,
+    Option("--where", metavar="COL=VALUE", help="Use only the stored rows that meet it; also >= and <=."),
+]
+Same = Annotated[
+    list[str] | None, Option("--same", metavar="COL", help="Use only the stored rows with each new row's own value.")
+]
 Ignored = Annotated[list[str] | None, Option("--ignore", metavar="COL", help="Leave a column out. Repeatable.")]
 Types = Annotated[
     list[str] | None,
@@ -47,6 +60,8 @@ class Recipe:
     id_column: str | None = None
     ignore: tuple[str, ...] = ()
     types: dict[str, str] = field(default_factory=dict)
+    group: str | None = None
+    row_weight: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,10 +94,12 @@ def _recipe(
     id_column: IdColumn = None,
     ignore: Ignored = None,
     types: Types = None,
+    group: Group = None,
+    row_weight: RowWeight = None,
 ) -> Recipe:
     values = {name: literal(value) for name, value in pairs("--set", settings).items()}
     id_column = values.pop("id_column", None) or id_column
-    return Recipe(method, task, values, id_column, tuple(ignore or ()), pairs("--type", types))
+    return Recipe(method, task, values, id_column, tuple(ignore or ()), pairs("--type", types), group, row_weight)
 
 
 def literal(text: str) -> Any:

@@ -1,6 +1,6 @@
 """A batch of rows in, its result columns out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import polars as pl
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli.model import Model
 from nearkin.cli.output import as_targets, beside, frame_of
+from nearkin.cli.threshold import Threshold
 from nearkin.estimators.base.contract import IsConformal
-from nearkin.estimators.base.explanation import target_columns
 from nearkin.estimators.base.times import answering_in_numbers, form_of
 from nearkin.estimators.base.validation import check_level
 from nearkin.files.table import InputError, Sheet
@@ -27,12 +27,22 @@ class Predictor:
     model: Model
     level: float | None = 0.9
     probabilities: bool = False
+    narrowing: dict[str, Any] = field(default_factory=dict)
+    quantiles: tuple[float, ...] = ()
+    per_class: bool = False
+    threshold: Threshold | None = None
 
     def __post_init__(self) -> None:
         if self.level is not None:
             check_level(self.level)
         if self.probabilities and not self.model.has_classes:
             raise InputError("--probabilities needs a model that predicts classes.")
+        if self.quantiles and not hasattr(self.model.final, "predict_quantiles"):
+            raise InputError("--quantiles needs a model that predicts numbers, by --method auto or knn.")
+        if self.per_class and not (self.level and hasattr(self.model.final, "predict_set")):
+            raise InputError(
+                "--per-class needs the plausible classes, which --method auto and knn give without --bare."
+            )
 
     def annotate(self, table: Sheet, interpreter: Interpreter) -> pl.DataFrame:
         """The table's columns as they came, then the results."""
@@ -43,12 +53,12 @@ class Predictor:
         if not table.cells.height:
             return pl.DataFrame(schema={"prediction": pl.String})
         step = max(1, _CELLS_AT_ONCE // (len(self.model.final.classes_) if self._has_one_label else 1))
-        X = self.model.inputs(table, interpreter)
+        X = self.model.inputs(table, interpreter, also=self.narrowing.get("same", ()))
         pieces = []
         for start in range(0, X.shape[0], step):
             with table.locating(start):
                 pieces.append(frame_of(self._columns(X[start : start + step])))
-        return pl.concat(pieces)
+        return pl.concat(pieces, how="vertical_relaxed")
 
     @property
     def _has_one_label(self) -> bool:
@@ -58,34 +68,43 @@ class Predictor:
         estimator = self.model.final
         columns = self._class_columns(estimator, X) if self._has_one_label else self._number_columns(estimator, X)
         if self.level is not None and hasattr(estimator, "familiarity"):
-            columns["familiarity"] = estimator.familiarity(X)
+            columns["familiarity"] = estimator.familiarity(X, **self.narrowing)
         return columns
 
     def _number_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
         form, estimator = form_of(estimator), answering_in_numbers(estimator)
         if self.level is None or not hasattr(estimator, "predict_interval"):
-            named = {"prediction": estimator.predict(X)}
+            named = {"prediction": estimator.predict(X, **self.narrowing)}
         else:
             if isinstance(estimator, IsConformal):
-                values, ends = estimator._with_uncertainty(X, self.level)
+                values, ends = estimator._with_uncertainty(X, self.level, **self.narrowing)
             else:
                 values, ends = estimator.predict(X), estimator.predict_interval(X, level=self.level)
             named = {"prediction": values, "lower": ends[..., 0], "upper": ends[..., 1]}
-        columns = (column for name, each in named.items() for column in target_columns(each, name).items())
+        if self.quantiles:
+            found = estimator.predict_quantiles(X, self.quantiles, **self.narrowing)
+            named |= {f"quantile_{share:g}": found[..., at] for at, share in enumerate(self.quantiles)}
+        columns = (column for name, each in named.items() for column in self.model.per_target(each, name).items())
         return {title: as_targets(values, form) for title, values in columns}
 
     def _class_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
         if self.level is not None and isinstance(estimator, IsConformal):
-            chances, chosen = estimator._with_uncertainty(X, self.level)
+            options = self.narrowing | ({"per_class": True} if self.per_class else {})
+            chances, chosen = estimator._with_uncertainty(X, self.level, **options)
         else:
-            chances, chosen = estimator.predict_proba(X), None
+            chances, chosen = estimator.predict_proba(X, **self.narrowing), None
         labels = frame_of({"": estimator.classes_}).to_series()
         # A radius classifier may give an outlier a label that is none of its classes.
         has_outliers = getattr(estimator, "outlier_label", None) is not None
-        columns = {"prediction": estimator.predict(X) if has_outliers else labels.gather(chances.argmax(axis=1))}
+        rows, is_answered = np.arange(len(chances)), ~np.isnan(chances[:, 0])
+        picked = chances.argmax(axis=1) if self.threshold is None else self.threshold.picked(chances)
+        columns = {"prediction": labels.gather(picked).scatter(rows[~is_answered], None)}
+        if has_outliers and self.threshold is None:
+            columns["prediction"] = estimator.predict(X)
         if self.level is not None:
-            columns["probability"] = chances.max(axis=1)
+            columns["probability"] = chances[rows, picked]
         if chosen is not None:
+            chosen[rows, picked] |= is_answered
             columns["plausible"] = _joined(labels, chances, chosen)
         if self.probabilities:
             columns |= {f"probability_{label}": each for label, each in zip(labels, chances.T, strict=True)}
@@ -97,4 +116,5 @@ def _joined(labels: pl.Series, chances: FloatArray, chosen: BoolArray) -> pl.Ser
     rows, classes = np.nonzero(chosen)
     members = pl.DataFrame({"row": rows, "chance": -chances[rows, classes], "label": as_text(labels).gather(classes)})
     ranked = members.sort("row", "chance", maintain_order=True)
-    return ranked.group_by("row", maintain_order=True).agg(pl.col("label").str.join("|"))["label"]
+    joined = ranked.group_by("row").agg(pl.col("label").str.join("|"))
+    return pl.DataFrame({"row": np.arange(len(chosen))}).join(joined, "row", "left", maintain_order="left")["label"]

@@ -1,6 +1,6 @@
 """Choose an estimator for a method and a table, and fit it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
 from nearkin.cli import terminal
@@ -15,12 +16,14 @@ from nearkin.cli.examples import Examples, read_examples
 from nearkin.cli.model import Model
 from nearkin.cli.options import Method, Recipe
 from nearkin.estimators.base.contract import ChangesRows
+from nearkin.estimators.base.fitted import fit_arguments
 from nearkin.estimators.base.times import span_in_seconds
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.table import InputError, listed
 from nearkin.storage.container import is_container
 from nearkin.tables.columns import table as tables
+from nearkin.tables.columns.spelling import folded
 
 # Each method's regressor and classifier.
 _ESTIMATORS: dict[Method, tuple[str, str | None]] = {
@@ -46,36 +49,40 @@ def is_model_file(path: Path) -> bool:
         return is_container(file)
 
 
-def model_from(source: Path, target: str | None, recipe: Recipe, options: ReadOptions) -> Model:
+def model_from(source: Path, targets: Sequence[str] | None, recipe: Recipe, options: ReadOptions) -> Model:
     """The model in a file, or one fitted to a table."""
     if not is_model_file(source):
         table = read_table(source, options)
-        if target is None:
+        if not targets:
             raise InputError(f"{source} is a table, so --target must name one of {listed(table.cells.columns)}.")
-        return train(read_examples(table, target, recipe, options), recipe)
+        return train(read_examples(table, targets, recipe, options), recipe)
     if any(getattr(recipe, each.name) != getattr(Recipe(), each.name) for each in fields(Recipe)):
         raise InputError(
-            f"{source} is fitted already. --method, --task, --set, --id, --ignore and --type need a table."
+            f"{source} is fitted already. --method, --task, --set, --id, --ignore, --type, --group and "
+            "--row-weight need a table."
         )
     model = Model.load(source)
-    if target and model.target and target.strip().casefold() != model.target.casefold():
-        raise InputError(f"{source} predicts {model.target!r}, not {target!r}.")
+    if targets and model.targets and folded(",".join(targets)) != folded(",".join(model.targets)):
+        raise InputError(f"{source} predicts {listed(model.targets)}, not {listed(targets)}.")
     if not hasattr(model.final, "predict"):
         raise InputError(f"{source} holds a {model.name}, which does not predict the rows of a table.")
     return model
 
 
 def train(examples: Examples, recipe: Recipe) -> Model:
-    model = Model(unfitted(examples, recipe), examples.targets.name, examples.id_column, examples.spellings)
+    roles = (name and examples.table.find(name) for name in (recipe.group, recipe.row_weight))
+    targets = tuple(examples.targets.columns)
+    model = Model(unfitted(examples, recipe), targets, examples.id_column, examples.spellings, *roles)
+    if recipe.group and not has_fit_parameter(model.final, "groups"):
+        terminal.note(f"A {model.name} takes no groups, so {recipe.group!r} is only left out.")
     X, ids = training_inputs(examples, recipe), examples.row_names
     if recipe.method == "auto" and examples.id_column is not None:
         X = X.with_columns(pl.Series(examples.id_column, ids.tolist()))
         model.estimator.set_params(id_column=examples.id_column)
     with terminal.progress(f"Fitting {terminal.counted(X.height)}"), examples.table.locating():
-        named = {"model__ids" if isinstance(model.estimator, Pipeline) else "ids": ids}
+        given = examples.extras | ({"ids": ids} if isinstance(model.final, ChangesRows) else {})
         rows = tables.read_table(X).spelled(examples.spellings) if model.takes_tables else X
-        y = examples.targets if examples.targets.dtype.is_temporal() else examples.targets.to_numpy()
-        model.estimator.fit(rows, y, **named if isinstance(model.final, ChangesRows) else {})
+        model.estimator.fit(rows, examples.y, **fit_arguments(model.estimator, given))
     for remark in getattr(model.steps[0], "notes_", []):
         terminal.note(remark)
     return model
@@ -85,7 +92,7 @@ def unfitted(examples: Examples, recipe: Recipe) -> Any:
     """A table model; or the method's estimator, behind an encoder unless the table is all numbers."""
     name = _ESTIMATORS[recipe.method][examples.has_classes]
     if name is None:
-        raise InputError(f"--method linear predicts numbers, but {examples.targets.name!r} holds classes.")
+        raise InputError(f"--method linear predicts numbers, but {examples.targets.columns[0]!r} holds classes.")
     estimator, types = getattr(nearkin, name)(), examples.column_types or None
     if recipe.method == "auto":
         return configured(estimator.set_params(column_types=types), recipe.settings)
@@ -111,6 +118,8 @@ def regressor(recipe: Recipe, usual: Method, settings: dict[str, Any]) -> Any:
     """The estimator of a command that smooths numbers. ``--set`` overrules the command's own settings."""
     if recipe.task == "classification" or recipe.types:
         raise InputError("This command takes numbers and gives numbers, so --task and --type do not apply.")
+    if recipe.group or recipe.row_weight:
+        raise InputError("--group and --row-weight are for fit, predict, explain and evaluate.")
     name = _ESTIMATORS[usual if recipe.method == "auto" else recipe.method][0]
     return configured(getattr(nearkin, name)(), settings | recipe.settings)
 

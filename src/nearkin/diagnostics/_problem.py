@@ -14,12 +14,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import CellWarning
 from nearkin.estimators.base.batches import group_codes
+from nearkin.estimators.base.fitted import fit_arguments
 from nearkin.estimators.base.held_out import clustered_error
 from nearkin.estimators.base.pairing import warn_if_misaligned
 from nearkin.estimators.base.validation import (
@@ -140,7 +140,9 @@ class Problem:
     def fitted(self, model: BaseEstimator) -> BaseEstimator:
         """The model, fitted with those of the weights and groups that it takes."""
         given = {"sample_weight": self.weights, "groups": None if self.groups is None else self.left_out_together}
-        return model.fit(self.X, self.y, **_taken(model, {key: it for key, it in given.items() if it is not None}))
+        return model.fit(
+            self.X, self.y, **fit_arguments(model, {key: it for key, it in given.items() if it is not None})
+        )
 
     def neighbors(self, k: int = 5) -> KNeighborsClassifier | KNeighborsRegressor:
         return (KNeighborsClassifier if self.has_classes else KNeighborsRegressor)(k)
@@ -279,15 +281,6 @@ def _stratified(codes: IntArray, rng: np.random.Generator) -> IntArray:
     codes, sizes = codes[order], np.bincount(codes)
     ranks = np.arange(len(codes)) - (np.cumsum(sizes) - sizes)[codes]
     return order[np.argsort((ranks + rng.random(len(sizes))[codes]) / sizes[codes])]
-
-
-def _taken(model: BaseEstimator, given: dict[str, AnyArray]) -> dict[str, AnyArray]:
-    """Those of the arguments that a model's ``fit`` takes, by the names under which they reach its parts."""
-    if isinstance(model, Pipeline):
-        return {f"{name}__{key}": it for name, step in model.steps for key, it in _taken(step, given).items()}
-    inner = _taken(model.estimator, given) if hasattr(model, "param_grid") else {}
-    own = {key: it for key, it in given.items() if hasattr(model, "fit") and has_fit_parameter(model, key)}
-    return own | {key: it for key, it in inner.items() if key.endswith("sample_weight")}
 
 
 def _read_rows(X: Data) -> tuple[Data, bool]:

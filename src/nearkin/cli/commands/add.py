@@ -1,7 +1,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from nearkin.cli.options import AnyTable, IdColumn, Json, MaybeTarget, ModelFile
+from nearkin.cli.options import AnyTable, Group, IdColumn, Json, MaybeTarget, ModelFile, RowWeight
 from nearkin.files.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -16,12 +16,14 @@ def add(
     options: ReadOptions,
     target: MaybeTarget = None,
     id_column: IdColumn = None,
+    group: Group = None,
+    row_weight: RowWeight = None,
     json: Json = False,
 ) -> None:
     """Store more rows in a model file.
 
-    The model remembers its target and id columns. Its scales and weights stay as they were fitted. If any row is
-    refused, none is added.
+    The model remembers its target, id, group and weight columns. Its scales and settings stay as they were fitted. If
+    any row is refused, none is added.
 
     \b
     Example:
@@ -30,25 +32,33 @@ def add(
     import polars as pl
 
     from nearkin.cli.changes import changing, report_change
-    from nearkin.cli.examples import read_ids, rows_with_target
+    from nearkin.cli.examples import as_y, find_columns, read_extras, read_ids, read_numbers, rows_with_targets
     from nearkin.files.reading import read_table
-    from nearkin.files.table import InputError, first_true, quoted
+    from nearkin.files.table import InputError, first_true, matching_columns, quoted
     from nearkin.files.values import Interpreter
 
     table, interpreter = read_table(rows, options), Interpreter(options)
     with changing(path) as stored:
         stored.require("add", "take rows from the command line")
-        target = target or stored.target
+        names = find_columns(table, target or stored.targets)
         id_column = id_column or stored.id_column or getattr(stored.steps[0], "id_column", None)
-        model = replace(stored, target=target and table.find(target), id_column=id_column and table.find(id_column))
+        model = replace(stored, targets=tuple(names), id_column=id_column and table.find(id_column))
         y = None
         if hasattr(model.final, "predict"):
-            if model.target is None:
+            if not names:
                 raise InputError(f"{path} does not say which column it predicts. Name it with --target.")
-            targets = _targets(model, table, model.target, interpreter)
-            known = rows_with_target(table, targets)
-            table, y = table.filter(known), targets.filter(known)
-            y = y if y.dtype.is_temporal() else y.to_numpy()
+            interpreter.fitted |= {
+                name: model.spellings[its] for name in names for its in matching_columns(name, list(model.spellings))
+            }
+            is_one = len(names) == 1
+            targets = (
+                _targets(model, table, names[0], interpreter).to_frame()
+                if is_one
+                else read_numbers(table, names, interpreter)
+            )
+            known = rows_with_targets(table, targets)
+            table, y = table.filter(known), as_y(targets.filter(known))
+        extras = read_extras(table, group or model.group, row_weight or model.row_weight, interpreter)
         ids = None
         if model.id_column:
             present = model.final.ids_
@@ -60,7 +70,7 @@ def add(
                     "Remove that row first."
                 )
         with table.locating():
-            model.final.add(model.inputs(table, interpreter, to_store=True), y, ids=ids)
+            model.final.add(model.inputs(table, interpreter, to_store=True), y, ids=ids, **extras)
     report_change(path, model, "added", model.final.ids_[-table.cells.height :].tolist(), json)
 
 
@@ -68,10 +78,6 @@ def _targets(model: "Model", table: "Sheet", name: str, interpreter: "Interprete
     """Targets of the kind that the model holds."""
     import polars as pl
 
-    from nearkin.files.table import matching_columns
-
-    for fitted in matching_columns(name, list(model.spellings)):
-        interpreter.fitted[name] = model.spellings[fitted]
     if not model.has_classes:
         return interpreter.read_quantity(table, name)
     example = model.final.classes_[:1].tolist()[0] if not isinstance(model.final.classes_, list) else ""

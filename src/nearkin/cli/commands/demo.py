@@ -42,7 +42,7 @@ def demo(
     known, new = birds.filter(~is_new), birds.filter(is_new)
     write_out(f"Learning the species of {known.cells.height} penguins from their raw table, gaps and all.\n")
 
-    model = train(read_examples(known, "species", Recipe(), options), Recipe())
+    model = train(read_examples(known, ["species"], Recipe(), options), Recipe())
     results = Predictor(model).results(new, Interpreter(options))
     right = (results["prediction"] == new.cells["species"]).sum()
     bird = new.slice(0, 1)
@@ -64,9 +64,11 @@ def demo(
         write_table([known.cells], output / "penguins_train.csv")
         write_table([new.cells.drop("species")], output / "penguins_new.csv")
         model.save(output / "penguins.nearkin")
-        examples = read_examples(birds, "species", Recipe(), options)
+        examples = read_examples(birds, ["species"], Recipe(), options)
         with terminal.progress("Writing the report"):
-            write_report(examples.features, examples.targets, output / "report.html", source="Palmer penguins")
+            write_report(
+                examples.features, examples.targets.to_series(), output / "report.html", source="Palmer penguins"
+            )
         terminal.say(f"Wrote report.html, penguins.nearkin, penguins_train.csv and penguins_new.csv in {output}.")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nearkin.cli import terminal
-from nearkin.cli.options import Destination, MaybeTarget, New, Recipe, Source
+from nearkin.cli.options import Destination, MaybeTarget, New, Recipe, Same, Source, Where
 from nearkin.files.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -23,11 +23,13 @@ def explain(
     options: ReadOptions,
     target: MaybeTarget = None,
     row: Annotated[int | None, Option(min=0, metavar="N", help="Only this row of NEW; the first is 0.")] = None,
+    where: Where = None,
+    same: Same = None,
 ) -> None:
     """Show the stored rows behind each prediction.
 
-    Writes a row per query and neighbour: query, prediction, id, distance, target and weight, then the neighbour's
-    values and each column's share of the distance. A terminal gets a summary of the first few queries.
+    Writes a row per query and neighbour: query, prediction, id, distance, target, weight, vote and adjusted target,
+    then the neighbour's values and each column's share of the distance. A terminal gets a summary of the first queries.
 
     \b
     Example:
@@ -35,10 +37,11 @@ def explain(
     """
     import polars as pl
 
+    from nearkin.cli.comparables import narrowing
     from nearkin.cli.description import summary
     from nearkin.cli.output import check_destination, emit, frame_of, write_out
     from nearkin.cli.training import model_from
-    from nearkin.estimators.base.explanation import target_columns
+    from nearkin.estimators.base.explanation import Explanation
     from nearkin.estimators.tables.explanation import TableExplanation
     from nearkin.files.reading import opened_batches
     from nearkin.files.values import Interpreter
@@ -46,24 +49,31 @@ def explain(
     check_destination(destination, [source, new])
     batches, interpreter = opened_batches(new, options), Interpreter(options)
     model = model_from(source, target, recipe, options)
+    narrowed = narrowing(model, where, same, options)
+
+    def explained(queries: "Sheet") -> Explanation:
+        with queries.locating():
+            return model.final.explain(model.inputs(queries, interpreter, also=narrowed.get("same", ())), **narrowed)
 
     if destination == Destination() and sys.stdout.isatty():
         for count, (number, query) in enumerate(_pieces(batches, row, [1])):
             if count == _ROWS_ON_A_TERMINAL:
                 terminal.note("There are more rows. --row picks one, and -o writes them all.")
                 return
-            write_out(summary(model.final.explain(model.inputs(query, interpreter)), number) + "\n\n")
+            write_out(summary(explained(query), number) + "\n\n")
         return
 
     def frames() -> Iterator[pl.DataFrame]:
         size = [16]
         for first, queries in _pieces(batches, row, size):
-            with queries.locating():
-                explanation = model.final.explain(model.inputs(queries, interpreter))
+            explanation = explained(queries)
             only_voters = {"voters_only": True} if isinstance(explanation, TableExplanation) else {}
             entries = frame_of(dict(explanation.to_frame(**only_voters).items()))
+            for name in ("target", "adjusted") if len(model.targets) > 1 else ():
+                titles = {f"{name}_{at}": f"{name}_{each}" for at, each in enumerate(model.targets)}
+                entries = entries.rename({old: new for old, new in titles.items() if new not in entries}, strict=False)
             asked = entries.drop_in_place("query")
-            answers = frame_of(target_columns(explanation.predictions[asked.to_numpy()], "prediction"))
+            answers = frame_of(model.per_target(explanation.predictions[asked.to_numpy()], "prediction"))
             entries = entries.rename({name: f"{name}_" for name in answers.columns if name in entries.columns})
             frame = pl.concat([(asked + first).to_frame(), answers, entries], how="horizontal")
             # A model over all rows lists thousands of them for each query.

@@ -41,4 +41,4 @@ def fit(
     if json:
         write_json(describe(model))
     else:
-        terminal.say(f"Fitted a {model.name} to {terminal.counted(len(examples.targets))}, and saved it as {output}.")
+        terminal.say(f"Fitted a {model.name} to {terminal.counted(examples.targets.height)}, and saved it as {output}.")

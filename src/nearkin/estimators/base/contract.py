@@ -66,7 +66,10 @@ class IsConformal(Protocol):
     """Measures its uncertainty on stored rows that are left out."""
 
     def _with_uncertainty(self, X: Data, level: float) -> tuple[FloatArray, AnyArray]:
-        """From one search: predictions and intervals, or the first output's probabilities and sets, none empty."""
+        """From one search: predictions and intervals, or the first output's probabilities and sets, none empty.
+
+        A classifier also takes the keyword ``per_class``, and a table model ``where`` and ``same``.
+        """
 
 
 class Shardable(Protocol):

@@ -1,9 +1,11 @@
-"""Keep a model's fitted state in step with its columns, in fit and in model files."""
+"""Fit a model, and keep its fitted state in step with its columns, in fit and in model files."""
 
 import contextlib
 from collections.abc import Iterator
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import has_fit_parameter
 
 from nearkin._arrays import Data, FloatArray, State
 from nearkin.estimators.base.conversion import remember
@@ -42,3 +44,12 @@ def saved_array(state: State, key: str, *shape: int | None, finite: bool = True)
     if not fits or values.dtype.kind not in "biuf" or (finite and not np.isfinite(values).all()):
         raise ValueError(f"The saved {key!r} must be {'finite ' * finite}numbers of shape {shape}; got {values.shape}.")
     return np.array(values, dtype=np.float64, order="C")
+
+
+def fit_arguments(model: BaseEstimator, given: dict[str, Data]) -> dict[str, Data]:
+    """Those of the arguments that a model's ``fit`` takes, by the names under which they reach its parts."""
+    if hasattr(model, "steps"):
+        return {f"{name}__{key}": it for name, step in model.steps for key, it in fit_arguments(step, given).items()}
+    inner = fit_arguments(model.estimator, given) if hasattr(model, "param_grid") else {}
+    own = {key: it for key, it in given.items() if hasattr(model, "fit") and has_fit_parameter(model, key)}
+    return own | {key: it for key, it in inner.items() if key.endswith("sample_weight")}

@@ -56,10 +56,12 @@ def label_sets(
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def with_uncertainty(store: Store, record: Record, evidence: Evidence, level: float) -> tuple[AnyArray, AnyArray]:
+def with_uncertainty(
+    store: Store, record: Record, evidence: Evidence, level: float, per_class: bool = False
+) -> tuple[AnyArray, AnyArray]:
     """What ``IsConformal`` asks for."""
-    level = check_level(level)
-    bounds = record.sets(evidence, level, False) if store.labels else record.intervals(evidence, level)
+    level, own = check_level(level), truths(store, record.rows) if per_class else None
+    bounds = record.sets(evidence, level, False, own) if store.labels else record.intervals(evidence, level)
     return evidence.estimates, bounds
 
 

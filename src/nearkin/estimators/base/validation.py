@@ -227,6 +227,13 @@ def check_distance(name: str, value: object, **allowed: bool) -> float:
     return check_positive(name, value if (seconds := span_in_seconds(value)) is None else seconds, **allowed)
 
 
+def check_quantiles(quantiles: Data) -> FloatArray:
+    levels = np.atleast_1d(quantiles)
+    if levels.ndim != 1 or levels.dtype.kind != "f" or not len(levels) or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"quantiles must be numbers strictly between 0 and 1, such as [0.1, 0.9]; got {quantiles!r}.")
+    return levels
+
+
 def check_level(level: object) -> float:
     """``level``, if it is a coverage strictly between 0 and 1."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:

@@ -8,6 +8,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
 from nearkin.estimators.base.contract import Setting
 from nearkin.estimators.base.uncertainty import familiarities, label_sets, left_out_records, with_uncertainty
+from nearkin.estimators.base.validation import check_quantiles
 from nearkin.estimators.neighbors.base import MetricArgument, Weights
 from nearkin.estimators.neighbors.nearest import KNeighborsMixin, checked_k
 from nearkin.estimators.neighbors.voting import VotingClassifier, VotingRegressor, check_ties
@@ -70,9 +71,9 @@ class _NearestVoters(KNeighborsMixin):
         k = checked_k(setting.get("n_neighbors", self.n_neighbors), asked)
         return Weighting(self._checked_weights(setting.get("weights", self.weights)), k, fair=check_ties(self.ties))
 
-    def _with_uncertainty(self, X: Data, level: float) -> tuple[FloatArray, AnyArray]:
+    def _with_uncertainty(self, X: Data, level: float, *, per_class: bool = False) -> tuple[FloatArray, AnyArray]:
         asked, records, evidence = self._judged(X)
-        return with_uncertainty(asked.store, records[0], evidence[0], level)
+        return with_uncertainty(asked.store, records[0], evidence[0], level, per_class)
 
     def _judged(self, X: Data) -> tuple[Lookup, list[Record], list[Evidence]]:
         self._require_distance("Judging the uncertainty")
@@ -223,6 +224,24 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
             Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
         """
         return self._with_uncertainty(X, level)[1]
+
+    def predict_quantiles(self, X: Data, quantiles: Data = (0.1, 0.5, 0.9)) -> FloatArray:
+        """Quantiles of each query's target, which never cross, and are skewed if the model's errors are.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns)
+            The queries.
+        quantiles : sequence of float, default=(0.1, 0.5, 0.9)
+            For each, the share of queries, drawn like the stored rows, whose true target lies below its answer.
+
+        Returns
+        -------
+        ndarray of shape (queries, quantiles), or (queries, outputs, quantiles)
+        """
+        levels = check_quantiles(quantiles)
+        _, records, evidence = self._judged(X)
+        return records[0].quantiles(evidence[0], levels)
 
 
 def _is_blank(asked: Lookup) -> BoolArray:
