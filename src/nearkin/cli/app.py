@@ -1,6 +1,8 @@
 """The commands, and the one place where an error becomes a message and an exit code."""
 
+import atexit
 import functools
+import gc
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -43,6 +45,10 @@ app = typer.Typer(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0 on success, and with 2 on bad input."""
+    if arguments is None:
+        # The process is ours. Imports make objects that live on, and walking them would take a fifth of a short run.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     app(arguments, prog_name="nearkin")
 
 
