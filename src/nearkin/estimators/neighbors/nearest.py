@@ -263,7 +263,7 @@ def nearest(asked: Lookup, k: int) -> tuple[FloatArray, IntArray]:
     if checked_k(k, asked) < k:
         raise ValueError(f"n_neighbors = {k}, but among allows only {len(asked.store)} rows.")
     distances, rows = np.empty((len(asked), k)), np.empty((len(asked), k), dtype=np.int64)
-    for span, found in replace(asked, k=int(k)).rows():
+    for span, found in replace(asked, k=int(k)).rows(saturate=True):
         if found.entries < k * len(found):
             lacking = f", with its own group left out, only {found.sizes.min()} rows may answer."
             raise RowError(f"n_neighbors = {k}, but for ", span.start + found.sizes.argmin(), None, lacking)
@@ -288,7 +288,7 @@ def _within(asked: Lookup, radius: Data, by_distance: bool) -> Neighborhoods:
     least = -np.inf if asked.store.metric.name == "inner_product" else 0
     if radii.shape not in ((), (len(asked),)) or not (radii >= least).all():
         raise ValueError(f"radius must be a non-negative number, or {len(asked)} of them; got {radius!r}.")
-    found = replace(asked, radius=radii).all()
+    found = replace(asked, radius=radii).all(saturate=True)
     if by_distance:
         return found
     graph = sparse.csr_array((found.distances, found.rows, found.starts), shape=(len(asked), len(asked.store)))
