@@ -107,3 +107,31 @@ def test_faulty_arff_is_named_with_its_row(tmp_path, content, message):
     (tmp_path / "a.arff").write_text(content)
     with pytest.raises(ValueError, match=message):
         nearkin.read_table(tmp_path / "a.arff")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([True, 2], ["true", "2"]),
+        ([1, 2, "a3"], ["1", "2", "a3"]),
+        ([10**45, 2], [str(10**45), "2"]),
+        ([[1, 2], [3]], ["[1, 2]", "[3]"]),
+    ],
+)
+def test_mixed_json_is_text_with_a_note(tmp_path, cells, expected):
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"id": cell}) for cell in cells))
+    with pytest.warns(nearkin.CellWarning, match="column 'id'"):
+        assert nearkin.read_table(tmp_path / "a.jsonl")["id"].tolist() == expected
+
+
+def test_one_word_among_many_json_numbers_is_an_error(tmp_path):
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"x": x}) for x in [*range(12), "about 5"]))
+    with pytest.raises(ValueError, match=r"row 13.*is not a number"):
+        nearkin.read_table(tmp_path / "a.jsonl")
+
+
+def test_records_become_columns_in_parquet_and_in_frames(tmp_path):
+    table = pa.table({"size": [{"w": 0.5, "h": {"cm": 2}}], "n": [1]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    for source in (tmp_path / "a.parquet", table):
+        assert nearkin.read_table(source).to_dict("list") == {"size.w": [0.5], "size.h.cm": [2], "n": [1]}

@@ -94,3 +94,10 @@ def test_no_digit_is_lost_or_made_up(tmp_path):
     assert list(openpyxl.load_workbook(tmp_path / "a.xlsx").active.values)[1:] == [(str(long), 0.1), (1.5, 2)]
     with pytest.raises(ValueError, match=r"row 2, column 'x'.*32,767"):
         write_table([pl.DataFrame({"x": ["😀" * 20_000]}).cast(pl.Categorical)], tmp_path / "a.xlsx")
+
+
+def test_long_decimals_booleans_and_durations_pass_through(saved, tmp_path):
+    rows = [("long", "flag", "took")]
+    rows += [("0.1234567890123456789012", True, datetime.timedelta(hours=hours)) for hours in (23, 26)]
+    write_table([read_table(saved(rows), ReadOptions()).cells], tmp_path / "out.xlsx")
+    assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values) == rows

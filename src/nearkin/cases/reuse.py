@@ -9,7 +9,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.cases.adaptation import local_slopes, reuse_weights
 from nearkin.cases.retrieval import ByColumn, Cases, Matches, Where
-from nearkin.tables.columns.table import read_column
+from nearkin.tables.columns.table import Column, read_column
 
 Rule = Callable[[dict[str, Any], dict[str, Any]], Any]
 
@@ -48,11 +48,15 @@ def propose(cases: Cases, query: ByColumn, target: Hashable, k: int, where: Wher
         codes, cells = adapted.distinct
         # Codes count up from the best case, which therefore wins a tied vote.
         return Proposal(cells[np.bincount(codes, weights).round(12).argmax()], matches, weights, adapted.values)
-    values = adapted.numbers()
+    spelling = solution.column.spelling
+    values = adapted.spelled(spelling).numbers()
     if adapt and not callable(adapt):
         around = cases.best(asked, max(k, _FEWEST_FOR_SLOPES, _CASES_PER_SLOPE * len(asked)), rows).rows
         features, changes = _differences(cases, asked, around)
         values = values + changes[:k] @ local_slopes(features, solution.positions[around])
+    if spelling.kind in ("time", "duration"):
+        times = Column(solution.name, np.append(values, weights @ values), spelling=spelling).shown()
+        return Proposal(times[-1], matches, weights, times[:-1])
     return Proposal(float(weights @ values), matches, weights, values)
 
 

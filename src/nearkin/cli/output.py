@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import json
 import math
 import os
@@ -68,6 +69,7 @@ def write_out(text: str) -> None:
         sys.stdout.buffer.flush()
     except OSError as error:
         if error.errno == errno.EINVAL:  # As Windows reports a pipe whose reader has gone.
+            sys.stdout = io.StringIO()  # Or Python would flush into the pipe again as it ends, and complain.
             raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
         raise
 

@@ -260,7 +260,7 @@ class CaseBase(HasState):
     def to_frame(self) -> Data:
         """All the cases, as a table with the columns that the case base was made from."""
         columns = self._cases.table.columns
-        return native_table({name: column.values for name, column in columns.items()}, self._library)
+        return native_table({name: column.shown() for name, column in columns.items()}, self._library)
 
     def __len__(self) -> int:
         return len(self._cases.ids)
@@ -305,5 +305,5 @@ def _with_cells(
             heading = name
             while heading in (*columns, *reserved) or (heading != name and heading in cases.attributes):
                 heading = f"case_{heading}"
-            columns[heading] = cases[name].column.values[rows]
+            columns[heading] = cases[name].column.take(rows).shown()
     return columns

@@ -11,6 +11,7 @@ import pandas as pd
 from nearkin._arrays import Data
 from nearkin._errors import warn_caller
 from nearkin.estimators.base.validation import check_choice, check_count
+from nearkin.estimators.case_base import CaseBase
 from nearkin.files import reading
 from nearkin.files.options import ReadOptions, mark_named
 from nearkin.files.table import InputError, Sheet
@@ -36,6 +37,7 @@ def read_table(
     quotes: bool = True,
     all_rows: bool = False,
     column_types: Mapping[Any, Any] | None = None,
+    like: object = None,
 ) -> pd.DataFrame:
     """Read a table as people save it, into numbers, dates, times, booleans and text.
 
@@ -65,6 +67,8 @@ def read_table(
         Keep rows that look like comments, units, footnotes or totals.
     column_types : dict, optional
         As for `TableClassifier`. Categories become categoricals, and an ``"ignore"`` column is left out.
+    like : table model or CaseBase, optional
+        A fitted one. Cells that this table leaves in doubt are read as in the table that it was fitted to.
 
     Returns
     -------
@@ -93,16 +97,19 @@ def read_table(
         note=notes.append,
     )
     try:
+        reader = Interpreter(options)
+        reader.fitted |= _spellings_of(like)
         if isinstance(path, str | os.PathLike):
-            file, reader = reading.read_table(Path(path), options), Interpreter(options)
+            file = reading.read_table(Path(path).expanduser(), options).flattened()
             types = {file.find(str(name)): given for name, given in (column_types or {}).items()}
-            return _frame(_from_file(file, reader, _kinds(file.cells.columns, types)), reader, types, None)
+            kinds = _kinds(file.cells.columns, types, reader)
+            return _frame(_from_file(file, reader, kinds), reader, types, None)
         table = tables.read_table(path)
-        plain, types = (
-            Reader(table.samples, given=Interpreter(options).given),
-            {table.find(name): given for name, given in (column_types or {}).items()},
+        plain = Reader(table.samples, reader.fitted, reader.given)
+        types = {table.find(name): given for name, given in (column_types or {}).items()}
+        columns = (
+            _typed(plain.settle(table[name], kind)) for name, kind in _kinds(table.columns, types, plain).items()
         )
-        columns = (_typed(plain.settle(table[name], kind)) for name, kind in _kinds(table.columns, types).items())
         return _frame(columns, plain, types, path.index if isinstance(path, pd.DataFrame) else None)
     except InputError as error:
         error.add_note("Flags are arguments here: --date-order dmy is date_order='dmy', and --type is column_types.")
@@ -116,8 +123,18 @@ def _marks(given: Any) -> tuple[str, ...]:
     return tuple(map(label_of, given if pd.api.types.is_list_like(given) else [given]))
 
 
-def _kinds(names: Iterable[str], types: Mapping[str, Any]) -> dict[str, Kind | None]:
-    kinds: dict[str, Kind | None] = {name: None for name in names if types.get(name) != "ignore"}
+def _spellings_of(model: Any) -> Mapping[str, Spelling]:
+    if model is None:
+        return {}
+    if hasattr(model, "steps"):
+        return _spellings_of(model[0])
+    if not (hasattr(model, "_schema") or isinstance(model, CaseBase)):
+        raise TypeError(f"like must be a fitted table model or a CaseBase; got a {type(model).__name__}.")
+    return model._spellings if isinstance(model, CaseBase) else model._schema().spellings
+
+
+def _kinds(names: Iterable[str], types: Mapping[str, Any], reader: Reader) -> dict[str, Kind | None]:
+    kinds = {name: reader.fitted.get(name, Spelling()).kind for name in names if types.get(name) != "ignore"}
     for name in kinds.keys() & types.keys():
         given = "ordered" if isinstance(types[name], list | tuple) else types[name]
         kinds[name] = CELL_KINDS.get(check_choice(f"The type of column {name!r}", given, [*CELL_KINDS, "id"]), "text")

@@ -11,7 +11,7 @@ import polars as pl
 
 from nearkin.files.header import check_width
 from nearkin.files.options import BATCH_CELLS, ReadOptions
-from nearkin.files.table import InputError, Sheet
+from nearkin.files.table import InputError, Sheet, flat_frame, quoted
 from nearkin.files.text import open_lines
 from nearkin.files.values import as_text, holds_objects
 from nearkin.tables.columns.spelling import Spelling, known_zone
@@ -74,7 +74,7 @@ def read_json_lines(path: Path, source: str, options: ReadOptions) -> Iterator[S
         columns = [
             _as_type(cells.get_column(name, default=absent), dtype).alias(name) for name, dtype in common.items()
         ]
-        yield Sheet(source, pl.DataFrame(columns), pl.Series(list(records)), spellings=spellings)
+        yield Sheet(source, pl.DataFrame(columns), pl.Series(list(records)), spellings=spellings, mixes_types=True)
 
 
 def _scan(path: Path) -> pl.LazyFrame:
@@ -133,18 +133,11 @@ def _parse(
             name: pl.String() if dtype != pl.Struct and _is_kept_as_text(dtype) else dtype
             for name, dtype in cells.schema.items()
         }
-        return pl.DataFrame([leaf for column in cells for leaf in _leaves(column)]), pl.Schema(types)
+        return flat_frame(cells), pl.Schema(types)
     except pl.exceptions.PolarsError:
         rows = [_strict_record(line, source, row) for row, line in records.items()]
         names = dict.fromkeys(name for row in rows for name in row)
         return pl.DataFrame([_of_one_type(name, [row.get(name) for row in rows]) for name in names]), None
-
-
-def _leaves(column: pl.Series) -> Iterator[pl.Series]:
-    if column.dtype != pl.Struct:
-        yield column
-    for inner in column.struct.unnest() if column.dtype == pl.Struct else ():
-        yield from _leaves(inner.alias(f"{column.name}.{inner.name}"))
 
 
 def _strict_record(line: str, source: str, row: int) -> dict[str, object]:
@@ -154,9 +147,11 @@ def _strict_record(line: str, source: str, row: int) -> dict[str, object]:
         if isinstance(record, dict):
             return flat_record(record)
     except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", error)
-        raise InputError(f"{source}, row {row} is not JSON: {reason}. Each line must hold one object.") from None
-    raise InputError(f"{source}, row {row} is not a JSON object. Each line must hold one object.")
+        fault = f"is not JSON: {getattr(error, 'msg', error)}, in {quoted(line.strip())}"
+    else:
+        fault = "is not a JSON object"
+    advice = ", with no array round them" * line.lstrip().startswith("[")
+    raise InputError(f"{source}, row {row} {fault}. Each line must hold one object{advice}.")
 
 
 def _of_one_type(name: str, cells: list[object]) -> pl.Series:

@@ -25,6 +25,7 @@ _EXACT_DIGITS = 15
 # What a spreadsheet would show again as it was typed: no leading or trailing zeros, and 15 digits at most.
 _PLAIN_NUMBER = r"^(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])$"
 _WHOLE_WITH_POINT = r"^-?(0|[1-9][0-9]*)\.0$"
+_CLOCK = r"^([01]\d|2[0-3]):"
 # Text that stands for a cell with a format, as a workbook's reader writes it.
 _FORMATTED = re.compile(
     r"(?P<percent>-?(?:0|[1-9]\d*)(?P<places>\.\d+)?)%"
@@ -79,6 +80,14 @@ def _as_cells(column: pl.Series, name: str) -> pl.Series:
             f"{name}, row {first_true(long) + 2}, column {column.name!r}: a cell holds at most {_MAX_CHARACTERS:,} "
             "characters, of which an emoji is two. Write CSV or Parquet."
         )
+    if (
+        texts.count()
+        and texts.str.contains(r"^\d{1,6}:[0-5]\d:[0-5]\d$").all()
+        and not texts.str.contains(_CLOCK).all()
+    ):
+        # Beside 26:00:00, 23:00:00 is no time of day.
+        spans = [text and datetime.timedelta(seconds=parse_seconds(text)) for text in texts]
+        return pl.Series(column.name, spans, pl.Duration("us"))
     is_short = texts.str.count_matches("[0-9]") <= _EXACT_DIGITS
     plain = texts.str.contains(f"{_PLAIN_NUMBER}|{_WHOLE_WITH_POINT}") & is_short
     return (texts.cast(pl.Float64) if plain.all() else texts).alias(column.name)

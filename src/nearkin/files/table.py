@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -28,6 +29,8 @@ class Sheet:
     points_may_group: bool = False
     # What the format itself says of a column: that it holds durations, say, or that its numbers have points.
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    # Each cell of a JSON file has a type of its own, so text among its numbers may well be meant.
+    mixes_types: bool = False
     # Without a header, the columns are called column_1 and so on.
     has_header: bool = True
     # The names in the second row of a header, and the columns that they stand for.
@@ -44,6 +47,11 @@ class Sheet:
     def without(self, positions: Sequence[int]) -> "Sheet":
         keep = pl.repeat(True, self.cells.height, eager=True)
         return self.filter(keep.scatter(sorted(set(positions)), False)) if positions else self
+
+    def flattened(self) -> "Sheet":
+        """With a column for each field of a column of records."""
+        has_records = pl.Struct in self.cells.dtypes
+        return replace(self, cells=flat_frame(self.cells)) if has_records else self
 
     def slice(self, start: int, length: int) -> "Sheet":
         return replace(self, cells=self.cells.slice(start, length), rows=self.rows.slice(start, length))
@@ -70,6 +78,22 @@ class Sheet:
         if not matching_columns(name, columns) and len(aliases := matching_columns(name, list(self.aliases))) == 1:
             name = self.aliases[aliases[0]]
         return find_column(name, columns, self.source)
+
+
+def flat_frame(cells: pl.DataFrame) -> pl.DataFrame:
+    """The fields of a record are called ``outer.inner``."""
+
+    def leaves(column: pl.Series) -> Iterator[pl.Series]:
+        if column.dtype != pl.Struct:
+            yield column
+        for inner in column.struct.unnest() if column.dtype == pl.Struct else ():
+            yield from leaves(inner.alias(f"{column.name}.{inner.name}"))
+
+    columns = [leaf for column in cells for leaf in leaves(column)]
+    for name, count in Counter(column.name for column in columns).most_common(1):
+        if count > 1:
+            raise InputError(f"{name!r} names both a column and a field within another. Rename one of them.")
+    return pl.DataFrame(columns)
 
 
 def is_filled(column: pl.Series) -> pl.Series:

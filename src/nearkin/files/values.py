@@ -14,8 +14,9 @@ from nearkin.files.options import ReadOptions
 from nearkin.files.table import InputError, Sheet, quoted
 from nearkin.tables.columns.column import Column
 from nearkin.tables.columns.conventions import DECIMAL, SAMPLE
+from nearkin.tables.columns.dates import looks_like_date
 from nearkin.tables.columns.kinds import CODE, infer_kind
-from nearkin.tables.columns.reader import Reader
+from nearkin.tables.columns.reader import Reader, about
 from nearkin.tables.columns.spelling import Kind, Spelling
 from nearkin.tables.columns.table import read_series
 
@@ -46,6 +47,8 @@ class Interpreter(Reader):
         stored = kind_of(cells.dtype)
         if holds_objects(cells.dtype):
             raise InputError(f"{table.source}, column {name!r} holds {cells.dtype}. Leave it out with --ignore.")
+        if kind is None and isinstance(cells.dtype, pl.List) and cells.list.len().drop_nulls().n_unique() > 1:
+            cells, stored = as_text(cells), "text"
         if kind not in (None, stored) or (stored == "date" and self.given.na):
             declared = declared if stored == "text" else replace(declared, decimal=".")
             cells, kind = as_text(cells), kind or stored
@@ -113,7 +116,16 @@ class Interpreter(Reader):
             return pl.select(pl.when(pl.Series(~np.isnan(vectors[:, 0]))).then(pl.Series(vectors))).to_series()
         values = column.dates(strict=False) if kind == "date" else column.numbers(strict=False)
         if len(strays := column.strays(np.isnan(values))):
-            cell, others = quoted(column.cell(strays[0]).strip()), len(strays) - 1
+            text, others = str(column.cell(strays[0])).strip(), len(strays) - 1
+            if is_inferred and self._table.mixes_types and 10 * len(strays) > cells.count():
+                self.remark(about(column, text, f"unlike other cells, so the column is text. {self.advice['kind']}"))
+                return self._series(self.settle(column, "text"), cells, is_inferred)
+            cell = quoted(text)
+            if kind == "number" and column.name in self.fitted and np.isnan(values).all() and looks_like_date(text):
+                raise InputError(
+                    f"{self._table.place(int(strays[0]), column.name)}: {cell} is a date, but the first table had "
+                    "numbers there. If those are a spreadsheet's count of days, save them as dates."
+                )
             retype = f", or --type {column.name + '=category'!r} if the column holds names or codes"
             raise InputError(
                 f"{self._table.place(int(strays[0]), column.name)}: {cell} is not {column.expected}"

@@ -26,6 +26,8 @@ _DAY = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 
 def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
     """The whole sheet as one batch: the format cannot be streamed."""
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"{source} is empty.")
     try:
         _check_size(path, source)
         book = fastexcel.read_excel(path.read_bytes())
@@ -150,8 +152,12 @@ def _unmerge(columns: list[pl.Series], formatting: Formatting, first_row: int) -
 
 
 def _typed(texts: pl.Series) -> pl.Series:
-    """Numbers where every cell is one."""
+    """Booleans where every cell is one, and numbers where every cell is one and keeps its digits."""
+    if texts.count() and texts.is_in(["true", "false"]).all():
+        return texts == "true"
     if not texts.count() or not texts.str.contains(_PRINTED_NUMBER).all():
         return texts
     numbers = texts.cast(pl.Float64)
+    if ((texts.str.count_matches(r"\d") > 15) & (numbers.cast(pl.String) != texts)).any():
+        return texts
     return numbers.cast(pl.Int64) if ((numbers == numbers.round()) & (numbers.abs() < 1e15)).all() else numbers

@@ -15,7 +15,7 @@ from nearkin.files.values import as_text
 from nearkin.tables.columns.numbers import is_number
 
 # A sign with nothing after it, such as the class + or a dash for a missing cell, is no formula.
-_FORMULA = r"^\s*[-+=@]\s*\S"
+_FORMULA = r"^\s*[-+=@＝＋－＠]\s*\S"
 _BARE_NUMBER = r"^[-+][0-9]+([.,][0-9]+)?$"
 
 

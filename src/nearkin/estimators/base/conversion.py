@@ -21,6 +21,17 @@ def unmasked(values: Data) -> Data:
     return np.where(values.mask, np.nan, values.data.astype(np.float64 if values.dtype.kind in "biuf" else object))
 
 
+def as_row(estimator: Any, X: Data) -> Data:
+    """One record as a table, if it has a value for each of the estimator's columns: a dict, or a frame's row."""
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is None or not hasattr(X, "keys") or getattr(X, "ndim", 1) != 1:
+        return X
+    import pandas as pd
+
+    is_record = all(name in X and np.ndim(X[name]) == 0 for name in names)
+    return pd.DataFrame([{name: X[name] for name in names}]) if is_record else X
+
+
 def with_times_in_seconds(estimator: Any, X: Data, reset: bool) -> Data:
     """Dates and durations as seconds, whatever their unit. The estimator remembers their time zones."""
     table = nw.from_native(X, eager_only=True, pass_through=True)

@@ -174,6 +174,10 @@ class Column:
             )
         return self.values
 
+    def shown(self) -> AnyArray:
+        """As ``native``, but always an array, in which dates are in UTC."""
+        return self.values if self.values.dtype.kind == "M" else np.asarray(self.native())
+
     def refuse(self, rows: IntArray, wanted: str) -> None:
         if len(rows):
             raise RowError("", rows[0], self.name, f" holds {self.cell(rows[0])!r}, not {wanted}.")

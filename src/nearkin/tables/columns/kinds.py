@@ -46,7 +46,8 @@ def infer_kind(column: Column) -> Verdict:
     if all(text.lower() in ("true", "false") or is_missing(text) for text in column.texts):
         return Verdict("boolean")
     if all(map(parse_vector, sample)):
-        return Verdict("vector")
+        odd = next((text for text in sample if text.count(",") != sample[0].count(",")), None)
+        return Verdict("vector") if odd is None else Verdict("text", odd, "a list of another length than the first")
     if 2 * sum(map(bool, map(re.compile(r"\d").search, sample))) < len(sample):
         return Verdict("text")
     if 2 * sum(map(is_number, sample)) >= len(sample):

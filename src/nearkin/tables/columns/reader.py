@@ -50,6 +50,7 @@ class Reader:
         self.codes: set[str] = set()
         self.settled: dict[str, Spelling] = {}
         self._chosen: dict[tuple[str, str], str] = {}
+        self._assumed: set[str] = set()
         self._proofs: dict[str, dict[str, str | None]] = defaultdict(dict)
 
     @property
@@ -84,6 +85,13 @@ class Reader:
         column = column.spelled(replace(column.spelling, kind=kind))
         if kind == "number":
             column = self._in_percent(self._under(DECIMAL, column), fitted)
+            if column.name in self._assumed:
+                column = column.spelled(replace(column.spelling, is_assumed=True))
+            elif own.is_assumed and fitted.decimal == ",":
+                doubt = (
+                    ", points were taken for decimal marks, but grouped thousands at fit. Give read_table like=model."
+                )
+                self.remark(RowError("From ", 0, column.name, doubt))
         elif kind == "date" and (own.kind == "date" or column.is_text):
             column = self._in_zone(self._under(DATE_ORDER, column), fitted)
         elif kind == "text" and column.is_text and fitted.kind is None:
@@ -144,8 +152,11 @@ class Reader:
             if choice is None and fitted == "." and self.points_may_group:
                 self.remark(about(column, text, f"which is read with a decimal point, as the model's were. {advice}"))
             has_usual_points = convention is DECIMAL and not (self.points_may_group or re.search("[,€]", text))
-            if (choice := choice or fitted or ("." if has_usual_points else None)) is None:
-                raise AmbiguousCell(*about(column, text, f"{convention.doubt}. {advice}").args)
+            if (choice := choice or fitted) is None:
+                if not has_usual_points:
+                    raise AmbiguousCell(*about(column, text, f"{convention.doubt}. {advice}").args)
+                self._assumed.add(column.name)
+                choice = "."
         if fitted and choice != fitted:
             now, before = convention.choices[choice], convention.choices[fitted]
             text = next(filter(convention.shape.search, texts))

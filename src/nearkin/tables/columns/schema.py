@@ -135,7 +135,7 @@ class Schema:
             return np.where(column.missing, np.array(None), truths) if column.missing.any() else truths
         if column.name in self.whole and ((column.values % 1 == 0) & (np.abs(column.values) < 2.0**63)).all():
             return column.values.astype(np.int64)
-        return column.spelled(spelling).native() if spelling.kind in ("time", "vector") else column.values
+        return column.spelled(spelling).shown()
 
     @functools.cached_property
     def _vectors(self) -> set[str]:

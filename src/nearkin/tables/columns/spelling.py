@@ -32,7 +32,8 @@ class Spelling:
     """What the cells were read as, and under which conventions. None is what nothing has settled.
 
     ``zone`` is that of the times, and empty if they have none. ``percent`` is what 1% is worth: 1 in text, and 0.01
-    in a workbook. ``na`` adds marks of a missing cell, and ``not_na`` takes some of the usual ones away.
+    in a workbook. ``na`` adds marks of a missing cell, and ``not_na`` takes some of the usual ones away. The
+    decimal point ``is_assumed`` if all that showed it were cells such as 1.700.
     """
 
     kind: Kind | None = None
@@ -42,11 +43,12 @@ class Spelling:
     percent: float | None = None
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
+    is_assumed: bool = False
 
     def state(self) -> dict[str, Any]:
         conventions = {"decimal": self.decimal, "date_order": self.date_order, "zone": self.zone}
         marks = {"na": list(self.na), "not_na": list(self.not_na)}
-        return {"kind": self.kind, **conventions, "percent": self.percent, **marks}
+        return {"kind": self.kind, **conventions, "percent": self.percent, **marks, "is_assumed": self.is_assumed}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> "Spelling":
@@ -55,7 +57,8 @@ class Spelling:
         if any(value not in (None, *allowed) for value, allowed in choices):
             raise ValueError(f"A column's spelling is not valid: {dict(state)}.")
         na, not_na = (tuple(map(str, state[key])) for key in ("na", "not_na"))
-        return cls(kind, decimal, order, state["zone"] and known_zone(state["zone"]), percent, na, not_na)
+        zone = state["zone"] and known_zone(state["zone"])
+        return cls(kind, decimal, order, zone, percent, na, not_na, bool(state.get("is_assumed")))
 
     @functools.cached_property
     def marks(self) -> frozenset[str]:

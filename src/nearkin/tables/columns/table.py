@@ -77,8 +77,8 @@ def read_table(X: Data, only: Iterable[str] | None = None, vectors: Collection[s
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return _read_array(X)
-    names = [name for name in frame.columns if wanted is None or str(name) in wanted]
-    columns = {str(name): read_series(str(name), frame.get_column(name)) for name in names}
+    fields = (field for name in frame.columns for field in _fields(str(name), frame.get_column(name)))
+    columns = {name: read_series(name, cells) for name, cells in fields if wanted is None or name in wanted}
     for name, state in (X.attrs.get(SPELLINGS, {}) if isinstance(X, pd.DataFrame) else {}).items():
         if (column := columns.get(name)) is not None:
             own = column.spelling
@@ -91,6 +91,7 @@ def as_record(X: Data, wanted: Collection[str] | None, vectors: Collection[str] 
     if isinstance(X, pd.Series) and wanted is not None and any(str(name) in wanted for name in X.index[:10_000]):
         # The index of a lone column may happen to hold numbers that name columns too.
         X = dict(X.items()) if X.index.is_unique and str(X.name) not in wanted else X
+    X = X._asdict() if isinstance(X, tuple) and hasattr(X, "_asdict") and wanted is not None else X
     if not isinstance(X, Mapping):
         return None
     cells = {name: cell for name, cell in flat_record(X).items() if wanted is None or name in wanted}
@@ -157,6 +158,14 @@ def _read_array(X: Data) -> Table:
         )
     columns = {f"x{position}": read_column(f"x{position}", cells) for position, cells in enumerate(array.T)}
     return Table(columns, len(array), named=False)
+
+
+def _fields(name: str, series: nw.Series[Any]) -> Iterator[tuple[str, nw.Series[Any]]]:
+    """The column itself or, of a column of records, those called ``outer.inner``."""
+    if not isinstance(dtype := series.dtype, nw.Struct):
+        yield name, series
+    for field in dtype.fields if isinstance(dtype, nw.Struct) else ():
+        yield from _fields(f"{name}.{field.name}", series.struct.field(field.name))
 
 
 def _depth(cell: Any) -> int:

@@ -1,0 +1,75 @@
+"""A file, a data frame, a saved model and a case base read the same cells alike."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import nearkin
+from nearkin import CaseBase, CellWarning, TableEncoder, read_table
+
+STEPS = np.arange(14)
+CLEAN = pd.DataFrame(
+    {
+        "price": 8000 + 137 * STEPS**2,
+        "sold": pd.date_range("2024-01-10", periods=14),
+        "month": pd.date_range("2021-01", periods=14, freq="MS"),
+        "share": STEPS * 3 + 0.5,
+        "at": [datetime.time(6 + step, 30) for step in STEPS],
+        "lift": STEPS % 2 == 0,
+    }
+)
+SPELLED = pd.DataFrame(
+    {
+        "price": [f"${price:,}" for price in CLEAN["price"]],
+        "sold": CLEAN["sold"].dt.strftime("%d/%m/%Y"),
+        "month": CLEAN["month"].dt.strftime("%Y-%m"),
+        "share": [f"{step * 3},5 %" for step in STEPS],
+        "at": [f"{6 + step:02}:30" for step in STEPS],
+        "lift": ["TRUE", "FALSE"] * 7,
+    }
+)
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_source_gives_the_clean_vectors(tmp_path):
+    SPELLED.to_csv(tmp_path / "a.csv", index=False)
+    expected = TableEncoder().fit_transform(CLEAN)
+    periods = SPELLED.assign(month=CLEAN["month"].dt.to_period("M"))
+    for table in (SPELLED, periods, pl.from_pandas(SPELLED), read_table(tmp_path / "a.csv"), read_table(SPELLED)):
+        encoder = TableEncoder().fit(table)
+        assert_allclose(encoder.transform(table), expected)
+        for row in (SPELLED.iloc[3], CLEAN.iloc[3].to_dict(), next(CLEAN[3:].itertuples())):
+            assert_allclose(encoder.transform(row), expected[3:4])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_case_base_reads_queries_as_it_read_its_cases(tmp_path):
+    nearkin.save(CaseBase(SPELLED), tmp_path / "cases.nearkin")
+    cases = nearkin.load(tmp_path / "cases.nearkin")
+    asked = {"price": 8200, "sold": datetime.date(2024, 2, 5), "at": datetime.time(8, 40)}
+    expected = CaseBase(CLEAN).retrieve(asked)
+    for query in (asked, {"price": "$8,200", "sold": "05/02/2024", "at": "08:40"}):
+        assert cases.retrieve(query)[["id", "similarity"]].equals(expected[["id", "similarity"]])
+    assert expected["at"][0] == CLEAN["at"][expected["id"][0]]
+    assert cases.reuse({"share": 2}, "at", k=2) == datetime.time(7)
+
+
+def test_a_level_matches_in_another_case_and_an_unseen_one_is_named():
+    encoder = TableEncoder().fit({"a": ["yes", "no", "New York", "ok", "OK"] * 2})
+    assert_allclose(encoder.transform({"a": ["Yes", " new  york"]}), encoder.transform({"a": ["yes", "New York"]}))
+    for word in ("maybe", "Ok"):
+        with pytest.warns(CellWarning, match=word):
+            encoder.transform({"a": word})
+
+
+def test_a_second_file_is_read_like_the_models(tmp_path):
+    (tmp_path / "a.csv").write_text("x;day\n1,5;31/01/2024\n1.650,5;01/02/2024\n")
+    (tmp_path / "b.csv").write_text("x,day\n1.700,05/02/2024\n")
+    encoder = TableEncoder().fit(read_table(tmp_path / "a.csv"))
+    assert read_table(tmp_path / "b.csv", like=encoder).iloc[0].tolist() == [1700, pd.Timestamp("2024-02-05")]
+    with pytest.warns(CellWarning, match="like=model"):
+        encoder.transform(read_table(tmp_path / "b.csv", date_order="dmy"))
