@@ -1,12 +1,14 @@
 """Search among some of the rows, beside search among all: python -m benchmarks filters"""
 
+from functools import partial
+
 import numpy as np
 
 from benchmarks.harness import best_time, print_header, print_row
 from nearkin import NearestNeighbors
 
 ROWS, WIDTH, QUERIES, K = 200_000, 64, 2000, 10
-SHARES = (0.999, 0.9, 0.5, 0.2, 0.05, 0.01, 0.001)
+SHARES = (0.999, 0.9, 0.75, 0.6, 0.5, 0.2, 0.05, 0.01, 0.001)
 
 
 def compare(title, X, queries):
@@ -22,16 +24,18 @@ def compare(title, X, queries):
         for share in SHARES:
             mask = np.zeros(ROWS, dtype=bool)
             mask[order[: int(share * ROWS)]] = True
-            ratios.append(best_time(lambda mask=mask: model.kneighbors(queries, among=mask))[0] / whole)
+            ratios.append(best_time(partial(model.kneighbors, queries, among=mask), repeats=5)[0] / whole)
         print_row(name, *ratios)
     ids = random.permutation(ROWS)
     print_row(
         "at random, as ids",
-        *(best_time(lambda s=s: model.kneighbors(queries, among=ids[: int(s * ROWS)]))[0] / whole for s in SHARES),
+        *(best_time(partial(model.kneighbors, queries, among=ids[: int(s * ROWS)]), 5)[0] / whole for s in SHARES),
     )
 
 
 if __name__ == "__main__":
     points = np.random.default_rng(0).normal(size=(ROWS + QUERIES, WIDTH))
-    for dtype in (np.float32, np.float64):
-        compare(f"{ROWS:,} x {WIDTH} {dtype.__name__}", *np.split(points.astype(dtype), [ROWS]))
+    compare(f"{ROWS:,} x {WIDTH} float32", *np.split(points.astype(np.float32), [ROWS]))
+    points[::10] += 1  # "The farthest" then refuses the queries' own cluster first.
+    points[ROWS:] = 1 + np.random.default_rng(2).normal(size=(QUERIES, WIDTH))
+    compare("The same in float64, with the queries in a cluster of a tenth of the rows", *np.split(points, [ROWS]))

@@ -36,6 +36,7 @@ MODELS = [
 SEARCHES = {
     "scan": ({"algorithm": "brute"}, RNG.normal(size=(500, 5)), "euclidean"),
     "16-bit scan": ({"algorithm": "brute"}, RNG.normal(size=(9000, 32)), "euclidean"),
+    "8-bit scan": ({"algorithm": "brute", "p": 1}, RNG.normal(size=(4200, 32)), "cityblock"),
     "tree": ({"algorithm": "kd_tree"}, RNG.normal(size=(500, 2)), "euclidean"),
     "in place": ({"algorithm": "in_place"}, RNG.normal(size=(500, 5)), "euclidean"),
     "all pairs": ({"metric": "canberra"}, RNG.normal(size=(200, 3)), "canberra"),
@@ -68,7 +69,7 @@ def naive(points, queries, metric, k, may_answer):
 @pytest.mark.parametrize("share", [0.2, 0.9])
 def test_every_index_honours_among(name, share, either_way):
     options, points, metric = SEARCHES[name]
-    mask, queries = np.random.default_rng(1).random(points.shape[0]) < share, np.arange(40)
+    mask, queries = np.random.default_rng(1).random(points.shape[0]) < share, np.arange(100)
     found = NearestNeighbors(**options).fit(points).kneighbors(points[queries], 30, among=mask)[1]
     assert_array_equal(found, naive(points, queries, metric, 30, mask))
 

@@ -84,7 +84,8 @@ class ByteScan(CoarseScan):
 
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
         tiles, spill = tiled(prepared), np.empty(TILE_QUERIES * PANEL, np.int32)
-        scan_bytes(*self._part(part), tiles, self._narrow_limits(found, len(tiles) * TILE_QUERIES), spill, found)
+        limits = self._narrow_limits(found, len(tiles) * TILE_QUERIES)
+        scan_bytes(*self._part(part, found), tiles, limits, spill, found)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def search_block(self, queries: AnyArray, request: Request, part: slice) -> Neighborhoods:

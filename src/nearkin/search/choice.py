@@ -128,7 +128,8 @@ class IndexChoice:
     def gathering_pays(self, points: Points, allowed: int, queries: int) -> bool:
         """Whether to copy and index the allowed rows, rather than search all the points through a filter.
 
-        A filter is dearest where it refuses the rows nearest the queries, so a close call goes to gathering.
+        A filter that refuses the rows nearest the queries slows a tree, but not a scan. So a close call goes to
+        gathering unless the rows are too wide for a tree.
         """
         rows, share = points.shape[0], allowed / points.shape[0]
         if self.goal and self.goal.effort:  # The two ways differ in their answers, so the batch must not decide.
@@ -139,7 +140,7 @@ class IndexChoice:
         if sparse.issparse(points):
             return allowed * (100 + 30 * width) < queries * rows * (1.15 - share)
         searching = queries * 1000 if width <= _NARROW else max(queries, 16) * scan_cost(rows, width)
-        return allowed * (100 + 4 * width) < searching * (1.15 - share)
+        return allowed * (100 + 4 * width) < searching * ((1.15 if width < 32 else 0.85) - share)
 
 
 def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs: int | None = None) -> Index:

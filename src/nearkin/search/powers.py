@@ -47,4 +47,4 @@ class PowerScan(Scan):
         return (self.embedding.reach(distances) / 2.0**self._shift) ** self.metric.p
 
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
-        scan_powers(self.metric.p, self._shift, *self._part(part), prepared, found)
+        scan_powers(self.metric.p, self._shift, *self._part(part, found), prepared, found)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.search.candidates import Candidates
-from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES
+from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, PADDING_BASE, SQUARES
 from nearkin._compiled.search.scan import CHUNK, PANEL, TILE_QUERIES, panel_bases, scan
 from nearkin._compiled.search.wide import scan_wide
 from nearkin._compiled.simd import LANES
@@ -29,6 +29,7 @@ class Scan(ScreenedIndex):
     row_step = PANEL
     smallest_block = 8 * TILE_QUERIES
     _is_wide = False
+    _last_masked: tuple[BoolArray, AnyArray] | None = None
 
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
@@ -89,21 +90,27 @@ class Scan(ScreenedIndex):
     def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
         padded = -(-len(prepared) // TILE_QUERIES) * TILE_QUERIES
         limits = self._narrow_limits(found, padded)
+        panels = self._part(part, found)
         if self._is_wide:
             sums = np.empty((padded // TILE_QUERIES, TILE_QUERIES * PANEL), np.float32)
-            scan_wide(self.embedding.norm, *self._part(part), np.ascontiguousarray(prepared), limits, sums, found)
+            scan_wide(self.embedding.norm, *panels, np.ascontiguousarray(prepared), limits, sums, found)
         else:
             spill = np.empty(TILE_QUERIES * PANEL, prepared.dtype)
-            scan(self.embedding.norm, *self._part(part), tiled(prepared), limits, spill, found)
+            scan(self.embedding.norm, *panels, tiled(prepared), limits, spill, found)
 
-    def _part(self, part: slice) -> tuple[AnyArray, AnyArray, IntArray]:
+    def _part(self, part: slice, found: Candidates) -> tuple[AnyArray, AnyArray, IntArray]:
         """The panels, bases and rows of a part. Parts divide the panels in the order that they are stored."""
         first, end = part.start // PANEL, -(-part.stop // PANEL)
-        return (
-            self._panels[first:end],
-            self._bases[first * PANEL : end * PANEL],
-            self._rows[first * PANEL : end * PANEL],
-        )
+        is_masked = len(found.allowed) and len(found.limits) >= self.smallest_block
+        bases = self._bases_under(found.allowed) if is_masked else self._bases
+        return self._panels[first:end], bases[first * PANEL : end * PANEL], self._rows[first * PANEL : end * PANEL]
+
+    def _bases_under(self, allowed: BoolArray) -> AnyArray:
+        """Refused rows start beyond every limit. If they were the nearest, each would be offered to every query."""
+        if (last := self._last_masked) is None or last[0] is not allowed:
+            beyond = self._bases.dtype.type(np.inf if self._bases.dtype.kind == "f" else PADDING_BASE)
+            last = self._last_masked = allowed, np.where(allowed.take(self._rows), self._bases, beyond)
+        return last[1]
 
     def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
         """The limits in the panels' type. No row passes those of the queries that pad the last tile."""
