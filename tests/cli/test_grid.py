@@ -153,6 +153,23 @@ def test_best_says_which_method_won_and_draws_its_map(run, wells):
     assert_allclose(result.table["depth"], models["spline"].predict(result.table[["e", "n"]].to_numpy()))
 
 
+def test_best_leaves_a_repeated_site_out_whole(run, wells):
+    line = f"{GRID} --cells 2 --method best --set variogram=spherical --set anisotropy=none"
+    once = run(line).err
+    pd.concat([wells.assign(depth=wells["depth"] + each) for each in (-0.1, 0.1)]).to_csv("wells.csv", index=False)
+    assert next(each for each in once.splitlines() if "Leave-one-out" in each) in run(line).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [("--x lon --y lat", "give --degrees"), ("--x lat --y lon", "should run east"), ("--x lon --y lat --degrees", "")],
+)
+def test_degrees_taken_for_something_else_get_a_note(run, flags, note):
+    Path("wells.csv").write_text("lon,lat,depth\n5.1,52,1\n5.4,52.2,2\n5.2,52.4,3\n")
+    said = run(f"grid wells.csv {flags} --value depth --cells 2").err
+    assert note in said if note else "longitude" not in said
+
+
 def test_a_large_survey_uses_each_cells_nearest_sites(run, wells, monkeypatch):
     monkeypatch.setattr("nearkin.cli.mapping._MOST_AT_ONCE", 20)
     monkeypatch.setattr("nearkin.cli.mapping._NEIGHBORS", 7)

@@ -15,7 +15,9 @@ from nearkin.cli import surface, terminal
 from nearkin.cli.training import configured
 from nearkin.files.table import InputError, Sheet, listed, matching_columns
 from nearkin.files.values import Interpreter, kind_of
+from nearkin.tables.columns.inference import infer_types
 from nearkin.tables.columns.spelling import Kind
+from nearkin.tables.columns.table import read_table
 
 _ESTIMATORS = {
     "shepard": "ShepardRegressor",
@@ -26,7 +28,7 @@ _ESTIMATORS = {
     "rbf": "RBFNetworkRegressor",
     "linear": "LeastSquaresRegressor",
 }
-COMPARED = ("shepard", "spline", "kriging")
+COMPARED = ("kriging", "spline", "shepard")  # The first wins a tie.
 ON_GLOBE = (*COMPARED, "knn", "best")
 _MOST_AT_ONCE, _NEIGHBORS = 2_000, 32
 
@@ -64,12 +66,26 @@ class Measurements:
         kept = surface.whole_rows(table, whole := whole & ~np.isnan(values))
         return cls(kept, points[whole], values[whole], None if covariates is None else covariates.filter(whole))
 
+    def by_site(self) -> "Measurements":
+        """The first row at each site, with the mean of the values there."""
+        _, firsts, sites = np.unique(self.points, axis=0, return_index=True, return_inverse=True)
+        kept = firsts[sites] == np.arange(len(sites))
+        means = np.bincount(sites, self.values / np.bincount(sites)[sites])[sites[kept]]
+        covariates = None if self.covariates is None else self.covariates.filter(kept)
+        return Measurements(self.table.filter(pl.Series(kept)), self.points[kept], means, covariates)
+
+
+def note_degrees(columns: Columns, points: FloatArray, on_globe: bool) -> None:
+    """Where the columns' names and ranges show longitude and latitude, and the flags say otherwise."""
+    places = infer_types(read_table(pl.DataFrame(points[:1000], [columns.x, columns.y], orient="row"))).places
+    if places == [(columns.x, columns.y)]:
+        terminal.note("--x looks like a latitude and --y like a longitude, but --x should run east.")
+    elif places and not on_globe:
+        terminal.note("--x and --y look like longitude and latitude. To measure over the globe, give --degrees.")
+
 
 def shared_covariates(table: Sheet, places: Sheet, taken: Sequence[str], reader: Interpreter) -> dict[str, Kind]:
     """The columns of numbers that both tables have, apart from ids and those ``taken``."""
-    from nearkin.tables.columns.inference import infer_types
-    from nearkin.tables.columns.table import read_table
-
     shared = [
         name for name in table.cells.columns if name not in taken and matching_columns(name, places.cells.columns)
     ]
@@ -114,15 +130,6 @@ class Surface:
             bands[wanted, 0] = self.estimator.predict(self._inputs(points[wanted]))
         return bands
 
-    def described(self) -> "Surface":
-        """Say what kriging fitted, in the words that --set takes."""
-        if self.has_error:
-            model = self.estimator
-            sizes = (f"{name}={getattr(model, f'{name}_'):.4g}" for name in ("nugget", "partial_sill", "range"))
-            shape = " anisotropy={:.4g},{:.2f}".format(*model.anisotropy_) if model.anisotropy_ else ""
-            terminal.note(f"Kriging with variogram={model.variogram_} {' '.join(sizes)}{shape}.")
-        return self
-
     def _inputs(self, points: FloatArray) -> FloatArray:
         if self.on_globe and self.method == "spline":  # It has no metric, but chords serve as well as arcs.
             from nearkin.learn.rbf.variogram import place_on_globe
@@ -150,27 +157,36 @@ def unfitted_surfaces(method: str, settings: dict[str, Any], degrees: bool) -> l
 
 def fit_best(surfaces: list[Surface], measured: Measurements, settings: dict[str, Any]) -> Surface:
     """The only surface, or the one that best predicts each site from the others."""
-    is_costly = len(surfaces) > 1 or surfaces[0].method in ("spline", "kriging")
-    if is_costly and "n_neighbors" not in settings and len(np.unique(measured.points, axis=0)) > _MOST_AT_ONCE:
-        terminal.note(
-            f"With over {_MOST_AT_ONCE:,} sites, each cell uses its {_NEIGHBORS} nearest. See --set n_neighbors."
-        )
-        for each in surfaces:
-            each.estimator.set_params(n_neighbors=_NEIGHBORS)
-    if len(surfaces) == 1:
-        return surfaces[0].fit(measured).described()
-    if len(measured.values) < 3:
-        raise InputError("--method best needs at least three rows to compare the methods on.")
-    errors, remarks = [], []
-    for each in surfaces:
-        with warnings.catch_warnings(record=True) as caught:  # Only the winner's warnings bear on the map.
-            misses = each.fit(measured).estimator.predict(None) - measured.values
-        errors.append(np.hypot.reduce(misses) / np.sqrt(len(misses)))
-        remarks.append(caught)
+    if len(surfaces) > 1 or surfaces[0].method in ("spline", "kriging"):
+        sites = measured.by_site()
+        if "n_neighbors" not in settings and len(sites.values) > _MOST_AT_ONCE:
+            terminal.note(
+                f"With over {_MOST_AT_ONCE:,} sites, each cell uses its {_NEIGHBORS} nearest. See --set n_neighbors."
+            )
+            for each in surfaces:
+                each.estimator.set_params(n_neighbors=_NEIGHBORS)
+    best = (_winner(surfaces, sites) if len(surfaces) > 1 else surfaces[0]).fit(measured)
+    if best.has_error:
+        _note_variogram(best.estimator)
+    return best
+
+
+def _winner(surfaces: list[Surface], sites: Measurements) -> Surface:
+    """Whole sites are left out, since a row's repeats would give it away."""
+    if len(sites.values) < 3:
+        raise InputError("--method best needs at least three sites to compare the methods on.")
+    with warnings.catch_warnings(action="ignore"):  # Only those of the winner's own fit bear on the map.
+        misses = [each.fit(sites).estimator.predict(None) - sites.values for each in surfaces]
+    errors = np.hypot.reduce(misses, axis=1) / np.sqrt(len(sites.values))
     ranks = np.argsort(errors, kind="stable")
     best, scores = surfaces[ranks[0]], ", ".join(f"{surfaces[at].method} {errors[at]:.4g}" for at in ranks)
     hint = "" if best.has_error else " Only kriging gives standard errors."
     terminal.note(f"The best method is {best.method}. Leave-one-out RMSE: {scores}.{hint}")
-    for remark in remarks[ranks[0]]:
-        terminal.note(str(remark.message))
-    return best.described()
+    return best
+
+
+def _note_variogram(model: "nearkin.KrigingRegressor") -> None:
+    """In the words that --set takes."""
+    sizes = f"nugget={model.nugget_:.4g} partial_sill={model.partial_sill_:.4g} range={model.range_:.4g}"
+    shape = " anisotropy={:.4g},{:.2f}".format(*model.anisotropy_) if model.anisotropy_ else ""
+    terminal.note(f"Kriging with variogram={model.variogram_} {sizes}{shape}.")

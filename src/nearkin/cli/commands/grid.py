@@ -118,8 +118,12 @@ def grid(
         elif may_krige:
             taken = [*names, *(table.find(each) for each in [*(ignore or ()), id_column] if each)]
             covariates = mapping.shared_covariates(table, first, taken, reader)
+        for each in (*names[:2], *covariates):  # A missing column is refused before the fit.
+            first.find(each)
     columns = mapping.Columns(names[0], names[1], names[2], covariates)
     measured = mapping.Measurements.read(table, columns, reader)
+    if name in mapping.ON_GLOBE:
+        mapping.note_degrees(columns, measured.points, on_globe)
     area = None
     if mask_path:
         area = geography.Mask.read(mask_path, measured.points, system, on_globe)
