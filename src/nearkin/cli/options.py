@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from nearkin.cli import terminal
+from nearkin.cli.methods import checked_method, methods
 from nearkin.files.options import ReadOptions, mark_named
 
-Method = Literal["auto", "knn", "loess", "shepard", "rbf", "linear"]
 Task = Literal["auto", "classification", "regression"]
 
 Source = Annotated[Path, Argument(metavar="SOURCE", help="A model file, or a training table with --target.")]
@@ -54,7 +54,7 @@ Types = Annotated[
 class Recipe:
     """How to train a model."""
 
-    method: Method = "auto"
+    method: str = "auto"
     task: Task = "auto"
     settings: dict[str, Any] = field(default_factory=dict)
     id_column: str | None = None
@@ -85,7 +85,9 @@ def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
 
 
 def _recipe(
-    method: Annotated[Method, Option(help="auto learns which columns matter.")] = "auto",
+    method: Annotated[
+        str, Option(metavar="NAME", help=f"{', '.join(methods())}. auto learns which columns matter.")
+    ] = "auto",
     task: Annotated[Task, Option(help="Overrule what the target's values suggest.")] = "auto",
     settings: Annotated[
         list[str] | None,
@@ -99,7 +101,8 @@ def _recipe(
 ) -> Recipe:
     values = {name: literal(value) for name, value in pairs("--set", settings).items()}
     id_column = values.pop("id_column", None) or id_column
-    return Recipe(method, task, values, id_column, tuple(ignore or ()), pairs("--type", types), group, row_weight)
+    columns = id_column, tuple(ignore or ()), pairs("--type", types), group, row_weight
+    return Recipe(checked_method(method), task, values, *columns)
 
 
 def literal(text: str) -> Any:

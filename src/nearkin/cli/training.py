@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
 from nearkin.cli import terminal
 from nearkin.cli.examples import Examples, read_examples
+from nearkin.cli.methods import estimator_name
 from nearkin.cli.model import Model
-from nearkin.cli.options import Method, Recipe
+from nearkin.cli.options import Recipe
 from nearkin.estimators.base.contract import ChangesRows
 from nearkin.estimators.base.fitted import fit_arguments
 from nearkin.estimators.base.times import span_in_seconds
@@ -25,16 +27,7 @@ from nearkin.storage.container import is_container
 from nearkin.tables.columns import table as tables
 from nearkin.tables.columns.spelling import folded
 
-# Each method's regressor and classifier.
-_ESTIMATORS: dict[Method, tuple[str, str | None]] = {
-    "auto": ("TableRegressor", "TableClassifier"),
-    "knn": ("KNeighborsRegressor", "KNeighborsClassifier"),
-    "loess": ("LoessRegressor", "LoessClassifier"),
-    "shepard": ("ShepardRegressor", "ShepardClassifier"),
-    "rbf": ("RBFNetworkRegressor", "RBFNetworkClassifier"),
-    "linear": ("LeastSquaresRegressor", None),
-}
-_ENCODER_SETTINGS: dict[Method, dict[str, Any]] = {
+_ENCODER_SETTINGS: dict[str, dict[str, Any]] = {
     "loess": {"n_components": 6},
     "linear": {"attribute_weights": "uniform"},
 }
@@ -90,10 +83,8 @@ def train(examples: Examples, recipe: Recipe) -> Model:
 
 def unfitted(examples: Examples, recipe: Recipe) -> Any:
     """A table model; or the method's estimator, behind an encoder unless the table is all numbers."""
-    name = _ESTIMATORS[recipe.method][examples.has_classes]
-    if name is None:
-        raise InputError(f"--method linear predicts numbers, but {examples.targets.columns[0]!r} holds classes.")
-    estimator, types = getattr(nearkin, name)(), examples.column_types or None
+    estimator = _estimator(recipe.method, examples.has_classes, repr(examples.targets.columns[0]))
+    name, types = type(estimator).__name__, examples.column_types or None
     if recipe.method == "auto":
         return configured(estimator.set_params(column_types=types), recipe.settings)
     if (obstacle := _first_obstacle(examples, recipe)) is None:
@@ -114,14 +105,14 @@ def training_inputs(examples: Examples, recipe: Recipe) -> pl.DataFrame:
     return examples.features.cast({pl.selectors.numeric(): pl.Float64}) if is_plain else examples.features
 
 
-def regressor(recipe: Recipe, usual: Method, settings: dict[str, Any]) -> Any:
+def regressor(recipe: Recipe, usual: str, settings: dict[str, Any]) -> Any:
     """The estimator of a command that smooths numbers. ``--set`` overrules the command's own settings."""
     if recipe.task == "classification" or recipe.types:
         raise InputError("This command takes numbers and gives numbers, so --task and --type do not apply.")
     if recipe.group or recipe.row_weight:
         raise InputError("--group and --row-weight are for fit, predict, explain and evaluate.")
-    name = _ESTIMATORS[usual if recipe.method == "auto" else recipe.method][0]
-    return configured(getattr(nearkin, name)(), settings | recipe.settings)
+    estimator = _estimator(usual if recipe.method == "auto" else recipe.method, False, "the target")
+    return configured(estimator, settings | recipe.settings)
 
 
 def configured(estimator: Any, settings: dict[str, Any]) -> Any:
@@ -139,6 +130,13 @@ def configured(estimator: Any, settings: dict[str, Any]) -> Any:
 def time_spans(settings: dict[str, Any]) -> dict[str, float]:
     """The settings that are spans of time, such as bandwidth=6h, in seconds."""
     return {name: seconds for name, value in settings.items() if (seconds := span_in_seconds(value)) is not None}
+
+
+def _estimator(method: str, has_classes: bool, target: str) -> BaseEstimator:
+    if (name := estimator_name(method, has_classes)) is None:
+        offered, held = ("numbers", "classes") if has_classes else ("classes", "numbers")
+        raise InputError(f"--method {method} predicts {offered}, but {target} holds {held}.")
+    return getattr(nearkin, name)()
 
 
 def _first_obstacle(examples: Examples, recipe: Recipe) -> str | None:
