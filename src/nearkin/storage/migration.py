@@ -24,7 +24,7 @@ def _from_version_1(name: str, parameters: State, state: State) -> State:
         added |= {"weights": None, "groups": None, "targets": None}
         added["index"] = {"algorithm": parameters.get("algorithm", "auto")}
     if name in ("TableClassifier", "TableRegressor"):
-        added |= {"class_weight": None, "frame_index": None}
+        added |= {"class_weight": None, "frame_index": None, "notes": []}
     if name == "TableClassifier":
         state = {**state, "targets": state["targets"][:, None], "classes": [state["classes"]]}
         state = {**state, "declared": [state["declared"]]}

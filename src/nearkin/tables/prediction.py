@@ -132,7 +132,7 @@ class Search(NamedTuple):
 
         def steps(lists: _Lists) -> FloatArray:
             owners = np.repeat(np.arange(len(lists.queries)), np.diff(lists.starts))
-            gaps = (lists.queries[owners] - lists.instances) * followed[lists.span][owners, None]
+            gaps = (lists.queries[owners] - lists.instances[lists.rows]) * followed[lists.span][owners, None]
             slopes = (lists.planes(votes[lists.entries], each).slopes for each in targets[lists.entries].T)
             return np.column_stack([np.einsum("ij,ij->i", gaps, each[owners]) for each in slopes])
 
@@ -143,13 +143,19 @@ class Search(NamedTuple):
         found, sloped = voters.found, np.flatnonzero(rule.ridges[self.encoding.owners] < np.inf)
         parts = self.encoding.owners[sloped]
         ridges = rule.ridges[parts] * self.encoding.multipliers[parts] ** 2
-        queries = dense(self.asked.points()[:, sloped])
+        store, queries = self.asked.store, dense(self.asked.points()[:, sloped])
+        # Where most rows take part, it is quicker to pick their coordinates once.
+        picked = (
+            np.ascontiguousarray(dense(store.points[:, sloped]), np.float64) if found.entries > len(store) else None
+        )
 
         def gather_and_work(span: slice) -> Result:
             entries = slice(found.starts[span.start], found.starts[span.stop])
             starts = found.starts[span.start : span.stop + 1] - entries.start
-            instances = dense(self.asked.store.take_points(found.rows[entries])[:, sloped])
-            return work(_Lists(span, entries, starts, instances, queries[span], ridges))
+            rows, instances = found.rows[entries], picked
+            if instances is None:
+                rows, instances = np.arange(len(rows)), dense(store.take_points(rows)[:, sloped])
+            return work(_Lists(span, entries, starts, rows, instances, queries[span], ridges))
 
         spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // found.entries)
         return run(gather_and_work, spans, self.asked.n_jobs)
@@ -161,12 +167,13 @@ class _Lists(NamedTuple):
     span: slice
     entries: slice
     starts: IntArray
+    rows: IntArray
     instances: FloatArray
     queries: FloatArray
     ridges: FloatArray
 
     def planes(self, votes: FloatArray, targets: FloatArray) -> Planes:
-        return planes(self.starts, np.arange(len(votes)), self.instances, self.queries, votes, targets, self.ridges)
+        return planes(self.starts, self.rows, self.instances, self.queries, votes, targets, self.ridges)
 
 
 class Classes(NamedTuple):

@@ -12,7 +12,7 @@ from nearkin.estimators.base.batches import checked_columns, export_columns, res
 from nearkin.estimators.base.fitted import fitting
 from nearkin.estimators.base.lazy import LazyEstimator
 from nearkin.estimators.base.uncertainty import familiarities
-from nearkin.estimators.base.validation import check_choice, check_count, check_ids, check_row_weights
+from nearkin.estimators.base.validation import check_choice, check_count, check_flag, check_ids, check_row_weights
 from nearkin.estimators.neighbors.nearest import checked_k, named_rows, nearest
 from nearkin.estimators.tables.arguments import TableInput
 from nearkin.estimators.tables.explanation import TableExplanation
@@ -40,6 +40,7 @@ class TableModel(TableInput, LazyEstimator):
     n_neighbors: int | str
     weights: str
     algorithm: str
+    trees: bool
     class_weight: ClassWeight = None
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, ids: Data = None, groups: Data = None) -> Self:
@@ -166,6 +167,12 @@ class TableModel(TableInput, LazyEstimator):
         return familiarities(store, self._record(question), remoteness, self.n_jobs) * tameness * encoding.known(table)
 
     @property
+    def notes_(self) -> list[str]:
+        """Sentences on the columns that were set aside, on cells that could not be read, and on rows that repeat."""
+        state = self._snapshot().learned
+        return [*state.schema.notes, *state.notes]
+
+    @property
     def n_neighbors_(self) -> int:
         """The number of neighbours, as given or chosen."""
         return int(self._snapshot().learned.rule.k)
@@ -187,7 +194,7 @@ class TableModel(TableInput, LazyEstimator):
         return self._snapshot().learned.layout
 
     def _trainer(self, schema: Schema, types: ColumnTypes, rows: int) -> Trainer:
-        options = self._fit_options(schema, self._wants_slopes())
+        options = replace(self._fit_options(schema, self._wants_slopes()), trees=check_flag("trees", self.trees))
         choice = IndexChoice(check_choice("algorithm", self.algorithm, set(ALGORITHMS) - {"in_place"}))
         is_auto = isinstance(self.n_neighbors, str) and self.n_neighbors == "auto"
         k = None if is_auto else check_count("n_neighbors, unless 'auto',", self.n_neighbors)

@@ -47,6 +47,9 @@ class TableClassifier(TableModel, LazyClassifier):
         The index, as for `NearestNeighbors`. Only speed depends on it.
     class_weight : dict or "balanced", optional
         Scales each class's probability, as if it were so many times as frequent. ``"balanced"`` makes all alike.
+    trees : bool, default=True
+        Whether boosted trees may help to choose the neighbours. They are tried from 500 distinct rows on, for up to
+        12 classes or outputs, unless ``attribute_weights`` fixes a weight above 0.
 
     Attributes
     ----------
@@ -81,11 +84,12 @@ class TableClassifier(TableModel, LazyClassifier):
         n_jobs: int | None = None,
         algorithm: str = "auto",
         class_weight: ClassWeight = None,
+        trees: bool = True,
     ) -> None:
         self.n_neighbors, self.weights, self.metric = n_neighbors, weights, metric
         self.attribute_weights, self.id_column, self.column_types = attribute_weights, id_column, column_types
         self.random_state, self.max_instances, self.n_jobs = random_state, max_instances, n_jobs
-        self.algorithm, self.class_weight = algorithm, class_weight
+        self.algorithm, self.class_weight, self.trees = algorithm, class_weight, trees
 
     def predict(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> AnyArray:
         """Labels of shape (queries,): the arg-max of ``predict_proba``.

@@ -84,6 +84,10 @@ def stand_ins(question: Question, voters: Comparables, probabilities: FloatArray
 
 def column_effects(question: Question, attributes: list[tuple[str, ...]]) -> FloatArray:
     """Each answer, less its mean over the usual values of one attribute: shape (queries, attributes, outputs)."""
+    if (scorer := (state := question.store.learned).encoding.scorer) is not None:
+        # A stored row's variants would be scored by other trees than the row itself.
+        state = replace(state, encoding=replace(state.encoding, scorer=scorer.forgetting()))
+        question = replace(question, store=question.store.replace(learned=state))
     sample = stored_cells(question.store, evenly_drawn(len(question.store), _ROWS_SAMPLED))
     usual = [sample.take(_evenly_spaced(sample.columns[names[0]])) for names in attributes]
     variants, effects = 1 + len(attributes) * _USUAL_VALUES, []

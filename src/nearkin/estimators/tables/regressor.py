@@ -23,7 +23,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
     ----------
     n_neighbors, attribute_weights, id_column, column_types, weights, metric
         As for `TableClassifier`.
-    random_state, max_instances, n_jobs, algorithm
+    random_state, max_instances, n_jobs, algorithm, trees
         As for `TableClassifier`.
     local_model : {"auto", "mean", "linear"}, default="auto"
         What is fitted to each query's neighbours.
@@ -60,11 +60,12 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         max_instances: int | None = None,
         n_jobs: int | None = None,
         algorithm: str = "auto",
+        trees: bool = True,
     ) -> None:
         self.n_neighbors, self.weights, self.metric, self.local_model = n_neighbors, weights, metric, local_model
         self.attribute_weights, self.id_column, self.column_types = attribute_weights, id_column, column_types
         self.random_state, self.max_instances, self.n_jobs = random_state, max_instances, n_jobs
-        self.algorithm = algorithm
+        self.algorithm, self.trees = algorithm, trees
 
     @property
     def local_model_(self) -> str:

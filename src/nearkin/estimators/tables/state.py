@@ -46,6 +46,7 @@ class TableState:
     record: Record
     calibration: Calibration
     class_weight: ClassWeight = None
+    notes: tuple[str, ...] = ()
     changes: int = 0
     has_new_class: bool = False
 
@@ -75,6 +76,7 @@ class TableState:
             "record": self.record.state(),
             "calibration": to_state(self.calibration, _CALIBRATION_KEYS),
             "class_weight": self.class_weight,
+            "notes": list(self.notes),
             "fitted_rows": self.fitted_rows,
             "changes": self.changes,
             "has_new_class": self.has_new_class,
@@ -92,7 +94,7 @@ class TableState:
         calibration = from_state(Calibration, state["calibration"], _CALIBRATION_KEYS)
         fitted = check_count("rows", state["fitted_rows"]), rule, Record.restored(state["record"], rows), calibration
         history = check_count("changes", state["changes"], 0), bool(state["has_new_class"])
-        return cls(schema, encoding, *fitted, state["class_weight"], *history)
+        return cls(schema, encoding, *fitted, state["class_weight"], tuple(map(str, state["notes"])), *history)
 
 
 # Beside the usual columns it has each row's original cells, as "cells:" and their column's name, and may have the

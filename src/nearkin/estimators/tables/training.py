@@ -8,18 +8,18 @@ from nearkin._arrays import AnyArray
 from nearkin.estimators.base.uncertainty import truths
 from nearkin.estimators.tables.state import TableState, TableStore, calibrated, table_store
 from nearkin.learn.neighbors.calibration import Calibration, fit_calibration
+from nearkin.learn.neighbors.copies import near_copy_notes
 from nearkin.learn.neighbors.evidence import Evidence, Record
 from nearkin.search.choice import IndexChoice
 from nearkin.store.labels import ClassWeight, Labels
 from nearkin.tables.columns.inference import ColumnTypes
 from nearkin.tables.columns.schema import Schema
 from nearkin.tables.columns.table import Table
+from nearkin.tables.encoding.vectors import Encoding
 from nearkin.tables.metric_learning.examples import TrainingRows
 from nearkin.tables.metric_learning.fitting import FitOptions, weigh_table
-from nearkin.tables.metric_learning.selection import choose_rule
-from nearkin.tables.prediction import Classes, Rule, Search
-
-_MOST_TRIED = 3000
+from nearkin.tables.metric_learning.selection import Candidate, Judge, choose_rule, choose_with_scores
+from nearkin.tables.prediction import Classes, Rule
 
 
 @dataclass(frozen=True)
@@ -43,28 +43,36 @@ class Trainer:
                 raise ValueError("class_weight gives every class the weight 0.")
         rows = TrainingRows.of(table, self.schema.kinds, columns, self.options.random_state)
         rule, record = Rule(self.k or 1, self.weights or "uniform"), Record(np.empty(0, np.int64), *np.empty((3, 0)))
-        best: tuple[float, Rule, TableStore, list[Search]] | None = None
+
+        def stored(encoding: Encoding) -> TableStore:
+            state = TableState(self.schema, encoding, table.rows, rule, record, Calibration(), self.class_weight)
+            return table_store(table, columns, labels, state, self.choice)
+
+        candidates: list[tuple[Candidate, TableStore]] = []
+        notes: tuple[str, ...] = ()
         for weighed in weigh_table(table, self.types, rows, self.options):
-            state = TableState(
-                self.schema, weighed.encoding, table.rows, rule, record, Calibration(), self.class_weight
-            )
-            store = table_store(table, columns, labels, state, self.choice)
+            store = stored(weighed.encoding)
             if table.rows < 2:
                 return store
             grouped = store.with_columns(groups=rows.groups) if rows.is_grouped or store.has_groups else store
+            notes = notes if candidates else tuple(near_copy_notes(grouped, self.options.n_jobs))
             trials = weighed.trials(grouped, rows.shuffled, self.options.n_jobs)
-            tried = [each.part(slice(_MOST_TRIED)) for each in trials]
-            chosen, loss = choose_rule(tried, Classes.of(store), self.k, self.weights, weighed.ridges)
-            best = best if best and best[0] <= loss else (loss, chosen, store, trials)
-        assert best is not None
-        return _calibrated(*best[1:])
+            if weighed.scored:
+                settings = self.k, self.weights, weighed.ridges, self.options.linear is not False
+                best = choose_with_scores(weighed.encoding, trials, weighed.scored, *settings)
+                return _calibrated(best, store if best.encoding.scorer is None else stored(best.encoding), notes)
+            chosen, losses = choose_rule(Judge(trials), self.k, self.weights, weighed.ridges)
+            candidates.append((Candidate(weighed.encoding, chosen, trials, losses), store))
+        return _calibrated(*min(candidates, key=lambda each: each[0].losses.mean()), notes)
 
 
-def _calibrated(rule: Rule, store: TableStore, trials: list[Search]) -> TableStore:
+def _calibrated(best: Candidate, store: TableStore, notes: tuple[str, ...]) -> TableStore:
+    rule, trials = best.rule, best.trials
     evidence = Evidence.joined(each.evidence(rule, Classes.of(store)) for each in trials)
-    rows, state = np.concatenate([each.left_out for each in trials]), replace(store.learned, rule=rule)
+    rows, state = np.concatenate([each.left_out for each in trials]), replace(store.learned, rule=rule, notes=notes)
     if store.labels:
         held_out = evidence.estimates, truths(store, rows), store.labels[0].sizes, store.take("weights", rows)
         state = replace(state, calibration=fit_calibration(*held_out))
         evidence = evidence._replace(estimates=calibrated(store.replace(learned=state), evidence.estimates))
-    return store.replace(learned=replace(state, record=Record.of(rows, evidence, truths(store, rows))))
+    record = Record.of(rows, evidence, truths(store, rows))
+    return store.replace(learned=replace(state, record=record._replace(outcomes=record.outcomes * best.error_ratio)))

@@ -33,15 +33,20 @@ def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray 
     if copies is None or groups is None:
         labels = groups if copies is None else copies
     else:
-        from scipy.sparse.csgraph import connected_components
-
-        theirs = _numbered(groups) + len(copies)
-        links = sparse.coo_array((np.ones(len(copies)), (copies, theirs)), shape=(theirs.max() + 1,) * 2)
-        labels = connected_components(links, directed=False)[1][copies]
+        labels = joined_labels(copies, groups)
     if labels is None:
         return None
     labels = _numbered(labels)
     return labels if labels.max() + 1 < len(labels) else None
+
+
+def joined_labels(first: IntArray, second: IntArray) -> IntArray:
+    """Labels from 0, shared by rows that a chain of equal labels of either kind links. The ``first`` count from 0."""
+    from scipy.sparse.csgraph import connected_components
+
+    theirs = _numbered(second) + len(first)
+    links = sparse.coo_array((np.ones(len(first)), (first, theirs)), shape=(theirs.max() + 1,) * 2)
+    return _numbered(connected_components(links, directed=False)[1][first])
 
 
 def with_copies_grouped(store: Store) -> Store:

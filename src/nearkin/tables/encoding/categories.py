@@ -69,8 +69,17 @@ class CategoryCoding(Coding):
         effects[added] = -_unit(_digests(labels, added, effects.shape[1]), p)
         return [identities[codes], effects[codes]]
 
-    @staticmethod
-    def effect_block(effects: FloatArray, p: int) -> FloatArray:
+    @property
+    def feature_levels(self) -> list[int]:
+        return [1 + self.levels.fitted]
+
+    def features(self, table: Table, blocks: list[Points]) -> list[Points]:
+        """One code: 0 for the levels that trees have not seen."""
+        codes, labels = _labels(table.columns[self.columns[0]])
+        slots = self.levels.lookup(labels)
+        return [np.where(slots < self.levels.fitted, slots + 1, 0)[codes, None]]
+
+    def effect_block(self, effects: FloatArray, p: int) -> FloatArray:
         """Effects between 0 and 1 as unit vectors, and unknown ones as the origin."""
         return np.nan_to_num(_unit(np.hstack([effects, 1 - effects]), p))
 

@@ -41,6 +41,19 @@ class Coding:
         """One block per part, with a row per row of the table, for a Minkowski distance of order ``p``."""
         raise NotImplementedError
 
+    def effect_block(self, effects: FloatArray, p: int) -> FloatArray:
+        """The second block, for a coding that learns effects on the target and has them for rows that are left out."""
+        return effects
+
+    @property
+    def feature_levels(self) -> list[int]:
+        """For each feature that trees may split on, the number of its codes, or else 0 for a quantity."""
+        return [0] * sum(part.width for part in self.parts)
+
+    def features(self, table: Table, blocks: list[Points]) -> list[Points]:
+        """Those features, in blocks. ``blocks`` is what ``encode`` gave, except for a category, which needs none."""
+        return blocks
+
     def coordinate_names(self) -> list[list[str]]:
         """A name for each coordinate of each part."""
         stems = ["+".join(self.columns) + f":{part.name}" * (part.name != "value") for part in self.parts]

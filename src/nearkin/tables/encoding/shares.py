@@ -1,5 +1,7 @@
 """Say which columns and terms make up the distance between a query and its neighbour."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
@@ -27,16 +29,33 @@ def distance_columns(
     terms: list[dict[str, AnyArray]] = []
     if len(asking):
         asked, instances = encoding.points(queries, queries=True), encoding.points(stored)
-        owners = encoding.attributes[encoding.owners]
+        owners, of_scores = encoding.attributes[encoding.owners], _score_shares(encoding, queries, stored)
         for span in blocks(len(asking), _CELLS_PER_BLOCK // (instances.size // stored.rows + len(names) + 1)):
             pairs = asked[asking[span]].astype(np.float64), instances[answering[span]].astype(np.float64)
-            scores = part_scores(*pairs, owners, len(sizes), encoding.p)
+            scores = part_scores(*pairs, owners, len(sizes) + 1, encoding.p)
+            scores = scores[:, :-1] + scores[:, -1:] * of_scores(asking[span], answering[span])
             shares[:, span] = (scores / _totals(scores)[:, None] / sizes).T.repeat(sizes, axis=0)
             words[span] = largest_shares(names, shares[:, span])
             terms.append(_term_columns(encoding, *pairs))
     columns: dict[str, AnyArray] = {f"share_{name}": each for name, each in zip(names, shares, strict=True)}
     columns |= {name: np.concatenate([each[name] for each in terms]) for name in (terms[0] if terms else ())}
     return columns | {"differs_most": words}
+
+
+def _score_shares(encoding: Encoding, queries: Table, stored: Table) -> Callable[[IntArray, IntArray], FloatArray]:
+    """How a gap between scores divides among the attributes in which two rows differ, by their contributions."""
+    if (scorer := encoding.scorer) is None:
+        return lambda asking, answering: np.zeros((1, 1))
+    owners, shape = encoding.feature_layout(scorer.used).owners, (len(scorer.used), scorer.outputs)
+    features = [encoding.features(each, scorer.used) for each in (queries, stored)]
+    ours, theirs = (scorer.trees.contributions(each, owners, shape) for each in features)
+
+    def shares(asking: IntArray, answering: IntArray) -> FloatArray:
+        differs = part_scores(features[0][asking], features[1][answering], owners, len(scorer.used), 1) > 0
+        gaps = differs * (np.abs(ours[asking] - theirs[answering]).sum(axis=2) + 1e-12)
+        return gaps / _totals(gaps)[:, None]
+
+    return shares
 
 
 def _term_columns(encoding: Encoding, queries: Points, instances: Points) -> dict[str, AnyArray]:

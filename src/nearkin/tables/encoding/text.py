@@ -61,6 +61,13 @@ class TextCoding(Coding):
         block += sparse.csr_array((np.full(len(empty), _EMPTY_LENGTH), (empty, np.full(len(empty), _EMPTY))), shape)
         return [block[codes]]
 
+    @property
+    def feature_levels(self) -> list[int]:
+        return []
+
+    def features(self, table: Table, blocks: list[Points]) -> list[Points]:
+        return []
+
     def as_query(self, block: Points) -> Points:
         """Beside other columns an empty text may match another. Alone it says nothing, like unknown words."""
         if self.alone:

@@ -1,6 +1,7 @@
 """A table becomes vectors, so that every index and every learner serves it."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin.search.threads import blocks
 from nearkin.storage.keys import from_state, to_state
 from nearkin.tables.columns.inference import ColumnTypes
@@ -16,20 +17,22 @@ from nearkin.tables.columns.schema import Levels
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.categories import CategoryCoding
 from nearkin.tables.encoding.coding import Coding, Part
+from nearkin.tables.encoding.directions import VectorCoding
 from nearkin.tables.encoding.quantities import DateCoding, NumberCoding, PlaceCoding
+from nearkin.tables.encoding.scorer import Features, Scorer
 from nearkin.tables.encoding.supervision import Supervision
 from nearkin.tables.encoding.text import TextCoding
 
 _CODINGS: dict[str, type[Coding]] = {
-    coding.kind: coding for coding in (NumberCoding, DateCoding, PlaceCoding, CategoryCoding, TextCoding)
+    coding.kind: coding for coding in (NumberCoding, DateCoding, PlaceCoding, CategoryCoding, TextCoding, VectorCoding)
 }
-_KEYS = ("codings", "multipliers", "p", "imputation", "compact", "relevance")
+_KEYS = ("codings", "multipliers", "p", "imputation", "compact", "relevance", "scorer")
 _CELLS_PER_BLOCK = 2**21
 _MOST_DOUBLE_CELLS = 2**24
 _MOST_IMPUTED_COLUMNS = 100
 _IMPUTING_SWEEPS = 4
 
-# For each category column with effects: every training row's effects, computed without that row.
+# For each column with effects: every training row's effects, computed without that row.
 LeftOut = Mapping[str, FloatArray]
 
 
@@ -39,7 +42,8 @@ class Encoding:
 
     A missing number is filled in from the row's other numbers by the regressions in ``imputation``.
     ``compact`` points are float32. Where slopes relieve the distance of some attributes, ``relevance`` keeps the
-    multipliers that were learned without slopes, which say what matters.
+    multipliers that were learned without slopes, which say what matters. With a ``scorer``, its scores are one more
+    part, which belongs to an attribute after the last.
     """
 
     codings: tuple[Coding, ...]
@@ -48,15 +52,19 @@ class Encoding:
     imputation: FloatArray | None = None
     compact: bool = False
     relevance: FloatArray | None = None
+    scorer: Scorer | None = None
 
     @functools.cached_property
     def parts(self) -> list[Part]:
-        return [part for coding in self.codings for part in coding.parts]
+        scores = [] if self.scorer is None else [Part("score", self.scorer.outputs, linear=True)]
+        return [part for coding in self.codings for part in coding.parts] + scores
 
     @functools.cached_property
     def attributes(self) -> IntArray:
         """The coding that each part belongs to."""
-        return np.repeat(np.arange(len(self.codings)), [len(coding.parts) for coding in self.codings])
+        return np.repeat(
+            np.arange(len(self.codings) + 1), [*(len(each.parts) for each in self.codings), self.scorer is not None]
+        )
 
     @functools.cached_property
     def owners(self) -> IntArray:
@@ -70,20 +78,34 @@ class Encoding:
         named: Levels = {each.columns[0]: each.levels for each in self.codings if isinstance(each, CategoryCoding)}
         return {**named, **self.column_types({}).orders}
 
-    @property
+    @functools.cached_property
     def has_text(self) -> bool:
         return any(part.name == "terms" and size > 0 for part, size in zip(self.parts, self.multipliers, strict=True))
 
     def points(self, table: Table, *, queries: bool = False, left_out: LeftOut | None = None) -> Points:
         """A clean table's vectors: a CSR array if there is text, and otherwise dense."""
         if self.has_text:
-            return sparse.hstack(list(map(sparse.csr_array, self._blocks(table, queries, left_out))), format="csr")
+            return side_by_side(list(map(sparse.csr_array, self._blocks(table, queries, left_out))))
         # With nothing to go by, all rows coincide.
         points = np.zeros((table.rows, max(1, len(self.owners))), np.float32 if self.compact else np.float64)
         for rows in blocks(table.rows, _CELLS_PER_BLOCK // points.shape[1]) if len(self.owners) else []:
             part = table if rows == slice(0, table.rows) else table.take(rows)
             points[rows] = np.hstack(self._blocks(part, queries, take_left_out(left_out or {}, rows)))
         return points
+
+    def scored(self, scorer: Scorer, multiplier: float) -> "Encoding":
+        """The encoding with the scores as further coordinates."""
+        relevance = None if self.relevance is None else np.append(self.relevance, multiplier)
+        return replace(self, multipliers=np.append(self.multipliers, multiplier), relevance=relevance, scorer=scorer)
+
+    def feature_layout(self, used: BoolArray) -> Features:
+        levels = [coding.feature_levels * is_used for coding, is_used in zip(self.codings, used.tolist(), strict=True)]
+        owners = np.repeat(np.arange(len(levels)), list(map(len, levels)))
+        return Features(owners, np.array([count for each in levels for count in each], np.int64))
+
+    def features(self, table: Table, used: BoolArray, left_out: LeftOut | None = None) -> AnyArray:
+        """What trees see of the ``used`` attributes, as float32."""
+        return self._features(table, used, self._left_out(self._encoded(table, categories=False), left_out))
 
     def known(self, table: Table) -> BoolArray:
         """Which rows hold any evidence at all."""
@@ -94,7 +116,11 @@ class Encoding:
 
     def counted(self, table: Table, sign: int) -> "Encoding":
         """The encoding once these rows have been stored (+1) or removed (-1). Its width may grow."""
-        return replace(self, codings=tuple(coding.counted(table, sign) for coding in self.codings))
+        counted = replace(self, codings=tuple(coding.counted(table, sign) for coding in self.codings))
+        if self.scorer is None:
+            return counted
+        features = (counted if sign > 0 else self).features(table, self.scorer.used)
+        return replace(counted, scorer=self.scorer.counted(features, sign))
 
     def column_weights(self, multipliers: FloatArray | None = None) -> dict[str, float]:
         """How much each column counts under these multipliers or its own, relative to an unweighted column."""
@@ -102,12 +128,15 @@ class Encoding:
         learned = self.multipliers if multipliers is None else multipliers
         totals, usual = (np.bincount(self.attributes, (each * sizes) ** self.p) for each in (learned, priors))
         # Rounded, so that a weight given as 2 reads as 2.
-        weights = [float(f"{weight:.12g}") for weight in (totals / usual) ** (1 / self.p)]
+        weights = [float(f"{weight:.12g}") for weight in (totals / usual)[: len(self.codings)] ** (1 / self.p)]
         return {name: weight for coding, weight in zip(self.codings, weights, strict=True) for name in coding.columns}
 
     def importance(self) -> dict[str, float]:
-        """How much each column matters to the predictions."""
-        return self.column_weights(self.relevance)
+        """How much each column matters: to the distance or, if that is more, to the scores."""
+        weights = self.column_weights(self.relevance)
+        for coding, moves in zip(self.codings, () if self.scorer is None else self.scorer.importance, strict=False):
+            weights |= {name: max(weights[name], float(moves)) for name in coding.columns}
+        return weights
 
     def coordinate_names(self) -> list[str]:
         names = [each for coding in self.codings for each in coding.coordinate_names()]
@@ -121,23 +150,42 @@ class Encoding:
 
     def state(self) -> dict[str, Any]:
         codings = [{"kind": coding.kind, **coding.state()} for coding in self.codings]
-        return to_state(self, _KEYS) | {"codings": codings}
+        return to_state(self, _KEYS) | {"codings": codings, "scorer": self.scorer and self.scorer.export()}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> "Encoding":
         codings = tuple(_CODINGS[each["kind"]].restored(each) for each in state["codings"])
-        encoding = from_state(cls, {**state, "codings": codings}, _KEYS)
+        encoding = from_state(cls, {**state, "codings": codings, "scorer": None}, _KEYS)
+        if (saved := state.get("scorer")) is not None:
+            features = encoding.feature_layout(np.array(saved["used"], bool))
+            encoding = replace(encoding, scorer=Scorer.restore(saved, features))
         if encoding.p not in (1, 2) or np.shape(encoding.multipliers) != (len(encoding.parts),):
             raise ValueError("The attribute weights do not match the columns.")
         return encoding
 
     def _blocks(self, table: Table, queries: bool, left_out: LeftOut | None) -> list[Points]:
-        encoded = [coding.encode(table, self.p) for coding in self.codings]
-        for coding, its in zip(self.codings, encoded, strict=True):
-            if left_out and coding.columns[0] in left_out:
-                its[1] = CategoryCoding.effect_block(left_out[coding.columns[0]], self.p)
+        encoded = self._encoded(table)
+        scores = [] if self.scorer is None else [self.scorer.scores(self._features(table, self.scorer.used, encoded))]
+        for coding, its in zip(self.codings, self._left_out(encoded, left_out), strict=True):
             if queries and isinstance(coding, TextCoding):
                 its[0] = coding.as_query(its[0])
+        flat = [block for its in encoded for block in its] + scores
+        return [block * size for block, size in zip(flat, self.multipliers, strict=True) if size > 0]
+
+    def _features(self, table: Table, used: BoolArray, encoded: list[list[Points]]) -> AnyArray:
+        chosen = itertools.compress(zip(self.codings, encoded, strict=True), used)
+        return np.concatenate(
+            [each for coding, its in chosen for each in coding.features(table, its)], 1, dtype=np.float32
+        )
+
+    def _left_out(self, encoded: list[list[Points]], left_out: LeftOut | None) -> list[list[Points]]:
+        for coding, its in zip(self.codings, encoded, strict=True) if left_out else ():
+            if its and left_out and coding.columns[0] in left_out:
+                its[1] = coding.effect_block(left_out[coding.columns[0]], self.p)
+        return encoded
+
+    def _encoded(self, table: Table, *, categories: bool = True) -> list[list[Points]]:
+        encoded = [each.encode(table, self.p) if categories or each.kind != "category" else [] for each in self.codings]
         if self.imputation is not None:
             numbers = [at for at, coding in enumerate(self.codings) if coding.kind == "number"]
             missing = np.column_stack([~self.codings[at].known(table) for at in numbers])
@@ -145,8 +193,7 @@ class Encoding:
                 filled = _impute(np.hstack([encoded[at][0] for at in numbers]), missing, self.imputation)
                 for column, at in enumerate(numbers):
                     encoded[at][0] = filled[:, column : column + 1]
-        flat = [block for its in encoded for block in its]
-        return [block * size for block, size in zip(flat, self.multipliers, strict=True) if size > 0]
+        return encoded
 
 
 def fit_encoding(table: Table, types: ColumnTypes, supervision: Supervision | None) -> tuple[Encoding, LeftOut]:
@@ -159,8 +206,12 @@ def fit_encoding(table: Table, types: ColumnTypes, supervision: Supervision | No
     codings: list[Coding] = []
     left_out: dict[str, FloatArray] = {}
     for name in used:
-        if kinds[name] == "category":
-            coding, effects = CategoryCoding.fit(columns[name], supervision, most_one_hot)
+        if kinds[name] in ("category", "vector"):
+            coding, effects = (
+                CategoryCoding.fit(columns[name], supervision, most_one_hot)
+                if kinds[name] == "category"
+                else VectorCoding.fit(columns[name], supervision)
+            )
             codings.append(coding)
             left_out |= {name: effects} if effects.size else {}
         elif kinds[name] == "text":
@@ -209,6 +260,13 @@ def _impute(values: FloatArray, missing: BoolArray, regressions: FloatArray) -> 
 
 def dense(points: Points) -> FloatArray:
     return points.toarray() if sparse.issparse(points) else points
+
+
+def side_by_side(blocks: list[Points]) -> Points:
+    """In the form and the precision of the first."""
+    if sparse.issparse(blocks[0]):
+        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return np.concatenate(blocks, axis=1, dtype=blocks[0].dtype)
 
 
 def scaled(points: Points, scales: FloatArray) -> Points:

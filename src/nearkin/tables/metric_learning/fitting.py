@@ -15,6 +15,7 @@ from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.vectors import Encoding, LeftOut, fit_encoding, scaled, take_left_out
 from nearkin.tables.metric_learning.examples import TrainingRows
 from nearkin.tables.metric_learning.sample import Sample
+from nearkin.tables.metric_learning.scoring import Scored, fit_scorer
 from nearkin.tables.metric_learning.weights import Stage, learn_for_means, learn_for_slopes
 from nearkin.tables.prediction import Search
 
@@ -37,17 +38,22 @@ class FitOptions:
     random_state: np.random.RandomState
     n_jobs: int | None
     learned: frozenset[str] = frozenset()
+    trees: bool = False
 
 
 @dataclass(frozen=True)
 class Weighed:
-    """A weighted encoding of a table, the ridges if local fits are to slope, and each fold's multipliers and rows."""
+    """A weighted encoding of a table, the ridges if local fits are to slope, and each fold's multipliers and rows.
+
+    The scorer in ``scored`` is not yet part of the encoding.
+    """
 
     table: Table
     encoding: Encoding
     left_out: LeftOut
     ridges: FloatArray | None = None
     folds: tuple[tuple[FloatArray, IntArray], ...] = ()
+    scored: Scored | None = None
 
     def trials(self, store: Store, shuffled: IntArray, n_jobs: int | None) -> list[Search]:
         """Searches for stored rows whose own targets have had next to no say in their distances.
@@ -87,10 +93,15 @@ def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, opt
         weights = np.array([np.mean([given.get(name, 1.0) for name in each.columns]) for each in encoding.codings])
         encoding = replace(encoding, multipliers=encoding.multipliers * weights[encoding.attributes])
         pinned[:] = [not options.learned.issuperset(each.columns) for each in encoding.codings]
-    if encoding.has_text and options.p == 1:
-        raise ValueError("Text is compared by cosine, which needs metric='euclidean' or 'auto'.")
-    orders = (2,) if encoding.has_text else (options.p,) if options.p else (1, 2)
+    has_cosines = encoding.has_text or any(each.kind == "vector" for each in encoding.codings)
+    if has_cosines and options.p == 1:
+        raise ValueError("Text and vectors are compared by cosine, which needs metric='euclidean' or 'auto'.")
+    orders = (2,) if has_cosines else (options.p,) if options.p else (1, 2)
     plain = Weighed(table, replace(encoding, p=orders[-1]), left_out)
+    # The trees' scores would overrule a weight that is given, unless it is 0.
+    if rows and options.trees and not encoding.multipliers[pinned[encoding.attributes]].any():
+        seed = options.random_state.randint(2**30)
+        plain = replace(plain, scored=fit_scorer(table, encoding, left_out, rows, ~pinned, seed, options.n_jobs))
     weighted = not pinned.all() and len(encoding.parts) > 1
     ridges = None if options.linear is False else _plain_ridges(encoding)
     has_choices = len(encoding.owners) > 0 and (weighted or ridges is not None or len(orders) > 1)
@@ -103,7 +114,9 @@ def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, opt
     if groups.max() < 2:  # Once one of two groups is held out, the other has no neighbours to learn from.
         groups = np.arange(len(drawn))
     cells = table.take(drawn), take_left_out(left_out, drawn)
-    sample = Sample(encoding, *cells, rows.outcomes[drawn], groups, pinned, options.n_jobs)
+    sample = Sample(
+        encoding, *cells, rows.outcomes[drawn], groups, pinned, plain.scored and plain.scored.scorer, options.n_jobs
+    )
     means = learn_for_means(sample, orders, weighted)
     stages = [means] if ridges is None else learn_for_slopes(sample, means, required=bool(options.linear))
     return [_settled(plain, sample, drawn, stage, means if weighted else None) for stage in stages]

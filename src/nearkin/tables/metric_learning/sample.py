@@ -12,6 +12,7 @@ from nearkin.search.filters import RowFilter
 from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Request
 from nearkin.tables.columns.table import Table
+from nearkin.tables.encoding.scorer import Scorer
 from nearkin.tables.encoding.vectors import Encoding, LeftOut, dense, part_scores, scaled
 
 MOST_QUERIES = 3000
@@ -26,6 +27,7 @@ class Sample:
     """Rows in random order, with class codes or a column of standardised targets for each output.
 
     ``groups`` count from 0 in the order that they turn up. The weights of ``pinned`` attributes are given.
+    Where there is a ``scorer``, the weights have less to do, and less is spent on them.
     """
 
     encoding: Encoding
@@ -34,6 +36,7 @@ class Sample:
     targets: AnyArray
     groups: IntArray
     pinned: BoolArray
+    scorer: Scorer | None
     n_jobs: int | None
 
     @property
@@ -46,6 +49,7 @@ class Sample:
         rows = np.arange(self.table.rows)
         is_small = len(rows) <= max(1000, min(20 * len(self.encoding.parts), 3000))
         count = _FOLDS if is_small else 2 if len(rows) <= 4000 else 1
+        count = 1 if self.scorer and len(rows) > 1000 else count
         held = [self.groups % _FOLDS == fold for fold in range(count)]
         return [(rows[~each], rows[each][:MOST_QUERIES]) for each in held if each.any()]
 

@@ -1,74 +1,159 @@
-"""Choose k and the weighting of neighbours by the errors on rows that are left out."""
+"""Choose k, the weighting of neighbours and the say of the trees' scores by the errors on rows that are left out."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin._arrays import FloatArray
+from nearkin.learn.neighbors.calibration import fit_calibration
+from nearkin.store.batch import Batch
+from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
+from nearkin.tables.encoding.scorer import Scorer
+from nearkin.tables.encoding.vectors import Encoding, side_by_side
+from nearkin.tables.metric_learning.scoring import Scored
 from nearkin.tables.prediction import Classes, Rule, Search
 
+_MOST_TRIED = 3000
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 55, 80, 120, 180, 270)
+_COUNTS_WITH_SCORES = (8, 15, 28, 55, 120, 270)
 # One search at each of these sizes serves all smaller k, and is made only if the choice gets that far.
 _SEARCH_SIZES = (40, 120, 270)
 # Smooth kernels come first, and keep their place unless another is better by more than chance.
 _KERNELS = ("triangular", "tricube", "inverse_square", "distance", "uniform")
-_MARGINS = (0.0, 0.0, 0.7, 1.0, 1.0)
+_KERNELS_WITH_SCORES = ("triangular", "inverse_square")
+_MARGINS = {"inverse_square": 0.7, "distance": 1.0, "uniform": 1.0}
+# A standard deviation of the scores spans so many times the usual distance to a neighbour.
+_REACHES = (0.4, 5.0)
+# In standard errors. Trials flatter weights, which saw their rows, and wrong scores, which are steadier for queries.
+_BENEFIT_OF_DOUBT = 2.0
+_SCORE_RIDGE = 3e-4
+
+
+class Candidate(NamedTuple):
+    """An encoding with a rule, searches for rows that are left out, and the losses of those that were tried."""
+
+    encoding: Encoding
+    rule: Rule
+    trials: Sequence[Search]
+    losses: FloatArray
+    error_ratio: float = 1.0
+
+
+class Judge:
+    """The losses of rules in some trials: squared errors, Brier scores, or log losses once ``calibrated``."""
+
+    def __init__(self, trials: Sequence[Search], *, calibrated: bool = False) -> None:
+        self.trials, self.calibrated = trials, calibrated
+        self._tried = [each.part(slice(_MOST_TRIED)) for each in trials]
+        self._classes, self._waves = Classes.of(trials[0].asked.store), dict[int, list[tuple[Search, Voters]]]()
+        self._truths, weights = (
+            np.concatenate([each.asked.store.take(name, each.left_out) for each in self._tried])
+            for name in ("targets", "weights")
+        )
+        self._weights = weights / weights.max()
+
+    def waves(self, k: int) -> list[tuple[Search, Voters]]:
+        size = next((size for size in (*self._waves, *_SEARCH_SIZES) if size >= k), k)
+        if size not in self._waves:
+            found = [(trial, wave) for trial in self._tried for wave in trial.lookup(size + 1).voters()]
+            self._waves[size] = [(trial.part(span), voters) for trial, (span, voters) in found]
+        return self._waves[size]
+
+    def losses(self, rule: Rule) -> FloatArray:
+        classes, truths = self._classes, self._truths
+        estimates = np.concatenate([search.combine(rule, voters, classes) for search, voters in self.waves(rule.k)])
+        if classes is None:
+            spans = np.where(np.ptp(truths, axis=0) > 0, np.ptp(truths, axis=0), 1.0)
+            errors = (estimates - truths) / spans / np.maximum(np.std(truths / spans, axis=0), 1e-9)
+            return self._weights * (errors**2).reshape(len(truths), -1).mean(axis=1)
+        own = np.arange(len(truths)), classes.of_code[truths]
+        if not self.calibrated:
+            return self._weights * (np.einsum("ij,ij->i", estimates, estimates) - 2 * estimates[own] + 1)
+        calibration = fit_calibration(estimates, own[1], classes.sizes, self._weights)
+        return -self._weights * np.log(calibration.probabilities(estimates, classes.sizes)[own])
 
 
 def choose_rule(
-    trials: Sequence[Search], classes: Classes | None, k: int | None, weights: str | None, ridges: FloatArray | None
-) -> tuple[Rule, float]:
-    """The rule with the least squared error or Brier score, and that loss. ``k`` and ``weights`` may be given."""
-    counts = [k] if k else [count for count in _COUNTS if count < len(trials[0].asked.store) - 1] or [1]
-    truths = np.concatenate([trial.asked.store.take("targets", trial.left_out) for trial in trials])
-    importance = np.concatenate([trial.asked.store.take("weights", trial.left_out) for trial in trials])
-    importance, spans = importance / importance.max(), np.ptp(truths, axis=0)
-    units = np.where(spans > 0, spans * np.std(truths / np.where(spans > 0, spans, 1), axis=0), 1.0)
+    judge: Judge, k: int | None, weights: str | None, ridges: FloatArray | None, start: int | None = None
+) -> tuple[Rule, FloatArray]:
+    """The rule with the least loss, and its losses. ``k`` and ``weights`` may be given.
 
-    @functools.cache
-    def waves(size: int) -> list[tuple[Search, Voters]]:
-        return [(trial.part(span), voters) for trial in trials for span, voters in trial.lookup(size + 1).voters()]
-
-    def losses(rule: Rule) -> FloatArray:
-        size = k or next(size for size in _SEARCH_SIZES if size >= rule.k)
-        estimates = np.concatenate([search.combine(rule, voters, classes) for search, voters in waves(size)])
-        if classes is None:
-            return importance * (((estimates - truths) / units) ** 2).reshape(len(truths), -1).mean(axis=1)
-        hits = estimates[np.arange(len(truths)), classes.of_code[truths]]
-        return importance * (np.einsum("ij,ij->i", estimates, estimates) - 2 * hits + 1)
+    With a ``start``, k takes long steps from there.
+    """
+    rows = len(judge.trials[0].asked.store)
+    counts = [k] if k else [each for each in (_COUNTS_WITH_SCORES if start else _COUNTS) if each < rows - 1] or [1]
 
     @functools.cache
     def losses_at(position: int, kernel: str) -> FloatArray:
-        return losses(Rule(counts[position], kernel, ridges))
+        return judge.losses(Rule(counts[position], kernel, ridges))
 
     def descend(position: int, kernel: str) -> int:
-        """Walk downhill in k. The curve is noisy, so look two steps ahead where steps are cheap."""
-        ahead = 2 if ridges is None else 1
+        """Walk downhill in k. The curve is noisy, so look two steps ahead where steps are short and cheap."""
+        ahead = 2 if ridges is None and not start else 1
         around = range(max(0, position - ahead), min(len(counts), position + ahead + 1))
         lowest = min(around, key=lambda at: (losses_at(at, kernel).mean(), abs(at - position)))
         return position if lowest == position else descend(lowest, kernel)
 
-    kernels = [weights] if weights else _KERNELS if ridges is None else _KERNELS[:2]
-    best = min(len(counts) - 1, _COUNTS.index(15 if ridges is None else 55)), kernels[0]
-    for kernel, margin in zip(kernels, _MARGINS, strict=False):
+    kernels = _KERNELS if ridges is None else _KERNELS[:2]
+    kernels = (weights,) if weights else tuple(each for each in kernels if not start or each in _KERNELS_WITH_SCORES)
+    best = min(len(counts) - 1, int(np.searchsorted(counts, start or (15 if ridges is None else 55)))), kernels[0]
+    for kernel in kernels:
         position = descend(best[0], kernel)
-        if is_lower(losses_at(position, kernel), losses_at(*best), margin):
+        if is_lower(losses_at(position, kernel), losses_at(*best), _MARGINS.get(kernel, 0.0) * (kernel != kernels[0])):
             best = position, kernel
-    rule = Rule(counts[best[0]], best[1], ridges)
-    least = float(losses_at(*best).mean())
-    if (
+    rule, least = Rule(counts[best[0]], best[1], ridges), losses_at(*best)
+    can_bound = (
         ridges is not None
-        and truths.ndim == 1
-        and (bounded := float(losses(replace(rule, bounded=True)).mean())) < least
-    ):
+        and (not start or np.isfinite(ridges[:-1]).any())
+        and not judge.trials[0].asked.store.target_shape
+    )
+    if can_bound and is_lower(bounded := judge.losses(replace(rule, bounded=True)), least):
         return replace(rule, bounded=True), bounded
     return rule, least
+
+
+def choose_with_scores(
+    encoding: Encoding,
+    trials: Sequence[Search],
+    scored: Scored,
+    k: int | None,
+    weights: str | None,
+    ridges: FloatArray | None,
+    sloped: bool,
+) -> Candidate:
+    """The best choice whose coordinates, and slopes if ``sloped``, take in the scores, unless a plain one wins."""
+    judge, (scorer, scores, error_ratio) = Judge(trials, calibrated=True), scored
+    rule, losses = choose_rule(judge, k, weights, ridges, start=28)
+    plain, candidates = Candidate(encoding, rule, trials, losses), []
+    spacing = np.median(
+        np.concatenate([voters.found.kth_distances(min(20, k or 20)) for _, voters in judge.waves(k or 20)])
+    )
+    unit = (spacing if 0 < spacing < np.inf else 1.0) / np.sqrt(scores.var(axis=0).sum())
+    slopes = [
+        np.append(each, _SCORE_RIDGE) for each in (np.full(len(encoding.parts), np.inf), ridges) if each is not None
+    ]
+    for reach in _REACHES:
+        judge = Judge([_scored_trial(each, scorer, scores, reach * unit) for each in trials], calibrated=True)
+        judge.waves(k or _COUNTS_WITH_SCORES[-1])
+        for its in slopes if sloped else [None]:
+            rule, losses = choose_rule(judge, k, weights, its, start=120)
+            candidates.append(Candidate(encoding.scored(scorer, reach * unit), rule, judge.trials, losses, error_ratio))
+    best = min(candidates, key=lambda each: each.losses.mean())
+    return plain if is_lower(plain.losses, best.losses, _BENEFIT_OF_DOUBT) else best
 
 
 def is_lower(losses: FloatArray, others: FloatArray, margin: float = 0.0) -> bool:
     """Whether the rows' losses are on average below their ``others``, by ``margin`` standard errors."""
     gains = others - losses
     return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
+
+
+def _scored_trial(trial: Search, scorer: Scorer, scores: FloatArray, multiplier: float) -> Search:
+    store, queries = trial.asked.store, side_by_side([trial.asked.points(), multiplier * scores[trial.left_out]])
+    batch = Batch(side_by_side([store.points, multiplier * scores]), dict(store.segments[0].columns), store.labels)
+    asked = replace(trial.asked, store=Store(batch, store.metric, store.choice), queries=queries)
+    return Search(asked, trial.encoding.scored(scorer, multiplier))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
+from nearkin.tables.encoding.scorer import Scorer
 from nearkin.tables.encoding.vectors import Encoding
 from nearkin.tables.metric_learning.descent import CANDIDATES, CandidateLists, Fit, descend
 from nearkin.tables.metric_learning.sample import MOST_QUERIES, Sample
@@ -17,6 +18,7 @@ _STRENGTHS = (6.0, 2.0, 0.7, 0.25)
 # In standard errors: the gain that a less plain choice must show, and the gain that needs no second opinion.
 _MARGIN = 0.5
 _DECISIVE = 3.0
+_LEAST_IMPORTANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,12 @@ class Stage:
 
 def learn_for_means(sample: Sample, orders: tuple[int, ...], weighted: bool) -> Stage:
     """The best weights and Minkowski order for votes or local means. Unless ``weighted``, weights stay as they are."""
-    best = _refined(sample, [Fit.equal(sample.encoding, orders[0])] * len(sample.folds), np.inf)
-    if weighted:
-        best = _weighted(sample, best)
+    equal = [Fit.equal(sample.encoding, orders[0])] * len(sample.folds)
+    if weighted and sample.scorer:
+        best = _weighted_after_trees(sample, sample.scorer, equal)
+    else:
+        best = _refined(sample, equal, np.inf)
+        best = _weighted(sample, best) if weighted else best
     for p in orders[1:]:
         stage = _refined(sample, [replace(fit, p=p) for fit in best.fits], best.strength)
         best = stage if stage.beats(best, _MARGIN) else best
@@ -52,6 +57,8 @@ def learn_for_slopes(sample: Sample, means: Stage, required: bool) -> list[Stage
         return [means]
     fits = [replace(fit, sloped=sloped, ridges=np.zeros(len(sloped)), sharpness=np.log(1.2)) for fit in means.fits]
     first = _refined(sample, fits, means.strength)
+    if sample.scorer:
+        return [first if required or first.beats(means, -_MARGIN) else means]
     if not required and means.beats(first, _DECISIVE):
         return [means]
     slopes = first
@@ -75,6 +82,16 @@ def _weighted(sample: Sample, equal: Stage) -> Stage:
             break
     hushed = replace(_refined(sample, [_hushed(fit) for fit in best.fits], np.inf), strength=best.strength)
     return hushed if hushed.beats(best) else best
+
+
+def _weighted_after_trees(sample: Sample, scorer: Scorer, equal: list[Fit]) -> Stage:
+    """Trees have already shown what matters, interactions included, so two stages suffice."""
+    is_seen = np.isin(np.arange(len(scorer.used)), sample.encoding.feature_layout(scorer.used).owners)
+    logs = np.log((scorer.importance + _LEAST_IMPORTANCE) / (1 + _LEAST_IMPORTANCE)) * is_seen
+    fits = [_thawed(sample, replace(fit, attributes=logs, anchors=logs)) for fit in equal]
+    first = _refined(sample, fits, _STRENGTHS[1])
+    second = _refined(sample, first.fits, _STRENGTHS[2])
+    return second if second.beats(first) else first
 
 
 def _refined(sample: Sample, fits: list[Fit], strength: float) -> Stage:
