@@ -14,6 +14,7 @@ import nearkin
 from nearkin._arrays import AnyArray, FloatArray
 
 Job = Callable[[], None]
+_STORED_TYPES = (np.float64, np.float32, np.float16, np.uint8)
 
 
 def _examples(rows: int, width: int, dtype: DTypeLike = np.float64) -> tuple[AnyArray, FloatArray]:
@@ -64,16 +65,35 @@ def _tables() -> None:
         nearkin.diagnostics.compare(X, y, cv=2)
 
 
-def _principal_axes() -> None:
-    factors, _ = _examples(10_000, 16)
-    X = (factors @ (_examples(16, 256)[0] - 50)).astype(np.float32)
+def _embeddings(dtype: DTypeLike) -> None:
+    """Wide rows near a few directions, where the principal axes and the approximate index both pay."""
+    factors, _ = _examples(10_000, 8)
+    X = (factors @ _examples(8, 256)[0] / 400).astype(dtype)
     nearkin.NearestNeighbors().fit(X).kneighbors(X)
+    for metric in ("euclidean", "cosine"):
+        nearkin.NearestNeighbors(metric=metric, recall=0.9).fit(X[:, :32]).kneighbors(X[:100, :32])
 
 
-def _other_metrics() -> None:
-    X, _ = _examples(300, 8)
-    nearkin.NearestNeighbors(p=3, algorithm="brute").fit(X).kneighbors()
-    nearkin.NearestNeighbors(metric="hamming").fit(X > 50).kneighbors()
+def _other_scans(dtype: DTypeLike) -> None:
+    X, _ = _examples(5000, 32, dtype)
+    for metric in ("manhattan", "cosine", "inner_product", "nan_euclidean"):
+        nearkin.NearestNeighbors(metric=metric).fit(X).kneighbors(X[:100])
+    nearkin.NearestNeighbors(p=3).fit(X).kneighbors(X[:100])
+    nearkin.NearestNeighbors(metric="hamming").fit(X > 50).kneighbors(X[:100] > 50)
+    nearkin.NearestNeighbors().fit(_examples(100, 3000, dtype)[0]).kneighbors()
+
+
+def _densities() -> None:
+    X, _ = _examples(300, 2)
+    for queries in (X, X[:1]):
+        nearkin.KernelDensity(bandwidth=10).fit(X).score_samples(queries)
+
+
+def _cleaning() -> None:
+    penguins = nearkin.load_penguins()
+    nearkin.TableImputer().fit_transform(penguins)
+    nearkin.TableOutlierDetector().fit(penguins)
+    nearkin.near_duplicates(penguins.assign(name=[f"bird {number // 2}{number}" for number in range(len(penguins))]))
 
 
 def _documents() -> None:
@@ -104,9 +124,9 @@ COMMON_JOBS: list[Job] = [
 ALL_JOBS: list[Job] = [
     *COMMON_JOBS,
     _interpolation,
-    _principal_axes,
     _documents,
-    _other_metrics,
-    functools.partial(_scan, np.uint8),
-    functools.partial(_tree, np.uint8),
+    _densities,
+    _cleaning,
+    *(functools.partial(job, dtype) for job in (_scan, _tree) for dtype in (np.uint8, np.float16)),
+    *(functools.partial(job, dtype) for dtype in _STORED_TYPES for job in (_embeddings, _other_scans)),
 ]

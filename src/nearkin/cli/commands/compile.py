@@ -10,10 +10,10 @@ def compile(
         bool, Option("--portable", help="Also compile for every x86-64 processor with AVX2 or AVX-512.")
     ] = False,
 ) -> None:
-    """Compile every method now, so that no later run waits.
+    """Compile every method now, so that no later run waits, as when building a container image.
 
     \b
-    Example, as a step in building a container image:
+    Example:
       nearkin compile --portable
     """
     from nearkin._compiled.cache import writable_folder
