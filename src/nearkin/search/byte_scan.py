@@ -44,7 +44,7 @@ class ByteScan(CoarseScan):
         points, embedding, depth = self.points, self.embedding, -(-self.embedding.width // 8)
 
         def ranges(span: slice) -> AnyArray:
-            bounds = points[[span.start] * 2]
+            bounds = points[[span.start] * 2].astype(np.result_type(points, np.float32))
             widen_ranges(read_only(points[span]), *bounds)
             return bounds
 
