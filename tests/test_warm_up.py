@@ -6,8 +6,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+from typer.testing import CliRunner
+
 import hatch_build
 from benchmarks import bench_startup
+from nearkin._compiled.inventory import functions
+from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
+from nearkin.cli.app import app
+from nearkin.warm_up import processes
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
@@ -39,3 +45,12 @@ def test_a_wheel_works_away_from_the_checkout_and_its_first_jobs_compile_nothing
     result = python(PROGRAM.format([list(map(str, each)) for each in jobs]), installed, NUMBA_CACHE_DIR=str(cache))
     assert "Accuracy on 69 birds" in result.stdout
     assert [path.name for path in cache.rglob("*.nbc")] == []
+
+
+def test_the_command_reaches_every_compiled_function(monkeypatch):
+    files, warm_up = [], processes.warm_up
+    monkeypatch.setattr(processes, "warm_up", lambda *jobs, **options: files.extend(warm_up(*jobs, **options)) or files)
+    result = CliRunner().invoke(app, ["compile"], catch_exceptions=False)
+    assert f"{len(files)} compiled functions are ready" in result.stderr
+    missed = set(functions()) - {f"nearkin._compiled.{path.name.rsplit('.', 2)[0]}" for path in files}
+    assert not missed or not HAS_PAIR_PRODUCTS  # The integer scans need AVX2.
