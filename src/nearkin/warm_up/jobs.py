@@ -63,6 +63,8 @@ def _tables() -> None:
         X, y = penguins.drop(columns=target), penguins[target]
         model.fit(X, y).explain(X)
         nearkin.diagnostics.compare(X, y, cv=2)
+    X, y = _examples(600, 4)
+    nearkin.TableRegressor().fit(X, y).explain(X[:1])
 
 
 def _embeddings(dtype: DTypeLike) -> None:
