@@ -72,3 +72,28 @@ def test_formulas_stay_text_in_files_only(run, folder):
     run("similar a.csv --like x=1 -o c.csv --verbatim")
     assert pd.read_csv("b.csv")[["note", "x"]].to_numpy().tolist() == [["'=1+1", 1], ["'@cmd", -2]]
     assert pd.read_csv("c.csv")["note"].tolist() == ["=1+1", "@cmd"]
+
+
+def test_rows_to_predict_lose_empty_rows_and_totals_with_a_note(run, folder):
+    (folder / "a.csv").write_text("x,y\n1,1.5\n2,2.5\n3,3.5\n")
+    (folder / "b.csv").write_text("town,x\nUlm,1\n,\nKiel,2\nJena,3\nSumme,6\n")
+    (folder / "c.csv").write_text("town,x\nUlm,1\nKiel,2\nJena,3\nHof,6\n")
+    result = run("predict a.csv b.csv --target y --method linear")
+    assert len(result.table) == 3 and "1 empty row" in result.err and "totals" in result.err
+    assert len(run("predict a.csv c.csv --target y --method linear").table) == 4
+
+
+def test_an_added_class_keeps_its_spelling(run, folder):
+    (folder / "a.csv").write_text("x,k\n1.5,yes\n2.5,no\n3.5,yes\n")
+    (folder / "b.csv").write_text("x,k\n7.5,Yes\n8.5,maybe\n")
+    run("fit a.csv --target k -o m.nearkin --method knn --set n_neighbors=1")
+    run("add m.nearkin b.csv")
+    assert nearkin.load("m.nearkin").classes_.tolist() == ["maybe", "no", "yes"]
+
+
+def test_a_parquet_record_is_compared_by_its_fields_and_passes_through(run):
+    pd.DataFrame({"size": [{"w": 1.0}, {"w": 2.0}, {"w": 4.0}], "y": [1.5, 3, 6]}).to_parquet("a.parquet")
+    run("predict a.parquet a.parquet --target y --method linear -o b.parquet")
+    result = pd.read_parquet("b.parquet")
+    assert result["size"][0] == {"w": 1.0}
+    assert_allclose(result["prediction"], result["y"])

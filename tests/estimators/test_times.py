@@ -150,6 +150,13 @@ def test_coordinates_are_found_by_their_names(names, table, tmp_path):
     assert_allclose(model.fit([[10, 60], [11, 60]]).kneighbors(None, 1)[0], 111.2, atol=0.01)
 
 
+def test_a_record_is_one_row_to_a_model_of_numbers():
+    X = pd.DataFrame({"a": STEPS, "b": WAVE})
+    model = KNeighborsRegressor(1).fit(X, STEPS)
+    assert model.predict(X.iloc[3]) == model.predict({"b": 1, "a": 3, "tags": ["u", "v"]}) == [3]
+    assert model.add({"a": 99, "b": 0}, 7).predict({"a": 98, "b": 0}) == [7]
+
+
 def test_one_record_and_one_target_are_one_row():
     X = pd.DataFrame({"size": STEPS / 7, "colour": ["red", "blue"] * 30})
     model, record = nearkin.TableRegressor().fit(X, WAVE), {"size": 1.5, "colour": "red"}

@@ -40,6 +40,7 @@ class Examples:
 
 
 def read_examples(table: Sheet, names: Sequence[str], recipe: Recipe, options: ReadOptions) -> Examples:
+    table = table.flattened()
     interpreter, names = Interpreter(options), find_columns(table, names)
     id_column, *others = (name and table.find(name) for name in (recipe.id_column, recipe.group, recipe.row_weight))
     for role, name in zip(("id", "group", "row weight"), (id_column, *others), strict=True):

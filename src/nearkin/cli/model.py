@@ -96,7 +96,7 @@ class Model:
 
         ``also`` names columns that are needed even if the model has set them aside.
         """
-        first, *_ = self.steps
+        first, table = self.steps[0], table.flattened()
         names = getattr(first, "feature_names_in_", None)
         wanted = self._wanted_columns(table, to_store)
         wanted |= {name: "text" for name in also if name not in wanted}

@@ -68,11 +68,17 @@ def read_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
 
 
 def opened_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
-    """As ``read_batches``, but a file that cannot be read says so now, and only a table without rows is empty."""
+    """As ``read_batches``, but a file that cannot be read says so now, and only a table without rows is empty.
+
+    A table of one batch loses the rows that are plainly totals or footnotes.
+    """
     batches = read_batches(path, options)
     first = next(batches)
     filled = (batch for batch in batches if batch.cells.height)
-    return itertools.chain([first if first.cells.height else next(filled, first)], filled)
+    first = first if first.cells.height else next(filled, first)
+    if (second := next(filled, None)) is not None:
+        return itertools.chain([first, second], filled)
+    return iter([first if options.all_rows else without_summaries(first, options, cautious=True)])
 
 
 def read_table(path: Path, options: ReadOptions) -> Sheet:

@@ -28,27 +28,30 @@ _LABEL = (
 )
 
 
-def without_summaries(table: Sheet, options: ReadOptions) -> Sheet:
-    table = _without_footer(table, options)
+def without_summaries(table: Sheet, options: ReadOptions, *, cautious: bool = False) -> Sheet:
+    """If ``cautious``, as for rows that are owed an answer, a total needs its label and a footer a gap above it."""
+    table = _without_footer(table, options, cautious)
     if table.cells.height < 3:
         return table
-    rows = _labelled_totals(table.cells) or [table.cells.height - 1] * _closes_with_totals(table.cells)
+    rows = _labelled_totals(table.cells) or [table.cells.height - 1] * (
+        not cautious and _closes_with_totals(table.cells)
+    )
     if rows:
         count = "a row" if len(rows) == 1 else f"the first of {len(rows):,} rows"
         options.note(f"{table.place(rows[0])}: set aside {count} of totals; --all-rows overrules that.")
     return table.without(rows)
 
 
-def _without_footer(table: Sheet, options: ReadOptions) -> Sheet:
+def _without_footer(table: Sheet, options: ReadOptions, needs_gap: bool) -> Sheet:
     """Drop closing rows that have a remark in the first column and nothing else. Two columns need a gap above it."""
     first, *others = table.cells.tail(_LONGEST_FOOTER).iter_columns()
     if not others or first.dtype != pl.String:
         return table
     has_data = functools.reduce(operator.or_, map(is_filled, others))
-    if has_data[-1] or not has_data.any():
+    if not has_data.any() or has_data[-1]:
         return table
     start = table.cells.height - first_true(has_data.reverse())
-    if len(others) == 1 and table.rows[start] == table.rows[start - 1] + 1:
+    if (needs_gap or len(others) == 1) and table.rows[start] == table.rows[start - 1] + 1:
         return table
     options.note(f"{table.place(start)}: set aside a footer, which fills only the first column; --all-rows keeps it.")
     return table.slice(0, start)

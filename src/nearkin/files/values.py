@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import FloatArray, IntArray
 from nearkin._errors import RowError
 from nearkin.files.options import ReadOptions
 from nearkin.files.table import InputError, Sheet, quoted
@@ -116,22 +116,11 @@ class Interpreter(Reader):
             return pl.select(pl.when(pl.Series(~np.isnan(vectors[:, 0]))).then(pl.Series(vectors))).to_series()
         values = column.dates(strict=False) if kind == "date" else column.numbers(strict=False)
         if len(strays := column.strays(np.isnan(values))):
-            text, others = str(column.cell(strays[0])).strip(), len(strays) - 1
-            if is_inferred and self._table.mixes_types and 10 * len(strays) > cells.count():
-                self.remark(about(column, text, f"unlike other cells, so the column is text. {self.advice['kind']}"))
-                return self._series(self.settle(column, "text"), cells, is_inferred)
-            cell = quoted(text)
-            if kind == "number" and column.name in self.fitted and np.isnan(values).all() and looks_like_date(text):
-                raise InputError(
-                    f"{self._table.place(int(strays[0]), column.name)}: {cell} is a date, but the first table had "
-                    "numbers there. If those are a spreadsheet's count of days, save them as dates."
-                )
-            retype = f", or --type {column.name + '=category'!r} if the column holds names or codes"
-            raise InputError(
-                f"{self._table.place(int(strays[0]), column.name)}: {cell} is not {column.expected}"
-                + (f", nor are {others:,} more cells" if others else "")
-                + f". Correct it, or give --na {cell} if it marks a missing cell{retype if is_inferred else ''}."
-            )
+            text = str(column.cell(strays[0])).strip()
+            if not (is_inferred and self._table.mixes_types and 10 * len(strays) > cells.count()):
+                raise self._refusal(column, strays, is_inferred)
+            self.remark(about(column, text, f"unlike other cells, so the column is text. {self.advice['kind']}"))
+            return self._series(self.settle(column, "text"), cells, is_inferred)
         series = pl.Series(values, nan_to_null=True)
         if kind == "date":
             if column.spelling.zone:
@@ -152,6 +141,16 @@ class Interpreter(Reader):
         if kind == "number" and column.is_text and _are_integers(column, values):
             return series.cast(pl.Int64)
         return series.cast(pl.Boolean) if kind == "boolean" else series
+
+    def _refusal(self, column: Column, strays: IntArray, is_inferred: bool) -> InputError:
+        text, others = str(column.cell(strays[0])).strip(), len(strays) - 1
+        fault = f"{quoted(text)} is not {column.expected}" + f", nor are {others:,} more cells" * bool(others)
+        advice = f"Correct it, or give --na {quoted(text)} if it marks a missing cell"
+        if is_inferred:
+            advice += f", or --type {column.name + '=category'!r} if the column holds names or codes"
+        elif looks_like_date(text) or (column.spelling.kind == "date" and re.fullmatch(r"\d{5}([.,]\d+)?", text)):
+            advice += ". If a spreadsheet saved one table's dates as counts of days, format them as dates"
+        return InputError(f"{self._table.place(int(strays[0]), column.name)}: {fault}. {advice}.")
 
 
 def _are_integers(column: Column, values: FloatArray) -> bool:

@@ -75,14 +75,18 @@ def add(
 
 
 def _targets(model: "Model", table: "Sheet", name: str, interpreter: "Interpreter") -> Any:
-    """Targets of the kind that the model holds."""
+    """Targets of the kind that the model holds. A class keeps its spelling: Yes joins yes."""
     import polars as pl
+
+    from nearkin.tables.columns.table import read_series
 
     if not model.has_classes:
         return interpreter.read_quantity(table, name)
     example = model.final.classes_[:1].tolist()[0] if not isinstance(model.final.classes_, list) else ""
     if isinstance(example, str):
-        return interpreter.read(table, name, "text").cast(pl.String)
+        given = read_series(name, interpreter.read(table, name, "text").cast(pl.String))
+        known = () if isinstance(model.final.classes_, list) else set(model.final.classes_.tolist())
+        return pl.Series(name, given.among(known)[0].values.tolist(), pl.String)
     labels = interpreter.read(table, name, "boolean" if isinstance(example, bool) else "number")
     is_whole = isinstance(example, int) and labels.dtype.is_float() and (labels == labels.round()).all()
     return labels.cast(pl.Int64) if is_whole else labels

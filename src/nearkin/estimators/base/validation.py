@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin._errors import RowError, RowTypeError
 from nearkin.estimators.base.conversion import (
+    as_row,
     unmasked,
     warn_of_rounded_integers,
     with_latitude_first,
@@ -46,7 +47,7 @@ def check_points(
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
-        X = with_times_in_seconds(estimator, unmasked(with_lists_spread(X)), reset)
+        X = with_times_in_seconds(estimator, unmasked(with_lists_spread(X if reset else as_row(estimator, X))), reset)
         try:
             points = validate_data(
                 estimator,
