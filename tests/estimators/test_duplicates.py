@@ -77,6 +77,11 @@ def test_rows_that_agree_by_chance_or_by_their_gaps_are_no_copies():
     assert groups_of({"name": [f"Customer number {row}" for row in range(500)], "shop": np.arange(500) % 3}) == []
 
 
+def test_small_counts_differ_in_a_column_of_large_ones():
+    table = {"name": ["Ada Byron", "Ada Byron", "Alan Turing", "Emmy Noether"], "count": [14, 19, 5200, 91000]}
+    assert groups_of(table) == []
+
+
 def test_a_copy_with_every_number_rounded_is_found():
     X = np.random.default_rng(0).normal(size=(2000, 6))
     assert groups_of(np.vstack([X, X[:20].round(2)])) == [[row, 2000 + row] for row in range(20)]

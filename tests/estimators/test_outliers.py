@@ -58,6 +58,15 @@ def test_a_stored_row_does_not_vouch_for_itself_and_its_column_is_named():
     assert repr(explanation).startswith("Row 7: score")
 
 
+@pytest.mark.parametrize("rows", [15, 700])
+def test_a_slip_stands_out_in_a_skewed_column_among_others(rows):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.lognormal(0, 0.7, (rows, 6))).assign(Age=21 + random.exponential(12, rows).round())
+    table.loc[4, "Age"] = 450
+    odd = TableOutlierDetector().fit(table).explain(table).to_frame().nsmallest(1, "score")
+    assert odd[["query", "outlier", "column"]].to_numpy().tolist() == [[4, True, "Age"]]
+
+
 def test_an_unusual_combination_of_usual_values_is_odd():
     x = np.linspace(0, 1, 200)
     detector = TableOutlierDetector(0.05).fit(pd.DataFrame({"x": x, "side": np.where(x < 0.5, "left", "right")}))

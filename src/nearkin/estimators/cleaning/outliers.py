@@ -21,12 +21,12 @@ from nearkin.search.threads import blocks
 from nearkin.storage.pickling import HasState
 from nearkin.store.batch import Batch
 from nearkin.store.snapshot import Store
-from nearkin.tables.cleaning.oddness import Oddness, points_with_tails
+from nearkin.tables.cleaning.oddness import Oddness, encoding_of_the_bulk, points_with_tails
 from nearkin.tables.columns.column import Column
 from nearkin.tables.columns.schema import Schema
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.shares import largest_shares
-from nearkin.tables.encoding.vectors import Encoding, fit_encoding, part_scores
+from nearkin.tables.encoding.vectors import Encoding, part_scores
 
 _AUTO_OFFSET = -1.75
 _CELLS_AT_ONCE = 2**22
@@ -94,7 +94,7 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         check_jobs(self.n_jobs)
         table, types, schema = self._read(X)
         rows = StoredRows.of(schema, table)
-        encoding = fit_encoding(rows.cells, types, None)[0]
+        encoding = encoding_of_the_bulk(rows.cells, types)
         points = points_with_tails(encoding, rows.cells)
         firsts, places = first_copies(row_digests(points))
         oddness = Oddness.fit(_store(points[firsts], np.bincount(places)), k, self.n_jobs)

@@ -88,7 +88,9 @@ class NumberLikeness(Likeness):
                 gap <= np.maximum(_DECIMALS * self._spread, abs(value) / 100)
             )
             is_whole = (gap <= step * 0.501) & (gap <= np.minimum(_WHOLE * self._spread, abs(value) / 20))
-            is_close = (is_finer & (has_decimals | is_whole)) | (gap <= _NOISE * self._spread)
+            # Small counts, such as 14 and 19, differ however far the column's tail reaches.
+            size = np.where(self._steps[fine] < 1, np.inf, abs(value) / 2)
+            is_close = (is_finer & (has_decimals | is_whole)) | (gap <= _NOISE * np.minimum(self._spread, size))
         evidence, close = np.full(len(a), -np.inf), np.flatnonzero(is_close | (a == b))
         value, gap, finest = value[close], gap[close], self._steps[fine[close]]
         first, end = (

@@ -10,23 +10,45 @@ from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.learn.neighbors.outlier_factor import Reachability
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
+from nearkin.tables.columns.inference import ColumnTypes
 from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.quantities import NumberCoding, unsoftened
-from nearkin.tables.encoding.vectors import Encoding
+from nearkin.tables.encoding.vectors import Encoding, fit_encoding
+
+_FEWEST_TO_TRIM = 10
+_FARTHEST = 60
+
+
+def encoding_of_the_bulk(table: Table, types: ColumnTypes) -> Encoding:
+    """Scales on which a column's two most extreme values have no say. In a short table they would pass for skew."""
+    columns = dict(table.columns)
+    for name in (name for name in columns if types.kinds[name] == "number"):
+        distinct = np.unique(columns[name].values[~columns[name].missing])
+        if len(distinct) >= _FEWEST_TO_TRIM:
+            columns[name] = replace(columns[name], values=columns[name].values.clip(distinct[2], distinct[-3]))
+    return fit_encoding(replace(table, columns=columns), types, None)[0]
 
 
 def points_with_tails(encoding: Encoding, table: Table) -> Points:
-    """A clean table's vectors, in which a far number is as far as it really is."""
+    """A clean table's vectors, in which a far number is far."""
     points = encoding.points(table)
-    is_number = [
-        isinstance(each, NumberCoding) and part.name == "value" for each in encoding.codings for part in each.parts
-    ]
-    axes = np.flatnonzero(np.array(is_number, dtype=bool)[encoding.owners])
-    if sparse.issparse(points):
-        points.data = np.where(np.isin(points.indices, axes), unsoftened(points.data), points.data)
-    else:
-        points[:, axes] = unsoftened(points[:, axes])
+    for at, coding in enumerate(encoding.codings):
+        if isinstance(coding, NumberCoding):
+            axis = np.searchsorted(encoding.attributes[encoding.owners], at)
+            values, which = (
+                (points.data, points.indices == axis) if sparse.issparse(points) else (points, np.s_[:, axis])
+            )
+            values[which] = _with_tail(coding, values[which].astype(np.float64))
     return points
+
+
+def _with_tail(coding: NumberCoding, encoded: FloatArray) -> FloatArray:
+    """A skewed column goes halfway back to its plain scale: by ratios alone, an age of 450 is not far from 80."""
+    values = unsoftened(encoded)
+    if not coding.bent:
+        return values
+    plain = np.sinh(np.clip(values * coding.scale + coding.centre, -_FARTHEST, _FARTHEST)) - np.sinh(coding.centre)
+    return (values + plain * (coding.unit / coding.deviation)) / 2
 
 
 @dataclass(frozen=True)
