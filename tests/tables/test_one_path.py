@@ -6,10 +6,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_allclose
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
 from nearkin import CaseBase, CellWarning, TableEncoder, read_table
+from nearkin.tables.columns.dates import parse_moment, parse_moments
+from nearkin.tables.columns.numbers import parse_number, parse_numbers
 
 STEPS = np.arange(14)
 CLEAN = pd.DataFrame(
@@ -73,3 +77,16 @@ def test_a_second_file_is_read_like_the_models(tmp_path):
     assert read_table(tmp_path / "b.csv", like=encoder).iloc[0].tolist() == [1700, pd.Timestamp("2024-02-05")]
     with pytest.warns(CellWarning, match="like=model"):
         encoder.transform(read_table(tmp_path / "b.csv", date_order="dmy"))
+
+
+@given(st.lists(st.text("0123456789.,-+e \n", max_size=9), max_size=3), st.sampled_from(".,"))
+def test_numbers_in_bulk_are_those_read_one_by_one(texts, mark):
+    assert_array_equal(parse_numbers(texts, mark), [parse_number(text, mark) for text in texts])
+
+
+@given(st.lists(st.datetimes(), max_size=3), st.sampled_from(["", "Z", "+00:00", "-05:30"]), st.sampled_from("T "))
+def test_moments_in_bulk_are_those_read_one_by_one(moments, zone, gap):
+    texts = [each.isoformat(gap) + zone for each in moments]
+    clocks, offsets = parse_moments(texts, "dmy")
+    assert clocks.tolist() == moments
+    assert_array_equal(offsets, np.array([parse_moment(text)[1] for text in texts], float))

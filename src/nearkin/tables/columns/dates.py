@@ -1,10 +1,14 @@
 """Dates, times of day and durations in their common spellings."""
 
+import contextlib
 import datetime
 import functools
 import re
+from collections.abc import Sequence
 
 import numpy as np
+
+from nearkin._arrays import AnyArray, FloatArray
 
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 # The starts of the months' names in English, German, French, Spanish, Italian, Portuguese and Dutch.
@@ -49,6 +53,7 @@ _SPAN = re.compile(
     r"(?i)(-?)(?:(\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))(?: ?([ap])\.?m\.?)?"
 )
 LAP = re.compile(r"(-?)(\d+):([0-5]\d[.,]\d+)")
+_ISO_LINES = re.compile(r"(?a)(?:[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?\n)*+")
 _ISO_SPAN = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?()")
 
 
@@ -59,6 +64,18 @@ def parse_moment(text: str, order: str = "dmy") -> tuple[int, int | None] | None
     if days is None or not seconds <= 86_400:
         return None
     return days * 86_400_000_000 + round(seconds * 1e6), offset
+
+
+def parse_moments(texts: Sequence[str], order: str) -> tuple[AnyArray, FloatArray]:
+    """Wall-clock times and offsets as ``parse_moment`` gives them, or NaT and NaN. Plain ISO 8601 is read in bulk."""
+    joined = "\n".join([*texts, ""])
+    for ending, offset in (("\n", np.nan), ("Z\n", 0), ("+00:00\n", 0)):
+        if joined.count(ending) == len(texts) and _ISO_LINES.fullmatch(bare := joined.replace(ending, "\n")):
+            with contextlib.suppress(ValueError):
+                return np.array(bare.splitlines(), "datetime64[us]").reshape(len(texts)), np.full(len(texts), offset)
+    parsed = [parse_moment(text, order) or (np.iinfo(np.int64).min, None) for text in texts]
+    clocks = np.array([clock for clock, _ in parsed], dtype=np.int64).view("datetime64[us]")
+    return clocks, np.array([offset for _, offset in parsed], dtype=np.float64)
 
 
 def looks_like_date(text: str) -> bool:

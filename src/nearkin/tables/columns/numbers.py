@@ -25,7 +25,12 @@ def _pattern(decimal: str) -> re.Pattern[str]:
 
 _NUMBERS = {mark: _pattern(mark) for mark in ".,"}
 _BARE = {mark: str.maketrans(mark, ".", groups) for mark, groups in _GROUP_MARKS.items()}
-_NOT_PLAIN = {mark: re.compile(rf"[^-+0-9eE\n{mark}]") for mark in ".,"}
+_PLAIN_LINES = {
+    mark: re.compile(
+        rf"(?a)(?:[-+]?(?:[1-9]\d?\d?(?:[{groups[0]}]\d{{3}})++|\d*+)(?:[{mark}]\d*+)?(?:[eE][-+]?\d+)?\n)*+"
+    )
+    for mark, groups in _GROUP_MARKS.items()
+}
 _ACCOUNTING_ZERO = re.compile(rf"{_CURRENCY} *-|- *{_CURRENCY}")
 
 
@@ -46,11 +51,11 @@ def parse_number(text: str, decimal: str = ".") -> float:
 
 
 def parse_numbers(texts: Sequence[str], decimal: str) -> FloatArray:
-    """As ``parse_number``, but many times quicker where all the texts are bare digits."""
+    """As ``parse_number``, but many times quicker where all the texts are digits and marks alone."""
     joined = "\n".join(texts)
-    if not _NOT_PLAIN[decimal].search(joined) and joined.count("\n") == len(texts) - 1:
+    if _PLAIN_LINES[decimal].fullmatch(f"{joined}\n") and joined.count("\n") == len(texts) - 1:
         with contextlib.suppress(ValueError):
-            return np.array(joined.replace(decimal, ".").split("\n"), dtype=np.float64)
+            return np.array(joined.translate(_BARE[decimal]).split("\n"), dtype=np.float64)
     return np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, FloatArray
-from nearkin.tables.columns.dates import parse_moment, parse_seconds
+from nearkin.tables.columns.dates import parse_moments, parse_seconds
 from nearkin.tables.columns.numbers import parse_number, parse_numbers
 
 Kind = Literal["number", "time", "duration", "date", "boolean", "vector", "text"]
@@ -24,7 +24,6 @@ _NO_MEASUREMENT = {"na", "n/a", "n.a.", "#n/a", "nan", "-nan", "nat", "none", "n
 # In any language: #DIV/0!, #VALUE!, #NAME?, #WERT!, #¡REF!, #NV.
 SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÝА-Я][A-ZÀ-ÝА-Я0/]+[!?]|#NV|#N/D|#{5,}|Err:\d{3}")
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-_NOT_A_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
@@ -105,10 +104,9 @@ class Spelling:
 
     def moments(self, texts: Sequence[str]) -> AnyArray:
         """Each text as ``datetime64[us]`` in UTC; NaT where it is missing or is no date."""
-        order, marks = self.date_order or "dmy", self.marks
-        parsed = [(text not in marks and parse_moment(text, order)) or (_NOT_A_TIME, None) for text in texts]
-        clocks = np.array([clock for clock, _ in parsed], dtype=np.int64).view("datetime64[us]")
-        offsets = np.array([offset for _, offset in parsed], dtype=np.float64)
+        clocks, offsets = np.full(len(texts), np.datetime64("NaT", "us")), np.full(len(texts), np.nan)
+        rows = [at for at, text in enumerate(texts) if text not in self.marks]
+        clocks[rows], offsets[rows] = parse_moments([texts[at] for at in rows], self.date_order or "dmy")
         return np.where(np.isnan(offsets), in_utc(clocks, self.zone), clocks - offsets.astype("timedelta64[m]"))
 
     def _number(self, text: str) -> float:
