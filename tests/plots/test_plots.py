@@ -27,6 +27,10 @@ def rbf(rows):
     return nearkin.RBFNetworkRegressor(5, width=0.2, random_state=0).fit(rows, NUMBERS)
 
 
+def kriging():
+    return nearkin.KrigingRegressor("spherical", nugget=0.1, partial_sill=1, range=0.3).fit(X, NUMBERS)
+
+
 def search():
     grid = {"n_neighbors": [1, 3, 9], "weights": ["uniform", "distance"]}
     return nearkin.LeaveOneOutSearch(nearkin.KNeighborsRegressor(), grid).fit(X, NUMBERS)
@@ -39,6 +43,8 @@ DRAWINGS = [
     ("decision_surface", lambda: (knn(LABELS), X.to_numpy(), LABELS), [EAST, NORTH, TARGET, LOW]),
     ("decision_surface", lambda: (knn(NUMBERS), X), [EAST, NORTH, "prediction"]),
     ("interpolated_map", lambda: (nearkin.ShepardRegressor().fit(X, NUMBERS), X, NUMBERS), [EAST, NORTH, TARGET]),
+    ("error_map", lambda: (kriging(), X), [EAST, NORTH, "standard error"]),
+    ("variogram", lambda: (kriging(),), ["spherical variogram", "Nugget 0.1; partial sill 1; range 0.3"]),
     ("smooth", lambda: (nearkin.LoessRegressor().fit(X[[EAST]], NUMBERS), X[EAST], NUMBERS), [EAST, TARGET]),
     ("rbf_units", lambda: (rbf(X),), [EAST, NORTH]),
     ("rbf_units", lambda: (rbf(X[[EAST]]), X[[EAST]], NUMBERS), [EAST, TARGET]),

@@ -120,12 +120,8 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
     def _outputs(self, X: Data) -> FloatArray:
         """The output layer's values, of shape (queries, outputs)."""
         points, units, slopes = self._queries(X), self._units, np.atleast_2d(self.coef_).T
-
-        @np.errstate(over="ignore", invalid="ignore")
-        def outputs(part: FloatArray) -> FloatArray:
-            return units.activations(part) @ slopes + self.intercept_
-
-        return check_answers(map_blocks(outputs, points, len(slopes), self.n_jobs))
+        sums = map_blocks(lambda part: units.activations(part) @ slopes, points, len(slopes), self.n_jobs)
+        return check_answers(sums + self.intercept_)
 
     def _explain(self, X: Data, predictions: AnyArray, scores: IntArray, total: str) -> Explanation:
         """``scores`` says which rows of the output layer to explain, in a shape that broadcasts to (queries, any)."""
