@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The test processes fill the cores already, and idle threads would spin.
 TEST_SETTINGS := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive
-SIDE_BY_SIDE := -n auto --maxprocesses 4 --dist loadfile
+SIDE_BY_SIDE := -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Without bytecode, each of the tests' many processes would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -47,11 +47,15 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-# pip would compile bytecode on one core, and for the libraries' own tests too.
-.venv/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
+# uv takes a fraction of pip's time, but does not read pip's settings, such as a private index.
+.venv/has-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]' || \
+		$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib
 	touch $@
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
 
 .venv/lowest/has-test: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv --clear $(@D)

@@ -1,3 +1,5 @@
+import gc
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,21 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# The libraries and the tests are a million objects that live on, and the collector would walk them again and again.
+gc.set_threshold(20_000)
+
+# Few tests, but long ones. The first compiles on every core what the others need.
+LONGEST = ["test_warm_up.py", "test_sklearn_suite.py", "test_docs.py", "test_cache.py", "test_cpus.py"]
+
+
+def pytest_collection_modifyitems(items):
+    """Long files first, so that no process is left working alone at the end."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: ([*LONGEST, item.path.name].index(item.path.name), -sizes[item.path]))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

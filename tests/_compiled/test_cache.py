@@ -26,6 +26,17 @@ from nearkin._compiled.entry import entry
 answers = [entry(eval(each)) for each in sys.argv[1:]]
 print(*["compiled"] * sum(entry.stats.cache_misses.values()), *answers)
 """
+OTHER_VERSIONS = """
+import llvmlite, numba
+from unittest.mock import patch
+from nearkin._compiled.cache import CachedCode
+from nearkin._compiled.entry import entry
+
+code = CachedCode(entry.py_func, (numba.int64,))
+for library, name in [(numba, "__doc__"), (numba, "__version__"), (llvmlite, "__version__")]:
+    with patch.object(library, name, "0.1"):
+        print(code.read() is not None, end=" ")
+"""
 
 
 class Install:
@@ -65,8 +76,7 @@ def test_shipped_code_serves_only_the_cpu_and_the_libraries_that_it_was_made_for
     (install.compiled / "__pycache__").rename(install.compiled / "machine_code")
     assert install.run("1", NUMBA_CACHE_DIR=str(install.folder / "elsewhere")) == "2"
     assert install.run("1", NUMBA_CPU_NAME="generic") == "compiled 2"
-    for library in ("numba", "llvmlite"):
-        assert install.run("1", PRELUDE=f"import numba, llvmlite; {library}.__version__ += '.1'") == "compiled 2"
+    assert install.run(PRELUDE=OTHER_VERSIONS) == "True False False"
 
 
 def test_four_processes_on_a_cold_cache_share_the_work_and_do_not_cross_their_writes(install):

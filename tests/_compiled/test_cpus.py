@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from nearkin._compiled.cpus import Target, portable_targets, register_file, runnable_targets
-from nearkin._compiled.simd import LANES
+from nearkin._compiled.simd import HAS_PAIR_PRODUCTS, LANES, REGISTERS
 
 PROGRAM = """
 import sys
@@ -33,7 +33,9 @@ print(PANEL)
 """
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 CPU")
 with_avx2 = pytest.mark.skipif(LANES < 8, reason="needs a CPU with AVX2")
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+# The host's own shape is compiled already.
+HOST = LANES, REGISTERS, HAS_PAIR_PRODUCTS
+AVX2 = {} if HOST == (8, 16, True) else {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 
 
 @pytest.mark.parametrize(
@@ -42,8 +44,8 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
         pytest.param({"NUMBA_CPU_NAME": "generic"}, [], 8, id="generic", marks=on_x86),
         pytest.param(AVX2, [], 16, id="avx2", marks=with_avx2),
         # LLVM splits vectors to fit, so the shapes of other CPUs run here too.
-        pytest.param({}, ["16", "32", "1"], 64, id="avx512-shape"),
-        pytest.param({}, ["4", "32", "0"], 16, id="neon-shape"),
+        pytest.param({}, [] if HOST == (16, 32, True) else ["16", "32", "1"], 64, id="avx512-shape"),
+        pytest.param({}, [] if HOST == (4, 32, False) else ["4", "32", "0"], 16, id="neon-shape"),
     ],
 )
 def test_each_tile_shape_equals_the_oracle(settings, shape, panel, cache):

@@ -1,4 +1,4 @@
-"""The commands as processes of their own, on the real data sets."""
+"""The commands as processes of their own, and on the real data sets."""
 
 import json
 import os
@@ -79,11 +79,11 @@ def test_one_nn_on_letter_makes_the_known_errors(shell, shared):
     assert not re.sub("Note: Compiling.*\n", "", result.err)
 
 
-def test_raw_penguins(shell, run, shared):
+def test_raw_penguins(run, shared):
     raw = pd.read_csv(shared / "data" / "penguins_raw.csv", dtype=str, keep_default_na=False)
     raw.drop(raw.index[::5]).to_csv("train.csv", index=False)
     raw[::5].to_csv("new.csv", index=False)
-    result = shell("predict train.csv new.csv --target sex")
+    result = run("predict train.csv new.csv --target sex")
     assert "without 'Sex'" in result.err
     cells = result.cells
     assert cells[raw.columns].equals(raw[::5].reset_index(drop=True))
@@ -93,36 +93,36 @@ def test_raw_penguins(shell, run, shared):
     np.testing.assert_allclose(why.groupby("query")["weight"].sum(), np.ones(len(cells)))
 
 
-def test_california(shell, shared):
+def test_california(run, shared):
     houses = pd.read_csv(shared / "data" / "california_housing.csv.gz").sample(5000, random_state=0)
     houses[:4000].to_csv("train.csv.gz", index=False)
     houses[4000:].to_parquet("new.parquet")
-    result = shell("predict train.csv.gz new.parquet --target median_house_value").table
+    result = run("predict train.csv.gz new.parquet --target median_house_value").table
     truth = result["median_house_value"]
     assert ((result["prediction"] - truth) ** 2).mean() < 0.3 * truth.var()
     assert truth.between(result["lower"], result["upper"]).mean() == pytest.approx(0.9, abs=0.03)
 
 
-def test_sms_spam(shell, shared):
+def test_sms_spam(run, shared):
     messages = pd.read_csv(shared / "data" / "sms_spam.csv")
     messages[:4000].to_csv("train.csv", index=False)
     messages[4000:][["text"]].to_csv("new.csv", index=False)
-    result = shell("predict train.csv new.csv --target label --json")
+    result = run("predict train.csv new.csv --target label --json")
     predictions = [record["prediction"] for record in json.loads(result.out)]
     assert (messages["label"][4000:] == predictions).mean() > 0.97
 
 
-def test_meuse_matches_gstat(shell, shared):
+def test_meuse_matches_gstat(run, shared):
     flags = "--x x --y y --value zinc --cell-size 40 --bounds 178440 329600 181560 333760"
-    cells = shell(f"grid {flags}", shared / "data" / "meuse.csv").table
+    cells = run(f"grid {flags}", shared / "data" / "meuse.csv").table
     reference = pd.read_csv(shared / "reference" / "idw_meuse_grid.csv")
     joined = reference.merge(cells, on=["x", "y"])
     assert len(joined) == len(reference)
     np.testing.assert_allclose(joined["zinc"], joined["idp2_all"], rtol=1e-9)
 
 
-def test_cars93(shell, run, shared):
+def test_cars93(run, shared):
     path = shared / "data" / "cars93.csv"
-    found = shell("similar", path, "--like", "AirBags=None", "Type=Van", "Price=19", "--id", "Make").cells
+    found = run("similar", path, "--like", "AirBags=None", "Type=Van", "Price=19", "--id", "Make").cells
     assert found.loc[0, ["id", "AirBags"]].tolist() == ["Mazda MPV", "None"]
     assert "row 58, column 'Cylinders': 'rotary'" in run("predict --target Price", path, path).err
