@@ -13,6 +13,9 @@ from sklearn.preprocessing import StandardScaler
 import nearkin
 from nearkin import diagnostics
 from nearkin.diagnostics import evaluate, suspect_labels
+from nearkin.diagnostics._learning_curve import curve_up_to
+from nearkin.diagnostics._problem import read_problem
+from nearkin.report.study import Study
 
 r = np.random.default_rng(0)
 SOURCE = r.permutation(np.repeat(np.arange(150), 3))
@@ -131,7 +134,7 @@ def rare():
     return X, rng.random(3000) < 0.15 / (1 + np.exp(2 - 3 * X[:, 0]))
 
 
-def test_a_rare_class_is_judged_by_log_loss(rare, tmp_path):
+def test_a_rare_class_is_judged_by_log_loss(rare):
     result = evaluate(*rare, nearkin.KNeighborsClassifier(200), cv=2)
     assert result.scores["model"]["lead"] == 0
     assert result.verdict.startswith("By log loss, the model clearly beats")
@@ -164,3 +167,20 @@ def test_bad_splits_are_refused_briefly(options, words):
     with pytest.raises(ValueError, match=words) as caught:
         evaluate(COPIES, NOISE, **options)
     assert len(str(caught.value)) < 150
+
+
+def test_a_report_on_a_rare_class_finds_the_column_and_the_gain(rare):
+    problem, model = read_problem(*rare), nearkin.KNeighborsClassifier(100)
+    result = evaluate(problem, None, model, cv=4)
+    losses = Study(problem, model, result, problem.rows, 0).losses
+    assert losses["x0"] > 10 * abs(losses["x1"]) > 0
+    curve = curve_up_to(result, problem, model, 0)
+    saved = 1 - result.scores["model"]["log_loss"] / result.scores["constant"]["log_loss"]
+    assert curve.scores[-1] == pytest.approx(saved, abs=0.05)
+
+
+def test_a_shared_encoder_has_seen_no_other_rows():
+    problem = read_problem(pd.DataFrame(NEAR_COPIES[:40]), NOISE[:40])
+    first = problem.take(np.arange(20)).fitted_encoder()
+    assert problem.take(np.arange(30)).fitted_encoder() is first
+    assert problem.take(np.arange(1, 30)).fitted_encoder() is not first

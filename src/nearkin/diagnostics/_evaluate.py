@@ -181,7 +181,8 @@ def evaluate(
     task : {"auto", "classification", "regression"}
         Whether ``y`` holds classes or numbers. It is used only without an estimator.
     cv : int, scikit-learn splitter, or list of (train, test) positions
-        The number of shuffled, stratified folds, of which only the first is used above 5,000 rows or groups.
+        The number of shuffled, stratified folds, of which only the first is used above 5,000 rows or groups,
+        unless fewer than 1,000 rows are outside the commonest class.
     groups : array-like of shape (rows,), optional
         Labels rows that belong together, such as one patient's visits. A model that takes ``groups`` gets them too.
     time : numbers or dates of shape (rows,), optional

@@ -15,8 +15,8 @@ from nearkin.diagnostics._problem import Fold, Problem
 from nearkin.estimators.base.validation import check_count
 from nearkin.tables.columns.table import read_column
 
-# Above this many independent rows, one fold holds out enough of them.
-_MOST_ROWS_FOR_ALL_FOLDS = 5000
+# Above this many independent rows, one fold holds out enough of them, unless nearly all are of one class.
+_MOST_ROWS_FOR_ALL_FOLDS, _MOST_OF_RARE_CLASSES = 5000, 1000
 
 
 @runtime_checkable
@@ -33,7 +33,8 @@ def held_out_folds(
     whole: Problem, sample: Problem, cv: Splits, time: Data, rng: np.random.Generator
 ) -> tuple[list[Fold], int]:
     """Ascending positions in the sample for each fold, and how many rows were set aside to keep their like apart."""
-    is_large = sample.n_units > _MOST_ROWS_FOR_ALL_FOLDS
+    rarer = len(sample) - np.bincount(sample.codes).max() if sample.has_classes else len(sample)
+    is_large = bool(sample.n_units > _MOST_ROWS_FOR_ALL_FOLDS and rarer > _MOST_OF_RARE_CLASSES)
     if not isinstance(cv, numbers.Number):
         if time is not None:
             raise ValueError("With time, cv must be a number of folds.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.diagnostics import _trial as trial
-from nearkin.diagnostics._evaluate import Evaluation, model_for
+from nearkin.diagnostics._evaluate import Evaluation, model_for, probabilities_of
 from nearkin.diagnostics._problem import Fold, Problem, Seed, read_problem
 
 _DOUBLINGS = 4
@@ -107,48 +108,64 @@ def learning_curve(
     """
     rng = np.random.default_rng(random_state)
     problem = read_problem(X, y, task, estimator, groups=groups).sample(max_rows, rng)
-    return _curve(problem, estimator, problem.folds(cv, rng), sizes)
+    folds = _enough(problem.folds(cv, rng))
+    counts = _training_sizes(sizes, min(len(train) for train, _ in folds))
+    return _curve(problem, folds, counts, [_answers(problem, estimator, folds, count) for count in counts])
 
 
 def curve_up_to(
     result: Evaluation, problem: Problem, estimator: BaseEstimator | None, random_state: Seed
 ) -> LearningCurve:
     """The learning curve whose last point is an evaluation of the whole problem, which need not be repeated."""
-    rng = np.random.default_rng(random_state)
-    folds = [(train[problem.take(train).shuffled(rng)], test) for train, test in result.folds]
-    return _curve(problem, estimator, folds, None, result.predicted)
+    rng, folds = np.random.default_rng(random_state), _enough(result.folds)
+    counts = _training_sizes(None, sum(len(train) for train, _ in folds) // len(folds))
+    # The other sizes are at most half of the last, so one model can be scored on the held-out rows of several folds.
+    teams = [team for team in (folds[: len(folds) // 2], folds[len(folds) // 2 :]) if team]
+    merged = [
+        (reduce(np.intersect1d, pools), np.concatenate(tests))
+        for pools, tests in (zip(*team, strict=True) for team in teams)
+    ]
+    shared = merged if min(len(pool) for pool, _ in merged) >= counts[-2] - len(folds) else folds
+    shared = [(pool[problem.take(pool).shuffled(rng)], test) for pool, test in shared]
+    last = (
+        result.probabilities
+        if result.probabilities is not None and result.judged_by == "log loss"
+        else result.predicted
+    )
+    answers = [_answers(problem, estimator, shared, count, as_chances=last.ndim == 2) for count in counts[:-1]]
+    return _curve(problem, folds, counts, [*answers, last[: len(answers[0])]])
 
 
-def _curve(
-    problem: Problem,
-    estimator: BaseEstimator | None,
-    folds: list[Fold],
-    sizes: Sequence[float] | None,
-    last: AnyArray | None = None,
-) -> LearningCurve:
-    """``last`` holds the predictions at the largest size, if they are known."""
-    folds = folds[: -(-_ENOUGH_HELD_OUT // len(folds[0][1]))]
-    pools = [len(train) for train, _ in folds]
-    # Known predictions come from whole pools, which differ in size under groups or in time order.
-    counts = _training_sizes(sizes, min(pools) if last is None else sum(pools) // len(pools))
+def _enough(folds: list[Fold]) -> list[Fold]:
+    return folds[: -(-_ENOUGH_HELD_OUT // len(folds[0][1]))]
+
+
+def _answers(
+    problem: Problem, estimator: BaseEstimator | None, folds: list[Fold], count: int, *, as_chances: bool = False
+) -> AnyArray:
+    """Predictions or probabilities for the folds' held-out rows, by models of so many training rows."""
+    answers = []
+    for at, (pool, held) in enumerate(folds):
+        # Each fold starts from other rows, so that one unlucky small sample does not shape the curve.
+        train, test = problem.split(np.sort(np.roll(pool, -at * count)[:count]), held, encode=False)
+        tried = trial.run_trial(model_for(train, estimator), train, test)
+        answers.append(probabilities_of(tried.model, test.X, problem.classes) if as_chances else tried.predicted)
+    return np.concatenate(answers)
+
+
+def _curve(problem: Problem, folds: list[Fold], counts: IntArray, answers: list[AnyArray]) -> LearningCurve:
     held = problem.take(np.concatenate([test for _, test in folds]))
-    merits = []
-    for count in counts if last is None else counts[:-1]:
-        trials = []
-        for at, (pool, asked) in enumerate(folds):
-            size = count if last is None else max(2, round(count * len(pool) / counts[-1]))
-            # Each fold starts from other rows, so that one unlucky small sample does not shape the curve.
-            train, test = problem.split(np.sort(np.roll(pool, -at * size)[:size]), asked, encode=False)
-            trials.append(trial.run_trial(model_for(train, estimator), train, test))
-        merits.append(trial.merits(held, trial.predictions(trials)))
-    if last is not None:
-        merits.append(trial.merits(held, last[: len(held)]))
+    if are_chances := answers[0].ndim == 2:
+        codes, shares = np.searchsorted(problem.classes, held.y), np.bincount(problem.codes) / len(problem)
+        merits = [1 - trial.surprises(each, codes) / (held.mean(-np.log(shares[codes])) or 1) for each in answers]
+    else:
+        merits = [trial.merits(held, each) for each in answers]
     gains = merits[-1] - merits[-2]
     return LearningCurve(
         sizes=counts,
         scores=np.array([held.mean(each) for each in merits]),
         standard_errors=np.array([trial.score_error(held, each) for each in merits]),
-        scoring=trial.scoring_of(problem),
+        scoring="share of log loss saved" if are_chances else trial.scoring_of(problem),
         gain=held.mean(gains),
         gain_error=held.mean_error(gains),
     )

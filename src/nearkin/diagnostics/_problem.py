@@ -4,14 +4,14 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
@@ -46,6 +46,8 @@ Fold: TypeAlias = tuple[IntArray, IntArray]
 TASKS = ("auto", "classification", "regression")
 _FEWEST_ROWS_TO_HALVE = 40
 _MOST_ROWS_TO_WEIGH = 50_000
+# An encoder that has seen this share of some rows, and no others, will do for them.
+_SHARE_TO_REUSE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,8 @@ class Problem:
     column_types: dict[Any, Any] | None
     has_text: bool
     has_target: bool = True
+    # Encoders with the rows they have seen. All the parts of a problem share them, as a report's tools share folds.
+    _encoders: list[tuple[IntArray, "nearkin.TableEncoder"]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -159,7 +163,13 @@ class Problem:
             return None
         with known_warnings_ignored():
             encoder = self.encoder(keep_terms=self.has_text)
-            return self.fitted(encoder) if weighted and self.has_target else encoder.fit(self.X)
+            if not (weighted and self.has_target):
+                return encoder.fit(self.X)
+            for seen, known in self._encoders:
+                if len(seen) >= _SHARE_TO_REUSE * len(self) and np.isin(seen, self.rows).all():
+                    return known
+            self._encoders.append((self.rows, self.fitted(encoder)))
+        return encoder
 
     def encoded(self, encoder: "nearkin.TableEncoder | None" = None) -> Points:
         """The rows as vectors, by an encoder that is fitted to them unless one is given."""
@@ -185,7 +195,7 @@ class Problem:
             if encoder is not None and self.has_text:
                 # Words that only the unseen rows use would share an axis, and so draw those rows together.
                 with known_warnings_ignored():
-                    encoder.set_params(attribute_weights=encoder.attribute_weights_).fit(self.X)
+                    encoder = clone(encoder).set_params(attribute_weights=encoder.attribute_weights_).fit(self.X)
             yield self.encoded(encoder), unseen
 
     def needs_encoding(self, estimator: BaseEstimator) -> bool:

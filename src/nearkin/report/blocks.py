@@ -13,6 +13,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from nearkin.plots._style import plain
 
@@ -65,7 +66,11 @@ def picture(
         warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
         figure, drawn = Figure((_FIGURE_WIDTH, height), layout="constrained"), io.BytesIO()
         plot(*arguments, ax=figure.add_subplot(), **options)
-        figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None}, bbox_inches="tight")
+        # Laid out here, since savefig would draw the whole figure a second time to do it.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
+        edges = figure.get_tightbbox().padded(0.1)
+        figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None}, bbox_inches=edges)
     return Picture(f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}", description)
 
 

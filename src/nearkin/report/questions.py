@@ -118,6 +118,9 @@ def lazy_or_eager(study: Study, title: str) -> Section:
     ]
     headings = ["method", "kind", result.scoring, "fit, ms", "query, µs"]
     note = "All have the same folds and the same weighted columns. A fit includes its tuning."
+    note += " Accuracy hardly tells them apart where one class is so common." * (
+        study.evaluation.judged_by == "log loss"
+    )
     return Section(title, [text], grid=Grid(headings, rows, list(result.scores).index(result.best)), notes=[note])
 
 

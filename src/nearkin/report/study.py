@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from nearkin._arrays import AnyArray, Data, IntArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._evaluate import innermost, probabilities_of
 from nearkin.diagnostics._problem import Problem, Seed
@@ -50,18 +50,24 @@ class Study:
         weights = dict.fromkeys(self.table.columns, 1.0) if self.weigher is None else self.weigher.attribute_weights_
         names = [name for name in sorted(weights, key=lambda name: -weights[name]) if weights[name] > 0]
         rng, result = np.random.default_rng(self.random_state), self.evaluation
-        held = [np.resize(rng.permutation(test), _SHUFFLED_ROWS // result.n_folds + 1) for _, test in result.folds]
         shuffled, by_loss = [None, *names[:_MOST_SHUFFLED_COLUMNS]], result.judged_by == "log loss"
-        answers = []
-        for model, rows in zip(result.models, held, strict=True):
-            orders = {name: [rng.permutation(rows) if name == it else rows for it in shuffled] for name in weights}
-            columns = self.table.columns.items()
-            same = [rows] * len(shuffled)
-            frame = pd.DataFrame({name: each.values[np.concatenate(orders.get(name, same))] for name, each in columns})
+        # Where log loss is the measure, rare classes decide it, so each class is drawn as often.
+        chances = 1 / np.bincount(self.problem.codes)[self.problem.codes] if by_loss else np.ones(len(self.problem))
+        held, answers = [], []
+        for model, (_, test) in zip(result.models, result.folds, strict=True):
+            held.append(rows := _drawn(rng.permutation(test), chances, _SHUFFLED_ROWS // result.n_folds + 1))
+            others = np.resize(rng.permutation(test), len(rows))  # Their cells stand in for the shuffled column's.
+            frame = pd.DataFrame(
+                {
+                    name: column.values[np.concatenate([others if name == each else rows for each in shuffled])]
+                    for name, column in self.table.columns.items()
+                }
+            )
             asked = frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
             answer = probabilities_of(model, asked, self.problem.classes) if by_loss else model.predict(asked)
             answers.append(np.split(np.asarray(answer), len(shuffled)))
         judged, scores = self.problem.take(np.concatenate(held)), []
+        judged = replace(judged, weights=(1 if judged.weights is None else judged.weights) / chances[judged.rows])
         for answer in map(np.concatenate, zip(*answers, strict=True)):
             by_row = -surprises(answer, self.problem.codes[judged.rows]) if by_loss else merits(judged, answer)
             scores.append(judged.mean(np.nan_to_num(by_row)))
@@ -78,3 +84,9 @@ class Study:
     def shown_columns(self, count: int = 4) -> list[str]:
         """The columns by which a row is best recognised."""
         return list(self.losses)[:count]
+
+
+def _drawn(rows: IntArray, chances: FloatArray, count: int) -> IntArray:
+    """So many of the rows, each as nearly in proportion to its chance as can be."""
+    ends = np.cumsum(chances[rows])
+    return rows[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
