@@ -26,6 +26,7 @@ from nearkin.cli.commands import (
     predict,
     refit,
     remove,
+    search,
     similar,
     smooth,
 )
@@ -105,6 +106,7 @@ for _command in (
     explain.explain,
     evaluate.evaluate,
     similar.similar,
+    search.search,
     smooth.smooth,
     grid.grid,
     fill.fill,
