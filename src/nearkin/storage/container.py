@@ -1,13 +1,17 @@
 """The npz container: a JSON document and numbered arrays, under a version and a checksum."""
 
+import contextlib
 import hashlib
 import json
 import math
 import os
+import struct
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, TypeAlias
 
+import numpy as np
 from numpy.lib import format as npy
 
 import nearkin
@@ -24,7 +28,8 @@ _HEADER, _DOCUMENT = "header.json", "model.json"
 _MAX_HEADER_BYTES = 4096
 _CHECKSUM_PREFIX = b"sha256:"
 _DIGEST_CHARACTERS = 64
-_READ_BYTES = 1 << 22
+_READ_BYTES = 1 << 20
+_NAME_LENGTH_AT = 26
 
 
 class ModelFileError(ValueError):
@@ -57,11 +62,11 @@ def read_container(path: str | os.PathLike[str]) -> tuple[Json, list[AnyArray], 
             with zipfile.ZipFile(file) as archive:
                 version = _checked_version(archive, name)
                 _check_members(archive, size)
-                if not archive.comment.startswith(_CHECKSUM_PREFIX) or _digest(file, size) != file.read():
-                    raise ValueError("its checksum does not match its content")
-                document = json.loads(archive.read(_DOCUMENT))
-                count = len(archive.infolist()) - 2
-                return document, [_read_array(archive, f"{number}.npy", size) for number in range(count)], version
+                with _checksum_verified(path, size, archive.comment):
+                    document = json.loads(archive.read(_DOCUMENT))
+                    count = len(archive.infolist()) - 2
+                    arrays = [_read_array(archive, file, f"{number}.npy", size) for number in range(count)]
+                return document, arrays, version
         except (ModelFileError, MemoryError):
             raise
         except zipfile.BadZipFile as error:
@@ -74,6 +79,18 @@ def is_container(file: IO[bytes]) -> bool:
     """Whether a file starts as a model file does: a zip whose first member is the header."""
     start = file.read(30 + len(_HEADER))
     return start.startswith(b"PK\x03\x04") and start.endswith(_HEADER.encode())
+
+
+@contextlib.contextmanager
+def _checksum_verified(path: str | os.PathLike[str], size: int, comment: bytes) -> Iterator[None]:
+    """Hashing takes as long as reading, so it runs beside it. A mismatch explains any error, and takes its place."""
+    with open(path, "rb") as file, ThreadPoolExecutor(1) as pool:
+        digest = pool.submit(_digest, file, size)
+        try:
+            yield
+        finally:
+            if comment != _CHECKSUM_PREFIX + digest.result():
+                raise ValueError("its checksum does not match its content")
 
 
 def _digest(file: IO[bytes], size: int) -> bytes:
@@ -112,17 +129,19 @@ def _check_members(archive: zipfile.ZipFile, size: int) -> None:
         raise ValueError(f"it declares {declared:,} bytes but holds {size:,}")
 
 
-def _read_array(archive: zipfile.ZipFile, name: str, file_size: int) -> AnyArray:
+def _read_array(archive: zipfile.ZipFile, file: IO[bytes], name: str, file_size: int) -> AnyArray:
     with archive.open(name) as member:
         if npy.read_magic(member) != (1, 0):
             raise ValueError(f"{name} has an unknown layout")
-        shape, _, dtype = npy.read_array_header_1_0(member)
+        shape, is_fortran, dtype = npy.read_array_header_1_0(member)
         if dtype.kind not in ARRAY_KINDS or not dtype.itemsize:
             raise ValueError(f"{name} holds values of type {dtype}, which a model file never has")
         declared, held = math.prod(shape) * dtype.itemsize, archive.getinfo(name).file_size - member.tell()
         # An array of no columns takes no bytes, however many rows it claims.
         if declared != held or (not declared and math.prod(filter(None, shape)) > file_size):
             raise ValueError(f"{name} declares the shape {shape}, of {declared:,} bytes, but holds {held:,}")
-        member.seek(0)
-        array = npy.read_array(member, allow_pickle=False)
+        # zipfile would copy the values twice, and sum them once more. They follow the member's name and extra field.
+        file.seek(archive.getinfo(name).header_offset + _NAME_LENGTH_AT)
+        file.seek(sum(struct.unpack("<HH", file.read(4))) + member.tell(), os.SEEK_CUR)
+        array = np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order="F" if is_fortran else "C")
     return array.astype(dtype.newbyteorder("="), order="C", copy=False)
