@@ -15,7 +15,7 @@ from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Block, Margin
 
-_FEWEST_ROWS = 4096
+_FEWEST_ROWS, _FEWEST_WIDE_ROWS, _WIDE = 4096, 2048, 128
 _NARROWEST = 6
 # The largest norms of a row and of a query. Euclidean values stay below |x|²/2 + |q||x| < 2**30.
 # Manhattan's lie between -|q|/2 and |q| + |x|/2, a range that starts above -2**14 and is shorter than 2**16.
@@ -39,7 +39,8 @@ class CoarseScan(Scan):
 
     @staticmethod
     def serves(points: AnyArray, embedding: Embedding) -> bool:
-        is_large = len(points) >= _FEWEST_ROWS and embedding.width >= _NARROWEST
+        fewest = _FEWEST_WIDE_ROWS if embedding.width >= _WIDE else _FEWEST_ROWS
+        is_large = len(points) >= fewest and embedding.width >= _NARROWEST
         return HAS_PAIR_PRODUCTS and is_large and embedding.norm != LARGEST and not embedding.loose
 
     def _pack(self, n_jobs: int | None) -> None:

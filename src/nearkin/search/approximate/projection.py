@@ -18,6 +18,9 @@ from nearkin.search.metric import Metric
 MOST_AXES = 1024
 _BY_ANGLE = ("cosine", "correlation")
 _PAIRS = 256
+# Axes are dropped until they blur the distances this many times as much as the codes do, in variance. Beyond it, the
+# longer shortlist costs more than the shorter vectors save.
+_MOST_BLUR = 6
 
 
 class Matrix:
@@ -145,7 +148,7 @@ def _centre_and_scale(rows: FloatArray, metric: Metric) -> tuple[FloatArray, Flo
 
 
 def _telling_axes(vectors: FloatArray, random: np.random.Generator) -> FloatArray:
-    """The fewest principal axes for which what is left out blurs near rows' distances no more than the codes do.
+    """The fewest principal axes for which what is left out hardly blurs near rows' distances.
 
     Leaving out an axis drops twice the product of the query's coordinate and the near rows' differences along it.
     """
@@ -162,6 +165,6 @@ def _telling_axes(vectors: FloatArray, random: np.random.Generator) -> FloatArra
     local = (((some - others[nearest]) @ axes) ** 2).mean(axis=0) / 2
     counts = np.arange(1, len(local) + 1)
     left_out = (variances * local).sum() - np.cumsum(variances * local)
-    is_enough = left_out <= 2 * (CODE_ERROR * np.cumsum(local)) ** 2 / counts
+    is_enough = left_out <= _MOST_BLUR * (CODE_ERROR * np.cumsum(local)) ** 2 / counts
     count = counts[is_enough.argmax()] if is_enough.any() else len(local)
     return basis @ axes[:, : -(-count // CODE_PANEL) * CODE_PANEL]

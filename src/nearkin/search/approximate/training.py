@@ -160,7 +160,7 @@ def _tune(index: CellIndex, benchmark: Benchmark, target: float, n_jobs: int | N
         recall, error = benchmark.recall(index, n_jobs)
         error = max(error, least_error)
         # The sample's error leaves the true recall likely above the target, and all but surely within 0.01 of it.
-        if recall - max(error, 3 * error - 0.01) >= target:
+        if recall - max(1.5 * error, 4 * error - 0.01) >= target:
             high, best = budget, (index.effort, recall)
         else:
             low = budget
