@@ -18,8 +18,9 @@ import nearkin
 from benchmarks import vector_sets
 from benchmarks.approximate_peers import PEERS
 from benchmarks.harness import best_time, print_header, print_row
+from nearkin.search.in_place import row_blocks
 
-K, TARGET, SINGLES = 10, 0.95, 300
+K, TARGET, SINGLES, STRAINED = 10, 0.95, 300, 2000
 
 
 def distances_to(rows, X, Q, metric):
@@ -113,6 +114,26 @@ def promises(job):
     print_row(job.name, cells[0], cells[2], cells[1], f"{held:.0%}")
 
 
+def under_strain(job):
+    """A row of recalls under filters, and once half the rows are replaced."""
+    model, exact, Q = job.fit(TARGET), job.fit(None), job.Q[:STRAINED]
+
+    def recall(among=None):
+        kth = exact.kneighbors(Q, among=among)[0][:, -1:]
+        return f"{(model.kneighbors(Q, among=among)[0] <= kth).mean():.3f}"
+
+    chance = np.random.default_rng(0).random(len(job.X))
+    remoteness = np.concatenate([distances_to([span], job.X, job.X[:1], job.metric)[0] for span in row_blocks(job.X)])
+    masks = [order < np.quantile(order, share) for order in (chance, remoteness) for share in (0.5, 0.2, 0.12, 0.01)]
+    cells = [" / ".join(map(recall, masks[:4])), " / ".join(map(recall, masks[4:]))]
+    half = len(job.X) // 2
+    model.fit(job.X[:half])
+    for ids in np.array_split(np.arange(half // 2), 5):
+        model.remove(ids).add(job.X[half + ids]).kneighbors(Q[:1])
+    exact.fit(job.X[model.ids_])
+    print_row(job.name, *cells, recall())
+
+
 def main():
     jobs = []
     for name in sys.argv[1:] or vector_sets.NAMES:
@@ -124,6 +145,10 @@ def main():
     print_header("Recall on held-out queries (and `recall_`)", "asked for", "0.9", "0.95", "0.99", "extra memory")
     for job in jobs:
         promises(job)
+    title = "Recall of 0.95 with 50% / 20% / 12% / 1% of the rows allowed, and after changes"
+    print_header(title, "vectors", "rows chosen by chance", "rows nearest one row", "half replaced")
+    for job in jobs:
+        under_strain(job)
 
 
 if __name__ == "__main__":
