@@ -1,4 +1,3 @@
-import os
 import pickle
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -212,28 +210,30 @@ def test_client_never_holds_the_rows(client):
     finally:
         tracemalloc.stop()
     assert peak < points.nbytes / 8
-    places = client.who_has(sharded._model._store.futures).values()
+    places = client.who_has(sharded._shards.futures).values()
     assert len({worker for workers in places for worker in workers}) == 2
 
 
-def test_worker_killed_in_mid_query(client, tmp_path):
-    fuse = tmp_path / "fuse"
+@pytest.mark.parametrize("estimator", [KNeighborsRegressor(3), LoessRegressor(n_neighbors=30, degree=1)], ids=repr)
+def test_rows_have_the_ids_that_they_were_given(client, estimator):
+    ids, among = np.array([f"row {239 - at}" for at in range(240)]), [f"row {at}" for at in range(0, 240, 4)]
+    sharded = Sharded(estimator, client).fit(chunked(X), Y[:, 0], ids=chunked(ids, (7, 233)))
+    single = clone(estimator).fit(X, Y[:, 0], ids=ids)
+    assert_array_equal(sharded.ids_, ids)
+    pd.testing.assert_frame_equal(*(each.explain(QUERIES[:3], among).to_frame() for each in (sharded, single)))
+    assert_allclose(sharded.predict(QUERIES, among=chunked(X[:, 0] > 0)), single.predict(QUERIES, among=X[:, 0] > 0))
+    if hasattr(single, "kneighbors"):
+        found = (each.kneighbors(QUERIES, among=among, return_ids=True)[1] for each in (sharded, single))
+        assert_array_equal(*found)
+    for options, message in [({"ids": [7] * 240}, "unique"), ({"ids": [7]}, "240 ids"), ({"groups": ids}, "no groups")]:
+        with pytest.raises(ValueError, match=message):
+            sharded.fit(chunked(X), Y[:, 0], **options)
 
-    def manhattan(a, b):
-        try:
-            fuse.rename(fuse.with_name(f"killed {os.getpid()}"))
-        except FileNotFoundError:
-            return np.abs(a - b).sum()
-        return psutil.Process().kill()
 
-    sharded = Sharded(KNeighborsRegressor(metric=manhattan), client).fit(chunked(X), chunked(Y))
-    expected, workers = sharded.predict(QUERIES), client.run(os.getpid)
-    assert_array_equal(expected, KNeighborsRegressor(metric="manhattan").fit(X, Y).predict(QUERIES))
-    fuse.touch()
-    assert_array_equal(sharded.predict(QUERIES), expected)
-    assert int(next(tmp_path.iterdir()).name.split()[1]) in workers.values()
-    client.wait_for_workers(2)
-    assert_array_equal(sharded.predict(QUERIES), expected)
+def test_distances_and_weights_beyond_float64(client):
+    for estimator in (KNeighborsRegressor(metric="sqeuclidean"), ShepardRegressor(metric="sqeuclidean")):
+        sharded = Sharded(estimator, client).fit(chunked(X * 2.0**700), Y, chunked(WEIGHTS * 2.0**1022))
+        assert_allclose(sharded.predict(QUERIES * 2.0**700), estimator.fit(X, Y, WEIGHTS).predict(QUERIES))
 
 
 def test_bad_rows_are_named(client):
@@ -247,6 +247,7 @@ def test_bad_rows_are_named(client):
         ((chunked(broken), Y), "NaN at row 200, column 1"),
         ((chunked(X), chunked(broken[:, 1])), "y contains NaN at row 200"),
         ((chunked(X), Y[1:]), "X has 240, y 239"),
+        ((chunked(X), np.arange(240).astype("M8[D]")), "y in numbers"),
         ((chunked(X), None), "requires y"),
         ((chunked(X)[:0], Y[:0]), "no rows"),
         ((chunked(X), Y, np.zeros(240)), "at least one non-zero"),

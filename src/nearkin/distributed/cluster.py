@@ -1,12 +1,14 @@
 """Reach a cluster, and combine its tasks' results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask
 from dask.distributed import Client, Future, default_client, get_worker
 from distributed.comm import resolve_address
+from distributed.deploy import Cluster
 
+Connection: TypeAlias = Client | Cluster | str | None
 _FAN_IN = 8
 _LOOPBACK = "127.0.0.1"
 # Dask's profiler and its frequent ticks feed a dashboard, and take a few percent of a core in every process.
@@ -15,7 +17,7 @@ LESS_HOUSEKEEPING = {"distributed.worker.profile.enabled": False, "distributed.a
 _opened: dict[str | None, Client] = {}
 
 
-def connect(client: Any) -> Client:
+def connect(client: Connection) -> Client:
     """A client, given one, a cluster, an address or ``None``: the current client, or else a cluster on this machine."""
     if isinstance(client, Client):
         return client
@@ -47,13 +49,13 @@ def local_options() -> dict[str, Any]:
     return {"host": _LOOPBACK, "scheduler_kwargs": {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}}
 
 
-def submit(client: Client, function: Callable[..., Any], *arguments: Any, on: str | None = None) -> Future:
+def submit(client: Client, function: Callable[..., object], *arguments: object, on: str | None = None) -> Future:
     """A task that prefers the worker ``on``, but outlives it."""
     place: dict[str, Any] = {} if on is None else {"workers": [on], "allow_other_workers": True}
     return client.submit(function, *arguments, pure=False, **place)
 
 
-def upload(client: Client, value: Any, on: str | None = None) -> Future:
+def upload(client: Client, value: object, on: str | None = None) -> Future:
     """A value that reaches each worker once. Scattering would be quicker, but would not survive a worker's death."""
     return submit(client, _Parcel(value).open, on=on)
 
@@ -65,7 +67,7 @@ def holders(client: Client, futures: Sequence[Future]) -> list[str | None]:
 
 
 def fold(
-    client: Client, merge: Callable[..., Any], parts: Sequence[Future], *more: Future, on: str | None = None
+    client: Client, merge: Callable[..., object], parts: Sequence[Future], *more: Future, on: str | None = None
 ) -> Future:
     """Merge results on the workers, a few neighbours at a time and always in the same order."""
     while len(parts) > 1:
@@ -82,8 +84,8 @@ def threads_here(n_jobs: int | None) -> int:
 class _Parcel:
     """Keeps Dask from searching a value for tasks."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
-    def open(self) -> Any:
+    def open(self) -> object:
         return self.value

@@ -6,7 +6,7 @@ The last digit of a scale can decide a tie. So a worker is brought whole columns
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from dask.distributed import Client
@@ -14,12 +14,13 @@ from dask.distributed import Client
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.distributed.chunks import Chunk, Chunks
 from nearkin.distributed.cluster import fold, submit
-from nearkin.estimators.neighbors.base import NeighborsBase
+from nearkin.estimators.base.contract import Sharding
 from nearkin.learn.loess.scales import Scales
 from nearkin.search.metric import Metric, resolve_metric
 from nearkin.search.threads import blocks
 from nearkin.store.labels import Labels
 
+Estimate = TypeVar("Estimate")
 # A worker takes about this many cells at once, but never fewer than two columns.
 _CELLS_AT_ONCE = 2**24
 
@@ -44,20 +45,20 @@ def all_labels(chunks: Chunks) -> tuple[tuple[Labels, ...], list[list[IntArray]]
     return tuple(outputs), recodings
 
 
-def given_metric(estimator: NeighborsBase) -> Metric | None:
+def given_metric(plan: Sharding) -> Metric | None:
     """The estimator's metric, or ``None`` if part of it must be estimated."""
-    params = estimator.metric_params or {}
-    if estimator.metric in ("seuclidean", "mahalanobis") and params.get("V") is None and params.get("VI") is None:
+    params = plan.metric_params or {}
+    if plan.metric in ("seuclidean", "mahalanobis") and params.get("V") is None and params.get("VI") is None:
         return None
-    return resolve_metric(estimator.metric, estimator.p, params)
+    return resolve_metric(plan.metric, plan.p, params)
 
 
-def estimated_metric(client: Client, chunks: Chunks, estimator: NeighborsBase) -> Metric:
-    resolve = partial(resolve_metric, estimator.metric, estimator.p, estimator.metric_params)
+def estimated_metric(client: Client, chunks: Chunks, plan: Sharding) -> Metric:
+    resolve = partial(resolve_metric, plan.metric, plan.p, plan.metric_params)
     template = chunks.outlines[0].batch.points
     if not isinstance(template, np.ndarray) or chunks.starts[-1] < 2:
         return resolve(template)  # It refuses, and says what to give instead.
-    if estimator.metric == "seuclidean":
+    if plan.metric == "seuclidean":
         parts = _by_columns(client, chunks, resolve)
         return replace(parts[0], weights=np.concatenate([part.weights for part in parts]))
     if len(_column_groups(chunks)) == 1:
@@ -65,7 +66,7 @@ def estimated_metric(client: Client, chunks: Chunks, estimator: NeighborsBase) -
     # Covariances cannot be had from a few columns at a time. Merged moments give them up to rounding.
     origin = submit(client, _cells, chunks.futures[0], slice(0, 1), slice(None))
     moments = fold(client, _merged, [submit(client, _moments, chunk, origin) for chunk in chunks.futures]).result()
-    params = {**(estimator.metric_params or {}), "V": moments.scatter / (moments.rows - 1)}
+    params = {**(plan.metric_params or {}), "V": moments.scatter / (moments.rows - 1)}
     return resolve_metric("mahalanobis", params=params)
 
 
@@ -89,7 +90,7 @@ def _column_groups(chunks: Chunks) -> list[slice]:
     return [slice(width * group // groups, width * (group + 1) // groups) for group in range(groups)]
 
 
-def _by_columns(client: Client, chunks: Chunks, estimate: Callable[[FloatArray], Any]) -> list[Any]:
+def _by_columns(client: Client, chunks: Chunks, estimate: Callable[[FloatArray], Estimate]) -> list[Estimate]:
     results = []
     for columns in _column_groups(chunks):
         cells = [submit(client, _cells, chunk, slice(None), columns) for chunk in chunks.futures]
@@ -101,7 +102,7 @@ def _cells(chunk: Chunk, rows: slice, columns: slice) -> FloatArray:
     return np.ascontiguousarray(chunk.batch.points[rows, columns])
 
 
-def _of_stacked(estimate: Callable[[FloatArray], Any], cells: list[FloatArray]) -> Any:
+def _of_stacked(estimate: Callable[[FloatArray], Estimate], cells: list[FloatArray]) -> Estimate:
     return estimate(np.concatenate(cells))
 
 

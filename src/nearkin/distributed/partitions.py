@@ -2,12 +2,13 @@
 
 import copy
 import uuid
-from typing import Any
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data
@@ -15,7 +16,7 @@ from nearkin.distributed.chunks import row_blocks, with_whole_rows
 from nearkin.distributed.sharded import Sharded
 
 
-def predict_partitions(model: Any, X: Data, method: str = "predict") -> Any:
+def predict_partitions(model: BaseEstimator, X: Data, method: str = "predict") -> da.Array | dd.Series | dd.DataFrame:
     """Apply a fitted model to each chunk of a Dask collection, lazily.
 
     Each worker receives the model once, and builds its index once. One row is predicted at once, to learn the
@@ -68,11 +69,11 @@ def predict_partitions(model: Any, X: Data, method: str = "predict") -> Any:
 class _Empty:
     """The answer for no rows, and the names of its columns."""
 
-    def __init__(self, answer: AnyArray, columns: Any = None) -> None:
+    def __init__(self, answer: AnyArray, columns: AnyArray | None = None) -> None:
         self.answer, self.columns = answer, columns
 
 
-def _empty_answer(model: Any, method: str, X: Data) -> AnyArray:
+def _empty_answer(model: BaseEstimator, method: str, X: Data) -> AnyArray:
     for block in row_blocks(X):
         if (row := dask.delayed(_first_row)(block).compute()).shape[0]:
             answer = getattr(model, method)(row)
@@ -82,15 +83,15 @@ def _empty_answer(model: Any, method: str, X: Data) -> AnyArray:
     raise ValueError("X has no rows; at least one is needed.")
 
 
-def _first_row(block: Any) -> Any:
+def _first_row(block: Data) -> Data:
     return block.iloc[:1] if hasattr(block, "iloc") else block[:1]
 
 
-def _of_block(block: Any, model: Any, method: str, empty: _Empty) -> AnyArray:
+def _of_block(block: Data, model: BaseEstimator, method: str, empty: _Empty) -> AnyArray:
     return np.asarray(getattr(model, method)(block)) if block.shape[0] else empty.answer
 
 
-def _of_partition(frame: pd.DataFrame, model: Any, method: str, empty: _Empty) -> Any:
+def _of_partition(frame: pd.DataFrame, model: BaseEstimator, method: str, empty: _Empty) -> pd.Series | pd.DataFrame:
     answer = _of_block(frame, model, method, empty)
     if answer.ndim == 1:
         return pd.Series(answer, frame.index, name="prediction")

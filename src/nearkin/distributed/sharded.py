@@ -9,17 +9,18 @@ from dask import is_dask_collection
 from dask.distributed import Future
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import AnyArray, Data
+from nearkin._arrays import AnyArray, Data, Points
 from nearkin._errors import RowError
 from nearkin.distributed.chunks import blocks_in_turn, computed_together, stacked
-from nearkin.distributed.cluster import connect
-from nearkin.distributed.models import check_shardable, fit_over_shards, local_fits
+from nearkin.distributed.cluster import Connection, connect
+from nearkin.distributed.faults import explaining_losses
+from nearkin.distributed.models import fit_over_shards, local_fits, shardable_clone
+from nearkin.estimators.base.contract import Responses
 from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.loess.base import LocalEstimator
 
 _LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "recall_", "scale_")
 
@@ -32,7 +33,8 @@ class Sharded(BaseEstimator):
     """Keep an estimator's rows and their indexes on the workers of a Dask cluster, and answer as one machine would.
 
     Each chunk becomes a shard. A query goes to every shard, and their neighbour lists or sums are merged. If a worker
-    dies, Dask makes its shards again from their source. Answers come back in memory, as from the estimator itself.
+    dies, Dask makes its shards again from their source, and an error says so if they have changed. Answers
+    come back in memory, as from the estimator itself.
 
     Parameters
     ----------
@@ -48,7 +50,9 @@ class Sharded(BaseEstimator):
     client_ : Client
         The client in use.
     n_samples_fit_ : int
-        The number of rows. A row's id is its position in ``X``.
+        The number of rows.
+    ids_ : ndarray
+        Described below.
     classes_, effective_metric_, feature_names_in_, n_features_in_, power_, recall_, scale_
         As on the estimator, where it has them. Each shard is tuned to ``recall``; ``recall_`` is their mean by rows.
 
@@ -63,22 +67,37 @@ class Sharded(BaseEstimator):
     >>> model.client_.close()
     """
 
-    def __init__(self, estimator: Any, client: Any = None) -> None:
+    def __init__(self, estimator: BaseEstimator, client: Connection = None) -> None:
         self.estimator, self.client = estimator, client
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
     def __sklearn_clone__(self) -> "Sharded":
         """A clone shares the connection, which cannot be copied."""
         return type(self)(clone(self.estimator), self.client)
 
-    def __getstate__(self) -> Any:
+    def __getstate__(self) -> dict[str, object]:
         if hasattr(self, "client_"):
             raise TypeError("A fitted Sharded cannot be pickled or copied: its rows are on the workers. Fit it again.")
         return super().__getstate__()
 
-    def fit(self, X: Data, y: Data = None, sample_weight: Data = None, tuning_queries: Data = None) -> Self:
+    @property
+    def ids_(self) -> AnyArray:
+        """The id of each row, in the order of ``X``."""
+        check_is_fitted(self)
+        return self._shards.take("ids", np.arange(len(self._shards)))
+
+    @explaining_losses()
+    def fit(
+        self,
+        X: Data,
+        y: Data = None,
+        sample_weight: Data = None,
+        ids: Data = None,
+        groups: Data = None,
+        tuning_queries: Data = None,
+    ) -> Self:
         """Check and index the rows on the workers.
 
         Parameters
@@ -88,34 +107,41 @@ class Sharded(BaseEstimator):
         y : Dask array, series or data frame of shape (rows,) or (rows, outputs), optional
             Matched with ``X`` by position. It need not be chunked alike.
         sample_weight : Dask array or series of shape (rows,), optional
+            Scales each row's weight.
+        ids : Dask array, series or array-like of int or str, optional
+            A unique id for each row, for ``explain``, ``among`` and ``return_ids``. By default, its position. Given
+            ids are held on the client.
+        groups : None
+            Refused, since shards leave out single rows only.
         tuning_queries : array-like of shape (queries, columns), optional
             As for the estimator.
         """
-        check_shardable(self.estimator)
-        client = connect(self.client)
+        if groups is not None:
+            raise ValueError("Sharded takes no groups: it leaves out single rows only. Fit on one machine for that.")
+        model, client = shardable_clone(self.estimator), connect(self.client)
         queries = client.compute(tuning_queries).result() if is_dask_collection(tuning_queries) else tuning_queries
-        model = fit_over_shards(client, self.estimator, queries, X=X, y=y, sample_weight=sample_weight)
+        shards = fit_over_shards(client, model, queries, X=X, y=y, sample_weight=sample_weight, ids=ids)
         for name in _LEARNED:
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))
             elif hasattr(self, name):
                 delattr(self, name)
-        self._model, self.client_, self.n_samples_fit_ = model, client, model.n_samples_fit_
+        self._model, self._shards, self.client_, self.n_samples_fit_ = model, shards, client, len(shards)
         return self
 
     @_if_estimator_has("predict")
-    def predict(self, X: Data, **options: Any) -> AnyArray:
+    def predict(self, X: Data, among: Data = None, **options: bool) -> AnyArray:
         """The estimator's predictions. A Dask collection of queries is fetched one chunk at a time.
 
         Parameters
         ----------
-        X, **options
+        X, among, **options
             As for the estimator.
         """
-        return self._ask("predict", X, **options)
+        return self._ask("predict", X, among=among, **options)
 
     @_if_estimator_has("predict_proba")
-    def predict_proba(self, X: Data, among: Data = None) -> Any:
+    def predict_proba(self, X: Data, among: Data = None) -> Responses:
         """The estimator's probabilities, of shape (queries, classes).
 
         Parameters
@@ -138,19 +164,25 @@ class Sharded(BaseEstimator):
 
     @_if_estimator_has("kneighbors")
     def kneighbors(
-        self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True, **options: Any
-    ) -> Any:
+        self,
+        X: Data = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        among: Data = None,
+        return_ids: bool = False,
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """Distances and rows, each of shape (queries, n_neighbors), ordered by (distance, row).
 
         Parameters
         ----------
-        X, n_neighbors, return_distance, **options
+        X, n_neighbors, return_distance, among, return_ids
             As for the estimator.
         """
-        return self._ask("kneighbors", X, n_neighbors, return_distance, **options)
+        return self._ask("kneighbors", X, n_neighbors, return_distance, among=among, return_ids=return_ids)
 
     @_if_estimator_has("kneighbors_graph")
-    def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+    def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Points:
         """The neighbours as a CSR matrix of shape (queries, stored rows).
 
         Parameters
@@ -167,17 +199,21 @@ class Sharded(BaseEstimator):
         radius: Data = None,
         return_distance: bool = True,
         sort_results: bool = False,
-        **options: Any,
-    ) -> Any:
+        *,
+        among: Data = None,
+        return_ids: bool = False,
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """For each query, the distances and the rows within the radius.
 
         Parameters
         ----------
-        X, radius, return_distance, sort_results, **options
+        X, radius, return_distance, sort_results, among, return_ids
             As for the estimator.
         """
         queries = self._fetched(X) if np.ndim(radius) else X
-        return self._ask("radius_neighbors", queries, radius, return_distance, sort_results, **options)
+        return self._ask(
+            "radius_neighbors", queries, radius, return_distance, sort_results, among=among, return_ids=return_ids
+        )
 
     @_if_estimator_has("explain")
     def explain(self, X: Data, among: Data = None) -> Explanation:
@@ -202,9 +238,10 @@ class Sharded(BaseEstimator):
         measure = accuracy_score if is_classifier(self.estimator) else r2_score
         check_is_fitted(self)
         given = {"X": X, "y": y, "sample_weight": sample_weight}
-        for name, futures in computed_together(self.client_, given).items():
-            blocks = map(Future.result, futures)
-            given[name] = stacked([self.predict(each) if name == "X" else each for each in blocks if each.shape[0]])
+        with computed_together(self.client_, given) as computed:
+            for name, futures in computed.items():
+                blocks = map(Future.result, futures)
+                given[name] = stacked([self.predict(each) if name == "X" else each for each in blocks if each.shape[0]])
         predictions = given["X"] if is_dask_collection(X) else self.predict(X)
         return float(measure(given["y"], predictions, sample_weight=given["sample_weight"]))
 
@@ -212,10 +249,11 @@ class Sharded(BaseEstimator):
         check_is_fitted(self)
         return self.client_.compute(data).result() if is_dask_collection(data) else data
 
-    def _ask(self, method: str, X: Data, *arguments: Any, **options: Any) -> Any:
+    @explaining_losses()
+    def _ask(self, method: str, X: Data, *arguments: Data, **options: Data) -> Any:
         check_is_fitted(self)
-        model = self._model
-        answer = partial(local_fits, model, method) if isinstance(model, LocalEstimator) else getattr(model, method)
+        model, options = self._model, {name: self._fetched(each) for name, each in options.items()}
+        answer = partial(local_fits, model, method) if model._sharding().local_rows else getattr(model, method)
         if not is_dask_collection(X):
             return answer(X, *arguments, **options)
         parts, first = [], 0

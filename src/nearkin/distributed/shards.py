@@ -13,12 +13,14 @@ from nearkin._arrays import AnyArray, IntArray, Points
 from nearkin.distributed.chunks import Chunk, Chunks, bytes_in, stacked
 from nearkin.distributed.cluster import fold, holders, submit, threads_here, upload
 from nearkin.distributed.estimates import all_labels
+from nearkin.distributed.faults import check_unchanged
 from nearkin.learn.loess.scales import Scales
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import TooCrowded
 from nearkin.store.batch import Batch
 from nearkin.store.labels import Labels
+from nearkin.store.segment import Segment
 from nearkin.store.snapshot import Reduction, Store
 
 Value = TypeVar("Value")
@@ -42,7 +44,8 @@ class Shard:
 class Shards(Store):
     """Its one segment has the rows' width and types, but none of the rows. It cannot be changed.
 
-    A row's id is its number. With ``scales``, the workers hold scaled points.
+    A row's id is its number, unless ids were given, which stay on the client. With ``scales``, the workers
+    hold scaled points.
     """
 
     def __init__(
@@ -52,7 +55,10 @@ class Shards(Store):
         super().__init__(chunks.outlines[0].batch._replace(labels=labels), metric, choice, scales)
         self.client, self.starts = client, chunks.starts
         self.has_weightless_rows = any(each.weightless for each in chunks.outlines)
-        plans = zip(chunks.futures, chunks.starts.tolist(), recodings, _placement(client, chunks), strict=False)
+        ids = chunks.ids
+        self._named = None if ids is None else Segment(np.empty((len(ids), 0)), {"ids": ids}, metric, choice)
+        firsts, checksums = chunks.starts.tolist(), [each.checksum for each in chunks.outlines]
+        plans = zip(chunks.futures, firsts, checksums, recodings, _placement(client, chunks), strict=False)
         make = partial(_shard, metric, choice, scales, labels)
         self.futures = [submit(client, make, *plan, on=worker) for *plan, worker in plans]
         chunks.futures.clear()  # A chunk that has been scaled or moved is not kept twice.
@@ -68,13 +74,19 @@ class Shards(Store):
         return self.cached(("column", name), lambda: self.take(name, np.arange(len(self))))
 
     def take(self, name: str, rows: IntArray) -> AnyArray:
-        return self._fetch(name, rows) if name != "ids" else rows if self.origins is None else self.origins[rows]
+        if name != "ids":
+            return self._fetch(name, rows)
+        rows = rows if self.origins is None else self.origins[rows]
+        return rows if self._named is None else self._named.columns["ids"][rows]
 
     def take_points(self, rows: IntArray) -> Points:
         return self._fetch("points", rows)
 
     def rows_of(self, ids: AnyArray) -> IntArray:
-        return np.where((ids >= 0) & (ids < len(self)), ids, -1) if ids.dtype.kind == "i" else np.full(len(ids), -1)
+        if self._named is not None:
+            return self._named.rows_of(ids)
+        rows = ids if ids.dtype.kind == "i" else np.array([each if type(each) is int else -1 for each in ids.tolist()])
+        return np.where((rows >= 0) & (rows < len(self)), rows, -1).astype(np.int64)
 
     def among(self, rows: IntArray, queries: int, n_jobs: int | None = None) -> Self:
         cuts, workers = np.searchsorted(rows, self.starts), holders(self.client, self.futures)
@@ -122,7 +134,9 @@ class Shards(Store):
     def gathered(self, rows: IntArray) -> Future:
         """A store of these distinct, ascending rows, on a worker."""
         parts = self._picked(["points", *self.segments[0].columns], rows)
-        return submit(self.client, partial(_as_store, self.metric, self.learned, self.labels), parts)
+        return submit(
+            self.client, partial(_as_store, self.metric, self.learned, self.labels, self.take("ids", rows)), parts
+        )
 
     def _fetch(self, name: str, rows: IntArray) -> Points:
         distinct, places = np.unique(rows, return_inverse=True)
@@ -161,8 +175,10 @@ def _shard(
     labels: tuple[Labels, ...],
     chunk: Chunk,
     first: int,
+    checksum: int,
     recoding: Sequence[IntArray],
 ) -> Shard:
+    check_unchanged(first, checksum, getattr(chunk, "checksum", None))  # Rows that now fail their checks have none.
     points, columns, _ = chunk.batch
     columns = columns | {"ids": first + np.arange(points.shape[0])}
     if len(recoding):
@@ -205,7 +221,7 @@ def _pick(shard: Shard, rows: IntArray, names: list[str]) -> dict[str, Points]:
 
 
 def _as_store(
-    metric: Metric, scales: Scales | None, labels: tuple[Labels, ...], parts: list[dict[str, Points]]
+    metric: Metric, scales: Scales | None, labels: tuple[Labels, ...], ids: AnyArray, parts: list[dict[str, Points]]
 ) -> Store:
-    columns = {name: stacked([part[name] for part in parts]) for name in parts[0]}
+    columns = {name: stacked([part[name] for part in parts]) for name in parts[0]} | {"ids": ids}
     return Store(Batch(columns.pop("points"), columns, labels), metric, learned=scales)

@@ -5,17 +5,28 @@ users, not from the package. A subclass of ``LazyEstimator`` has ``HasState`` an
 ``VotingRegressor`` or ``VotingClassifier`` has all but ``IsConformal``, once it says in ``_weighting`` who votes.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self, runtime_checkable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin.estimators.base.explanation import Explanation
+from nearkin.search.choice import IndexChoice
 from nearkin.storage.pickling import HasState
 from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
-__all__ = ["ChangesRows", "HasInfluence", "HasState", "IsConformal", "LeavesOneOut", "PicksLabels", "Shardable"]
+__all__ = [
+    "ChangesRows",
+    "HasInfluence",
+    "HasState",
+    "IsConformal",
+    "LeavesOneOut",
+    "PicksLabels",
+    "Shardable",
+    "TunesRecall",
+]
 
 # Values for some of an estimator's parameters, by name.
 Setting = Mapping[str, Any]
@@ -72,11 +83,41 @@ class IsConformal(Protocol):
         """
 
 
+@runtime_checkable
+class TunesRecall(Protocol):
+    """May search approximately, and can tune that search on the user's queries."""
+
+    def _choice_for(self, tuning_queries: Data, store: Store) -> IndexChoice:
+        """The store's choice of index, with these queries to tune on."""
+
+
+class Sharding(NamedTuple):
+    """How a model's rows are to be measured and indexed on other machines."""
+
+    choice: IndexChoice
+    # The arguments of ``resolve_metric``.
+    metric: str | Callable[..., float] = "euclidean"
+    p: float | None = 2
+    metric_params: Mapping[str, object] | None = None
+    # For local fits: the rows in each, and whether the columns are normalised first.
+    local_rows: int | None = None
+    normalize: bool = False
+    # The only values of some parameters that shards can serve.
+    required: Setting = MappingProxyType({})
+
+
+@runtime_checkable
 class Shardable(Protocol):
     """The steps of a lazy model's ``fit``, which may run on different machines."""
 
     def _check_settings(self) -> None:
         """Refuse bad parameters before any work."""
+
+    def _sharding(self) -> Sharding:
+        """Or an error, if shards cannot serve these parameters."""
+
+    def _check_points(self, X: Data, *, reset: bool) -> Points:
+        """Checked rows, before any scaling."""
 
     def _batch(self, X: Data, y: Data, sample_weight: Data) -> Batch:
         """Check some of the rows, and record their width and names."""

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin._compiled.kernels import KERNEL_CODES
-from nearkin.estimators.base.contract import Setting
+from nearkin.estimators.base.contract import Setting, Sharding
 from nearkin.estimators.base.fitted import saved_array
 from nearkin.estimators.base.lazy import LazyEstimator
 from nearkin.estimators.base.times import span_in_seconds
@@ -26,6 +27,7 @@ from nearkin.learn.loess.scales import Scales, in_range
 from nearkin.learn.loess.settings import Settings
 from nearkin.learn.loess.smoother import Queries, Smoother
 from nearkin.learn.neighbors.copies import with_copies_merged
+from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
 from nearkin.storage.keys import to_state
 from nearkin.store.batch import Batch
@@ -58,6 +60,15 @@ class LocalEstimator(LazyEstimator):
         """What each predictor is divided by before distances are measured."""
         scales = self._snapshot().learned
         return scales.divisor / scales.unit
+
+    def _sharding(self) -> Sharding:
+        if self.n_neighbors is None:
+            raise ValueError("Sharded LOESS needs n_neighbors: a span or a bandwidth reaches a share of all the rows.")
+        # Where a bandwidth reaches no row, a classifier answers from them all.
+        required: Setting = (
+            {"bandwidth": None} if is_classifier(self) else {"robust_iterations": 0, "surface": "direct"}
+        )
+        return Sharding(IndexChoice(), local_rows=self.n_neighbors, normalize=self.normalize, required=required)
 
     def _first_store(self, batch: Batch) -> Store[Scales]:
         scales = Scales.of(batch.points[-(self.max_instances or len(batch.points)) :], self.normalize)

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 
 from nearkin._arrays import AnyArray, Data, Points
+from nearkin.estimators.base.contract import Sharding
 from nearkin.estimators.base.lazy import LazyEstimator
 from nearkin.estimators.base.validation import (
     check_choice,
@@ -65,6 +66,11 @@ class NeighborsBase(LazyEstimator):
     @property
     def _index_choice(self) -> IndexChoice:
         return IndexChoice(check_choice("algorithm", self.algorithm, ALGORITHMS))
+
+    def _sharding(self) -> Sharding:
+        if self.metric == "precomputed":
+            raise ValueError("Sharded cannot use metric='precomputed'.")
+        return Sharding(self._index_choice, self.metric, self.p, self.metric_params)
 
     def _check_settings(self) -> None:
         super()._check_settings()
