@@ -93,7 +93,7 @@ def test_changes_act_at_once_and_survive_saving(regressor, tmp_path):
     nearkin.save(model, tmp_path / "model.nearkin")
     loaded, queries = nearkin.load(tmp_path / "model.nearkin"), pd.concat([NEW[:30], X.iloc[gone]])
     assert_array_equal(loaded.predict_interval(queries), model.predict_interval(queries))
-    assert len(loaded._export()["encoding"]["scorer"]["held_out"]) == len(X) - 5
+    assert len(loaded._export()["encoding"]["scorer"]["held_out"]["values"]) == len(X) - 5
     assert_allclose(model.add(X.iloc[gone], Y[gone]).predict(NEW[:30]), before, rtol=1e-9)
 
 

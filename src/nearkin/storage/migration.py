@@ -30,6 +30,9 @@ def _from_version_1(name: str, parameters: State, state: State) -> State:
         state = {**state, "declared": [state["declared"]]}
     if "schema" in state:
         state = {**state, "schema": {**state["schema"], "spellings": {}}}
+    if "encoding" in state:
+        codings = [{"topics": 0, "effects": None, **each} for each in state["encoding"]["codings"]]
+        state = {**state, "encoding": {**state["encoding"], "codings": codings, "scorer": None}}
     if name == "CaseBase":
         state = {**state, "attributes": [{**each, "spelling": None} for each in state["attributes"]]}
     if name in ("LoessRegressor", "LoessClassifier"):

@@ -79,7 +79,7 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
         components = None if self.n_components is None else check_count("n_components", self.n_components)
         warn_if_misaligned(X, y)
         table, types, schema = self._read(X)
-        targets, options = self._targets(y, table.rows), self._fit_options(schema, False)
+        targets, options = self._targets(y, table.rows), replace(self._fit_options(schema, False), keep_terms=True)
         table = schema.clean(table, warn=False)
         rows = (
             None

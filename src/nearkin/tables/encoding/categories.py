@@ -79,7 +79,8 @@ class CategoryCoding(Coding):
         slots = self.levels.lookup(labels)
         return [np.where(slots < self.levels.fitted, slots + 1, 0)[codes, None]]
 
-    def effect_block(self, effects: FloatArray, p: int) -> FloatArray:
+    @staticmethod
+    def effect_block(effects: FloatArray, p: int) -> FloatArray:
         """Effects between 0 and 1 as unit vectors, and unknown ones as the origin."""
         return np.nan_to_num(_unit(np.hstack([effects, 1 - effects]), p))
 

@@ -41,10 +41,6 @@ class Coding:
         """One block per part, with a row per row of the table, for a Minkowski distance of order ``p``."""
         raise NotImplementedError
 
-    def effect_block(self, effects: FloatArray, p: int) -> FloatArray:
-        """The second block, for a coding that learns effects on the target and has them for rows that are left out."""
-        return effects
-
     @property
     def feature_levels(self) -> list[int]:
         """For each feature that trees may split on, the number of its codes, or else 0 for a quantity."""

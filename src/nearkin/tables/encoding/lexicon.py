@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
 
-_LARGEST_CAPACITY = 2**26
+_MOST_VALUES = 2**29
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +87,9 @@ class Lexicon:
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> "Lexicon":
         slots, capacity = np.asarray(state["slots"], dtype=np.intp), state["capacity"]
-        in_range = 0 <= state["fitted"] <= capacity <= _LARGEST_CAPACITY and ((slots >= 0) & (slots < capacity)).all()
-        if not in_range or len(np.unique(slots)) != len(state["words"]) or np.shape(state["values"])[1] > 8:
+        largest = _MOST_VALUES // max(8, np.shape(state["values"])[1])
+        in_range = 0 <= state["fitted"] <= capacity <= largest and ((slots >= 0) & (slots < capacity)).all()
+        if not in_range or len(np.unique(slots)) != len(state["words"]):
             raise ValueError("The slots of a column's levels or terms are out of range.")
         counts, values = np.zeros(capacity, dtype=np.intp), np.full((capacity, state["values"].shape[1]), np.nan)
         counts[slots], values[slots] = state["counts"], state["values"]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.storage.keys import from_state, to_state
 from nearkin.tables.columns.table import Table
+from nearkin.tables.encoding.main_axes import main_axes
 from nearkin.tables.encoding.vectors import Encoding, dense
 
 _KEYS = ("kept", "texts", "axes")
@@ -35,13 +35,13 @@ class Projection:
         for at, part in enumerate(encoding.parts):
             if part.name == "terms" and len(terms := np.flatnonzero(encoding.owners == at)):
                 varies[terms] = keep_terms
-                texts += [] if keep_terms else [(int(terms[0]), _main_axes(sample[:, terms], _TEXT_AXES))]
+                texts += [] if keep_terms else [(int(terms[0]), main_axes(sample[:, terms], _TEXT_AXES))]
         projection = cls(np.flatnonzero(varies) if varies.any() or texts else np.zeros(1, np.intp), texts)
         if components is None:
             return projection
         sample = projection.apply(sample)
         centred = sample if sparse.issparse(sample) else sample - sample.mean(axis=0)
-        return cls(projection.kept, texts, _main_axes(centred, components))
+        return cls(projection.kept, texts, main_axes(centred, components))
 
     def state(self) -> dict[str, Any]:
         return to_state(self, _KEYS)
@@ -69,9 +69,3 @@ class Projection:
         columns = [encoding.codings[encoding.attributes[encoding.owners[first]]].columns[0] for first, _ in self.texts]
         topics = [(column, axes.shape[1]) for column, (_, axes) in zip(columns, self.texts, strict=True)]
         return [names[at] for at in self.kept] + [f"{name}:axis{at}" for name, count in topics for at in range(count)]
-
-
-def _main_axes(points: Points, most: int) -> FloatArray:
-    """Of shape (coordinates, axes), without those along which nothing varies."""
-    _, strengths, axes = randomized_svd(points, min(most, *points.shape), random_state=0)
-    return np.ascontiguousarray(axes[: max(1, int((strengths > 1e-9 * strengths[0]).sum()))].T)

@@ -26,7 +26,6 @@ def distance_columns(
     names = [name for coding in encoding.codings for name in coding.columns]
     sizes = np.array([len(coding.columns) for coding in encoding.codings], np.intp)
     shares, words = np.empty((len(names), len(asking))), np.empty(len(asking), object)
-    terms: list[dict[str, AnyArray]] = []
     if len(asking):
         asked, instances = encoding.points(queries, queries=True), encoding.points(stored)
         owners, of_scores = encoding.attributes[encoding.owners], _score_shares(encoding, queries, stored)
@@ -36,9 +35,12 @@ def distance_columns(
             scores = scores[:, :-1] + scores[:, -1:] * of_scores(asking[span], answering[span])
             shares[:, span] = (scores / _totals(scores)[:, None] / sizes).T.repeat(sizes, axis=0)
             words[span] = largest_shares(names, shares[:, span])
-            terms.append(_term_columns(encoding, *pairs))
     columns: dict[str, AnyArray] = {f"share_{name}": each for name, each in zip(names, shares, strict=True)}
-    columns |= {name: np.concatenate([each[name] for each in terms]) for name in (terms[0] if terms else ())}
+    for coding in encoding.codings if len(asking) else ():
+        if isinstance(coding, TextCoding):
+            name = coding.columns[0]
+            ours, theirs = (coding.vectors(each.columns[name]) for each in (queries, stored))
+            columns |= _term_columns(coding, coding.as_query(ours)[asking], theirs[answering], columns[f"share_{name}"])
     return columns | {"differs_most": words}
 
 
@@ -58,21 +60,14 @@ def _score_shares(encoding: Encoding, queries: Table, stored: Table) -> Callable
     return shares
 
 
-def _term_columns(encoding: Encoding, queries: Points, instances: Points) -> dict[str, AnyArray]:
-    """For each text column: every term's share of the distance, and the weightiest terms that both texts have."""
-    if not encoding.has_text:
-        return {}
-    squares, products = (queries - instances).power(2), queries.multiply(instances)
-    shares = sparse.diags_array(1 / _totals(squares)) @ squares
-    columns = {}
-    for at, coding in enumerate(encoding.codings):
-        axes = np.flatnonzero(encoding.attributes[encoding.owners] == at)
-        if isinstance(coding, TextCoding) and len(axes):
-            name, names = coding.columns[0], coding.axis_names()
-            common = (" ".join(list(terms)[:_SHARED_AT_MOST]) for terms in _by_name(products[:, axes], names))
-            columns[f"terms_{name}"] = _by_name(shares[:, axes], names)
-            columns[f"shared_{name}"] = np.fromiter(common, dtype=object)
-    return columns
+def _term_columns(coding: TextCoding, queries: Points, instances: Points, shares: FloatArray) -> dict[str, AnyArray]:
+    """A text column's shares, divided among its terms; and the weightiest terms that both texts have."""
+    squares, name, terms = (queries - instances).power(2), coding.columns[0], coding.axis_names()
+    common = (" ".join(list(each)[:_SHARED_AT_MOST]) for each in _by_name(queries.multiply(instances), terms))
+    return {
+        f"terms_{name}": _by_name(sparse.diags_array(shares / _totals(squares)) @ squares, terms),
+        f"shared_{name}": np.fromiter(common, dtype=object),
+    }
 
 
 def largest_shares(names: list[str], shares: FloatArray) -> AnyArray:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,7 +32,7 @@ _MOST_DOUBLE_CELLS = 2**24
 _MOST_IMPUTED_COLUMNS = 100
 _IMPUTING_SWEEPS = 4
 
-# For each column with effects: every training row's effects, computed without that row.
+# For each category column with effects: every training row's effects, computed without that row.
 LeftOut = Mapping[str, FloatArray]
 
 
@@ -83,7 +83,7 @@ class Encoding:
         return any(part.name == "terms" and size > 0 for part, size in zip(self.parts, self.multipliers, strict=True))
 
     def points(self, table: Table, *, queries: bool = False, left_out: LeftOut | None = None) -> Points:
-        """A clean table's vectors: a CSR array if there is text, and otherwise dense."""
+        """A clean table's vectors: a CSR array if there are terms, and otherwise dense."""
         if self.has_text:
             return side_by_side(list(map(sparse.csr_array, self._blocks(table, queries, left_out))))
         # With nothing to go by, all rows coincide.
@@ -103,9 +103,9 @@ class Encoding:
         owners = np.repeat(np.arange(len(levels)), list(map(len, levels)))
         return Features(owners, np.array([count for each in levels for count in each], np.int64))
 
-    def features(self, table: Table, used: BoolArray, left_out: LeftOut | None = None) -> AnyArray:
+    def features(self, table: Table, used: BoolArray) -> AnyArray:
         """What trees see of the ``used`` attributes, as float32."""
-        return self._features(table, used, self._left_out(self._encoded(table, categories=False), left_out))
+        return self._features(table, used, self._encoded(table, categories=False))
 
     def known(self, table: Table) -> BoolArray:
         """Which rows hold any evidence at all."""
@@ -156,7 +156,7 @@ class Encoding:
     def restored(cls, state: Mapping[str, Any]) -> "Encoding":
         codings = tuple(_CODINGS[each["kind"]].restored(each) for each in state["codings"])
         encoding = from_state(cls, {**state, "codings": codings, "scorer": None}, _KEYS)
-        if (saved := state.get("scorer")) is not None:
+        if (saved := state["scorer"]) is not None:
             features = encoding.feature_layout(np.array(saved["used"], bool))
             encoding = replace(encoding, scorer=Scorer.restore(saved, features))
         if encoding.p not in (1, 2) or np.shape(encoding.multipliers) != (len(encoding.parts),):
@@ -166,7 +166,9 @@ class Encoding:
     def _blocks(self, table: Table, queries: bool, left_out: LeftOut | None) -> list[Points]:
         encoded = self._encoded(table)
         scores = [] if self.scorer is None else [self.scorer.scores(self._features(table, self.scorer.used, encoded))]
-        for coding, its in zip(self.codings, self._left_out(encoded, left_out), strict=True):
+        for coding, its in zip(self.codings, encoded, strict=True):
+            if left_out and coding.columns[0] in left_out:
+                its[1] = CategoryCoding.effect_block(left_out[coding.columns[0]], self.p)
             if queries and isinstance(coding, TextCoding):
                 its[0] = coding.as_query(its[0])
         flat = [block for its in encoded for block in its] + scores
@@ -177,12 +179,6 @@ class Encoding:
         return np.concatenate(
             [each for coding, its in chosen for each in coding.features(table, its)], 1, dtype=np.float32
         )
-
-    def _left_out(self, encoded: list[list[Points]], left_out: LeftOut | None) -> list[list[Points]]:
-        for coding, its in zip(self.codings, encoded, strict=True) if left_out else ():
-            if its and left_out and coding.columns[0] in left_out:
-                its[1] = coding.effect_block(left_out[coding.columns[0]], self.p)
-        return encoded
 
     def _encoded(self, table: Table, *, categories: bool = True) -> list[list[Points]]:
         encoded = [each.encode(table, self.p) if categories or each.kind != "category" else [] for each in self.codings]
@@ -196,8 +192,10 @@ class Encoding:
         return encoded
 
 
-def fit_encoding(table: Table, types: ColumnTypes, supervision: Supervision | None) -> tuple[Encoding, LeftOut]:
-    """Scales for a clean table, with every multiplier at its prior."""
+def fit_encoding(
+    table: Table, types: ColumnTypes, supervision: Supervision | None, by_cosine: Container[str] = ()
+) -> tuple[Encoding, LeftOut]:
+    """Scales for a clean table, with every multiplier at its prior. Text and vectors ``by_cosine`` learn nothing."""
     kinds, columns = types.kinds, table.columns
     longitudes = dict(types.places)
     used = [name for name in columns if kinds[name] not in ("id", "constant", "longitude")]
@@ -206,16 +204,15 @@ def fit_encoding(table: Table, types: ColumnTypes, supervision: Supervision | No
     codings: list[Coding] = []
     left_out: dict[str, FloatArray] = {}
     for name in used:
-        if kinds[name] in ("category", "vector"):
-            coding, effects = (
-                CategoryCoding.fit(columns[name], supervision, most_one_hot)
-                if kinds[name] == "category"
-                else VectorCoding.fit(columns[name], supervision)
-            )
+        taught = None if name in by_cosine else supervision
+        if kinds[name] == "category":
+            coding, effects = CategoryCoding.fit(columns[name], supervision, most_one_hot)
             codings.append(coding)
             left_out |= {name: effects} if effects.size else {}
+        elif kinds[name] == "vector":
+            codings.append(VectorCoding.fit(columns[name], taught))
         elif kinds[name] == "text":
-            codings.append(TextCoding.fit(columns[name], alone=len(used) == 1))
+            codings.append(TextCoding.fit(columns[name], taught, alone=len(used) == 1))
         elif kinds[name] == "latitude":
             codings.append(PlaceCoding.fit(columns[name], columns[longitudes[name]]))
         elif kinds[name] == "date":

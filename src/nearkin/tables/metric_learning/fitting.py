@@ -29,7 +29,8 @@ _FEWEST_TO_PRUNE = 20_000
 class FitOptions:
     """What the user has settled; ``None`` is to be learned, and so are the weights of the ``learned`` columns.
 
-    Any other column that is absent from ``attribute_weights`` has weight 1.
+    Any other column that is absent from ``attribute_weights`` has weight 1. Text and vectors are compared by cosine
+    alone if their weight is given, or with ``keep_terms``.
     """
 
     attribute_weights: Mapping[str, float] | None
@@ -39,6 +40,7 @@ class FitOptions:
     n_jobs: int | None
     learned: frozenset[str] = frozenset()
     trees: bool = False
+    keep_terms: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,16 @@ def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, opt
 
     If it is a close call between local means and local linear fits, there is an entry for each.
     """
-    encoding, left_out = fit_encoding(table, types, rows and rows.supervision(options.n_jobs))
+    is_given = options.attribute_weights is not None
+    by_cosine = set(table.columns) - options.learned if is_given else set()
+    supervision = rows and rows.supervision(options.n_jobs)
+    encoding, left_out = fit_encoding(table, types, supervision, table.columns if options.keep_terms else by_cosine)
     pinned = np.zeros(len(encoding.codings), bool)
     if (given := options.attribute_weights) is not None:
         weights = np.array([np.mean([given.get(name, 1.0) for name in each.columns]) for each in encoding.codings])
         encoding = replace(encoding, multipliers=encoding.multipliers * weights[encoding.attributes])
         pinned[:] = [not options.learned.issuperset(each.columns) for each in encoding.codings]
-    has_cosines = encoding.has_text or any(each.kind == "vector" for each in encoding.codings)
+    has_cosines = any(each.kind in ("text", "vector") for each in encoding.codings)
     if has_cosines and options.p == 1:
         raise ValueError("Text and vectors are compared by cosine, which needs metric='euclidean' or 'auto'.")
     orders = (2,) if has_cosines else (options.p,) if options.p else (1, 2)
@@ -101,7 +106,7 @@ def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, opt
     # The trees' scores would overrule a weight that is given, unless it is 0.
     if rows and options.trees and not encoding.multipliers[pinned[encoding.attributes]].any():
         seed = options.random_state.randint(2**30)
-        plain = replace(plain, scored=fit_scorer(table, encoding, left_out, rows, ~pinned, seed, options.n_jobs))
+        plain = replace(plain, scored=fit_scorer(table, encoding, rows, ~pinned, seed, options.n_jobs))
     weighted = not pinned.all() and len(encoding.parts) > 1
     ridges = None if options.linear is False else _plain_ridges(encoding)
     has_choices = len(encoding.owners) > 0 and (weighted or ridges is not None or len(orders) > 1)

@@ -10,9 +10,10 @@ from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin.learn.neighbors.copies import joined_labels, row_digests
 from nearkin.search.threads import blocks, run
 from nearkin.tables.columns.table import Table
+from nearkin.tables.encoding.held_out import HeldOutValues
 from nearkin.tables.encoding.scorer import Scorer
 from nearkin.tables.encoding.trees import Trees
-from nearkin.tables.encoding.vectors import Encoding, LeftOut, take_left_out
+from nearkin.tables.encoding.vectors import Encoding
 from nearkin.tables.metric_learning.boosting import MOST_CODES, Fold, boosted_trees
 from nearkin.tables.metric_learning.examples import TrainingRows
 
@@ -41,7 +42,6 @@ class Scored(NamedTuple):
 def fit_scorer(
     table: Table,
     encoding: Encoding,
-    left_out: LeftOut,
     rows: TrainingRows,
     used: BoolArray,
     seed: int,
@@ -64,11 +64,9 @@ def fit_scorer(
     features = np.empty((table.rows, len(owners)), np.float32)
     digests = np.empty(table.rows, np.uint64)
     for span in blocks(table.rows, _CELLS_PER_BLOCK // len(owners)):
-        features[span] = encoding.features(part := table.take(span), used)
+        features[span] = encoding.features(table.take(span), used)
         digests[span] = row_digests(features[span])
-        if any(each.kind != "category" and each.columns[0] in left_out for each in encoding.codings):
-            features[span] = encoding.features(part, used, take_left_out(left_out, span))
-    distinct, firsts, sites, counts = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
+    distinct, sites = np.unique(digests, return_inverse=True)
     units = joined_labels(sites, rows.groups) if rows.is_grouped else sites
     # Rows of different groups that agree by chance can chain most groups together.
     turns = rows.turns(rows.groups if rows.is_grouped and np.bincount(units).max() > table.rows / 3 else units)
@@ -95,10 +93,10 @@ def fit_scorer(
     moves = trees.contributions(features[rows.shuffled[:200]], owners, (len(used), outputs))
     if not (spreads := np.sqrt(moves.var(axis=0).sum(axis=1))).any():
         return None
-    scorer = Scorer(trees, used, spreads / spreads.max(), distinct, counts.astype(np.int32), scores[firsts])
+    scorer = Scorer(trees, used, spreads / spreads.max(), HeldOutValues.of(digests, scores))
     # Half a pair's gap is the noise in its mean. A mean over all folds sheds about half of that variance.
     noise = 0.0 if rows.classes else np.mean((pairs[0] - scores) ** 2) / np.mean((scores - rows.outcomes) ** 2)
-    return Scored(scorer, scorer.held_out[sites].astype(np.float64), float(np.sqrt(1 - min(noise, 0.5) / 2)))
+    return Scored(scorer, scorer.held_out.values[sites].astype(np.float64), float(np.sqrt(1 - min(noise, 0.5) / 2)))
 
 
 def _with_rankings(learner: Learner, fold: Fold, levels: IntArray, inner: IntArray) -> Trees:
