@@ -203,7 +203,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
     def _export(self) -> dict[str, Any]:
         """Every column is tuned now, so that the file settles all answers."""
         rows, imputation, as_given = self._fitted
-        corrections = {name: imputation.correction(name) for name in imputation.columns}
+        imputation.tune(list(imputation.columns))
         return {
             "rows": rows.state(),
             "levels": as_given,
@@ -212,7 +212,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
             "covariance": imputation.covariance.matrix,
             "corrections": {
                 name: {"weights": each.weights, "n_neighbors": each.k, "power": each.power, "mix": each.mix}
-                for name, each in corrections.items()
+                for name, each in sorted(imputation.corrections.items())
             },
         }
 

@@ -19,6 +19,7 @@ _POWERS = (0, 2)
 _TRIAL_ROWS = 800
 _FEWEST_TRIAL_ROWS = 5
 _PRIOR_MIX, _PRIOR_ROWS = np.array([0.7, 0.3, 0.3]), 3
+_MOST_DENSE_LEVELS = 128
 _LOG_REACH, _LOG_SHARPNESS = 3.0, (-0.2, 2.3)
 
 
@@ -126,10 +127,10 @@ def _learned_weights(donors: Donors, trial: IntArray, rows: IntArray, first: Flo
 
 def _best_mix(*terms: Points) -> tuple[float, FloatArray]:
     """The squared error and the non-negative least-squares mix of the first three terms for the last."""
-    if sparse.issparse(terms[0]):
+    if terms[0].shape[1] > _MOST_DENSE_LEVELS:
         flat = sparse.vstack([each.reshape(1, -1) for each in terms], format="csr")
     else:
-        flat = np.stack([each.reshape(-1) for each in terms])
+        flat = np.stack([(each.toarray() if sparse.issparse(each) else each).reshape(-1) for each in terms])
     products = flat @ flat.T
     products = products.toarray() if sparse.issparse(products) else products
     gram, pulls, total = products[:3, :3], products[:3, 3], products[3, 3]

@@ -11,6 +11,7 @@ from nearkin.learn.linear.covariance import Covariance
 from nearkin.learn.neighbors.conformal import evenly_drawn
 from nearkin.learn.neighbors.correction import Correction, Donors, plain_correction, tuned_correction
 from nearkin.search.neighborhoods import starts_of
+from nearkin.search.threads import run, serial_blas
 from nearkin.tables.cleaning.features import LevelFeatures, QuantityFeatures
 from nearkin.tables.columns.table import Table
 
@@ -69,9 +70,10 @@ class Imputation:
         lacking = np.unique(np.concatenate(list(gaps.values())))
         table = table.take(lacking)
         filled = self.covariance.filled(self._features(table), self._n_jobs)
+        self.tune(list(gaps))
         for name, rows in gaps.items():
             (donor_rows, donors), at = self._donors(name), np.searchsorted(lacking, rows)
-            correction, guesses = self.correction(name), self.columns[name].guesses(filled[at, self._spans[name]])
+            correction, guesses = self.corrections[name], self.columns[name].guesses(filled[at, self._spans[name]])
             queries = self._points(name, table.take(at), filled[at], guesses)[1]
             residuals = donors.outcomes - donors.guesses
             for span, found in donors.lookup(correction.weights, queries, correction.k + 1, self._n_jobs).rows():
@@ -84,14 +86,19 @@ class Imputation:
                 fills = correction.fills(guesses[span], shares @ residuals, shares @ donors.outcomes)
                 yield Fill(name, rows[span], fills, donor_rows, shares, distances[:, :size].ravel(), moved)
 
-    def correction(self, name: str) -> Correction:
-        if name not in self.corrections:
+    def tune(self, names: list[str]) -> None:
+        """See that these columns have their ``corrections``."""
+
+        def tuned(name: str) -> Correction:
             weights = np.append(list(self.compared(name).values()), 1.0)
-            if self.columns[name].width:
-                self.corrections[name] = tuned_correction(self._donors(name)[1], weights, self.k, self._n_jobs)
-            else:  # No value repeats, so the nearest row's is as good as any.
-                self.corrections[name] = plain_correction(weights, 1)
-        return self.corrections[name]
+            if not self.columns[name].width:  # No value repeats, so the nearest row's is as good as any.
+                return plain_correction(weights, 1)
+            return tuned_correction(self._donors(name)[1], weights, self.k, self._n_jobs)
+
+        if names := [name for name in names if name not in self.corrections]:
+            self.corrections[names[0]] = tuned(names[0])  # The first also learns what all columns share.
+            with serial_blas():
+                self.corrections.update(zip(names[1:], run(tuned, names[1:], self._n_jobs), strict=True))
 
     def compared(self, name: str) -> dict[str, float]:
         """The columns that explain most of this one, each with its share among them."""
@@ -128,7 +135,8 @@ class Imputation:
         """
         others, target = list(self.compared(name)), self.columns[name]
         parts = [self.columns[other].coordinates(filled[:, self._spans[other]], table[other]) for other in others]
-        usual = target.guesses(self._left_out[1][:, self._spans[name]]) @ target.places
+        some = slice(None, None, self._cells.rows // _FEWEST_FITTED_ROWS + 1)
+        usual = target.guesses(self._left_out[1][some, self._spans[name]]) @ target.places
         parts.append(guesses @ target.places / np.sqrt(usual.var(axis=0).sum() + 1e-9))
         owners = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
         missing = np.column_stack([*(table[other].missing for other in others), np.zeros(table.rows, bool)])
