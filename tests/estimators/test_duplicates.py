@@ -77,6 +77,16 @@ def test_rows_that_agree_by_chance_or_by_their_gaps_are_no_copies():
     assert groups_of({"name": [f"Customer number {row}" for row in range(500)], "shop": np.arange(500) % 3}) == []
 
 
+def test_a_name_that_nobody_else_has_counts_for_more_than_its_rank():
+    random = np.random.default_rng(0)
+    names = ["".join(each) for each in random.choice(list("abcdefghijklmnopqrstuvwxy"), (5000, 8))]
+    table = pd.DataFrame(
+        {"name": names, "city": random.choice(["Oslo", "Lima", "Pune"], 5000), "age": random.integers(18, 40, 5000)}
+    )
+    copies = table[:10].assign(name=[name[:4] + "z" + name[5:] for name in names[:10]]), table[10:20].assign(age=np.nan)
+    assert groups_of(pd.concat([table, *copies])) == [[row, 5000 + row] for row in range(20)]
+
+
 def test_small_counts_differ_in_a_column_of_large_ones():
     table = {"name": ["Ada Byron", "Ada Byron", "Alan Turing", "Emmy Noether"], "count": [14, 19, 5200, 91000]}
     assert groups_of(table) == []

@@ -25,8 +25,8 @@ _DIMENSIONS = 4
 _NEIGHBORS = 3
 _MOST_LEFT_OUT_IN_TURN = 10
 _RANDOM_VIEWS = 16
-# The share of the accepted pairs that may be expected to match by chance.
-_FALSE_PAIRS = 0.05
+# A bound on the share of the accepted pairs that match by chance.
+_FALSE_PAIRS = 0.1
 
 
 def duplicate_groups(columns: list[Column], most_differences: int | None, n_jobs: int | None) -> IntArray:
@@ -84,7 +84,9 @@ def _matching(likenesses: list[Likeness], these: IntArray, those: IntArray) -> t
         evidence = evidence + likeness.evidence(these, those)
         matches = evidence > -np.inf
         these, those, evidence = these[matches], those[matches], evidence[matches]
-    return these, those, evidence
+    # Few pairs can match by a rare kind of slip. A row's slips may share a cause, so only its rarest counts.
+    shares = [each.slip_shares(these, those) for each in likenesses]
+    return these, those, evidence - np.log(np.minimum(2 * len(likenesses) * np.min(shares, axis=0), 1))
 
 
 def _beyond_chance(evidence: FloatArray, rows: int) -> BoolArray:

@@ -19,7 +19,7 @@ _CLOCK_STEPS = (1e-6, 1e-3, 1.0, 60.0, 3600.0, 86400.0)
 # Gaps, in units of the column's spread, that pass as noise, as a rounded whole number and as rounded decimals.
 _NOISE, _WHOLE, _DECIMALS = 0.01, 0.1, 0.5
 # Texts of these lengths may differ by one edit, and by two.
-_ONE_EDIT, _TWO_EDITS = 3, 12
+_ONE_EDIT, _TWO_EDITS = 2, 12
 _ACCENTS, _NO_DIGIT = re.compile("[\u0300-\u036f]"), re.compile(r"\D")
 
 
@@ -30,10 +30,12 @@ class Likeness(ABC):
     """
 
     ranks: list[FloatArray]
+    _slipped_share = 1.0
 
     def __init__(self, codes: IntArray) -> None:
         self.codes, self.counts = codes, np.bincount(codes[codes >= 0])
         self.entropy = float(np.log(len(codes) / self.counts) @ self.counts / len(codes))
+        self._lone_match = self._rarity(int((self.counts == 2).sum()))
 
     def evidence(self, these: IntArray, those: IntArray) -> FloatArray:
         """For pairs of rows, minus the log of the chance of so close a match: 0 for a gap, and -inf for a mismatch."""
@@ -42,9 +44,18 @@ class Likeness(ABC):
         evidence[both] = self._evidence(a[both], b[both])
         return evidence
 
+    def slip_shares(self, these: IntArray, those: IntArray) -> FloatArray:
+        """For pairs that match, the share of all rows that have their kind of slip; 1 if they have none."""
+        a, b = self.codes[these], self.codes[those]
+        return np.where(a == b, 1, np.where((a < 0) | (b < 0), np.mean(self.codes < 0), self._slipped_share))
+
     @abstractmethod
     def _evidence(self, a: IntArray, b: IntArray) -> FloatArray:
         """For pairs of codes."""
+
+    def _rarity(self, matches: int) -> float:
+        """How seldom two rows match in a way in which so many pairs do, true copies included."""
+        return float(np.log(self.counts.sum() ** 2 / (2 * (matches + 1))))
 
     def _surprise(self, alike: IntArray, detail: FloatArray) -> FloatArray:
         """From the number of rows that are as alike, the pair included. If there is no other, ``detail`` may tell."""
@@ -97,7 +108,7 @@ class NumberLikeness(Likeness):
             np.searchsorted(self._values, value - 1.01 * gap),
             np.searchsorted(self._values, value + 1.01 * gap, "right"),
         )
-        detail = np.log(self._spread / np.maximum(gap, finest))
+        detail = np.maximum(np.log(self._spread / np.maximum(gap, finest)), (gap == 0) * self._lone_match)
         evidence[close] = self._surprise(self._before[end] - self._before[first], detail) - _COST_OF_A_SLIP * (gap > 0)
         return evidence
 
@@ -117,8 +128,22 @@ class WordLikeness(Likeness):
         # A typo spares the first half of a text or the last.
         backwards = pd.factorize(np.fromiter((each[::-1] for each in texts), object), sort=True)[0]
         self.ranks = [(order + 0.5) / len(texts) for order in (np.arange(len(texts)), backwards)]
+        self._slipped_share = float(self.counts[self.counts <= max(3, self.counts.max() / 5)].sum() / len(codes))
+        orders = np.arange(len(texts)), np.argsort(backwards)
+        self._lone_typo = self._rarity(sum(len(self._typos(order[:-1], order[1:])) for order in orders))
 
     def _evidence(self, a: IntArray, b: IntArray) -> FloatArray:
+        evidence = np.where(
+            a == b, self._surprise(self.counts[a], np.maximum(self._lengths[a], self._lone_match)), -np.inf
+        )
+        a, b = a[typos := self._typos(a, b)], b[typos]
+        surprise = self._surprise(self.counts[a] + self.counts[b], np.maximum(self._lengths[a], self._lone_typo))
+        # Serial numbers are one digit apart by design, so that is no evidence.
+        evidence[typos] = np.where(self._digits[a] == self._digits[b], surprise - _COST_OF_A_SLIP, 0)
+        return evidence
+
+    def _typos(self, a: IntArray, b: IntArray) -> IntArray:
+        """The positions of the pairs in which one text is a typo of the other."""
         rarer, commoner = np.minimum(self.counts[a], self.counts[b]), np.maximum(self.counts[a], self.counts[b])
         length = np.maximum(self._lengths[a], self._lengths[b])
         allowed = np.searchsorted([_ONE_EDIT, _TWO_EDITS], length, side="right")
@@ -126,9 +151,4 @@ class WordLikeness(Likeness):
         is_possible = (rarer <= np.maximum(3, commoner / 5)) & (np.abs(self._lengths[a] - self._lengths[b]) <= allowed)
         typos = np.flatnonzero((a != b) & is_possible)
         count_edits(self._text, self._starts, a[typos], b[typos], edits := np.empty(len(typos), np.int64))
-        typos = typos[edits <= allowed[typos]]
-        evidence = np.where(a == b, self._surprise(commoner, length), -np.inf)
-        surprise = self._surprise((rarer + commoner)[typos], length[typos]) - _COST_OF_A_SLIP
-        # Serial numbers are one digit apart by design, so that is no evidence.
-        evidence[typos] = np.where(self._digits[a[typos]] == self._digits[b[typos]], surprise, 0)
-        return evidence
+        return typos[edits <= allowed[typos]]
