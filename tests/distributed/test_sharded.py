@@ -25,6 +25,7 @@ from nearkin import (
     ShepardRegressor,
 )
 from nearkin.distributed import Sharded, estimates, shards
+from tests.search.test_recall import clustered, recall_of
 
 SIZES = (0, 3, 150, 0, 1, 86, 0)
 random = np.random.default_rng(0)
@@ -303,3 +304,15 @@ def test_import_without_dask_names_the_extra():
     code = "import sys; sys.modules['dask'] = None; import nearkin.distributed"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert 'pip install ".[dask]"' in result.stderr.splitlines()[-1]
+
+
+def test_each_shard_is_tuned_to_a_recall(client):
+    rows, queries = clustered(24_000, 1)[0], clustered(800, 2)[0]
+    search = NearestNeighbors(n_neighbors=10, recall=0.9)
+    clone(search).fit(rows[:12_000]).kneighbors(queries)  # Compile once here, not again on each worker.
+    sharded = Sharded(search, client).fit(chunked(rows, (11_900, 100, 12_000)), tuning_queries=queries[:400])
+    assert 0.9 <= sharded.recall_ < 1
+    assert recall_of(sharded.kneighbors(queries[400:])[1], rows, queries[400:]) >= 0.89
+    assert (
+        recall_of(sharded.kneighbors(queries[400:], among=np.arange(20_000))[1], rows[:20_000], queries[400:]) >= 0.89
+    )

@@ -56,7 +56,7 @@ class VoterSearch:
 
 def _within(store: Store, first: int, request: Request) -> Request:
     """With an allowance of its own, the rows to skip numbered as in this store, and -1 for those that lie elsewhere."""
-    request = replace(request, allowance=Allowance(request.allowance.left))
+    request = Request(request.radii, request.k, request.ties, Allowance(request.allowance.left), request.filter)
     if store.has_groups or not len(request.filter.skipped):
         return request
     own = request.filter.skipped - first
@@ -72,6 +72,8 @@ def _sites(
     store: Store, queries: Points, request: Request, n_jobs: int | None
 ) -> tuple[Neighborhoods, SiteRows | None]:
     """Enough entries to answer the request, and the rows behind each if identical rows stand together."""
+    if store.is_whole and request.filter.is_open and store.segments[0].built(n_jobs)[1] is None:
+        return store.segments[0].search(queries, request, n_jobs), None  # The rest would take a tenth of one query.
     parts, segments = [], list(store.filters(request.filter.skipped))
     for segment, first, row_filter in segments:
         asked = request if row_filter.is_open else replace(request, filter=row_filter)

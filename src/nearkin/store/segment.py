@@ -51,6 +51,8 @@ class Segment:
 
     def built(self, n_jobs: int | None = None) -> tuple[Index, Copies | None]:
         """The index over the distinct points, and the rows behind each if many repeat."""
+        if self._built is not None:
+            return self._built
         with self._lock:
             if self._built is None:
                 copies = self._copies()

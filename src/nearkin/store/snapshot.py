@@ -94,7 +94,7 @@ class Store(Generic[Learned]):
 
     def column(self, name: str) -> AnyArray:
         """A whole column. After a change this copies it once; ``take`` does not."""
-        if self._is_whole:
+        if self.is_whole:
             return self.segments[0].columns[name]
         return self.cached(("column", name), lambda: self.take(name, np.arange(len(self))))
 
@@ -216,7 +216,7 @@ class Store(Generic[Learned]):
 
     def compact(self) -> Self:
         """The same rows as one segment."""
-        return self if self._is_whole else self.cached("compact", self._compacted)
+        return self if self.is_whole else self.cached("compact", self._compacted)
 
     def replace(self, **attributes: object) -> Self:
         """A snapshot that differs in these attributes, such as ``learned``."""
@@ -225,7 +225,7 @@ class Store(Generic[Learned]):
         return store
 
     @property
-    def _is_whole(self) -> bool:
+    def is_whole(self) -> bool:
         return len(self.segments) == 1 and not len(self.dead)
 
     def _alive(self) -> BoolArray:

@@ -30,8 +30,8 @@ class Walk(NamedTuple):
     """Query q meets the cells by rising ``remoteness[q]``, and passes ``sizes`` rows in each.
 
     Its first stretch ends after ``budget`` rows. The walk then doubles for as long as over ``most_late`` of the ``k``
-    best rows come from its later half, which lies between ``halfway[q]`` and ``reached[q]``. ``passed[q]`` counts its
-    rows. Bit q of a cell's row of ``visitors`` says that the query is due there.
+    best rows come from its later half, which lies between ``halfway[q]`` and ``reached[q]``. Bit q of a cell's row of
+    ``visitors`` says that the query is due there.
     """
 
     remoteness: FloatArray
@@ -41,7 +41,6 @@ class Walk(NamedTuple):
     most_late: int
     halfway: FloatArray
     reached: FloatArray
-    passed: FloatArray
     visitors: IntArray
 
 
@@ -78,7 +77,6 @@ def _announce(walk: Walk, q: int, budget: float, everything: float) -> None:
             cell = at + trailing_zeros(lanes)
             lanes &= lanes - 1
             walk.visitors[cell, q >> 6] |= np.int64(walk.sizes[cell] > 0) << (q & 63)
-            walk.passed[q] += walk.sizes[cell]
 
 
 @subroutine(inline=True)
@@ -132,6 +130,8 @@ def walk_cells(cells: Cells, vectors: FloatArray, walk: Walk, going: IntArray, t
     budget, count, everything = walk.budget, len(going), 0.0
     for size in walk.sizes:
         everything += size
+    for q in going:
+        walk.reached[q] = -math.inf
     while count:
         for at in range(count):
             _announce(walk, going[at], budget, everything)

@@ -104,18 +104,18 @@ class CellIndex(BlockIndex):
         return super().search(queries, request, n_jobs)
 
     def search_block(self, queries: AnyArray, request: Request, part: slice) -> Neighborhoods:
-        found, is_placed, _ = self.shortlists(queries, request)
+        found, placed = self.shortlists(queries, request)
         score_lists(self.metric, self.points, queries, found.starts, found.counts, found.rows, found.values)
         answer = nearest_of(found.starts, found.counts, found.rows, found.values, request)
-        if is_placed.all():
+        if len(placed) == len(queries):
             return answer
-        odd = np.flatnonzero(~is_placed)  # These are too rare to keep an exact index for.
+        odd = np.delete(np.arange(len(queries)), placed)  # These are too rare to keep an exact index for.
         asked = replace(request.part(odd), allowance=Allowance(request.allowance.left))
         exact = InPlace(self.points, self.metric, self._build_exact).search(queries[odd], asked, 1)
         return assemble([(slice(None), answer), (odd, exact)], len(queries))
 
-    def shortlists(self, queries: AnyArray, request: Request) -> tuple[Candidates, BoolArray, FloatArray]:
-        """The candidates with their estimates, which queries could be served, and how many rows each one passed."""
+    def shortlists(self, queries: AnyArray, request: Request) -> tuple[Candidates, IntArray]:
+        """The candidates with their estimates, and the queries that could be served."""
         effort, count = self.effort.for_k(request.k), len(queries)
         vectors, is_placed = self.partition.projection.of_queries(queries)
         judges = max(effort.k, _FEWEST_JUDGES)
@@ -127,14 +127,12 @@ class CellIndex(BlockIndex):
             judges,
             int(_LATE_PER_MISS * (1 - effort.target) * judges + 1e-9),
             np.empty(count),
-            np.full(count, -np.inf),
-            np.zeros(count),
+            np.empty(count),
             np.zeros((len(self._all_sizes), -(-count // 64)), np.int64),
         )
-        walk_cells(
-            self._cells, vectors, walk, np.flatnonzero(is_placed), new_tile(vectors.shape[1], PANELS_AT_ONCE), found
-        )
-        return found, is_placed, walk.passed
+        placed = is_placed.nonzero()[0]
+        walk_cells(self._cells, vectors, walk, placed.copy(), new_tile(vectors.shape[1], PANELS_AT_ONCE), found)
+        return found, placed
 
     def _sizes(self, allowed: BoolArray) -> FloatArray:
         """The allowed rows in each cell. The last count is kept, since counting takes longer than one query."""
@@ -155,7 +153,7 @@ class CellIndex(BlockIndex):
 
 def _empty_lists(request: Request, length: int) -> Candidates:
     count, room = len(request.radii), 2 * length + 2
-    growth, slack, limits, least_dropped = np.repeat(_FRESH_LIMITS, count, axis=1)
-    counts, dropped = np.zeros((2, count), np.int64)
+    fresh, counts, dropped = _FRESH_LIMITS.repeat(count, 1), np.zeros(count, np.int64), np.zeros(count, np.int64)
+    growth, slack, limits, least_dropped = fresh[0], fresh[1], fresh[2], fresh[3]
     lists = np.arange(0, (count + 1) * room, room), counts, np.empty(count * room), np.empty(count * room, np.int64)
     return Candidates(length, growth, slack, limits, *lists, dropped, least_dropped, *request.filter)
