@@ -125,4 +125,4 @@ def test_cars93(run, shared):
     path = shared / "data" / "cars93.csv"
     found = run("similar", path, "--like", "AirBags=None", "Type=Van", "Price=19", "--id", "Make").cells
     assert found.loc[0, ["id", "AirBags"]].tolist() == ["Mazda MPV", "None"]
-    assert "row 58, column 'Cylinders': 'rotary'" in run("predict --target Price", path, path).err
+    assert "row 58, column 'Cylinders' holds 'rotary'" in run("predict --target Price", path, path).err
