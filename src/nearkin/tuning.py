@@ -146,7 +146,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         return clone(self.estimator).set_params(**clone(dict(setting), safe=False))
 
     def _held_out(
-        self, settings: Sequence[dict[str, Any]], data: Training, has_groups: bool, errors: list[ValueError]
+        self, settings: Sequence[Setting], data: Training, has_groups: bool, errors: list[ValueError]
     ) -> Iterator[tuple[int, HeldOut]]:
         """Each setting's leave-one-out answers, from one fit per group of settings that differ in swept parameters."""
         swept = self.estimator._swept if isinstance(self.estimator, LeavesOneOut) else frozenset()
@@ -171,9 +171,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
                 else:
                     errors.append(error)
 
-    def _record(
-        self, settings: Sequence[dict[str, Any]], scores: FloatArray, spreads: FloatArray, error: float
-    ) -> None:
+    def _record(self, settings: Sequence[Setting], scores: FloatArray, spreads: FloatArray, error: float) -> None:
         ranked = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
         self.cv_results_: dict[str, Any] = {}
         for name in sorted({name for setting in settings for name in setting}):

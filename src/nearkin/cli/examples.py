@@ -42,8 +42,10 @@ class Examples:
 def read_examples(table: Sheet, names: Sequence[str], recipe: Recipe, options: ReadOptions) -> Examples:
     table = table.flattened()
     interpreter, names = Interpreter(options), find_columns(table, names)
-    id_column, *others = (name and table.find(name) for name in (recipe.id_column, recipe.group, recipe.row_weight))
-    for role, name in zip(("id", "group", "row weight"), (id_column, *others), strict=True):
+    id_column, group, weight = (
+        name and table.find(name) for name in (recipe.id_column, recipe.group, recipe.row_weight)
+    )
+    for role, name in zip(("id", "group", "row weight"), (id_column, group, weight), strict=True):
         if name in names:
             raise InputError(f"{name!r} cannot be both the target and the {role}.")
     if len(names := list(dict.fromkeys(names))) == 1:
@@ -55,9 +57,9 @@ def read_examples(table: Sheet, names: Sequence[str], recipe: Recipe, options: R
         targets, has_classes = read_numbers(table, names, interpreter), False
     known = rows_with_targets(table, targets)
     table = table.filter(known)
-    features, types = read_features(table, recipe, interpreter, without=[*names, id_column, *others])
+    features, types = read_features(table, recipe, interpreter, without=[*names, id_column, group, weight])
     ids = read_ids(table, id_column) if id_column else np.flatnonzero(known)
-    extras = read_extras(table, *others, interpreter)
+    extras = read_extras(table, group, weight, interpreter)
     return Examples(
         table, features, types, targets.filter(known), has_classes, id_column, ids, interpreter.spellings, extras
     )

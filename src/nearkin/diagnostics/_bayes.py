@@ -96,7 +96,7 @@ def bayes_error_bounds(
     wrong = np.empty(count)
     for points, judged in problem.cross_encoded(rng):
         model = KNeighborsClassifier(1).fit(points, codes, groups=problem.left_out_together)
-        wrong[judged] = 1 - model.predict_proba(None)[judged, codes[judged]]
+        wrong[judged] = 1 - np.asarray(model.predict_proba(None))[judged, codes[judged]]
     error, sizes = float(wrong.mean()), np.bincount(codes)
     # Neighbours share labels, which about doubles the variance: most rows are their own neighbour's neighbour.
     trials = max(1, problem.n_units // 2)

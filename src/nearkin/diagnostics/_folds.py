@@ -1,7 +1,6 @@
 """Which rows an evaluation holds out: shuffled folds, later stretches of time, or the caller's own splits."""
 
 import inspect
-import numbers
 import warnings
 from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
@@ -35,12 +34,12 @@ def held_out_folds(
     """Ascending positions in the sample for each fold, and how many rows were set aside to keep their like apart."""
     rarer = len(sample) - np.bincount(sample.codes).max() if sample.has_classes else len(sample)
     is_large = bool(sample.n_units > _MOST_ROWS_FOR_ALL_FOLDS and rarer > _MOST_OF_RARE_CLASSES)
-    if not isinstance(cv, numbers.Number):
+    if not isinstance(cv, int | np.integer):
         if time is not None:
             raise ValueError("With time, cv must be a number of folds.")
         folds = [(_places(sample, train), _places(sample, test)) for train, test in _given(whole, cv)]
     elif time is None:
-        folds = sample.folds(cv, rng)[: 1 if is_large else None]
+        folds = sample.folds(check_count("cv", cv, 2), rng)[: 1 if is_large else None]
     else:
         folds = _in_time_order(_moments(time, len(whole))[sample.rows], check_count("cv", cv, 2), is_large)
     apart = [_apart(sample, np.sort(train), np.sort(test)) for train, test in folds]

@@ -66,7 +66,7 @@ class Problem:
     is_raw: bool
     has_classes: bool
     target: str
-    column_types: dict[Any, Any] | None
+    column_types: dict[object, object] | None
     has_text: bool
     has_target: bool = True
     # Encoders with the rows they have seen. All the parts of a problem share them, as a report's tools share folds.

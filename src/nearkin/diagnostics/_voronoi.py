@@ -71,7 +71,7 @@ def voronoi_cells(X: Data, box: ArrayLike | None = None) -> VoronoiCells:
     if len(table.columns) != 2 or not table.rows:
         raise ValueError(f"Voronoi cells need two columns and some rows; got shape {table.rows, len(table.columns)}.")
     sites = np.column_stack([column.numbers() for column in table.columns.values()])
-    check_finite(sites, "X", columns=list(table.columns) if table.named else None)
+    check_finite(sites, "X", columns=np.array(list(table.columns), object) if table.named else None)
     low, high = box_around(sites) if box is None else checked_box(box)
     distinct, first, site_of_row = np.unique(sites, axis=0, return_index=True, return_inverse=True)
     cells, owners = clipped_cells(distinct, low, high), first[site_of_row]

@@ -1,5 +1,6 @@
 """Evaluate a model, gather the sections, and write the page."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable
@@ -21,8 +22,10 @@ from nearkin.report.blocks import Section, cell
 from nearkin.report.examples import explained
 from nearkin.report.questions import FOR_CLASSES_ONLY, QUESTIONS, Question
 from nearkin.report.study import Study
+from nearkin.search.threads import serial_blas
 from nearkin.tables.columns.table import read_table
 
+_MOST_ROWS_FOR_ONE_THREAD = 2000
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nearkin.report", "."),
     autoescape=True,
@@ -95,7 +98,7 @@ def write_report(
     problem = problem if target is None else dataclasses.replace(problem, target=target)
     names, tell = _row_names(problem, estimator, row_names), progress or (lambda step: None)
     # Opened first, so that a path that cannot be written is refused before the work.
-    with replacing(path) as draft, known_warnings_ignored():
+    with replacing(path) as draft, known_warnings_ignored(), _few_threads(problem):
         tell("Scoring held-out rows")
         result = evaluate(problem, None, estimator, cv=cv, time=time, level=level, random_state=random_state)
         study = Study(problem, estimator, result, names, random_state)
@@ -118,6 +121,11 @@ def write_report(
         )
         draft.write_text(page, encoding="utf-8", errors="replace")
     return result
+
+
+def _few_threads(problem: Problem) -> contextlib.AbstractContextManager[None]:
+    """On a small table, BLAS's threads only spin between tiny products, and take the cores' time from the work."""
+    return serial_blas() if len(problem) <= _MOST_ROWS_FOR_ONE_THREAD else contextlib.nullcontext()
 
 
 def _answered(study: Study, title: str, question: Question) -> Section:

@@ -53,20 +53,19 @@ def evaluate(
     if test is not None:
         known, examples = examples.targets.height, followed_by(examples, read_table(test, options), recipe, options)
         how["cv"] = [(range(known), range(known, examples.targets.height))]
+    how |= examples.extras
     X, estimator, results = training_inputs(examples, recipe), unfitted(examples, recipe), []
     for y in examples.targets:
         if y.dtype.is_temporal():
             terminal.note(f"Errors in {y.name!r} are in {'days' if kind_of(y.dtype) == 'date' else 'seconds'}.")
         if report is None:
             with terminal.progress("Evaluating"):
-                results.append(diagnostics.evaluate(X, y, estimator, **how, **examples.extras))
+                results.append(diagnostics.evaluate(X, y, estimator, **how))
         else:
             from nearkin.report.page import write_report
 
-            names = {"source": train.name, "row_names": examples.row_names}
-            results.append(
-                write_report(X, y, report, estimator, progress=terminal.say, **how, **examples.extras, **names)
-            )
+            how |= {"source": train.name, "row_names": examples.row_names}
+            results.append(write_report(X, y, report, estimator, progress=terminal.say, **how))
     _tell(results, destination)
 
 

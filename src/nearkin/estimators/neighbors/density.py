@@ -25,6 +25,7 @@ class KernelDensity(HasState, BaseEstimator):
     algorithm : {"auto", "kd_tree", "ball_tree"}, default="auto"
         The class of ``tree_``. Neither the result nor the speed depends on it.
     kernel : {"gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"}, default="gaussian"
+        The shape of the bump on each row.
     metric : str, default="euclidean"
         One of ``BallTree.valid_metrics``. Kernels are normalised for the Euclidean one.
     atol : float, default=0
@@ -73,7 +74,9 @@ class KernelDensity(HasState, BaseEstimator):
         Parameters
         ----------
         X : array-like or table of shape (rows, columns)
+            The rows.
         y : ignored
+            Accepted for scikit-learn's sake.
         sample_weight : array-like of shape (rows,), optional
             Each row's share of the density is in proportion to its weight.
         """
@@ -98,6 +101,7 @@ class KernelDensity(HasState, BaseEstimator):
         Parameters
         ----------
         X : array-like or table of shape (queries, columns)
+            The queries.
         """
         check_is_fitted(self)
         queries, weights = check_points(self, X, reset=False), self.tree_.sample_weight
@@ -110,7 +114,9 @@ class KernelDensity(HasState, BaseEstimator):
         Parameters
         ----------
         X : array-like or table of shape (queries, columns)
+            The queries.
         y : ignored
+            Accepted for scikit-learn's sake.
         """
         return float(self.score_samples(X).sum())
 
@@ -120,7 +126,9 @@ class KernelDensity(HasState, BaseEstimator):
         Parameters
         ----------
         n_samples : int, default=1
+            How many points to draw.
         random_state : int or RandomState, optional
+            Draws them.
         """
         check_is_fitted(self)
         if self.kernel not in ("gaussian", "tophat"):

@@ -20,7 +20,9 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neigh
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (rows, columns)
+            The rows.
         y : ignored
+            Accepted for scikit-learn's sake.
         ids : array-like of int or str, optional
             A unique id for each row, for ``return_ids``, ``among`` and ``remove``. By default, its position.
         groups : array-like of shape (rows,), optional
@@ -43,6 +45,7 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
     Parameters
     ----------
     mode : {"distance", "connectivity"}, default="distance"
+        Whether the entries are distances or ones.
     n_neighbors : int, default=5
         With ``mode="distance"`` there is one more, since a stored row is its own nearest neighbour.
     algorithm, leaf_size, metric, p, metric_params, n_jobs, max_instances, recall
@@ -92,6 +95,7 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (queries, columns)
+            The queries.
         """
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
 
@@ -113,7 +117,9 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
     Parameters
     ----------
     mode : {"distance", "connectivity"}, default="distance"
+        Whether the entries are distances or ones.
     radius : float, default=1.0
+        Rows at most this far away are neighbours.
     algorithm, leaf_size, metric, p, metric_params, n_jobs, max_instances
         As for `NearestNeighbors`.
 
@@ -148,6 +154,7 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (queries, columns)
+            The queries.
         """
         return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
@@ -168,7 +175,9 @@ def kneighbors_graph(
     Parameters
     ----------
     X : array-like or sparse matrix of shape (rows, columns), or a fitted `NearestNeighbors`
+        The rows.
     n_neighbors : int
+        The neighbours of each row.
     mode : {"connectivity", "distance"}, default="connectivity"
         Whether the entries are ones or distances.
     metric, p, metric_params, n_jobs
@@ -208,6 +217,7 @@ def radius_neighbors_graph(
     X, mode, metric, p, metric_params, include_self, n_jobs
         As for `kneighbors_graph`.
     radius : float
+        Rows at most this far away are neighbours.
 
     Examples
     --------

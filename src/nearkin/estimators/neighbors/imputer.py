@@ -33,6 +33,7 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
     missing_values : float, default=numpy.nan
         What marks a missing cell.
     n_neighbors : int, default=5
+        How many donors fill each cell.
     weights : {"uniform", "distance"} or callable, default="uniform"
         A callable turns a matrix of distances into one of weights.
     metric : "nan_euclidean" or callable, default="nan_euclidean"
@@ -84,7 +85,9 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         Parameters
         ----------
         X : array-like or table of shape (rows, columns)
+            The rows.
         y : ignored
+            Accepted for scikit-learn's sake.
         """
         check_count("n_neighbors", self.n_neighbors)
         for name in ("copy", "add_indicator", "keep_empty_features"):
@@ -101,6 +104,7 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         Parameters
         ----------
         X : array-like or table of shape (queries, columns)
+            The queries.
         """
         check_is_fitted(self)
         table, store = self._checked(X, reset=False, copy=self.copy), self._store

@@ -40,7 +40,9 @@ class _NearestVoters(KNeighborsMixin):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (rows, columns)
+            The rows.
         y : array-like of shape (rows,) or (rows, outputs)
+            Their targets.
         sample_weight : array-like of shape (rows,), optional
             Scales each row's weight. A row takes one place in a neighbourhood whatever its weight.
         ids, groups, tuning_queries
@@ -57,6 +59,7 @@ class _NearestVoters(KNeighborsMixin):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
+            The queries.
         """
         asked, records, evidence = self._judged(X)
         ranks = familiarities(asked.store, records[0], evidence[0].remoteness, self.n_jobs)
@@ -100,6 +103,7 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many of the nearest rows vote.
     weights : str or callable, default="uniform"
         ``"uniform"``, ``"distance"`` (1/d), ``"inverse_square"`` (1/d²), or a kernel whose bandwidth is the distance
         to row k + 1: ``"gaussian"``, ``"tricube"``, ``"epanechnikov"``, ``"triangular"`` or ``"biweight"``.
@@ -150,6 +154,7 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
+            The queries.
         level : float, default=0.9
             The share of queries, drawn like the stored rows, whose set holds their true label.
         allow_empty : bool, default=True
@@ -176,6 +181,7 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many of the nearest rows vote.
     weights, ties
         As for `KNeighborsClassifier`.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances, recall
@@ -215,6 +221,7 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
+            The queries.
         level : float, default=0.9
             The share of queries, drawn like the stored rows, whose interval holds their true target.
 

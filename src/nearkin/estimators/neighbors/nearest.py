@@ -2,7 +2,7 @@
 
 import numbers
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from scipy import sparse
@@ -50,6 +50,28 @@ class KNeighborsMixin(NeighborsBase):
             self._adopt(store if tuning_queries is None else store.with_choice(self._choice_for(tuning_queries, store)))
         return self
 
+    @overload
+    def kneighbors(
+        self,
+        X: Data = ...,
+        n_neighbors: int | None = ...,
+        return_distance: Literal[True] = ...,
+        *,
+        among: Data = ...,
+        return_ids: bool = ...,
+    ) -> tuple[FloatArray, AnyArray]: ...
+
+    @overload
+    def kneighbors(
+        self,
+        X: Data = ...,
+        n_neighbors: int | None = ...,
+        return_distance: bool = ...,
+        *,
+        among: Data = ...,
+        return_ids: bool = ...,
+    ) -> AnyArray | tuple[AnyArray, AnyArray]: ...
+
     def kneighbors(
         self,
         X: Data = None,
@@ -58,7 +80,7 @@ class KNeighborsMixin(NeighborsBase):
         *,
         among: Data = None,
         return_ids: bool = False,
-    ) -> Any:
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """Find the nearest stored rows, ordered by (distance, row).
 
         Parameters
@@ -68,6 +90,7 @@ class KNeighborsMixin(NeighborsBase):
         n_neighbors : int, optional
             By default, the estimator's.
         return_distance : bool, default=True
+            Whether to give the distances too.
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer. There must be at least ``n_neighbors``.
         return_ids : bool, default=False
@@ -106,6 +129,30 @@ class RadiusNeighborsMixin(NeighborsBase):
 
     radius: float
 
+    @overload
+    def radius_neighbors(
+        self,
+        X: Data = ...,
+        radius: Data = ...,
+        return_distance: Literal[True] = ...,
+        sort_results: bool = ...,
+        *,
+        among: Data = ...,
+        return_ids: bool = ...,
+    ) -> tuple[AnyArray, AnyArray]: ...
+
+    @overload
+    def radius_neighbors(
+        self,
+        X: Data = ...,
+        radius: Data = ...,
+        return_distance: bool = ...,
+        sort_results: bool = ...,
+        *,
+        among: Data = ...,
+        return_ids: bool = ...,
+    ) -> AnyArray | tuple[AnyArray, AnyArray]: ...
+
     def radius_neighbors(
         self,
         X: Data = None,
@@ -115,7 +162,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         *,
         among: Data = None,
         return_ids: bool = False,
-    ) -> Any:
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """Find the stored rows at most ``radius`` away.
 
         Parameters
@@ -125,6 +172,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         radius : float or array-like of shape (queries,), optional
             By default, the estimator's.
         return_distance : bool, default=True
+            Whether to give the distances too.
         sort_results : bool, default=False
             Whether to order each list by (distance, row) rather than by row.
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
@@ -167,7 +215,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many rows ``kneighbors`` finds by default.
     radius : float, default=1.0
+        How far ``radius_neighbors`` reaches by default.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree", "in_place"}, default="auto"
         Only speed depends on it. ``"brute"`` is the SIMD scan, and ``"ball_tree"`` means ``"auto"``.
         ``"in_place"`` keeps no copy: it reads ``X``, such as a memory map, block by block for every search.
@@ -228,7 +278,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (rows, columns), or a column of vectors
+            The rows.
         y : ignored
+            Accepted for scikit-learn's sake.
         ids : array-like of int or str, optional
             A unique id for each row, for ``return_ids``, ``among`` and ``remove``. By default, its position.
         groups : array-like of shape (rows,), optional

@@ -53,6 +53,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     Parameters
     ----------
     n_neighbors : int, default=20
+        How many neighbours a row's density is compared with.
     algorithm, leaf_size, metric, p, metric_params
         As for ``NearestNeighbors``.
     contamination : "auto" or float, default="auto"
@@ -118,7 +119,9 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (rows, columns)
+            The rows.
         y : ignored
+            Accepted for scikit-learn's sake.
         """
         return self.fit(X)._predict()
 
@@ -140,6 +143,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
+            The queries.
         """
         return self.score_samples(X) - self.offset_
 
@@ -150,6 +154,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
+            The queries.
         """
         asked = self._lookup(X)
         factors = self._reachability(asked.store).factors_of(*nearest(asked, self._k(asked.store)))

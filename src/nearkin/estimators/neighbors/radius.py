@@ -42,6 +42,7 @@ class RadiusNeighborsClassifier(_RadiusVoters, VotingClassifier):
     Parameters
     ----------
     radius : float, default=1.0
+        Rows at most this far away vote.
     weights, ties, class_weight
         As for `KNeighborsClassifier`. A kernel's bandwidth is the radius.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances
@@ -139,6 +140,7 @@ class RadiusNeighborsRegressor(_RadiusVoters, VotingRegressor):
     Parameters
     ----------
     radius : float, default=1.0
+        Rows at most this far away vote.
     weights
         As for `KNeighborsClassifier`. A kernel's bandwidth is the radius.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, max_instances
@@ -170,6 +172,15 @@ class RadiusNeighborsRegressor(_RadiusVoters, VotingRegressor):
         self.n_jobs, self.max_instances = n_jobs, max_instances
 
     def predict(self, X: Data, among: Data = None) -> FloatArray:
+        """The weighted mean target within the radius; NaN, with a warning, where there is no row.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (queries, columns), or None
+            ``None`` predicts each stored row from the others.
+        among : array-like of ids, or boolean mask in the order of ``ids_``, optional
+            The only rows that may answer.
+        """
         predictions = super().predict(X, among)
         if np.isnan(predictions).any():
             warnings.warn(

@@ -62,14 +62,17 @@ class _TreeInterface(HasState):
         dualtree: bool = False,
         breadth_first: bool = False,
         sort_results: bool = True,
-    ) -> Any:
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """Find the nearest stored rows, ordered by (distance, row).
 
         Parameters
         ----------
         X : array-like of shape (queries, columns)
+            The queries.
         k : int, default=1
+            How many rows to find.
         return_distance : bool, default=True
+            Whether to give the distances too.
         dualtree, breadth_first, sort_results : bool
             Accepted for scikit-learn's sake.
 
@@ -87,14 +90,17 @@ class _TreeInterface(HasState):
 
     def query_radius(
         self, X: Data, r: Data, return_distance: bool = False, count_only: bool = False, sort_results: bool = False
-    ) -> Any:
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """Find the stored rows at most ``r`` away, ordered by (distance, row).
 
         Parameters
         ----------
         X : array-like of shape (queries, columns)
+            The queries.
         r : float or array-like of shape (queries,)
+            One radius for all the queries, or one for each.
         return_distance : bool, default=False
+            Whether to give the distances too.
         count_only : bool, default=False
             Return only the number of rows for each query.
         sort_results : bool, default=False
@@ -135,6 +141,7 @@ class _TreeInterface(HasState):
         Parameters
         ----------
         X : array-like of shape (queries, columns)
+            The queries.
         h : float
             The bandwidth.
         kernel, atol, rtol, breadth_first
@@ -151,7 +158,9 @@ class _TreeInterface(HasState):
         Parameters
         ----------
         X : array-like of shape (queries, columns)
+            The queries.
         r : float or array-like of shape (radii,)
+            The radii.
         dualtree : bool, default=False
             Accepted for scikit-learn's sake.
         """
