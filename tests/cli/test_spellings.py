@@ -1,5 +1,7 @@
 """What the shell makes of spellings, dates and times."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,3 +99,17 @@ def test_a_parquet_record_is_compared_by_its_fields_and_passes_through(run):
     result = pd.read_parquet("b.parquet")
     assert result["size"][0] == {"w": 1.0}
     assert_allclose(result["prediction"], result["y"])
+
+
+def test_models_of_release_1_keep_their_column_types(run):
+    """Both were fitted there with n_neighbors=1: one by the shell to cells.xlsx, and one in Python to these columns."""
+    old = Path(__file__).parent / "release1"
+    result = run("predict", old / "cells.nearkin", old / "cells.xlsx", "--bare")
+    assert_allclose(result.table["prediction"], result.table["y"])
+    assert not result.err.replace("Note: Compiling", "").count("Note")
+    frame = pd.DataFrame(
+        {"price": ["$8,000", "$9,000"] * 3, "month": pd.period_range("2021-01", periods=3, freq="M").repeat(2)}
+    )
+    model = nearkin.load(old / "frame.nearkin")
+    assert model.column_types_ == {"price": "category", "month": "category"}
+    assert_allclose(model.predict(frame), range(6), atol=1e-12)

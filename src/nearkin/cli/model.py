@@ -59,7 +59,13 @@ class Model:
     @property
     def first_spellings(self) -> Mapping[str, Spelling]:
         """How the columns that the first step takes were spelled in training."""
-        return self.steps[0]._layout()[0].spellings if self.takes_tables else self.spellings
+        if not self.takes_tables:
+            return self.spellings
+        schema, encoding = self.steps[0]._layout()
+        # Release 1 kept no spellings, and took some marks of a missing cell, such as #REF!, for levels.
+        kept = {name: levels for name, levels in encoding.levels.items() if name not in schema.spellings}
+        marks = {name: tuple(filter(Spelling().is_missing, filter(None, levels))) for name, levels in kept.items()}
+        return schema.spellings | {name: Spelling(not_na=each) for name, each in marks.items()}
 
     @property
     def steps(self) -> list[Any]:

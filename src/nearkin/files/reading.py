@@ -29,7 +29,7 @@ _FORMATS = {
 }
 _OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst", ".npy", ".npz", ".feather", ".nearkin"}
 # Once a table has filled this share of a limit, the rest of its file is measured before any more is held.
-_SHARE_TO_MEASURE_AT = 0.05
+_SHARE_TO_MEASURE_AT = 0.02
 FORMAT_ADVICE = "Tables end in .csv, .tsv, .jsonl (each also with .gz), .parquet or .xlsx."
 
 

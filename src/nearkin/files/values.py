@@ -1,5 +1,6 @@
 """A sheet's columns as numbers, dates or text: the table models' reader, speaking of a file's rows and flags."""
 
+import datetime
 import json
 import re
 from collections.abc import Iterator
@@ -44,6 +45,9 @@ class Interpreter(Reader):
         """A column as the given kind, or as the kind that its cells show. Missing cells are null."""
         self._table, self.points_may_group = table, table.points_may_group
         cells, declared = table.cells[name].alias(""), table.spellings.get(name, Spelling())
+        if kind == "date" and declared.kind in ("time", "duration"):  # As release 1 read them from a workbook.
+            spans = pl.Series(declared.numbers(cells.fill_null("").to_list()) * 1e6, nan_to_null=True)
+            cells, declared = spans.round().cast(pl.Duration("us")) + datetime.datetime(1899, 12, 31), Spelling()
         stored = kind_of(cells.dtype)
         if holds_objects(cells.dtype):
             raise InputError(f"{table.source}, column {name!r} holds {cells.dtype}. Leave it out with --ignore.")

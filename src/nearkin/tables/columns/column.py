@@ -1,7 +1,7 @@
 """One column's cells, as plain NumPy values."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -130,7 +130,7 @@ class Column:
         unseen = [at for at, cell in enumerate(cells) if label_of(cell) not in levels]
         if not unseen:
             return self, []
-        by_key: dict[str | float, list[str]] = {}
+        by_key: dict[Hashable, list[str]] = {}
         for level in levels:
             by_key.setdefault(self.spelling.key(level), []).append(level)
         cells, unknown = [*cells, None], []

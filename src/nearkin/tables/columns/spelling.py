@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, FloatArray
-from nearkin.tables.columns.dates import parse_moments, parse_seconds
+from nearkin.tables.columns.dates import parse_moment, parse_moments, parse_seconds
 from nearkin.tables.columns.numbers import parse_number, parse_numbers
 
 Kind = Literal["number", "time", "duration", "date", "boolean", "vector", "text"]
@@ -84,9 +84,12 @@ class Spelling:
         is_gap = (self.kind == "number" or text[:1] == "#") and self.is_missing(text)
         return None if is_marked or is_gap else text
 
-    def key(self, label: str) -> str | float:
-        """What two spellings of one level share: ``Yes`` and ``yes``, or ``1001.0`` and ``1001``."""
-        return number if abs(number := self._number(label)) < 2**53 else " ".join(folded(label).lstrip("'").split())
+    def key(self, label: str) -> Hashable:
+        """What two spellings of one level share: Yes and yes, 1001.0 and 1001, or 2021-01 and its first moment."""
+        if abs(number := self._number(label)) < 2**53:
+            return number
+        moment = parse_moment(label.partition("/")[0]) if re.match(r"\d{4}[-Q]", label) else None
+        return moment or " ".join(folded(label).lstrip("'").split())
 
     def numbers(self, texts: Sequence[str]) -> FloatArray:
         """Each text as a number, a truth value or seconds; NaN where it is missing or is no such thing."""
