@@ -7,7 +7,6 @@ import gzip
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from functools import partial
 from pathlib import Path
@@ -71,23 +70,17 @@ def refusal(folder):
         pl.DataFrame(np.random.default_rng(0).integers(0, 99, (100_000, 10))).write_csv(include_header=False).encode()
     )
     (path := folder / "long.csv.gz").write_bytes(gzip.compress(b"a,b,c,d,e,f,g,h,i,j\n") + block * 210)
-    script = (
-        "import nearkin, resource, sys\n"
-        "try: nearkin.read_table(sys.argv[1])\n"
-        "except ValueError as error: print('limit' in str(error), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
-    )
-    start = time.perf_counter()
-    is_refused, peak = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
-    assert is_refused == "True"
-    print_row(
-        "`read_table`", time.perf_counter() - start, round(int(peak) / (1e6 if sys.platform == "darwin" else 1e3))
-    )
+    # A child inherits its parent's peak, so a small process in between does the measuring.
+    watcher = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
+    command = [sys.executable, "-S", "-c", watcher, sys.executable, "-m", "nearkin", "similar", path, "--like", "a=1"]
+    seconds, result = best_time(partial(subprocess.run, command, capture_output=True, text=True), repeats=1)
+    assert "past the limit" in result.stderr
+    print_row("`nearkin similar`", seconds, round(int(result.stdout) / (1e6 if sys.platform == "darwin" else 1e3)))
 
 
 def main(words=()):
-    # A child inherits its parent's peak memory, so the refusal comes first.
     with tempfile.TemporaryDirectory() as folder:
-        for part in (refusal, files, record):
+        for part in (files, record, refusal):
             if not words or part.__name__ in words:
                 part(Path(folder))
 

@@ -1,7 +1,7 @@
 """A table as a pandas frame, typed as the command line types it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ import pandas as pd
 from nearkin._arrays import Data
 from nearkin._errors import warn_caller
 from nearkin.estimators.base.validation import check_choice, check_count
-from nearkin.estimators.case_base import CaseBase
 from nearkin.files import reading
 from nearkin.files.options import ReadOptions, mark_named
 from nearkin.files.table import InputError, Sheet
@@ -21,6 +20,8 @@ from nearkin.tables.columns.column import Column, label_of
 from nearkin.tables.columns.inference import CELL_KINDS
 from nearkin.tables.columns.reader import Reader
 from nearkin.tables.columns.spelling import Kind, Spelling
+
+Marks = str | float | Iterable[str | float]
 
 
 def read_table(
@@ -32,11 +33,11 @@ def read_table(
     date_order: str | None = None,
     header_row: int | None = None,
     sheet: str | None = None,
-    na: Any = (),
-    not_na: Any = (),
+    na: Marks = (),
+    not_na: Marks = (),
     quotes: bool = True,
     all_rows: bool = False,
-    column_types: Mapping[Any, Any] | None = None,
+    column_types: Mapping[Any, str | Sequence[object]] | None = None,
     like: object = None,
 ) -> pd.DataFrame:
     """Read a table as people save it, into numbers, dates, times, booleans and text.
@@ -50,15 +51,17 @@ def read_table(
     path : str, path or table
         A CSV, TSV, JSON Lines or ARFF file, gzipped or not; a Parquet or xlsx file; or a table with text to read.
     encoding : str, default="utf-8"
+        Of a text file.
     separator : str, optional
         A character, ``"tab"`` or ``"space"``. Detected by default.
     decimal : {"point", "comma"}, optional
+        Needed only where no cell proves the decimal mark.
     date_order : {"dmy", "mdy"}, optional
-        Needed only where no cell proves them.
+        Needed only where no cell proves whether the day or the month comes first.
     header_row : int, optional
         Counted from 1; 0 if there is no header. Detected by default.
     sheet : str, optional
-        The sheet of a workbook.
+        The sheet of a workbook; by default, the first that holds a table.
     na, not_na : str, number or list of them
         Further marks of a missing cell, such as -999, and usual ones to keep as values, such as ``"NA"``.
     quotes : bool, default=True
@@ -119,8 +122,8 @@ def read_table(
             warn_caller(note)
 
 
-def _marks(given: Any) -> tuple[str, ...]:
-    return tuple(map(label_of, given if pd.api.types.is_list_like(given) else [given]))
+def _marks(given: Marks) -> tuple[str, ...]:
+    return tuple(map(label_of, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
 def _spellings_of(model: Any) -> Mapping[str, Spelling]:
@@ -128,9 +131,9 @@ def _spellings_of(model: Any) -> Mapping[str, Spelling]:
         return {}
     if hasattr(model, "steps"):
         return _spellings_of(model[0])
-    if not (hasattr(model, "_schema") or isinstance(model, CaseBase)):
+    if not (hasattr(model, "_schema") or hasattr(model, "_spellings")):
         raise TypeError(f"like must be a fitted table model or a CaseBase; got a {type(model).__name__}.")
-    return model._spellings if isinstance(model, CaseBase) else model._schema().spellings
+    return dict(model._schema().spellings if hasattr(model, "_schema") else model._spellings)
 
 
 def _kinds(names: Iterable[str], types: Mapping[str, Any], reader: Reader) -> dict[str, Kind | None]:
@@ -163,7 +166,7 @@ def _typed(column: Column) -> Column:
     return Column(column.name, values, column.categorical, column.order, column.spelling)
 
 
-def _frame(columns: Iterable[Column], reader: Reader, types: Mapping[str, Any], index: Any) -> pd.DataFrame:
+def _frame(columns: Iterable[Column], reader: Reader, types: Mapping[str, Any], index: pd.Index | None) -> pd.DataFrame:
     cells = {}
     for column in columns:
         given = types.get(column.name, "category" if column.name in reader.codes or column.categorical else None)

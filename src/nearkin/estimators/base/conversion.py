@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -21,7 +20,7 @@ def unmasked(values: Data) -> Data:
     return np.where(values.mask, np.nan, values.data.astype(np.float64 if values.dtype.kind in "biuf" else object))
 
 
-def as_row(estimator: Any, X: Data) -> Data:
+def as_row(estimator: object, X: Data) -> Data:
     """One record as a table, if it has a value for each of the estimator's columns: a dict, or a frame's row."""
     names = getattr(estimator, "feature_names_in_", None)
     if names is None or not hasattr(X, "keys") or getattr(X, "ndim", 1) != 1:
@@ -32,7 +31,7 @@ def as_row(estimator: Any, X: Data) -> Data:
     return pd.DataFrame([{name: X[name] for name in names}]) if is_record else X
 
 
-def with_times_in_seconds(estimator: Any, X: Data, reset: bool) -> Data:
+def with_times_in_seconds(estimator: object, X: Data, reset: bool) -> Data:
     """Dates and durations as seconds, whatever their unit. The estimator remembers their time zones."""
     table = nw.from_native(X, eager_only=True, pass_through=True)
     columns: dict[int, Data] = {}
@@ -63,7 +62,7 @@ def _may_hold_times(X: Data) -> bool:
     return isinstance(X, np.ndarray) and X.dtype.kind in "MmO"
 
 
-def with_latitude_first(estimator: Any, points: Points, reset: bool) -> Points:
+def with_latitude_first(estimator: object, points: Points, reset: bool) -> Points:
     """The columns of a metric on the globe in its order, where their names at fit showed the other."""
     if reset:
         metric, names = getattr(estimator, "metric", None), getattr(estimator, "feature_names_in_", ())
@@ -83,7 +82,7 @@ def _starts_with_longitude(first: str, second: str) -> bool:
     return eastness(first) > eastness(second)
 
 
-def remember(estimator: Any, name: str, value: object) -> None:
+def remember(estimator: object, name: str, value: object) -> None:
     """Keep what ``fit`` saw of its input's form, if there was anything to see."""
     vars(estimator).pop(name, None)
     vars(estimator).update({name: value} if value else {})

@@ -64,7 +64,7 @@ class Column:
         """What each cell should be, as a message says it."""
         return _EXPECTED.get(self.spelling.kind or "", "a number")
 
-    def take(self, rows: Any) -> "Column":
+    def take(self, rows: slice | IntArray | BoolArray) -> "Column":
         return Column(self.name, self.values[rows], self.categorical, self.order, self.spelling)
 
     def spelled(self, spelling: Spelling) -> "Column":
@@ -195,7 +195,7 @@ class Column:
         return np.append(self.spelling.moments(self.texts), np.datetime64("NaT"))[self.distinct[0]]
 
 
-def label_of(cell: Any) -> str:
+def label_of(cell: object) -> str:
     """A cell as a category's label. 3, 3.0 and "3" are one label, as a missing cell turns integers into floats."""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 

@@ -110,7 +110,7 @@ def _parts(text: str) -> tuple[str, str, int | None]:
     day, clock, name, zone = found.groups()
     if zone:
         return day, clock, (60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0)) * int(f"{zone[0]}1")
-    return day, clock, name and 60 * _ZONES[name.upper()]
+    return day, clock, 60 * _ZONES[name.upper()] if name else None
 
 
 @functools.lru_cache(maxsize=2**14)
