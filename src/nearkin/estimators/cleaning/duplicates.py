@@ -112,8 +112,9 @@ def _comparable(column: Column) -> Column:
     """Vectors match only if they are equal."""
     if column.values.ndim == 1:
         return column
-    digests = row_digests(column.values).tolist()
-    return replace(column, values=np.where(column.missing, None, np.array([f"{each:x}" for each in digests], object)))
+    digests = np.array([f"{each:x}" for each in row_digests(column.values).tolist()], object)
+    digests[column.missing] = None
+    return replace(column, values=digests)
 
 
 def _differences(rows: StoredRows, columns: list[Column], members: IntArray, firsts: IntArray) -> AnyArray:

@@ -152,7 +152,8 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
             name for name in schema.used if CELL_KINDS[schema.kinds[name]] == "text" and name in imputation.columns
         )
         levels = {name: imputation.columns[name].levels for name in worded}  # type: ignore[union-attr]
-        table, gaps = schema.clean(raw, levels=levels, adding=True), {}
+        table = schema.clean(raw, levels=levels, adding=True)
+        gaps: dict[str, IntArray] = {}
         for name in (name for name in schema.kept if name in raw.columns):
             rows = np.flatnonzero(table[name].missing)
             if name in schema.typed:  # A word among numbers, such as "<5", is a cell that is present.

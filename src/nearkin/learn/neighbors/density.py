@@ -41,9 +41,10 @@ class DensityKernel:
     def log_sums(self, store: Store, queries: FloatArray, n_jobs: int | None) -> FloatArray:
         """The logarithm of the sum of weight x kernel, for a kernel whose integral is 1."""
         largest = store.column("weights").max()
-        store = store.cached("weighted", lambda: _without_weightless(store, largest)) or store
+        weighted = store.cached("weighted", lambda: _without_weightless(store, largest))
+        store = store if weighted is None else weighted
         code, weights = DENSITY_KERNELS[self.name], store.column("weights")
-        nearest, peaks = np.zeros(len(queries)), np.zeros(len(queries))
+        nearest, peaks = np.zeros((2, len(queries)))
         reaches = np.full(len(queries), self.bandwidth)
         if code in (GAUSSIAN, EXPONENTIAL):
             found = Lookup(store, queries, 1, n_jobs=n_jobs).all()

@@ -33,7 +33,7 @@ def duplicate_groups(columns: list[Column], most_differences: int | None, n_jobs
     """A label for each row of some clean columns, none of them empty, which near copies share."""
     firsts, place = first_copies(row_digests(np.column_stack([column.distinct[0] for column in columns])))
     columns = [column.take(firsts) for column in columns]
-    likenesses = [(WordLikeness if each.is_text else NumberLikeness)(each) for each in columns]
+    likenesses: list[Likeness] = [(WordLikeness if each.is_text else NumberLikeness)(each) for each in columns]
     # The columns that tell most rows apart go first, and leave few pairs for the others.
     likenesses.sort(key=lambda each: -each.entropy)
     rows = len(firsts)
