@@ -6,12 +6,14 @@ Name some parts to run only those: ``python -m benchmarks.bench_tables speed lar
 import sys
 import threading
 import time
+import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import psutil
 
+from benchmarks.bench_suite import GROUPS, covered, load
 from benchmarks.harness import DATA, best_time, print_header, print_row
 from benchmarks.table_sets import ACCURACY_TARGETS, FURTHER, OTHER_TARGETS, folds, forest, is_regression
 from nearkin import TableClassifier, TableRegressor
@@ -35,16 +37,16 @@ def compare(name, X, y):
 
 def accuracy():
     print_header("Raw tables", "table", "score", "nearkin", "random forest")
-    means = np.mean([compare(name, *load()) for name, load in ACCURACY_TARGETS.items()], axis=0)
+    means = np.mean([compare(name, *make()) for name, make in ACCURACY_TARGETS.items()], axis=0)
     print_row("**mean of these six**", "accuracy", *(f"**{mean:.3f}**" for mean in means))
-    for name, load in OTHER_TARGETS.items():
-        compare(name, *load())
+    for name, make in OTHER_TARGETS.items():
+        compare(name, *make())
 
 
 def further():
     print_header("Further tables", "table", "score", "nearkin", "random forest")
-    for name, load in FURTHER.items():
-        compare(name, *load())
+    for name, make in FURTHER.items():
+        compare(name, *make())
 
 
 def speed():
@@ -58,14 +60,7 @@ def speed():
         (ours, model), (theirs, _) = (
             best_time(partial(make(X, y).fit, rows, targets), 2) for make in (model_for, forest)
         )
-        print_row(name, ours, theirs, *(f"{coverage(model, new, truths, level):.1%}" for level in LEVELS))
-
-
-def coverage(model, X, truths, level):
-    if isinstance(model, TableClassifier):
-        return np.mean([truth in labels for truth, labels in zip(truths, model.predict_set(X, level), strict=True)])
-    low, high = model.predict_interval(X, level).T
-    return np.mean((low <= truths) & (truths <= high))
+        print_row(name, ours, theirs, *(f"{covered(model, new, truths, level).mean():.1%}" for level in LEVELS))
 
 
 def large_table(rows):
@@ -117,11 +112,32 @@ def large(rows=1_000_000, changes=100):
     print_row(seconds, memory, score, 1000 * each, f"{each / seconds:.2%}")
 
 
-def main(names=("large", "speed", "accuracy")):
+def categories(rows=10_000, columns=200, levels=10):
+    """A table of categories beside the same table as numbers."""
+    print_header(f"{rows:,} rows of {columns} columns", "columns", "fit (s)", "predict 2,000 (s)", "R²")
+    r = np.random.default_rng(0)
+    numbers = pd.DataFrame(r.normal(size=(rows + 2000, columns))).add_prefix("x")
+    y = numbers.x0 + np.sin(2 * numbers.x1) + numbers.x2 * numbers.x3 + r.normal(0, 0.3, len(numbers))
+    words = numbers.apply(lambda column: pd.qcut(column, levels, [f"k{at}" for at in range(levels)]).astype(str))
+    for name, X in {"numbers": numbers, f"categories of {levels} levels": words}.items():
+        fitting, model = best_time(partial(TableRegressor().fit, X[:rows], y[:rows]), 1)
+        print_row(name, fitting, *best_time(partial(model.score, X[rows:], y[rows:]), 1))
+
+
+def record():
+    print_header("One row of ames from a dict", "predict (ms)", "explain and print (ms)")
+    X, y = load(*GROUPS["suite"]["ames"])
+    model, rows = TableRegressor().fit(X[200:], y[200:]), X[:200].to_dict("records")
+    with warnings.catch_warnings(action="ignore"):
+        times = [best_time(partial(model.predict, row), 1)[0] for row in rows]
+        print_row(1000 * np.median(times), 1000 * best_time(lambda: str(model.explain(rows[0])))[0])
+
+
+def main(names=("large", "categories", "record", "speed", "accuracy")):
     TableRegressor(local_model="linear").fit(*large_table(3000))  # Loads the compiled code.
     for name in names:
-        if name == "large" or DATA.is_dir():
-            {part.__name__: part for part in (accuracy, further, speed, large)}[name]()
+        if name in ("large", "categories", "record") or DATA.is_dir():
+            {part.__name__: part for part in (accuracy, further, speed, large, categories, record)}[name]()
 
 
 if __name__ == "__main__":

@@ -235,6 +235,25 @@ def test_irrelevant_columns_do_not_fool_it():
     assert model.score(table[test], penguins["species"][test]) > 0.96
     weights = model.attribute_weights_
     assert max(weights[str(column)] for column in range(50)) < weights["bill_length_mm"] / 2
+    assert np.median([weights[str(column)] for column in range(50)]) < 0.1
+
+
+def test_idle_flags_on_which_all_neighbours_agree_lose_their_weight():
+    r = np.random.default_rng(0)
+    rows = np.column_stack([r.uniform(-1, 1, (4000, 2)), r.integers(2, size=(4000, 5))])[:3000]
+    y = np.sin(6 * rows[:, 0] * rows[:, 1]) + r.normal(0, 0.05, 3000)
+    model = TableRegressor(trees=False, local_model="mean", metric="euclidean").fit(rows, y)
+    assert max(list(model.attribute_weights_.values())[2:]) < 0.05
+
+
+def test_negligible_columns_leave_the_search_of_a_large_table():
+    r = np.random.default_rng(0)
+    rows = r.uniform(size=(20_000, 8))
+    y = np.sin(6 * rows[:, 0]) * rows[:, 1] + r.normal(0, 0.05, 20_000)
+    model = TableRegressor(20, trees=False, local_model="mean", metric="euclidean", weights="uniform").fit(rows, y)
+    weights = np.array(list(model.distance_weights_.values()))
+    assert weights[:2].all()
+    assert not weights[2:].all()
 
 
 def test_real_tables(shared):

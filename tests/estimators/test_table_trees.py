@@ -138,6 +138,15 @@ def test_damaged_trees_are_refused(regressor, name, value):
         TableRegressor()._restore(state)
 
 
+def test_many_categories_keep_the_search_narrow():
+    codes = np.random.default_rng(0).integers(20, size=(900, 40))
+    table, y = pd.DataFrame(codes).map("k{}".format), (codes[:, 39] % 2) * 1.0
+    model = TableRegressor(local_model="mean").fit(table[:600], y[:600])
+    assert model._store.width <= 401
+    assert model.score(table[600:], y[600:]) > 0.95
+    assert_allclose(model.explain(table[600:602]).to_frame().filter(like="share_").sum(axis=1), 1)
+
+
 def test_vectors_beside_other_columns():
     r = np.random.default_rng(0)
     vectors, size = r.normal(size=(700, 40)), r.normal(size=700)

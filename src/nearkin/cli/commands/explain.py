@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _ROWS_ON_A_TERMINAL = 5
 _ENTRIES_AT_ONCE = 200_000
+# With more, the rows that stand in for classes without a vote would swamp the voters.
+_MOST_CLASSES_IN_FULL = 10
 
 
 def explain(
@@ -63,11 +65,15 @@ def explain(
             write_out(summary(explained(query), number) + "\n\n")
         return
 
+    has_many_classes = len(getattr(model.final, "classes_", ())) > _MOST_CLASSES_IN_FULL
+
     def frames() -> Iterator[pl.DataFrame]:
         size = [16]
         for first, queries in _pieces(batches, row, size):
             explanation = explained(queries)
-            only_voters = {"voters_only": True} if isinstance(explanation, TableExplanation) else {}
+            only_voters = (
+                {"voters_only": True} if isinstance(explanation, TableExplanation) and has_many_classes else {}
+            )
             entries = frame_of(dict(explanation.to_frame(**only_voters).items()))
             for name in ("target", "adjusted") if len(model.targets) > 1 else ():
                 titles = {f"{name}_{at}": f"{name}_{each}" for at, each in enumerate(model.targets)}

@@ -13,8 +13,8 @@ from nearkin._arrays import AnyArray
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHOWN_QUERIES = 5
-_SHOWN_ROWS = 12
+SHOWN_QUERIES = 5
+SHOWN_ROWS = 12
 _SHOWN_CHARACTERS = 40
 
 
@@ -67,8 +67,8 @@ class Explanation:
 
     def _featuring(self, queries: AnyArray, title: Callable[[int], str], noun: str) -> "Explanation":
         """Print the first of these queries, in place of the first of all."""
-        self._titles = {query: title(query) for query in queries[:_SHOWN_QUERIES].tolist()}
-        more = len(queries) - _SHOWN_QUERIES
+        self._titles = {query: title(query) for query in queries[:SHOWN_QUERIES].tolist()}
+        more = len(queries) - SHOWN_QUERIES
         rest = f"... and {more:,} more {noun}: see to_frame()." * (more > 0)
         self._note = rest if len(queries) else f"No {noun}."
         return self
@@ -76,7 +76,7 @@ class Explanation:
     def __repr__(self) -> str:
         sections = []
         for title, rows, rest in self._sections():
-            table = [[_cell(name) for name in self._shown], *rows]
+            table = [[cell_text(name) for name in self._shown], *rows]
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]
             aligns = [str.rjust if self._is_number(name) else str.ljust for name in self._shown]
             lines = [
@@ -94,7 +94,7 @@ class Explanation:
         for title, rows, rest in self._sections():
             parts.append(f"<p><strong>{html.escape(title)}</strong></p>")
             if rows:
-                head, body = cells("th", [_cell(name) for name in self._shown]), (cells("td", row) for row in rows)
+                head, body = cells("th", [cell_text(name) for name in self._shown]), (cells("td", row) for row in rows)
                 parts.append(f'<table class="dataframe"><thead>{head}</thead><tbody>{"".join(body)}</tbody></table>')
             parts.extend([f"<p>{html.escape(rest)}</p>"] if rest else [])
         parts.extend(f"<p>{html.escape(note)}</p>" for note in self._endnotes())
@@ -110,7 +110,7 @@ class Explanation:
         for query, title in self._titled().items():
             entries = np.flatnonzero(self._columns["query"] == query)
             shown = self._weightiest(entries)
-            rows = [[_cell(self._columns[name][entry]) for name in self._shown] for entry in shown]
+            rows = [[cell_text(self._columns[name][entry]) for name in self._shown] for entry in shown]
             rest = f"... and {len(entries) - len(shown):,} more" if len(entries) > len(shown) else ""
             sections.append((title, rows, rest if rows else "No stored row is in reach."))
         return sections
@@ -118,17 +118,17 @@ class Explanation:
     def _titled(self) -> dict[int, str]:
         if self._titles is not None:
             return self._titles
-        said = (", ".join(map(_cell, np.atleast_1d(each))) for each in self.predictions[:_SHOWN_QUERIES])
+        said = (", ".join(map(cell_text, np.atleast_1d(each))) for each in self.predictions[:SHOWN_QUERIES])
         return {query: f"Query {query}: prediction {words}" for query, words in enumerate(said)}
 
     def _weightiest(self, entries: AnyArray) -> AnyArray:
         measure = self._columns.get("contribution", self._columns.get("weight"))
         if measure is None:
-            return entries[:_SHOWN_ROWS]
-        return entries[np.sort(np.argsort(-np.abs(measure[entries]), kind="stable")[:_SHOWN_ROWS])]
+            return entries[:SHOWN_ROWS]
+        return entries[np.sort(np.argsort(-np.abs(measure[entries]), kind="stable")[:SHOWN_ROWS])]
 
     def _endnotes(self) -> list[str]:
-        more = len(self.predictions) - _SHOWN_QUERIES if self._titles is None else 0
+        more = len(self.predictions) - SHOWN_QUERIES if self._titles is None else 0
         return [note for note in (self._note, f"... and {more:,} more queries: see to_frame()." * (more > 0)) if note]
 
 
@@ -139,7 +139,7 @@ def target_columns(targets: AnyArray, name: str = "target") -> dict[str, AnyArra
     return {f"{name}_{output}": values for output, values in enumerate(targets.T)}
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """Short text in which control characters are spelled out, so that none reaches a terminal."""
     if isinstance(value, float | np.floating):
         return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.4g}"

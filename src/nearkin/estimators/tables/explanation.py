@@ -8,10 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin.estimators.base.explanation import _SHOWN_QUERIES as SHOWN_QUERIES
-from nearkin.estimators.base.explanation import _SHOWN_ROWS as SHOWN_ROWS
-from nearkin.estimators.base.explanation import Explanation, target_columns
-from nearkin.estimators.base.explanation import _cell as cell_text
+from nearkin.estimators.base.explanation import SHOWN_QUERIES, SHOWN_ROWS, Explanation, cell_text, target_columns
 from nearkin.estimators.base.uncertainty import label_sets
 from nearkin.estimators.tables.comparables import Comparables, column_effects, find_comparables, stand_ins
 from nearkin.estimators.tables.question import Question

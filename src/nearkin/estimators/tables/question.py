@@ -1,6 +1,5 @@
 """Queries for a table model, under the conditions that their comparables must meet."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._errors import warn_caller
 from nearkin.cases.attribute import Attribute
 from nearkin.cases.retrieval import Cases
 from nearkin.estimators.base.lazy import allowed_rows
@@ -83,10 +83,10 @@ class Question:
                 answered[queries] = True
                 yield queries, Search(part if rows is None else part.among(rows), store.learned.encoding)
         if warn and len(lacking := np.flatnonzero(~answered)):
-            warnings.warn(
+            warn_caller(
                 f"No stored row meets the conditions for {len(lacking):,} of {self.table.rows:,} queries, so their "
                 f"answers are missing. The first is query {lacking[0]}.",
-                stacklevel=5,
+                UserWarning,
             )
 
     def estimates(self, *, warn: bool = True) -> FloatArray:

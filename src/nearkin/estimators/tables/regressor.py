@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.uncertainty import with_uncertainty
-from nearkin.estimators.base.validation import check_choice
+from nearkin.estimators.base.validation import check_choice, check_quantiles
 from nearkin.estimators.tables.base import TableModel
 from nearkin.estimators.tables.explanation import TableExplanation
 
@@ -132,11 +131,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         -------
         ndarray of shape (queries, quantiles) or (queries, outputs, quantiles)
         """
-        levels = np.atleast_1d(quantiles)
-        if levels.ndim != 1 or levels.dtype.kind != "f" or not len(levels) or not ((levels > 0) & (levels < 1)).all():
-            raise ValueError(
-                f"quantiles must be numbers strictly between 0 and 1, such as [0.1, 0.9]; got {quantiles!r}."
-            )
+        levels = check_quantiles(quantiles)
         question = self._question(X, among, where, same)
         return self._record(question).quantiles(question.evidence(), levels)
 

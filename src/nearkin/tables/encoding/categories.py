@@ -1,5 +1,6 @@
 """The coding of categories: which level a row has, and what that level does to the target."""
 
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from nearkin.tables.encoding.supervision import Supervision
 
 _CODE_WIDTH = 6
 _MOST_SLOTS = 64
+_MOST_REMEMBERED = 256
 _FEWEST_LEVELS_WITH_EFFECTS = 4
 _MOST_EFFECTS = 3
 
@@ -55,7 +57,24 @@ class CategoryCoding(Coding):
         return [Part("level", width, 0.6 if self.one_hot else 0.3), Part("effect", 2 * effects, 2.0, True, 0.35)]
 
     def encode(self, table: Table, p: int) -> list[Points]:
-        codes, labels = _labels(table.columns[self.columns[0]])
+        column = table.columns[self.columns[0]]
+        if table.rows == 1 and (slot := self._slot_of(column.values[0])) and self.levels.capacity <= _MOST_REMEMBERED:
+            if p not in self._by_slot:
+                self._by_slot[p] = self._blocks(np.arange(self.levels.capacity), self.levels.words(), p)
+            return [block[slot - 1 : slot] for block in self._by_slot[p]]
+        return self._blocks(*_labels(column), p)
+
+    @functools.cached_property
+    def _by_slot(self) -> dict[int, list[Points]]:
+        """For each order p, the blocks of all levels, from which one record is encoded in microseconds."""
+        return {}
+
+    def _slot_of(self, cell: object) -> int:
+        """One more than the slot of a cell that is spelled exactly as a level, or else 0."""
+        label = "" if cell is None else cell
+        return 1 + self.levels.slots[label] if isinstance(label, str) and label in self.levels else 0
+
+    def _blocks(self, codes: IntArray, labels: list[str], p: int) -> list[Points]:
         slots, width = self.levels.lookup(labels), self.parts[0].width
         identities = np.zeros((len(labels), width))
         coded = slots >= (width - 1 if self.one_hot else 0)
@@ -75,6 +94,11 @@ class CategoryCoding(Coding):
 
     def features(self, table: Table, blocks: list[Points]) -> list[Points]:
         """One code: 0 for the levels that trees have not seen."""
+        if (
+            table.rows == 1
+            and 0 < (code := self._slot_of(table.columns[self.columns[0]].values[0])) <= self.levels.fitted
+        ):
+            return [np.array([[code]])]
         codes, labels = _labels(table.columns[self.columns[0]])
         slots = self.levels.lookup(labels)
         return [np.where(slots < self.levels.fitted, slots + 1, 0)[codes, None]]

@@ -1,11 +1,12 @@
 """Codings of things measured on a scale: numbers, ordered categories, dates and places."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from nearkin._arrays import BoolArray, FloatArray, Points
+from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
 from nearkin.tables.columns.table import Column, Table
 from nearkin.tables.encoding.coding import Coding, Part
 
@@ -60,11 +61,8 @@ class NumberCoding(Coding):
         return [Part("value", 1, linear=True)] + [_MISSING] * self.marks_missing
 
     def encode(self, table: Table, p: int) -> list[Points]:
-        with np.errstate(over="ignore"):
-            values = np.clip((self._numbers(table) - self.origin) / self.unit, -1e100, 1e100)[:, None]
-        standard = ((np.arcsinh(values) if self.bent else values) - self.centre) / self.scale
-        missing = np.isnan(standard)
-        return [_soften(np.where(missing, 0.0, standard))] + [missing.astype(float)] * self.marks_missing
+        values, missing = NumberCodings.of([self]).encode(table)
+        return [values] + [missing.astype(float)] * self.marks_missing
 
     def known(self, table: Table) -> BoolArray:
         return ~np.isnan(self._numbers(table))
@@ -74,6 +72,28 @@ class NumberCoding(Coding):
 
     def _numbers(self, table: Table) -> FloatArray:
         return _numbers(table.columns[self.columns[0]], self.order)
+
+
+class NumberCodings(NamedTuple):
+    """Codings that are applied together, so that a row of many numbers costs little more than one number."""
+
+    codings: Sequence[NumberCoding]
+    bent: IntArray
+    scales: FloatArray
+
+    @classmethod
+    def of(cls, codings: Sequence[NumberCoding]) -> Self:
+        scales = np.array([(each.origin, each.unit, each.centre, each.scale) for each in codings]).T[..., None]
+        return cls(codings, np.flatnonzero([each.bent for each in codings]), scales)
+
+    def encode(self, table: Table) -> tuple[FloatArray, BoolArray]:
+        """The numbers in standard units, and which are missing and so 0; each of shape (rows, codings)."""
+        origin, unit, centre, scale = self.scales
+        with np.errstate(over="ignore"):
+            values = np.clip((np.array([each._numbers(table) for each in self.codings]) - origin) / unit, -1e100, 1e100)
+        values[self.bent] = np.arcsinh(values[self.bent])
+        missing = np.isnan(standard := (values - centre) / scale)
+        return _soften(np.where(missing, 0.0, standard)).T, missing.T
 
 
 @dataclass(frozen=True, eq=False)

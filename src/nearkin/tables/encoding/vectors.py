@@ -18,7 +18,7 @@ from nearkin.tables.columns.table import Table
 from nearkin.tables.encoding.categories import CategoryCoding
 from nearkin.tables.encoding.coding import Coding, Part
 from nearkin.tables.encoding.directions import VectorCoding
-from nearkin.tables.encoding.quantities import DateCoding, NumberCoding, PlaceCoding
+from nearkin.tables.encoding.quantities import DateCoding, NumberCoding, NumberCodings, PlaceCoding
 from nearkin.tables.encoding.scorer import Features, Scorer
 from nearkin.tables.encoding.supervision import Supervision
 from nearkin.tables.encoding.text import TextCoding
@@ -85,12 +85,14 @@ class Encoding:
     def points(self, table: Table, *, queries: bool = False, left_out: LeftOut | None = None) -> Points:
         """A clean table's vectors: a CSR array if there are terms, and otherwise dense."""
         if self.has_text:
-            return side_by_side(list(map(sparse.csr_array, self._blocks(table, queries, left_out))))
+            points = side_by_side(list(map(sparse.csr_array, self._blocks(table, queries, left_out))))
+            return scaled(points, self.multipliers[self.owners])
         # With nothing to go by, all rows coincide.
         points = np.zeros((table.rows, max(1, len(self.owners))), np.float32 if self.compact else np.float64)
         for rows in blocks(table.rows, _CELLS_PER_BLOCK // points.shape[1]) if len(self.owners) else []:
             part = table if rows == slice(0, table.rows) else table.take(rows)
-            points[rows] = np.hstack(self._blocks(part, queries, take_left_out(left_out or {}, rows)))
+            plain = side_by_side(self._blocks(part, queries, take_left_out(left_out or {}, rows)))
+            np.multiply(plain, self.multipliers[self.owners], out=points[rows])
         return points
 
     def scored(self, scorer: Scorer, multiplier: float) -> "Encoding":
@@ -105,7 +107,7 @@ class Encoding:
 
     def features(self, table: Table, used: BoolArray) -> AnyArray:
         """What trees see of the ``used`` attributes, as float32."""
-        return self._features(table, used, self._encoded(table, categories=False))
+        return self._features(table, used, self._encoded(table))
 
     def known(self, table: Table) -> BoolArray:
         """Which rows hold any evidence at all."""
@@ -163,16 +165,29 @@ class Encoding:
             raise ValueError("The attribute weights do not match the columns.")
         return encoding
 
+    @functools.cached_property
+    def _kept(self) -> list[tuple[int, int]]:
+        """For each part that has coordinates, its attribute and its place among that attribute's parts."""
+        places = np.arange(len(self.parts)) - np.searchsorted(self.attributes, self.attributes)
+        return list(
+            zip(self.attributes[self.multipliers > 0].tolist(), places[self.multipliers > 0].tolist(), strict=True)
+        )
+
+    @functools.cached_property
+    def _numbers(self) -> NumberCodings | None:
+        numbers = [each for each in self.codings if type(each) is NumberCoding]
+        return NumberCodings.of(numbers) if numbers else None
+
     def _blocks(self, table: Table, queries: bool, left_out: LeftOut | None) -> list[Points]:
-        encoded = self._encoded(table)
+        encoded = self._encoded(table, {attribute for attribute, _ in self._kept})
         scores = [] if self.scorer is None else [self.scorer.scores(self._features(table, self.scorer.used, encoded))]
         for coding, its in zip(self.codings, encoded, strict=True):
-            if left_out and coding.columns[0] in left_out:
+            if left_out and its and coding.columns[0] in left_out:
                 its[1] = CategoryCoding.effect_block(left_out[coding.columns[0]], self.p)
             if queries and isinstance(coding, TextCoding):
                 its[0] = coding.as_query(its[0])
-        flat = [block for its in encoded for block in its] + scores
-        return [block * size for block, size in zip(flat, self.multipliers, strict=True) if size > 0]
+        encoded.append(scores)
+        return [encoded[attribute][place] for attribute, place in self._kept]
 
     def _features(self, table: Table, used: BoolArray, encoded: list[list[Points]]) -> AnyArray:
         chosen = itertools.compress(zip(self.codings, encoded, strict=True), used)
@@ -180,15 +195,21 @@ class Encoding:
             [each for coding, its in chosen for each in coding.features(table, its)], 1, dtype=np.float32
         )
 
-    def _encoded(self, table: Table, *, categories: bool = True) -> list[list[Points]]:
-        encoded = [each.encode(table, self.p) if categories or each.kind != "category" else [] for each in self.codings]
-        if self.imputation is not None:
-            numbers = [at for at, coding in enumerate(self.codings) if coding.kind == "number"]
-            missing = np.column_stack([~self.codings[at].known(table) for at in numbers])
-            if missing.any():
-                filled = _impute(np.hstack([encoded[at][0] for at in numbers]), missing, self.imputation)
-                for column, at in enumerate(numbers):
-                    encoded[at][0] = filled[:, column : column + 1]
+    def _encoded(self, table: Table, categories: Container[int] = ()) -> list[list[Points]]:
+        """Each attribute's blocks. A category has none unless its position is among the ``categories``."""
+        encoded = [
+            []
+            if each.kind == "number" or (each.kind == "category" and at not in categories)
+            else each.encode(table, self.p)
+            for at, each in enumerate(self.codings)
+        ]
+        if self._numbers:
+            values, missing = self._numbers.encode(table)
+            if self.imputation is not None and missing.any():
+                values = _impute(np.ascontiguousarray(values), missing, self.imputation)
+            marks, places = missing.astype(float), (at for at, each in enumerate(self.codings) if each.kind == "number")
+            for column, (at, coding) in enumerate(zip(places, self._numbers.codings, strict=True)):
+                encoded[at] = [values[:, column : column + 1]] + [marks[:, column : column + 1]] * coding.marks_missing
         return encoded
 
 

@@ -11,7 +11,7 @@ from nearkin.tables.encoding.trees import Trees
 # LightGBM keeps the levels that go left as the bits of 32-bit words, and one word is all that is read here.
 MOST_CODES = 32
 _MOST_ROUNDS, _MOST_TREES = 600, 2400
-_PATIENCE = 30
+_PATIENCE = 24
 # The folds take turns. Greedy splits find sharp steps and random ones follow smooth trends, so their mean does both.
 _STYLES: tuple[dict[str, Any], ...] = (
     {"num_leaves": 14, "learning_rate": 0.08, "feature_fraction_bynode": 0.3, "bagging_fraction": 0.8, "lambda_l2": 5},
@@ -66,6 +66,8 @@ def boosted_trees(fold: Fold) -> Trees:
         settings |= {"objective": "multiclass", "num_class": outputs}
     # More rows bear larger trees and longer steps, and more outputs must do with fewer rounds.
     growth = max(1.0, len(fold.features) / 8000) ** 0.5
+    # On few rows, most time goes into trying thresholds, and the rows cannot tell fine ones apart.
+    settings["max_bin"] = int(np.clip(len(fold.features) // 16, 63, 255))
     settings["num_leaves"] = round(style["num_leaves"] * min(growth, 4))
     settings["learning_rate"] = min(0.25, style["learning_rate"] * min(growth, 1.6) * outputs**0.3)
 

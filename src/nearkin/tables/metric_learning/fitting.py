@@ -23,6 +23,7 @@ _FEWEST_TO_LEARN = 15
 _LARGEST_SAMPLE = 25_000
 _MOST_SAMPLE_CELLS = 2**24
 _FEWEST_TO_PRUNE = 20_000
+_MOST_CATEGORY_COORDINATES = 400
 
 
 @dataclass(frozen=True)
@@ -106,14 +107,20 @@ def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, opt
     # The trees' scores would overrule a weight that is given, unless it is 0.
     if rows and options.trees and not encoding.multipliers[pinned[encoding.attributes]].any():
         seed = options.random_state.randint(2**30)
-        plain = replace(plain, scored=fit_scorer(table, encoding, rows, ~pinned, seed, options.n_jobs))
+        if scored := fit_scorer(table, encoding, rows, ~pinned, seed, options.n_jobs):
+            encoding = _narrowed(encoding, scored.scorer.importance)
+            plain = replace(plain, encoding=replace(encoding, p=orders[-1]), scored=scored)
     weighted = not pinned.all() and len(encoding.parts) > 1
     ridges = None if options.linear is False else _plain_ridges(encoding)
     has_choices = len(encoding.owners) > 0 and (weighted or ridges is not None or len(orders) > 1)
     if rows is None or not has_choices or table.rows < _FEWEST_TO_LEARN or (rows.targets == rows.targets[0]).all():
         return [replace(plain, ridges=ridges if options.linear else None)]
 
-    width = sum(part.width for part in encoding.parts if part.name != "terms")
+    width = sum(
+        part.width
+        for part, size in zip(encoding.parts, encoding.multipliers, strict=True)
+        if size and part.name != "terms"
+    )
     drawn = rows.shuffled[: min(_LARGEST_SAMPLE, max(2000, _MOST_SAMPLE_CELLS // max(1, width)))]
     groups = rows.turns(rows.groups)[drawn]
     if groups.max() < 2:  # Once one of two groups is held out, the other has no neighbours to learn from.
@@ -151,6 +158,15 @@ def _settled(plain: Weighed, sample: Sample, drawn: IntArray, stage: Stage, mean
         (each * multipliers.sum(), drawn[held_out]) for each, (_, held_out) in zip(by_fold, sample.folds, strict=True)
     )
     return replace(weighed, encoding=replace(encoding, multipliers=multipliers, relevance=relevance), folds=folds)
+
+
+def _narrowed(encoding: Encoding, importance: FloatArray) -> Encoding:
+    """Without the least important categories, if all are too wide together. Those still count through the scores."""
+    is_category = np.array([each.kind == "category" for each in encoding.codings])
+    widths = is_category * np.bincount(encoding.attributes[encoding.owners], minlength=len(is_category))
+    order = np.argsort(-importance, kind="stable")
+    is_kept = ~is_category | (np.cumsum(widths[order]) <= _MOST_CATEGORY_COORDINATES)[np.argsort(order)]
+    return replace(encoding, multipliers=encoding.multipliers * is_kept[encoding.attributes])
 
 
 def _plain_ridges(encoding: Encoding) -> FloatArray | None:

@@ -17,7 +17,7 @@ from nearkin.tables.encoding.vectors import Encoding, side_by_side
 from nearkin.tables.metric_learning.scoring import Scored
 from nearkin.tables.prediction import Classes, Rule, Search
 
-_MOST_TRIED = 3000
+_MOST_TRIED, _MOST_TRIED_WITH_SCORES = 3000, 2000
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 55, 80, 120, 180, 270)
 _COUNTS_WITH_SCORES = (8, 15, 28, 55, 120, 270)
 # One search at each of these sizes serves all smaller k, and is made only if the choice gets that far.
@@ -30,7 +30,8 @@ _MARGINS = {"inverse_square": 0.7, "distance": 1.0, "uniform": 1.0}
 _REACHES = (0.4, 5.0)
 # In standard errors. Trials flatter weights, which saw their rows, and wrong scores, which are steadier for queries.
 _BENEFIT_OF_DOUBT = 2.0
-_SCORE_RIDGE = 3e-4
+# The penalty on the slope along the scores: alone, and where it is to leave something to the columns' slopes.
+_SCORE_RIDGE, _SHARED_RIDGE = 3e-4, 0.02
 
 
 class Candidate(NamedTuple):
@@ -48,7 +49,7 @@ class Judge:
 
     def __init__(self, trials: Sequence[Search], *, calibrated: bool = False) -> None:
         self.trials, self.calibrated = trials, calibrated
-        self._tried = [each.part(slice(_MOST_TRIED)) for each in trials]
+        self._tried = [each.part(slice(_MOST_TRIED_WITH_SCORES if calibrated else _MOST_TRIED)) for each in trials]
         self._classes, self._waves = Classes.of(trials[0].asked.store), dict[int, list[tuple[Search, Voters]]]()
         self._truths, weights = (
             np.concatenate([each.asked.store.take(name, each.left_out) for each in self._tried])
@@ -133,15 +134,15 @@ def choose_with_scores(
         np.concatenate([voters.found.kth_distances(min(20, k or 20)) for _, voters in judge.waves(k or 20)])
     )
     unit = (spacing if 0 < spacing < np.inf else 1.0) / np.sqrt(scores.var(axis=0).sum())
-    slopes = [
-        np.append(each, _SCORE_RIDGE) for each in (np.full(len(encoding.parts), np.inf), ridges) if each is not None
-    ]
+    line = np.append(np.full(len(encoding.parts), np.inf), _SCORE_RIDGE) if sloped else None
     for reach in _REACHES:
         judge = Judge([_scored_trial(each, scorer, scores, reach * unit) for each in trials], calibrated=True)
         judge.waves(k or _COUNTS_WITH_SCORES[-1])
-        for its in slopes if sloped else [None]:
-            rule, losses = choose_rule(judge, k, weights, its, start=120)
-            candidates.append(Candidate(encoding.scored(scorer, reach * unit), rule, judge.trials, losses, error_ratio))
+        rules = [choose_rule(judge, k, weights, line, start=120)]
+        if ridges is not None and reach < 1:  # Planes need neighbours that are close in their columns.
+            rules.append(choose_rule(judge, k, weights, np.append(ridges, _SHARED_RIDGE), start=55))
+        widened = encoding.scored(scorer, reach * unit)
+        candidates += [Candidate(widened, rule, judge.trials, losses, error_ratio) for rule, losses in rules]
     best = min(candidates, key=lambda each: each.losses.mean())
     return plain if is_lower(plain.losses, best.losses, _BENEFIT_OF_DOUBT) else best
 

@@ -57,15 +57,12 @@ def learn_for_slopes(sample: Sample, means: Stage, required: bool) -> list[Stage
         return [means]
     fits = [replace(fit, sloped=sloped, ridges=np.zeros(len(sloped)), sharpness=np.log(1.2)) for fit in means.fits]
     first = _refined(sample, fits, means.strength)
-    if sample.scorer:
-        return [first if required or first.beats(means, -_MARGIN) else means]
     if not required and means.beats(first, _DECISIVE):
         return [means]
-    slopes = first
-    for fits in (_levelled(sample.encoding, first, means), first.fits):
-        if fits and (second := _refined(sample, fits, means.strength)).beats(first):
-            slopes = second
-            break
+    if sample.scorer:
+        return [first]
+    second = _refined(sample, first.fits, means.strength)
+    slopes = second if second.beats(first) else first
     return [slopes] if required or slopes.beats(means, _DECISIVE) else [means, slopes]
 
 
@@ -136,15 +133,6 @@ def _hushed(fit: Fit) -> Fit:
     """Lower the crowd of weak attributes together. Each alone does too little harm to overcome its penalty."""
     weak = fit.attributes < min(fit.attributes.max() - 0.7, np.quantile(fit.attributes, 0.25) + 0.35)
     return replace(fit, attributes=fit.attributes - 1.5 * weak, anchors=fit.anchors - 1.5 * weak)
-
-
-def _levelled(encoding: Encoding, slopes: Stage, means: Stage) -> list[Fit]:
-    """The fits without the slopes that were held down along parts of little weight, if there are any."""
-    weights, ridges = np.mean(means.multipliers(encoding), axis=0), np.mean([fit.ridges for fit in slopes.fits], axis=0)
-    kept = (weights[slopes.fits[0].sloped] > 0.15 * weights.max()) | (ridges < np.mean([ridges.min(), ridges.max()]))
-    if kept.all() or not kept.any():
-        return []
-    return [replace(fit, sloped=fit.sloped[kept], ridges=fit.ridges[kept]) for fit in slopes.fits]
 
 
 def _sloped_parts(encoding: Encoding, stage: Stage) -> IntArray:
