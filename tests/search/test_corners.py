@@ -108,3 +108,14 @@ def test_the_byte_scan_equals_the_oracle_even_where_its_likely_limit_fails(shape
             assert_array_equal(index.nearest(Q, k).as_matrices(), oracle.nearest(distances, k))
     radii = np.sort(distances)[:, 9]
     assert_array_equal(index.within(Q, radii).sizes, (distances <= radii[:, None]).sum(axis=1))
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_a_query_with_a_fill_value_ties_all_rows_and_scores_none(scored, algorithm):
+    X = np.random.default_rng(0).normal(size=(2000, 5))
+    Q, allowed = X[:3] * [[1], [1e40], [1]] + [[3e38], [0], [0]], np.arange(2000) % 7 > 0
+    model, distances = NearestNeighbors(algorithm=algorithm).fit(X), oracle.minkowski(X, Q)
+    assert_array_equal(model.kneighbors(Q), oracle.nearest(distances, 5))
+    assert sum(scored) < 10
+    assert model.kneighbors(Q, among=allowed)[1][:2].tolist() == [[1, 2, 3, 4, 5]] * 2
+    assert [len(each) for each in model.radius_neighbors(Q, 1e39)[1]] == [2000, 0, 2000]

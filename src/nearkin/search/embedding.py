@@ -199,7 +199,7 @@ def _precision(dtype: Any) -> tuple[float, float]:
 
 
 def _sample(points: AnyArray) -> AnyArray:
-    return points[:: -(-len(points) // 127)]
+    return points[:: -(-len(points) // min(127, 15 + 2**17 // points.shape[1]))]
 
 
 def _median(sample: AnyArray) -> FloatArray:

@@ -1,5 +1,6 @@
 """The KD-tree index."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class TreeIndex(ScreenedIndex):
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self._embedding, self.loose = embedding, embedding.loose
+        self.largest_cell = math.inf if embedding.is_lifted else embedding.largest_cell
         rows = np.arange(-(-len(points) // LEAF) * LEAF, dtype=np.int32)
         rows[len(points) :] = -1
         self._splits = Splits(embedding.lift(points), embedding.scale, rows[: len(points)], n_jobs)

@@ -107,6 +107,7 @@ class PrincipalAxes(ScreenedIndex):
         super().__init__(scan.points, scan.metric)
         self._axes, self._embedding, count = axes, scan.embedding, len(scan.points)
         self._scan, self.query_cost = scan, scan.query_cost / 2
+        self.largest_cell = scan.largest_cell
         self._rows = np.arange(-(-count // PANEL) * PANEL, dtype=np.int32)
         self._rows[count:] = -1
         self._panels = aligned_empty((len(self._rows) // PANEL, int(axes.stops[-1]), PANEL), np.float32)

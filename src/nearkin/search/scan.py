@@ -34,6 +34,7 @@ class Scan(ScreenedIndex):
     def __init__(self, points: AnyArray, metric: Metric, embedding: Embedding, n_jobs: int | None = None) -> None:
         super().__init__(points, metric)
         self.embedding, self.loose = embedding, embedding.loose
+        self.largest_cell = math.inf if embedding.is_lifted else embedding.largest_cell
         self._rows = scattered_rows(len(points))
         self.query_cost = scan_cost(len(points), embedding.width) * (20 if self.loose else 1)
         self.largest_block = min(1024, max(16 * TILE_QUERIES, _CACHED_QUERY_BYTES // (4 * embedding.width)))

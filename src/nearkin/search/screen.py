@@ -7,6 +7,7 @@ distance. Each screen states a `Margin` such that ``|v + offset - S| <= relative
 - a limit on v for the k nearest rows and their ties, given only the k-th smallest v so far.
 """
 
+import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from nearkin._compiled.search.candidates import SORTED_K, Candidates
 from nearkin.search.exact import score_lists
 from nearkin.search.index import BlockIndex
 from nearkin.search.neighborhoods import Neighborhoods, Request, assemble, nearest_of, starts_of
+from nearkin.search.remote import equidistant, first_rows
 
 _SPARE_PLACES = 24
 _FIRST_GUESS = 128
@@ -58,6 +60,8 @@ class ScreenedIndex(BlockIndex):
 
     # A loose screen bounds the distance from below only, so its own values cannot tighten a limit.
     loose = False
+    # A bound on the rows' cells, if the metric is Minkowski's.
+    largest_cell = math.inf
 
     @abstractmethod
     def prepare(self, queries: Points) -> tuple[Any, Margin]:
@@ -70,6 +74,17 @@ class ScreenedIndex(BlockIndex):
     @abstractmethod
     def collect(self, prepared: Any, request: Request, part: slice, found: Candidates) -> None:
         """Offer every row of the part that is within a query's limit."""
+
+    def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
+        if self.largest_cell == math.inf:
+            return super().search(queries, request, n_jobs)
+        remote, distances = equidistant(queries, self.largest_cell, self.metric)
+        if not len(remote):
+            return super().search(queries, request, n_jobs)
+        pieces = [(remote, first_rows(len(self.points), distances, request.part(remote)))]
+        if len(others := np.delete(np.arange(len(queries)), remote)):
+            pieces.append((others, super().search(queries[others], request.part(others), n_jobs)))
+        return assemble(pieces, len(queries))
 
     def search_block(self, queries: Points, request: Request, part: slice) -> Neighborhoods:
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):

@@ -5,7 +5,7 @@ from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.search.candidates import Candidates, settle
 from nearkin._compiled.search.panels import ABSOLUTES, SQUARES
 from nearkin._compiled.search.scan import CHUNK, PANEL, TILE_QUERIES, float_step, offer_spilled
-from nearkin._compiled.simd import element, load, store, zeros
+from nearkin._compiled.simd import element, load, prefetch, store, zeros
 
 
 @subroutine(inline=True)
@@ -16,6 +16,10 @@ def _add_chunk(
     width, last = queries.shape[1], len(queries) - 1
     a = b = c = d = e = f = zeros(panels, PANEL)
     for j in range(first, min(first + CHUNK, width)):
+        # The CPU cannot foresee so many streams. Each step fetches a line of the next chunk: of a query, and the panel.
+        step = j - first
+        prefetch(queries, (q + (step & 7)) * width + first + CHUNK + (step >> 3) * 16)
+        prefetch(panels, (panel * width + first + CHUNK) * PANEL + ((q // TILE_QUERIES * CHUNK + step) & 255) * 16)
         column = load(panels, (panel * width + j) * PANEL, PANEL)
         a = float_step(norm, a, element(queries, q * width + j), column)
         b = float_step(norm, b, element(queries, min(q + 1, last) * width + j), column)
