@@ -1,9 +1,8 @@
-"""Start-up times of the command line, and time and memory for predicting a long table.
+"""Time and memory for predicting a long table on the command line.
 
-python -m benchmarks.bench_cli [start] [stream] [ROWS]
+python -m benchmarks.bench_cli [ROWS]
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,16 +12,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import best_time, print_header, print_row
+from benchmarks.harness import print_header, print_row
 
 BLOCK = 500_000
 # Time grows with k, which is not what is measured here.
 SETTINGS = ["--set", "n_neighbors=10", "--set", "local_model=mean"]
 
 
-def nearkin(*words, cache=None):
+def nearkin(*words):
     """Run a command. Returns its seconds, its CPU seconds and its peak resident memory in MB."""
-    settings = os.environ | ({"NUMBA_CACHE_DIR": cache} if cache else {})
     # A child inherits its parent's peak, so a small process in between does the measuring.
     watcher = (
         "import resource, subprocess, sys;"
@@ -32,18 +30,10 @@ def nearkin(*words, cache=None):
     )
     command = [sys.executable, "-S", "-c", watcher, sys.executable, "-m", "nearkin", *map(str, words)]
     start = time.perf_counter()
-    result = subprocess.run(command, env=settings, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True)
     assert not result.returncode, result.stderr
     cpu, peak = map(float, result.stdout.split())
     return time.perf_counter() - start, cpu, peak / (1e6 if sys.platform == "darwin" else 1e3)
-
-
-def start_up():
-    print_header("Start-up", "command", "seconds")
-    print_row("`nearkin --help`", best_time(lambda: nearkin("--help"))[0])
-    with tempfile.TemporaryDirectory() as cache:
-        print_row("`nearkin demo`, nothing compiled yet", nearkin("demo", cache=cache)[0])
-        print_row("`nearkin demo`, later", best_time(lambda: nearkin("demo", cache=cache), repeats=2)[0])
 
 
 def flats(rows, seed):
@@ -82,12 +72,5 @@ def streaming(rows):
             output.unlink()
 
 
-def main(words=()):
-    if "stream" not in words:
-        start_up()
-    if "start" not in words:
-        streaming(next((int(word) for word in words if word.isdigit()), 10_000_000))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    streaming(int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
