@@ -2,6 +2,7 @@
 
 import gzip
 import warnings
+from datetime import datetime
 
 import pytest
 
@@ -56,6 +57,12 @@ TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
         ),
         ("400,402,404,406 / 3,1,4,1", {"400": [3], "402": [1], "404": [4], "406": [1]}, "--no-header"),
         ("depth temp / 1.5 20 / 2.5 19", DEPTHS, ""),
+        ('a b / u "v w" / x y', {"a": ["u", "x"], "b": ["v w", "y"]}, ""),
+        (
+            "day b / 2024-01-02 u / 2024-01-03 v",
+            {"day": [datetime(2024, 1, 2), datetime(2024, 1, 3)], "b": ["u", "v"]},
+            "",
+        ),
         ("depth temp / 1,5 20 / 2,5 19", DEPTHS, ""),
         ('"depth" "temp"\r / 1.5 20\r / 2.5 19\r', DEPTHS, ""),
         ("# depth temp / 1.5 20 / 2.5 19", DEPTHS, ""),
@@ -120,6 +127,13 @@ def test_a_layout_is_read_with_a_note(read, content, expected, note):
             "a,n / u,1 / v,2 / average,3 / u,4 / average,9",
             {"a": ["u", "v", "average", "u", "average"], "n": [1, 2, 3, 4, 9]},
         ),
+        ("day / 05 Jan 2025 / 09 Mar 2024", {"day": [datetime(2025, 1, 5), datetime(2024, 3, 9)]}),
+        (
+            "x\tday / 1.5\t18 Feb 2024 / 2.5\t10 Jul 2024",
+            {"x": [1.5, 2.5], "day": [datetime(2024, 2, 18), datetime(2024, 7, 10)]},
+        ),
+        ("id,codes / a,1 2 3 / b,4 5 6", {"id": ["a", "b"], "codes": ["1 2 3", "4 5 6"]}),
+        ("x,y,z / 1,2,3 / 4,5,6 / 7,,", {"x": [1, 4, 7], "y": [2, 5, None], "z": [3, 6, None]}),
         ("% cover,n / 5,1 / 7,2", {"% cover": [5, 7], "n": [1, 2]}),
         ("colour,n / #ff0000,1 / #00ff00,", {"colour": ["#ff0000", "#00ff00"], "n": [1, None]}),
         ("#,name / 1,Ann / 2,Bo", {"#": [1, 2], "name": ["Ann", "Bo"]}),

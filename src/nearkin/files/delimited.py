@@ -114,7 +114,8 @@ def _likeliest_separator(block: str, source: str, options: ReadOptions) -> str:
     best = max(scores, key=scores.__getitem__)
     # In a table of one column, a few cells may hold any character.
     cuts = 3 * scores[best] > len(samples[best])
-    if _are_spaced(samples[_SPACES], samples[best] if cuts else None):
+    has_quoted_cells = re.search(r'(?m)^"[^"\n]*" +\S| "[^"\n]*"\r?$', plain) is not None
+    if _are_spaced(samples[_SPACES], samples[best] if cuts else None, has_quoted_cells):
         return _SPACES
     first, *rest = samples[";"] or [[""]]
     is_one_column = "," not in first[0] and all(
@@ -132,22 +133,32 @@ def _agreement(rows: Rows) -> int:
     return most if most > 1 or not widths[1] else 0
 
 
-def _are_spaced(rows: Rows, rival: Rows | None) -> bool:
-    """Whether spaces cut all the rows alike, and lay bare numbers that the rival separator leaves joined."""
+def _are_spaced(rows: Rows, rival: Rows | None, has_quoted_cells: bool) -> bool:
+    """Whether spaces cut all the rows alike, and lay bare what the rival separator, if any, leaves joined."""
     width = len(rows[-1]) if rows else 0
     titles = next((at for at, row in enumerate(rows) if len(row) == width), 0)
     table = rows[titles:]
-    if width < 2 or 10 * sum(len(row) != width for row in table) > len(table):
+    odd = sum(len(row) != width for row in table)
+    if width < 2 or 10 * odd > len(table):
         return False
-    numeric = len(measured_columns([[cell for cell in row if is_number(cell) and cell[-1] != ","] for row in table]))
+    numeric = len(measured_columns([[cell * (cell[-1:] != ",") for cell in row] for row in table]))
     if rival is not None:
-        is_even = all(len(row) == width for row in table)
-        is_ragged = not titles and (len(rival[0]) == 1 or (is_even and max(map(len, rival)) > width == len(rival[0])))
-        return numeric >= len(measured_columns(rival)) + (0 if is_ragged and numeric else 2)
-    # One column of addresses or of weights in kg has spaces too, but its header seldom has as many.
+        if len(set(map(len, rival))) == 1:
+            return not titles and any(_are_numbers(cell) for cell in rival[-1])
+        is_ragged = len(rival[0]) == 1 or (not odd and len(rival[0]) == width)
+        return is_ragged and not titles and numeric + has_quoted_cells >= max(1, len(measured_columns(rival)))
+    # One column of dates, of addresses or of weights in kg has spaces too, but its header seldom has as many.
+    if not has_quoted_cells and measured_columns([[" ".join(row)] for row in table]) and (titles or len(table) > 1):
+        return False
     if titles and any(map(is_measure, table[0])):
-        return numeric > 1 and not all(is_number(" ".join(row)) for row in table)
-    return numeric > 0 or (width > 2 and len(table) > 2 and not titles and all(len(row) == width for row in table))
+        return numeric > 1 or has_quoted_cells
+    return numeric > 0 or has_quoted_cells or (width > 2 and len(table) > 2 and not titles and not odd)
+
+
+def _are_numbers(cell: str) -> bool:
+    """Whether a cell holds several."""
+    parts = [part for part in cell.split() if part not in ("?", "NA")]
+    return len(parts) > 1 and all(map(is_number, parts)) and not is_number(cell)
 
 
 def _split(

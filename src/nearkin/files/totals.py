@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
+from nearkin.files.header import is_measure
 from nearkin.files.options import ReadOptions
 from nearkin.files.table import Sheet, first_true, is_filled
 from nearkin.files.values import as_text
@@ -43,7 +44,7 @@ def without_summaries(table: Sheet, options: ReadOptions, *, cautious: bool = Fa
 
 
 def _without_footer(table: Sheet, options: ReadOptions, needs_gap: bool) -> Sheet:
-    """Drop closing rows that have a remark in the first column and nothing else. Two columns need a gap above it."""
+    """Drop closing rows that have a remark in the first column and nothing else. In doubt, a gap must precede them."""
     first, *others = table.cells.tail(_LONGEST_FOOTER).iter_columns()
     if not others or first.dtype != pl.String:
         return table
@@ -51,7 +52,8 @@ def _without_footer(table: Sheet, options: ReadOptions, needs_gap: bool) -> Shee
     if not has_data.any() or has_data[-1]:
         return table
     start = table.cells.height - first_true(has_data.reverse())
-    if (needs_gap or len(others) == 1) and table.rows[start] == table.rows[start - 1] + 1:
+    could_be_data = needs_gap or len(others) == 1 or is_measure(table.cells[start, 0].strip())
+    if could_be_data and table.rows[start] == table.rows[start - 1] + 1:
         return table
     options.note(f"{table.place(start)}: set aside a footer, which fills only the first column; --all-rows keeps it.")
     return table.slice(0, start)
