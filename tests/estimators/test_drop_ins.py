@@ -100,6 +100,7 @@ def test_trees(name, tmp_path):
     assert_array_equal(*(each.query_radius(queries, 0.5, count_only=True) for each in (ours, theirs)))
     assert_array_equal(*(each.two_point_correlation(queries, radii) for each in (ours, theirs)))
     assert_array_equal(ours.get_arrays()[1], theirs.get_arrays()[1])
+    assert nearkin.NearestNeighbors().fit(ours).n_samples_fit_ == len(X)
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])

@@ -149,4 +149,4 @@ def _points_of(X: Data) -> Data:
     """scikit-learn also fits on a fitted search, or on one of its trees."""
     if isinstance(X, NeighborsBase):
         return X._snapshot().points
-    return np.asarray(X.data) if hasattr(X, "get_tree_stats") else X
+    return np.asarray(X.data) if hasattr(X, "query_radius") else X
