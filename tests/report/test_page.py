@@ -111,3 +111,16 @@ def test_a_failure_leaves_the_old_page(tmp_path):
     with pytest.raises(ValueError, match="level"):
         nearkin.write_report(np.eye(9), np.arange(9.0), path, level=90)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_comparables_have_votes_and_adjusted_values_and_no_weightless_row(table, tmp_path):
+    y, weights = 3 * table[MARKUP].round(3), np.arange(90) % 3
+    model = nearkin.TableRegressor(attribute_weights="uniform", id_column="name", local_model="linear")
+    nearkin.write_report(table, y, tmp_path / "r.html", model, cv=2, target="price", sample_weight=weights)
+    page = Page(tmp_path / "r.html")
+    assert "could not be worked out" not in page.text
+    for headings, query, *neighbours in page.tables[-3:]:
+        assert headings[2:5] == ["vote", "price", "adjusted"]
+        for name, _, vote, price, adjusted, *_ in neighbours:
+            assert weights[int(name[3:])] > 0 <= float(vote[:-1])
+            assert abs(float(adjusted) - float(query[3])) <= abs(float(price) - float(query[3])) + 0.1

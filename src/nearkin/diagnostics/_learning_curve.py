@@ -127,11 +127,10 @@ def curve_up_to(
     ]
     shared = merged if min(len(pool) for pool, _ in merged) >= counts[-2] - len(folds) else folds
     shared = [(pool[problem.take(pool).shuffled(rng)], test) for pool, test in shared]
-    last = (
-        result.probabilities
-        if result.probabilities is not None and result.judged_by == "log loss"
-        else result.predicted
-    )
+    last = result.predicted
+    if result.judged_by == "log loss":
+        last = np.zeros((len(last), len(problem.classes)))
+        last[:, np.isin(problem.classes, np.asarray(result.classes))] = result.probabilities
     answers = [_answers(problem, estimator, shared, count, as_chances=last.ndim == 2) for count in counts[:-1]]
     return _curve(problem, folds, counts, [*answers, last[: len(answers[0])]])
 

@@ -126,6 +126,9 @@ class Problem:
         return np.argsort(np.argsort(order)[places], kind="stable")
 
     def sample(self, max_rows: int | None, rng: np.random.Generator) -> "Problem":
+        """At most so many of the rows that have any weight."""
+        if self.weights is not None and not self.weights.all():
+            return self.take(np.flatnonzero(self.weights)).sample(max_rows, rng)
         if max_rows is None or len(self) <= check_count("max_rows", max_rows, 3):
             return self
         order = _stratified(self.codes, rng) if self.has_classes else rng.permutation(len(self))

@@ -39,18 +39,22 @@ def _example(study: Study, at: int, title: str) -> Section:
     if "target" not in frame:
         return Section(title, [f"{text} These are the largest parts of its sum."], grid=_terms(frame))
 
-    frame = frame[frame["weight"] != 0]
-    heaviest = _largest(frame, frame["weight"]).sort_values("distance", kind="stable")
-    rows: list[list[object]] = [[study.row_names[row], None, None, result.actual[at], *study.cells(row, names)]]
-    for own_id, distance, weight in heaviest[["id", "distance", "weight"]].itertuples(index=False):
+    share = "vote" if "vote" in frame else "weight"
+    frame, moved = frame[frame[share] != 0], ["adjusted"] * ("adjusted" in frame and share == "vote")
+    heaviest = _largest(frame, frame[share]).sort_values("distance", kind="stable")
+    rows: list[list[object]] = [
+        [study.row_names[row], None, None, result.actual[at], *[None] * len(moved), *study.cells(row, names)]
+    ]
+    for own_id, distance, weight, *adjusted in heaviest[["id", "distance", share, *moved]].itertuples(index=False):
         its = result.folds[fold][0][-len(predictor.ids_) :][predictor.ids_ == own_id][0]
-        figures = [rounded(distance), Figures(f"{weight:z.1%}")]
-        rows.append([study.row_names[its], *figures, study.problem.y[its], *study.cells(its, names)])
+        figures = [rounded(distance), Figures(f"{weight:z.1%}"), study.problem.y[its], *map(rounded, adjusted)]
+        rows.append([study.row_names[its], *figures, *study.cells(its, names)])
     text += f" Below it are the {len(heaviest)} weightiest of its {len(frame):,} neighbours." * (
         len(frame) > len(heaviest)
     )
     text += " Below it are its neighbours." * (0 < len(frame) == len(heaviest))
-    return Section(title, [text], grid=Grid(["row", "distance", "weight", result.target, *names], rows, 0))
+    text += " An adjusted value is the neighbour's own, moved to this row's values." * len(moved)
+    return Section(title, [text], grid=Grid(["row", "distance", share, result.target, *moved, *names], rows, 0))
 
 
 def _terms(frame: pd.DataFrame) -> Grid:
