@@ -68,6 +68,8 @@ def own_members(cls):
 
 
 def describe(name, member, described):
+    if not getattr(member, "__module__", "").startswith("nearkin"):
+        return f"### {name}\n\nscikit-learn's own `sklearn.neighbors.{name}`."
     call = textwrap.fill(f"{name}{signature(member)}", 116, subsequent_indent="    ")
     parts = [f"### {name}", f"```text\n{call}\n```", prose(member)]
     inherited = {}
