@@ -1,23 +1,35 @@
 """Screen yes/no vectors by counting bits."""
 
-from typing import Any
-
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.jit import compiled
 from nearkin._compiled.search.candidates import Candidates, offer, settle
-from nearkin._compiled.simd import at_most, element, greater, lane, lanewise, load, trailing_zeros, zeros
+from nearkin._compiled.simd import (
+    Lowering,
+    Operands,
+    at_most,
+    element,
+    greater,
+    lane,
+    lanewise,
+    load,
+    trailing_zeros,
+    zeros,
+)
 
 BIT_PANEL = 16
 _CACHED_WORDS = 2048
 
 
 @intrinsic
-def _add_differing_bits(_: Any, totals: Any, a: Any, b: Any) -> Any:
-    def emit(builder: Any, totals: Any, a: Any, b: Any) -> Any:
+def _add_differing_bits(_: object, totals: types.Type, a: types.Type, b: types.Type) -> Lowering:
+    def emit(builder: ir.IRBuilder, totals: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
         kind = ir.FunctionType(a.type, [a.type])
         count = cgutils.get_or_insert_function(builder.module, kind, f"llvm.ctpop.v{a.type.count}i64")
         return builder.add(totals, builder.call(count, [builder.xor(a, b)]))
@@ -26,8 +38,8 @@ def _add_differing_bits(_: Any, totals: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _as_floats(_: Any, counts: Any, like: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _as_floats(_: object, counts: types.Type, like: types.Type) -> Lowering:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Operands) -> ir.Value:
         return builder.sitofp(builder.trunc(values[0], ir.VectorType(ir.IntType(32), BIT_PANEL)), values[1].type)
 
     return like(counts, like), generate

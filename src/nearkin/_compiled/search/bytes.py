@@ -4,12 +4,14 @@ A cell is 64 bits: eight columns of one row. A panel holds its odd rows, and the
 64 bits, and the first are shifted up, so that the two interleave as the 32-bit lanes of the other integer scans.
 """
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
@@ -18,7 +20,7 @@ from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.search.candidates import Candidates, settle
 from nearkin._compiled.search.panels import PADDING_BASE
 from nearkin._compiled.search.scan import PANEL, TILE_QUERIES, any_within, offer_tile
-from nearkin._compiled.simd import element, load, prefetch, zeros
+from nearkin._compiled.simd import Lanes, Lowering, Operands, element, load, prefetch, zeros
 
 _FEATURES = current_target().features.split(",")
 HAS_BYTE_GAPS = "+avx2" in _FEATURES
@@ -26,15 +28,15 @@ _INSTRUCTION, _CELLS = ("avx512.psad.bw.512", 8) if "+avx512bw" in _FEATURES and
 _WORD, _CELL = ir.IntType(32), ir.IntType(64)
 
 
-def _lanes(builder: Any, vector: Any, other: Any, positions: Any) -> Any:
+def _lanes(builder: ir.IRBuilder, vector: ir.Value, other: ir.Value, positions: Iterable[int]) -> ir.Value:
     return builder.shuffle_vector(vector, other, ir.Constant(ir.VectorType(_WORD, len(positions)), list(positions)))
 
 
 @intrinsic
-def _add_gaps(_: Any, totals: Any, query: Any, column: Any) -> Any:
+def _add_gaps(_: object, totals: types.Type, query: types.Type, column: types.Type) -> Lowering:
     """Add to each cell of the totals the absolute differences between the bytes of the query's cell and the row's."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Operands) -> ir.Value:
         cells, octets = ir.VectorType(_CELL, _CELLS), ir.VectorType(ir.IntType(8), 8 * _CELLS)
         kind = ir.FunctionType(cells, [octets, octets])
         instruction = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{_INSTRUCTION}")
@@ -52,10 +54,10 @@ def _add_gaps(_: Any, totals: Any, query: Any, column: Any) -> Any:
 
 
 @intrinsic
-def _to_odd_lanes(_: Any, totals: Any, start: Any) -> Any:
+def _to_odd_lanes(_: object, totals: types.Type, start: types.Type) -> Lowering:
     """Move the sums to the high halves of their cells, and add ``start`` to all the lanes."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Operands) -> ir.Value:
         cells = ir.VectorType(_CELL, PANEL // 2)
         shifted = builder.shl(builder.bitcast(values[0], cells), ir.Constant(cells, [32] * cells.count))
         return builder.add(builder.bitcast(shifted, values[0].type), values[1])
@@ -64,7 +66,7 @@ def _to_odd_lanes(_: Any, totals: Any, start: Any) -> Any:
 
 
 @subroutine(inline=True)
-def _add_half(totals: Any, panels: IntArray, at: int, queries: IntArray, group: int) -> Any:
+def _add_half(totals: Lanes, panels: IntArray, at: int, queries: IntArray, group: int) -> Lanes:
     (a, b, c, d, e, f), depth = totals, queries.shape[1]
     for j in range(depth):
         column, base = load(panels, at + j * PANEL, PANEL), (group * depth + j) * TILE_QUERIES

@@ -5,7 +5,7 @@ run of 2**h leaves is a subtree. So eight aligned neighbours of one level are th
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from nearkin._compiled.search.candidates import Candidates, offer, settle
 from nearkin._compiled.search.panels import ABSOLUTES, SQUARES
 from nearkin._compiled.search.selection import select
 from nearkin._compiled.simd import (
+    Lanes,
     any_at_most,
     at_most,
     element,
@@ -120,7 +121,7 @@ def order_by_leaf(leaves: IntArray, ends: IntArray, order: IntArray) -> None:
 
 
 @subroutine(inline=True)
-def _add_gaps(norm: int, totals: Any, gaps: Any) -> Any:
+def _add_gaps(norm: int, totals: Lanes, gaps: Lanes) -> Lanes:
     if norm == SQUARES:
         return multiply_add(gaps, gaps, totals)
     if norm == ABSOLUTES:
@@ -129,7 +130,7 @@ def _add_gaps(norm: int, totals: Any, gaps: Any) -> Any:
 
 
 @subroutine(inline=True)
-def _to_rows(norm: int, leaves: FloatArray, leaf: int, queries: FloatArray, q: int) -> Any:
+def _to_rows(norm: int, leaves: FloatArray, leaf: int, queries: FloatArray, q: int) -> Lanes:
     totals, width = zeros(queries, LEAF), queries.shape[1]
     for j in range(width):
         coordinate = element(queries, q * width + j) - zeros(queries, LEAF)
@@ -138,7 +139,7 @@ def _to_rows(norm: int, leaves: FloatArray, leaf: int, queries: FloatArray, q: i
 
 
 @subroutine(inline=True)
-def _to_boxes(norm: int, boxes: FloatArray, group: int, queries: FloatArray, q: int) -> Any:
+def _to_boxes(norm: int, boxes: FloatArray, group: int, queries: FloatArray, q: int) -> Lanes:
     bounds, width = zeros(queries, FAN), queries.shape[1]
     for j in range(width):
         at, coordinate = (group * width + j) * 2 * FAN, element(queries, q * width + j) - zeros(queries, FAN)

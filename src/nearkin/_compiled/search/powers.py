@@ -1,8 +1,7 @@
 """The scan for any Minkowski p, with each power taken in SIMD as 2^(p log2 gap)."""
 
-from typing import Any
-
 from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic
 from numpy import exp2, log2
 from numpy.polynomial import Chebyshev, Polynomial
@@ -12,6 +11,8 @@ from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.search.candidates import Candidates, offer, settle
 from nearkin._compiled.search.scan import PANEL
 from nearkin._compiled.simd import (
+    Lanes,
+    Lowering,
     at_most,
     element,
     greater,
@@ -33,15 +34,15 @@ _EXP2 = tuple(Chebyshev.interpolate(exp2, 4, (0, 1)).convert(kind=Polynomial).co
 _FRACTION_BITS = 23
 
 
-def _integers(like: Any, value: int) -> Any:
+def _integers(like: ir.Value, value: int) -> ir.Value:
     return ir.Constant(ir.VectorType(ir.IntType(32), like.type.count), [value] * like.type.count)
 
 
 @intrinsic
-def _biased_exponent(_: Any, values: Any) -> Any:
+def _biased_exponent(_: object, values: types.Type) -> Lowering:
     """127 + floor(log2), for positive floats."""
 
-    def emit(builder: Any, x: Any) -> Any:
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         shift = _integers(x, _FRACTION_BITS)
         return builder.sitofp(builder.lshr(builder.bitcast(x, shift.type), shift), x.type)
 
@@ -49,10 +50,10 @@ def _biased_exponent(_: Any, values: Any) -> Any:
 
 
 @intrinsic
-def _significand(_: Any, values: Any) -> Any:
+def _significand(_: object, values: types.Type) -> Lowering:
     """The same digits, between 1 and 2."""
 
-    def emit(builder: Any, x: Any) -> Any:
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         digits, one = _integers(x, (1 << _FRACTION_BITS) - 1), _integers(x, 127 << _FRACTION_BITS)
         return builder.bitcast(builder.or_(builder.and_(builder.bitcast(x, one.type), digits), one), x.type)
 
@@ -60,13 +61,13 @@ def _significand(_: Any, values: Any) -> Any:
 
 
 @intrinsic
-def _truncated(_: Any, values: Any) -> Any:
+def _truncated(_: object, values: types.Type) -> Lowering:
     return lanewise(lambda builder, x: builder.sitofp(builder.fptosi(x, _integers(x, 0).type), x.type), values)
 
 
 @intrinsic
-def _from_biased_exponent(_: Any, values: Any) -> Any:
-    def emit(builder: Any, x: Any) -> Any:
+def _from_biased_exponent(_: object, values: types.Type) -> Lowering:
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         shift = _integers(x, _FRACTION_BITS)
         return builder.bitcast(builder.shl(builder.fptosi(x, shift.type), shift), x.type)
 
@@ -74,7 +75,7 @@ def _from_biased_exponent(_: Any, values: Any) -> Any:
 
 
 @subroutine(inline=True)
-def _power(gaps: Any, p: float, shift: float) -> Any:
+def _power(gaps: Lanes, p: float, shift: float) -> Lanes:
     """``(gaps / 2**shift) ** p``"""
     t = _significand(gaps) - 1.0
     high = multiply_add(multiply_add(multiply_add(t, _LOG2[5], _LOG2[4]), t, _LOG2[3]), t, _LOG2[2])

@@ -1,7 +1,5 @@
 """The register-tiled scan: several queries against a panel of rows, compared with their limits while in registers."""
 
-from typing import Any
-
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.pairs import add_halves, add_pair_maxima, add_pair_products
@@ -10,6 +8,7 @@ from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES
 from nearkin._compiled.simd import (
     LANES,
     REGISTERS,
+    Lanes,
     any_at_most,
     at_most,
     by_precision,
@@ -33,14 +32,14 @@ CHUNK = 4096 // PANEL
 
 
 @subroutine(inline=True)
-def _pair_step(norm: int, totals: Any, coordinate: int, column: Any) -> Any:
+def _pair_step(norm: int, totals: Lanes, coordinate: int, column: Lanes) -> Lanes:
     if norm == SQUARES:
         return add_pair_products(totals, coordinate, column)
     return add_pair_maxima(totals, coordinate, column)
 
 
 @subroutine(inline=True)
-def float_step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
+def float_step(norm: int, totals: Lanes, coordinate: float, column: Lanes) -> Lanes:
     if norm == SQUARES:
         return multiply_add(coordinate, column, totals)
     if norm == ABSOLUTES:  # |a - b| = 2 max(a, b) - a - b takes one operation fewer.
@@ -49,12 +48,12 @@ def float_step(norm: int, totals: Any, coordinate: float, column: Any) -> Any:
 
 
 @subroutine(inline=True)
-def _pair_finish(norm: int, start: Any, totals: Any) -> Any:
+def _pair_finish(norm: int, start: Lanes, totals: Lanes) -> Lanes:
     return totals if norm == SQUARES else add_halves(start, totals)
 
 
 @subroutine(inline=True)
-def _float_finish(norm: int, start: Any, totals: Any) -> Any:
+def _float_finish(norm: int, start: Lanes, totals: Lanes) -> Lanes:
     return start + totals if norm == ABSOLUTES else totals
 
 
@@ -63,7 +62,9 @@ _finish = by_precision(2, floats=_float_finish, integers=_pair_finish)
 
 
 @subroutine(inline=True)
-def add_columns(norm: int, totals: Any, panels: AnyArray, at: int, count: int, queries: AnyArray, first: int) -> Any:
+def add_columns(
+    norm: int, totals: Lanes, panels: AnyArray, at: int, count: int, queries: AnyArray, first: int
+) -> Lanes:
     """Add some columns to the totals of six queries against a panel, each read from a flat offset."""
     a, b, c, d, e, f = totals
     for j in range(count):
@@ -78,7 +79,7 @@ def add_columns(norm: int, totals: Any, panels: AnyArray, at: int, count: int, q
 
 
 @subroutine(inline=True)
-def any_within(totals: Any, limits: AnyArray, q: int) -> bool:
+def any_within(totals: Lanes, limits: AnyArray, q: int) -> bool:
     """Whether any pair of a tile is within its query's limit."""
     a, b = any_at_most(totals[0], element(limits, q)), any_at_most(totals[1], element(limits, q + 1))
     c, d = any_at_most(totals[2], element(limits, q + 2)), any_at_most(totals[3], element(limits, q + 3))
@@ -88,7 +89,7 @@ def any_within(totals: Any, limits: AnyArray, q: int) -> bool:
 
 @subroutine(inline=True)
 def offer_tile(
-    totals: Any, limits: AnyArray, first: int, spill: AnyArray, rows: IntArray, panel: int, found: Candidates
+    totals: Lanes, limits: AnyArray, first: int, spill: AnyArray, rows: IntArray, panel: int, found: Candidates
 ) -> None:
     """Offer the pairs of a tile that are within their limits, and bring the limits up to date."""
     store(spill, 0, totals[0])
@@ -122,7 +123,7 @@ def offer_spilled(spill: AnyArray, limits: AnyArray, first: int, rows: IntArray,
 @subroutine(inline=True)
 def _scan_panel(
     norm: int, panel: int, panels: AnyArray, bases: AnyArray, queries: AnyArray, group: int, limits: AnyArray
-) -> tuple[int, Any]:
+) -> tuple[int, Lanes]:
     """Go through the groups of queries from ``group`` until one has a hit. Returns that group and its totals."""
     width = panels.shape[1]
     at, start = panel * width * PANEL, load(bases, panel * PANEL, PANEL)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin._errors import RowError
+from nearkin.cases.retrieval import Where
 from nearkin.estimators.base.batches import checked_columns, export_columns, restored_columns
 from nearkin.estimators.base.fitted import fitting
 from nearkin.estimators.base.lazy import LazyEstimator
@@ -95,8 +96,8 @@ class TableModel(TableInput, LazyEstimator):
         *,
         among: Data = None,
         return_ids: bool = False,
-        where: Any = None,
-        same: Any = None,
+        where: Where = None,
+        same: Data = None,
     ) -> Any:
         """Find the stored rows that are nearest under the learned metric, ordered by (distance, row).
 
@@ -141,7 +142,7 @@ class TableModel(TableInput, LazyEstimator):
             names = np.where(rows < 0, np.array(None), names) if (rows < 0).any() else names
         return (distances, names) if return_distance else names
 
-    def familiarity(self, X: Data, *, among: Data = None, where: Any = None, same: Any = None) -> FloatArray:
+    def familiarity(self, X: Data, *, among: Data = None, where: Where = None, same: Data = None) -> FloatArray:
         """How much each query is like the stored rows, from 0 to 1, of shape (queries,).
 
         It is the share of stored rows that lie at least as far from their own neighbours. For rows like the stored
@@ -204,14 +205,14 @@ class TableModel(TableInput, LazyEstimator):
         class_weight = dict(self.class_weight) if isinstance(self.class_weight, dict) else self.class_weight
         return Trainer(schema, types, options, choice, k, weights, class_weight)
 
-    def _question(self, X: Data, among: Data, where: Any, same: Any) -> Question:
+    def _question(self, X: Data, among: Data, where: Where, same: Data) -> Question:
         store = self._snapshot()
         if X is None:
             return Question.of_stored(store, np.arange(len(store)), self.n_jobs).under(among, where, same)
         table = store.learned.schema.read(X, type(self).__name__, store.learned.encoding.levels)
         return Question(store, table, self.n_jobs).under(among, where, same)
 
-    def _explanation(self, X: Data, among: Data, where: Any, same: Any) -> TableExplanation:
+    def _explanation(self, X: Data, among: Data, where: Where, same: Data) -> TableExplanation:
         question = self._question(X, among, where, same)
         # The explanation outlives this call, and the caller keeps X.
         return TableExplanation(question.of_queries(np.arange(question.table.rows)), frame_index(X))

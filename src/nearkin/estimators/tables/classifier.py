@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.cases.retrieval import Where
 from nearkin.estimators.base.lazy import LazyClassifier
 from nearkin.estimators.base.uncertainty import label_sets, truths
 from nearkin.estimators.base.validation import check_level
@@ -91,7 +92,7 @@ class TableClassifier(TableModel, LazyClassifier):
         self.random_state, self.max_instances, self.n_jobs = random_state, max_instances, n_jobs
         self.algorithm, self.class_weight, self.trees = algorithm, class_weight, trees
 
-    def predict(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> AnyArray:
+    def predict(self, X: Data, among: Data = None, *, where: Where = None, same: Data = None) -> AnyArray:
         """Labels of shape (queries,): the arg-max of ``predict_proba``.
 
         A query that ``where`` and ``same`` leave no row gets ``None``, and a warning.
@@ -111,7 +112,7 @@ class TableClassifier(TableModel, LazyClassifier):
         question = self._question(X, among, where, same)
         return question.predictions(question.estimates())
 
-    def predict_proba(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> FloatArray:
+    def predict_proba(self, X: Data, among: Data = None, *, where: Where = None, same: Data = None) -> FloatArray:
         """Probabilities of shape (queries, classes), calibrated by leave-one-out.
 
         None is exactly 0, unless the conditions leave its class no row. All are NaN if they leave no row at all.
@@ -133,8 +134,8 @@ class TableClassifier(TableModel, LazyClassifier):
         allow_empty: bool = True,
         per_class: bool = False,
         among: Data = None,
-        where: Any = None,
-        same: Any = None,
+        where: Where = None,
+        same: Data = None,
     ) -> list[Any]:
         """The plausible labels for each query, likeliest first.
 
@@ -161,7 +162,7 @@ class TableClassifier(TableModel, LazyClassifier):
             [] if is_missing else each for each, is_missing in zip(sets, np.isnan(evidence.remoteness), strict=True)
         ]
 
-    def explain(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> TableExplanation:
+    def explain(self, X: Data, among: Data = None, *, where: Where = None, same: Data = None) -> TableExplanation:
         """The comparables behind each prediction, with their original values and each column's share of the distance.
 
         The ``weight`` of a class sums to its probability, and ``vote`` is the weight before calibration. In the frame,
@@ -175,7 +176,7 @@ class TableClassifier(TableModel, LazyClassifier):
         return self._explanation(X, among, where, same)
 
     def _with_uncertainty(
-        self, X: Data, level: float, *, per_class: bool = False, where: Any = None, same: Any = None
+        self, X: Data, level: float, *, per_class: bool = False, where: Where = None, same: Data = None
     ) -> tuple[FloatArray, AnyArray]:
         question = self._question(X, None, where, same)
         record, evidence = self._record(question), question.evidence()

@@ -9,7 +9,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin._errors import warn_caller
 from nearkin.cases.attribute import Attribute
-from nearkin.cases.retrieval import Cases
+from nearkin.cases.retrieval import Cases, Where
 from nearkin.estimators.base.lazy import allowed_rows
 from nearkin.estimators.base.uncertainty import truths
 from nearkin.estimators.tables.state import TableStore, calibrated, stored_cells
@@ -53,7 +53,7 @@ class Question:
             raise ValueError("Leave-one-out needs at least 2 stored rows.")
         return cls(store, stored_cells(store, rows), n_jobs, rows)
 
-    def under(self, among: Data, where: Any, same: Any) -> Self:
+    def under(self, among: Data, where: Where, same: Data) -> Self:
         store, allowed = self.store, None
         if among is not None and not len(allowed := allowed_rows(store, among)):
             raise ValueError(f"among allows 0 of the {len(store):,} stored rows, so there is nothing to predict from.")

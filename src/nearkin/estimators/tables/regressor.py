@@ -6,6 +6,7 @@ from typing import Any
 from sklearn.base import MultiOutputMixin
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.cases.retrieval import Where
 from nearkin.estimators.base.times import Regressor
 from nearkin.estimators.base.uncertainty import with_uncertainty
 from nearkin.estimators.base.validation import check_choice, check_quantiles
@@ -77,7 +78,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         whose effect the slopes of a local linear fit capture."""
         return dict.fromkeys(self.attribute_weights_, 0.0) | self._layout()[1].column_weights()
 
-    def predict(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> FloatArray:
+    def predict(self, X: Data, among: Data = None, *, where: Where = None, same: Data = None) -> FloatArray:
         """Predictions of shape (queries,) or (queries, outputs).
 
         A query that ``where`` and ``same`` leave no row gets NaN, and a warning.
@@ -97,7 +98,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         return self._question(X, among, where, same).estimates()
 
     def predict_interval(
-        self, X: Data, level: float = 0.9, *, among: Data = None, where: Any = None, same: Any = None
+        self, X: Data, level: float = 0.9, *, among: Data = None, where: Where = None, same: Data = None
     ) -> FloatArray:
         """An interval around each prediction, wider where the neighbours' targets disagree.
 
@@ -116,7 +117,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         return self._with_uncertainty(X, level, among=among, where=where, same=same)[1]
 
     def predict_quantiles(
-        self, X: Data, quantiles: Data = (0.1, 0.5, 0.9), *, among: Data = None, where: Any = None, same: Any = None
+        self, X: Data, quantiles: Data = (0.1, 0.5, 0.9), *, among: Data = None, where: Where = None, same: Data = None
     ) -> FloatArray:
         """Quantiles of each query's target, which never cross, and are skewed if the model's errors are.
 
@@ -135,7 +136,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         question = self._question(X, among, where, same)
         return self._record(question).quantiles(question.evidence(), levels)
 
-    def explain(self, X: Data, among: Data = None, *, where: Any = None, same: Any = None) -> TableExplanation:
+    def explain(self, X: Data, among: Data = None, *, where: Where = None, same: Data = None) -> TableExplanation:
         """The comparables behind each prediction, with their original values and each column's share of the distance.
 
         ``adjusted`` is a comparable's target moved to the query's values, and ``vote`` is never negative. The sum of
@@ -149,7 +150,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         return self._explanation(X, among, where, same)
 
     def _with_uncertainty(
-        self, X: Data, level: float, *, among: Data = None, where: Any = None, same: Any = None
+        self, X: Data, level: float, *, among: Data = None, where: Where = None, same: Data = None
     ) -> tuple[FloatArray, AnyArray]:
         question = self._question(X, among, where, same)
         return with_uncertainty(question.store, self._record(question), question.evidence(), level)
