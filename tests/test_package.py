@@ -1,7 +1,15 @@
-"""What a bare ``import nearkin`` offers."""
+"""What a bare ``import nearkin`` offers, and the rules that its source keeps."""
 
+import ast
+import collections
+import importlib
+import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
+
+from docs.build_api import MODULES, own_members
 
 PROGRAM = """
 import inspect, sys
@@ -17,3 +25,31 @@ print(nearkin.diagnostics.__name__, nearkin.plots.__name__, nearkin.distributed.
 def test_submodules_load_on_first_use_and_no_sooner():
     result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
     assert result.stdout.split() == ["nearkin.diagnostics", "nearkin.plots", "nearkin.distributed"], result.stderr
+
+
+def public_callables():
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            member = getattr(module, name)
+            if getattr(member, "__module__", "").startswith("nearkin"):
+                methods = own_members(member) if inspect.isclass(member) else {}
+                yield from ((f"{name}.{key}", each) for key, each in methods.items() if inspect.isfunction(each))
+                if inspect.isfunction(member) or "Parameters" in member.__doc__ or hasattr(member, "fit"):
+                    yield name, member
+
+
+def test_every_public_parameter_is_documented():
+    undocumented = {}
+    for name, member in public_callables():
+        section = re.search(r"^Parameters\n-+\n(.*?)(?=^\w+\n-{3}|\Z)", inspect.getdoc(member) or "", re.M | re.S)
+        listed = re.findall(r"\w+", " ".join(re.findall(r"^\S[^:\n]*", section[1] if section else "", re.M)))
+        if missing := set(inspect.signature(member).parameters) - {"self", *listed}:
+            undocumented[name] = sorted(missing)
+    assert not undocumented
+
+
+def test_no_two_classes_share_a_name():
+    sources = (Path(__file__).parents[1] / "src").rglob("*.py")
+    nodes = (node for source in sources for node in ast.walk(ast.parse(source.read_text(encoding="utf-8"))))
+    names = collections.Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]

@@ -73,7 +73,9 @@ def test_any_scorer_sees_all_rows_at_once(estimator, targets, scoring, method, s
 
 def test_one_search_serves_each_metric(monkeypatch):
     searches, voters = [], Lookup.voters
-    monkeypatch.setattr(Lookup, "voters", lambda self, *rest: searches.append(self.k) or voters(self, *rest))
+    monkeypatch.setattr(
+        Lookup, "voters", lambda self, *a, **named: searches.append(self.k) or voters(self, *a, **named)
+    )
     LeaveOneOutSearch(KNeighborsRegressor(), GRID).fit(X, y)
     assert searches == [8, 8]
 

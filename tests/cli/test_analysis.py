@@ -61,12 +61,17 @@ def test_conditions_and_quantiles_are_pythons(run, sales):
     )
 
 
-def test_a_class_without_comparables_is_empty_and_only_voters_are_shown(run, sales):
+def test_of_many_classes_only_voters_are_shown(run, sales):
+    sales[:120].assign(band=[f"b{int(area) // 3}" for area in sales["area"][:120]]).to_csv("bands.csv", index=False)
+    votes = run(f"explain bands.csv offers.csv --target band {QUICK} --ignore tax,street,price").table["vote"]
+    assert (votes > 0).all() and votes.sum() == pytest.approx(30)
+
+
+def test_a_class_without_comparables_is_empty(run, sales):
     run("fit sales.csv --target loan --set attribute_weights=uniform --id price --ignore tax,street -o m.nearkin")
     result = run("predict m.nearkin offers.csv --same town --where town=Ely").table
     for name in ("prediction", "probability", "plausible"):
         assert result[name].notna().tolist() == (sales["town"][120:] == "Ely").tolist()
-    assert (run("explain m.nearkin offers.csv").table["vote"] > 0).all()
     assert set(run("explain m.nearkin offers.csv --where", f"price={sales['price'][7]}").table["id"]) == {
         sales["price"][7]
     }

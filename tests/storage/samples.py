@@ -89,6 +89,8 @@ MAKERS = {
     "TableOutlierDetector": lambda: nearkin.TableOutlierDetector(0.1, id_column="tag").fit(birds()[3:]),
     "LocalOutlierFactor": lambda: nearkin.LocalOutlierFactor(4, contamination=0.2, novelty=True).fit(X),
     "KernelDensity": lambda: nearkin.KernelDensity(bandwidth="scott").fit(X, sample_weight=1 + STEPS[:40] % 3),
+    "KrigingRegressor": lambda: nearkin.KrigingRegressor(degree=1).fit(X, VALUES),
+    "KrigingRegressor-local": lambda: nearkin.KrigingRegressor("matern", n_neighbors=9).fit(X, VALUES),
     "KNNImputer": lambda: nearkin.KNNImputer(missing_values=QUERIES[0, 0], add_indicator=True).fit(POINTS),
 }
 

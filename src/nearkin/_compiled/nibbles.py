@@ -68,9 +68,8 @@ def add_nibble_products(_: object, sums: types.Type, codes: types.Type, low: typ
         if _HAS_QUAD_PRODUCTS:  # The high nibbles stay where they are, so their sums are 16 times too large.
             nibbles = builder.and_(codes, mask), builder.and_(codes, builder.not_(mask))
             triples = zip(_halves(builder, sums), nibbles, (low, high), strict=True)
-            return _lanes(
-                builder, *(_x86(builder, "avx512.vpdpbusd.512", codes.type, *each) for each in triples), range(32)
-            )
+            lower, upper = (_x86(builder, "avx512.vpdpbusd.512", codes.type, *each) for each in triples)
+            return _lanes(builder, lower, upper, range(32))
         result = _recast(builder, sums, 16)
         for digits, amounts in ((codes, low), (builder.lshr(codes, _repeated(codes, 4)), high)):
             result = builder.add(result, _byte_products(builder, builder.and_(digits, mask), amounts))

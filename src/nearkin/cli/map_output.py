@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli import terminal
-from nearkin.cli.mapping import Columns, Measurements, Surface
+from nearkin.cli.mapping import Columns, MapSurface, Measurements
 from nearkin.cli.options import Destination
 from nearkin.cli.output import beside, emit, frame_of
 from nearkin.cli.surface import picture
@@ -28,7 +28,7 @@ GEOTIFF_ENDINGS = (".tif", ".tiff")
 
 
 @dataclass(frozen=True)
-class Cells:
+class MapCells:
     """Some of a map: the columns that say where, those places as (x, y), and the bands' values there."""
 
     columns: pl.DataFrame
@@ -40,7 +40,7 @@ class Cells:
 class Map:
     """A fitted surface within a mask. It counts the cells that it gives out."""
 
-    surface: Surface
+    surface: MapSurface
     measured: Measurements
     columns: Columns
     mask: Mask | None
@@ -48,14 +48,14 @@ class Map:
     _beyond: int = 0
     _extremes: list[float] = field(default_factory=list)
 
-    def on_grid(self, raster: Raster) -> Iterator[Cells]:
+    def on_grid(self, raster: Raster) -> Iterator[MapCells]:
         if self.mask and not any(self.mask.holds(centres).any() for centres in raster.strips()):
             raise self._disjoint()
         for centres in raster.strips():
             bands = self.surface.bands(centres, None, self.inside(centres))
             yield self._counted(pl.DataFrame(centres, [self.columns.x, self.columns.y], orient="row"), centres, bands)
 
-    def at_rows(self, batches: Iterable[Sheet], reader: Interpreter) -> Iterator[Cells]:
+    def at_rows(self, batches: Iterable[Sheet], reader: Interpreter) -> Iterator[MapCells]:
         for rows in batches:
             points, covariates, whole = self.columns.read(rows, reader)
             if not whole.all():
@@ -79,13 +79,13 @@ class Map:
                 f"To blank the cells far from the sites, use {advice}."
             )
 
-    def _counted(self, columns: pl.DataFrame, points: FloatArray, bands: FloatArray) -> Cells:
+    def _counted(self, columns: pl.DataFrame, points: FloatArray, bands: FloatArray) -> MapCells:
         found, low, high = bands[~np.isnan(bands[:, 0]), 0], self.measured.values.min(), self.measured.values.max()
         rounding = 1e-6 * high - 1e-6 * low + 1e-13 * max(high, -low)
         self._filled += len(found)
         self._beyond += int(((found < low - rounding) | (found > high + rounding)).sum())
         self._extremes += [found.min(), found.max()] if len(found) else []
-        return Cells(columns, points, bands)
+        return MapCells(columns, points, bands)
 
     def _disjoint(self) -> InputError:
         return InputError(
@@ -98,7 +98,7 @@ def ascii_paths(path: Path, with_error: bool) -> list[Path]:
     return [path, path.with_stem(f"{path.stem}_{ERROR_BAND}")][: 1 + with_error]
 
 
-def write_table(cells: Iterable[Cells], value: str, destination: Destination) -> None:
+def write_table(cells: Iterable[MapCells], value: str, destination: Destination) -> None:
     names = [value, ERROR_BAND + "_2" * (value == ERROR_BAND)]
     frames = (beside(each.columns, frame_of(dict(zip(names, each.bands.T, strict=False)))) for each in cells)
     emit(frames, destination, "Interpolating")
@@ -117,7 +117,7 @@ def write_raster(raster: Raster, strips: Iterable[FloatArray], drawn: Map, path:
                 terminal.note(f"The standard errors are in {paths[1]}.")
 
 
-def gathered(cells: Iterable[Cells], source: str, on_globe: bool) -> tuple[FloatArray, FloatArray]:
+def gathered(cells: Iterable[MapCells], source: str, on_globe: bool) -> tuple[FloatArray, FloatArray]:
     """The points and bands of all the rows that have a place."""
     points, bands = map(np.concatenate, zip(*((each.points, each.bands) for each in cells), strict=True))
     if not (known := ~np.isnan(points).any(axis=1)).any():

@@ -103,7 +103,7 @@ def named_covariates(table: Sheet, names: Sequence[str], reader: Interpreter) ->
 
 
 @dataclass(frozen=True)
-class Surface:
+class MapSurface:
     """A method and its estimator. Points are (x, y), whatever the estimator takes."""
 
     method: str
@@ -114,7 +114,7 @@ class Surface:
     def has_error(self) -> bool:
         return self.method == "kriging"
 
-    def fit(self, measured: Measurements) -> "Surface":
+    def fit(self, measured: Measurements) -> "MapSurface":
         with terminal.progress(f"Fitting {terminal.counted(len(measured.values))}"), measured.table.locating():
             covariates = {"covariates": measured.covariates} if self.has_error else {}
             self.estimator.fit(self._inputs(measured.points), measured.values, **covariates)
@@ -138,7 +138,7 @@ class Surface:
         return points[:, ::-1] if self.on_globe else points
 
 
-def unfitted_surfaces(method: str, settings: dict[str, Any], degrees: bool) -> list[Surface]:
+def unfitted_surfaces(method: str, settings: dict[str, Any], degrees: bool) -> list[MapSurface]:
     """One, or for "best", those that it compares. A setting then goes to the methods that have it."""
     surfaces, names = [], COMPARED if method == "best" else (method,)
     estimators = [getattr(nearkin, _ESTIMATORS[name])() for name in names]
@@ -151,11 +151,11 @@ def unfitted_surfaces(method: str, settings: dict[str, Any], degrees: bool) -> l
         own |= {"power": "auto"} if (method, name) == ("best", "shepard") else {}
         own |= {key: value for key, value in settings.items() if key in unknown or key in estimator.get_params()}
         is_round = own.get("metric") == "great_circle" or (name == "spline" and on_globe)
-        surfaces.append(Surface(name, configured(estimator, own), is_round))
+        surfaces.append(MapSurface(name, configured(estimator, own), is_round))
     return surfaces
 
 
-def fit_best(surfaces: list[Surface], measured: Measurements, settings: dict[str, Any]) -> Surface:
+def fit_best(surfaces: list[MapSurface], measured: Measurements, settings: dict[str, Any]) -> MapSurface:
     """The only surface, or the one that best predicts each site from the others."""
     if len(surfaces) > 1 or surfaces[0].method in ("spline", "kriging"):
         sites = measured.by_site()
@@ -171,7 +171,7 @@ def fit_best(surfaces: list[Surface], measured: Measurements, settings: dict[str
     return best
 
 
-def _winner(surfaces: list[Surface], sites: Measurements) -> Surface:
+def _winner(surfaces: list[MapSurface], sites: Measurements) -> MapSurface:
     """Whole sites are left out, since a row's repeats would give it away."""
     if len(sites.values) < 3:
         raise InputError("--method best needs at least three sites to compare the methods on.")

@@ -15,7 +15,7 @@ _SHORT = {
 
 def methods() -> dict[str, str]:
     """Each method's stem. Only names are read, so ``--help`` imports no estimator."""
-    stems = re.findall(r"(\w+)(?:Regressor|Classifier)\b", " ".join(nearkin.__all__))
+    stems = re.findall(r"(\w+)(?:Regressor|Classifier)\b", " ".join(dir(nearkin)))
     return dict(sorted((_SHORT.get(stem, stem.lower()), stem) for stem in stems))
 
 
@@ -27,4 +27,4 @@ def checked_method(method: str) -> str:
 
 def estimator_name(method: str, has_classes: bool) -> str | None:
     name = methods()[method] + ("Classifier" if has_classes else "Regressor")
-    return name if name in nearkin.__all__ else None
+    return name if name in dir(nearkin) else None

@@ -48,7 +48,7 @@ def voronoi(
     ax : Axes, optional
     """
     view = slice_of(None, X, columns, 2)
-    known = ~np.isnan(view.points).any(axis=1)
+    known = np.flatnonzero(~np.isnan(view.points).any(axis=1))
     sites = view.points[known]
     units = np.where(np.ptp(sites, axis=0) > 0, sites.std(axis=0), 1) if standardize else np.ones(2)
     cells, ax = voronoi_cells(sites / units, None if box is None else checked_box(box) / units), style.axes(ax)
@@ -189,7 +189,7 @@ def _surface(
     west = 0 if np.nanmax(points[:, 0]) > 180 else -180
     if on_globe and box is None and _span(points[:, 0] % 360) < _span(points[:, 0]) / 2:
         points[:, 0] %= 360
-    known = ~np.isnan(points).any(axis=1)
+    known = np.flatnonzero(~np.isnan(points).any(axis=1))
     low, high = box_around(points[known]) if box is None else checked_box(box)
     if on_globe:
         low[1], high[1] = max(low[1], -90), min(high[1], 90)
@@ -209,7 +209,7 @@ def _surface(
         _draw_classes(ax, points[known], target, view.model.classes_)
     elif errors:
         style.colour_bar(ax, ax.imshow(predicted.reshape(size, size), cmap=_ERROR_COLOURS, **image), "standard error")
-        dots = style.dots(int(known.sum()))
+        dots = style.dots(len(known))
         dots |= {"s": dots["s"] / 4, "linewidths": 0}
         ax.scatter(*points[known].T, color=style.INK, zorder=3, **dots)
     else:

@@ -152,9 +152,9 @@ class Search(NamedTuple):
         def gather_and_work(span: slice) -> Result:
             entries = slice(found.starts[span.start], found.starts[span.stop])
             starts = found.starts[span.start : span.stop + 1] - entries.start
-            rows, instances = found.rows[entries], picked
-            if instances is None:
-                rows, instances = np.arange(len(rows)), dense(store.take_points(rows)[:, sloped])
+            rows = found.rows[entries]
+            instances = dense(store.take_points(rows)[:, sloped]) if picked is None else picked
+            rows = np.arange(len(rows)) if picked is None else rows
             return work(_Lists(span, entries, starts, rows, instances, queries[span], ridges))
 
         spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // found.entries)

@@ -4,7 +4,7 @@ A cell is 64 bits: eight columns of one row. A panel holds its odd rows, and the
 64 bits, and the first are shifted up, so that the two interleave as the 32-bit lanes of the other integer scans.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -28,7 +28,7 @@ _INSTRUCTION, _CELLS = ("avx512.psad.bw.512", 8) if "+avx512bw" in _FEATURES and
 _WORD, _CELL = ir.IntType(32), ir.IntType(64)
 
 
-def _lanes(builder: ir.IRBuilder, vector: ir.Value, other: ir.Value, positions: Iterable[int]) -> ir.Value:
+def _lanes(builder: ir.IRBuilder, vector: ir.Value, other: ir.Value, positions: Sequence[int]) -> ir.Value:
     return builder.shuffle_vector(vector, other, ir.Constant(ir.VectorType(_WORD, len(positions)), list(positions)))
 
 

@@ -83,7 +83,7 @@ def check_points(
 
 def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
     """A copy, and whether it is surely finite. With few queries this is most of a job, so it runs on threads."""
-    copy = np.empty(points.shape, points.dtype)
+    copy: AnyArray = np.empty(points.shape, points.dtype)
 
     def fill(span: slice) -> bool:
         copy[span] = points[span]

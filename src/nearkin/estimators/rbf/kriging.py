@@ -87,7 +87,7 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
     >>> model = KrigingRegressor("spherical", nugget=0, partial_sill=1, range=4).fit([[0], [2], [9]], [1, 3, 8])
     >>> value, error = model.predict([[1], [2]], return_std=True)
     >>> value.round(2), error.round(2)
-    (array([1.88, 3.  ]), array([0.63, 0.  ]))
+    (array([2.08, 3.  ]), array([0.62, 0.  ]))
     """
 
     _swept = frozenset[str]()

@@ -36,12 +36,13 @@ class Comparables(NamedTuple):
     @classmethod
     def joined(cls, pieces: list[Self], target_shape: tuple[int, ...] = ()) -> Self:
         """Ordered by query, distance and row."""
-        nothing = cls(*np.empty((2, 0), np.int64), *np.empty((3, 0)), np.empty((0, *target_shape)))
+        nothing = [*np.empty((2, 0), np.int64), *np.empty((3, 0)), np.empty((0, *target_shape))]
         whole = cls(*map(np.concatenate, zip(nothing, *pieces, strict=True)))
         return whole.take(np.lexsort((whole.rows, whole.distances, whole.queries)))
 
     def take(self, entries: slice | IntArray) -> Self:
-        return type(self)(*(each[entries] if len(each) else each for each in self))
+        fields: list[AnyArray] = [each[entries] if len(each) else each for each in self]
+        return type(self)(*fields)
 
 
 def find_comparables(question: Question) -> tuple[Comparables, FloatArray]:

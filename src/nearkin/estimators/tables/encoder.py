@@ -17,7 +17,7 @@ from nearkin.storage.pickling import HasState
 from nearkin.store.labels import Labels
 from nearkin.tables.columns.inference import holds_classes
 from nearkin.tables.columns.schema import Schema
-from nearkin.tables.encoding.projection import Projection
+from nearkin.tables.encoding.projection import TableProjection
 from nearkin.tables.encoding.vectors import Encoding, dense
 from nearkin.tables.metric_learning.examples import TrainingRows
 from nearkin.tables.metric_learning.fitting import weigh_table
@@ -75,7 +75,14 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
         return "_fitted" in self.__dict__
 
     def fit(self, X: Data, y: Data = None) -> Self:
-        """Infer the columns' types and fix their scales. With ``y``, of shape (rows,), also learn their weights."""
+        """Infer the columns' types and fix their scales.
+
+        Parameters
+        ----------
+        X : table
+        y : array of shape (rows,), optional
+            Targets from which to learn the columns' weights.
+        """
         components = None if self.n_components is None else check_count("n_components", self.n_components)
         warn_if_misaligned(X, y)
         table, types, schema = self._read(X)
@@ -87,18 +94,30 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
             else TrainingRows.of(table, schema.kinds, {"targets": targets}, options.random_state)
         )
         encoding = replace(weigh_table(table, types, rows, options)[0].encoding, compact=False)
-        self._fitted = schema, encoding, Projection.fit(encoding, table, components, keep_terms=self.sparse_output)
+        self._fitted = schema, encoding, TableProjection.fit(encoding, table, components, keep_terms=self.sparse_output)
         self._name_features(schema)
         return self
 
     def transform(self, X: Data) -> Points:
-        """Vectors of shape (rows, coordinates): float64, with nothing missing."""
+        """Vectors of shape (rows, coordinates): float64, with nothing missing.
+
+        Parameters
+        ----------
+        X : table
+            Its columns are matched by name.
+        """
         schema, encoding = self._layout()
         points = self._fitted[2].apply(encoding.points(schema.read(X, type(self).__name__, encoding.levels)))
         return sparse.csr_array(points) if self.sparse_output else dense(points)
 
     def get_feature_names_out(self, input_features: Any = None) -> AnyArray:
-        """A name for each coordinate, such as ``age``, ``colour=red`` or ``born:season1``."""
+        """A name for each coordinate, such as ``age``, ``colour=red`` or ``born:season1``.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            The columns given to ``fit``, which are only checked.
+        """
         schema, encoding = self._layout()
         if input_features is not None and len(input_features) != len(schema.kinds):
             raise ValueError(f"input_features should have length equal to {len(schema.kinds)}.")
@@ -128,5 +147,5 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
 
     def _restore(self, state: State) -> None:
         schema, encoding = Schema.restored(state["schema"]), Encoding.restored(state["encoding"])
-        self._fitted = schema, encoding, Projection.restored(state["projection"], encoding)
+        self._fitted = schema, encoding, TableProjection.restored(state["projection"], encoding)
         self._name_features(schema)

@@ -50,7 +50,7 @@ class DensityKernel:
             found = Lookup(store, queries, 1, n_jobs=n_jobs).all()
             # Beyond its reach, all the weight together is negligible beside the nearest row's.
             fall = np.log(weights.sum() / max(self.tolerance, _LEAST_TOLERANCE)) - np.log(weights[found.rows])
-            nearest, fall = found.distances, np.maximum(fall, 1)
+            nearest[:], fall = found.distances, np.maximum(fall, 1)
             with np.errstate(over="ignore"):
                 if code == GAUSSIAN:
                     peaks, reaches = (nearest / reaches) ** 2 / -2, np.hypot(nearest, reaches * np.sqrt(2 * fall))

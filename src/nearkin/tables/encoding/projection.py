@@ -19,7 +19,7 @@ _LARGEST_SAMPLE = 50_000
 
 
 @dataclass(frozen=True)
-class Projection:
+class TableProjection:
     """The ``kept`` coordinates, then each text part along its main axes; and all that along ``axes``, if any."""
 
     kept: IntArray
@@ -27,7 +27,7 @@ class Projection:
     axes: FloatArray | None = None
 
     @classmethod
-    def fit(cls, encoding: Encoding, table: Table, components: int | None, keep_terms: bool) -> "Projection":
+    def fit(cls, encoding: Encoding, table: Table, components: int | None, keep_terms: bool) -> "TableProjection":
         """Coordinates that never vary, such as the one for unseen levels, are dropped."""
         points = encoding.points(table)
         varies = dense(points.max(axis=0)) > dense(points.min(axis=0))
@@ -47,7 +47,7 @@ class Projection:
         return to_state(self, _KEYS)
 
     @classmethod
-    def restored(cls, state: Mapping[str, Any], encoding: Encoding) -> "Projection":
+    def restored(cls, state: Mapping[str, Any], encoding: Encoding) -> "TableProjection":
         projection, width = from_state(cls, state, _KEYS), max(1, len(encoding.owners))
         spans = [(first, first + len(axes)) for first, axes in projection.texts]
         if not all(0 <= first < end <= width for first, end in [*spans, *((at, at + 1) for at in projection.kept)]):

@@ -57,7 +57,7 @@ class TextCoding(Coding):
         vectors = plain.vectors(column)[:, _FIRST_TERM:]
         if (learned := supervision.linear_effects(vectors, _digests(column))) is None:
             return plain
-        topics = np.empty((len(terms), 0))
+        topics: FloatArray = np.empty((len(terms), 0))
         if not alone and len(column.values) > _MOST_SPARSE_ROWS:
             topics = main_axes(vectors[:: 1 + len(column.values) // _LARGEST_SAMPLE], _TOPICS)
         lexicon = replace(plain.terms, values=np.hstack([plain.terms.values, topics, learned[0]]))

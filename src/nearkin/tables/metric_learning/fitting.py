@@ -92,7 +92,7 @@ def weigh_table(table: Table, types: ColumnTypes, rows: TrainingRows | None, opt
     """
     is_given = options.attribute_weights is not None
     by_cosine = set(table.columns) - options.learned if is_given else set()
-    supervision = rows and rows.supervision(options.n_jobs)
+    supervision = None if rows is None else rows.supervision(options.n_jobs)
     encoding, left_out = fit_encoding(table, types, supervision, table.columns if options.keep_terms else by_cosine)
     pinned = np.zeros(len(encoding.codings), bool)
     if (given := options.attribute_weights) is not None:
