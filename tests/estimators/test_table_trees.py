@@ -139,8 +139,8 @@ def test_damaged_trees_are_refused(regressor, name, value):
 
 
 def test_many_categories_keep_the_search_narrow():
-    codes = np.random.default_rng(0).integers(20, size=(900, 40))
-    table, y = pd.DataFrame(codes).map("k{}".format), (codes[:, 39] % 2) * 1.0
+    codes = np.random.default_rng(0).integers(20, size=(900, 110))
+    table, y = pd.DataFrame(codes).map("k{}".format), (codes[:, 109] % 2) * 1.0
     model = TableRegressor(local_model="mean").fit(table[:600], y[:600])
     assert model._store.width <= 401
     assert model.score(table[600:], y[600:]) > 0.95

@@ -1,17 +1,24 @@
 """Boosted trees, which see the thresholds and interactions that attribute weights cannot. LightGBM grows them."""
 
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin.tables.encoding.trees import Trees
 
+if TYPE_CHECKING:
+    import lightgbm
+
 # LightGBM keeps the levels that go left as the bits of 32-bit words, and one word is all that is read here.
 MOST_CODES = 32
 _MOST_ROUNDS, _MOST_TREES = 600, 2400
+# Rounds times rows, so that a large table's trees are few enough to score all its rows.
+_MOST_ROW_ROUNDS = 15_000_000
 _PATIENCE = 24
+# Of more features than the first, a short pilot run picks the second.
+_MANY_FEATURES, _PICKED_FEATURES, _PILOT_ROUNDS = 100, 60, 30
 # The folds take turns. Greedy splits find sharp steps and random ones follow smooth trends, so their mean does both.
 _STYLES: tuple[dict[str, Any], ...] = (
     {"num_leaves": 14, "learning_rate": 0.08, "feature_fraction_bynode": 0.3, "bagging_fraction": 0.8, "lambda_l2": 5},
@@ -50,40 +57,60 @@ class Fold(NamedTuple):
     number: int
     seed: int
 
+    @property
+    def outputs(self) -> int:
+        return score_count(self.outcomes, self.priors)
+
+
+def score_count(outcomes: AnyArray, priors: FloatArray | None) -> int:
+    """One score serves two classes."""
+    return int(outcomes.shape[1]) if priors is None else len(priors) if len(priors) > 2 else 1
+
 
 def boosted_trees(fold: Fold) -> Trees:
     """Trees that grow until they stop improving on the rows held out. Scores count from the mean, or the priors."""
+    picked = np.arange(fold.features.shape[1])
+    if len(picked) > _MANY_FEATURES:
+        pilots = _boosters(fold, _STYLES[0] | {"learning_rate": 0.25, "feature_fraction_bynode": 1.0}, _PILOT_ROUNDS)
+        gains = np.sum([each.feature_importance("gain") for each in pilots], axis=0)
+        picked = np.sort(np.argsort(-gains, kind="stable")[:_PICKED_FEATURES])
+        fold = fold._replace(features=fold.features[:, picked], coded=np.flatnonzero(np.isin(picked, fold.coded)))
+    rounds = min(_MOST_ROUNDS, _MOST_TREES // fold.outputs, _MOST_ROW_ROUNDS // (len(fold.features) * fold.outputs))
+    boosters = _boosters(fold, _STYLES[fold.number % len(_STYLES)], rounds)
+    trees = read_trees([each.model_to_string() for each in boosters], fold.outputs)
+    return Trees.of(*trees._replace(splits=picked[trees.splits]))
+
+
+def _boosters(fold: Fold, style: dict[str, Any], rounds: int) -> "list[lightgbm.Booster]":
+    """One for all classes, or one for each output."""
     import lightgbm
 
-    style, start = _STYLES[fold.number % len(_STYLES)], np.zeros(1)
-    settings = _FIXED | style | {"seed": fold.seed + fold.number}
-    if fold.priors is None:
-        outputs = fold.outcomes.shape[1]
-    elif len(fold.priors) == 2:
-        outputs, start, settings["objective"] = 1, np.diff(np.log(fold.priors)), "binary"
-    else:
-        outputs, start = len(fold.priors), np.log(fold.priors)
-        settings |= {"objective": "multiclass", "num_class": outputs}
-    # More rows bear larger trees and longer steps, and more outputs must do with fewer rounds.
-    growth = max(1.0, len(fold.features) / 8000) ** 0.5
+    settings, start, outputs = _FIXED | style | {"seed": fold.seed + fold.number}, np.zeros(1), fold.outputs
+    if fold.priors is not None and outputs == 1:
+        start, settings["objective"] = np.diff(np.log(fold.priors)), "binary"
+    elif fold.priors is not None:
+        start, settings["objective"], settings["num_class"] = np.log(fold.priors), "multiclass", outputs
     # On few rows, most time goes into trying thresholds, and the rows cannot tell fine ones apart.
     settings["max_bin"] = int(np.clip(len(fold.features) // 16, 63, 255))
-    settings["num_leaves"] = round(style["num_leaves"] * min(growth, 4))
-    settings["learning_rate"] = min(0.25, style["learning_rate"] * min(growth, 1.6) * outputs**0.3)
+    # More rows bear larger trees and longer steps, and more outputs must do with fewer rounds.
+    growth = max(1.0, len(fold.features) / 8000) ** 0.5
+    settings["num_leaves"] = round(style["num_leaves"] * growth)
+    settings["learning_rate"] = min(0.25, style["learning_rate"] * growth**0.7 * outputs**0.3)
 
     def rows(chosen: BoolArray, outcomes: AnyArray, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
-        starts = np.tile(start, (np.count_nonzero(chosen), 1)).squeeze(1 if len(start) == 1 else ())
+        starts = np.tile(start, (int(chosen.sum()), 1)).squeeze(1 if len(start) == 1 else ())
         given = {"weight": fold.weights[chosen], "init_score": starts, "categorical_feature": fold.coded.tolist()}
         return lightgbm.Dataset(fold.features[chosen], outcomes[chosen], reference, params=settings, **given)
 
-    texts, rounds = [], min(_MOST_ROUNDS, _MOST_TREES // outputs)
+    boosters = []
     for outcomes in fold.outcomes.T if fold.priors is None else [fold.outcomes]:
         training = rows(~fold.held, outcomes)
         stopping = lightgbm.early_stopping(_PATIENCE if outputs == 1 else _PATIENCE // 2, verbose=False)
         checks = [rows(fold.held, outcomes, training)]
-        booster = lightgbm.train(settings, training, rounds, checks, callbacks=[stopping], keep_training_booster=True)
-        texts.append(booster.model_to_string())
-    return read_trees(texts, outputs)
+        boosters.append(
+            lightgbm.train(settings, training, rounds, checks, callbacks=[stopping], keep_training_booster=True)
+        )
+    return boosters
 
 
 def read_trees(texts: list[str], outputs: int) -> Trees:

@@ -14,7 +14,7 @@ from nearkin.tables.encoding.held_out import HeldOutValues
 from nearkin.tables.encoding.scorer import Scorer
 from nearkin.tables.encoding.trees import Trees
 from nearkin.tables.encoding.vectors import Encoding
-from nearkin.tables.metric_learning.boosting import MOST_CODES, Fold, boosted_trees
+from nearkin.tables.metric_learning.boosting import MOST_CODES, Fold, boosted_trees, score_count
 from nearkin.tables.metric_learning.examples import TrainingRows
 
 # All that is asked of a library of trees.
@@ -24,7 +24,7 @@ Learner = Callable[[Fold], Trees]
 FEWEST_ROWS = 500
 _MOST_OUTPUTS = 12
 # Rows times outputs: beyond the first there are fewer folds, and the second is all that is learned from.
-_MANY_OUTCOMES, _MOST_OUTCOMES = 30_000, 250_000
+_MANY_OUTCOMES, _MOST_OUTCOMES = 30_000, 120_000
 _FOLDS, _FEWER_FOLDS = 4, 3
 _MOST_CELLS = 2**24
 _CELLS_PER_BLOCK = 2**21
@@ -53,7 +53,7 @@ def fit_scorer(
     if rows.classes:
         priors = np.bincount(rows.targets, rows.weights) + 0.5
         priors /= priors.sum()
-    outputs = rows.outcomes.shape[1] if priors is None else len(priors) if len(priors) > 2 else 1
+    outputs = score_count(rows.outcomes, priors)
     if (
         table.rows < FEWEST_ROWS
         or outputs > _MOST_OUTPUTS

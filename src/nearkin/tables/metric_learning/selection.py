@@ -28,7 +28,7 @@ _KERNELS_WITH_SCORES = ("triangular", "inverse_square")
 _MARGINS = {"inverse_square": 0.7, "distance": 1.0, "uniform": 1.0}
 # A standard deviation of the scores spans so many times the usual distance to a neighbour.
 _REACHES = (0.4, 5.0)
-# In standard errors. Trials flatter weights, which saw their rows, and wrong scores, which are steadier for queries.
+# In standard errors, for the scores. Unless there is a trial for each fold, weights are flattered by the rows they saw.
 _BENEFIT_OF_DOUBT = 2.0
 # The penalty on the slope along the scores: alone, and where it is to leave something to the columns' slopes.
 _SCORE_RIDGE, _SHARED_RIDGE = 3e-4, 0.02
@@ -99,7 +99,7 @@ def choose_rule(
         lowest = min(around, key=lambda at: (losses_at(at, kernel).mean(), abs(at - position)))
         return position if lowest == position else descend(lowest, kernel)
 
-    kernels = _KERNELS if ridges is None else _KERNELS[:2]
+    kernels: tuple[str, ...] = _KERNELS if ridges is None else _KERNELS[:2]
     kernels = (weights,) if weights else tuple(each for each in kernels if not start or each in _KERNELS_WITH_SCORES)
     best = min(len(counts) - 1, int(np.searchsorted(counts, start or (15 if ridges is None else 55)))), kernels[0]
     for kernel in kernels:
@@ -144,7 +144,7 @@ def choose_with_scores(
         widened = encoding.scored(scorer, reach * unit)
         candidates += [Candidate(widened, rule, judge.trials, losses, error_ratio) for rule, losses in rules]
     best = min(candidates, key=lambda each: each.losses.mean())
-    return plain if is_lower(plain.losses, best.losses, _BENEFIT_OF_DOUBT) else best
+    return plain if is_lower(plain.losses, best.losses, _BENEFIT_OF_DOUBT * (len(trials) == 1)) else best
 
 
 def is_lower(losses: FloatArray, others: FloatArray, margin: float = 0.0) -> bool:
