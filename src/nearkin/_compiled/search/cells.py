@@ -8,12 +8,13 @@ import numpy as np
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.search.candidates import SORTED_K, Candidates, offer, settle
-from nearkin._compiled.search.codes import CODE_PANEL, CODE_TILE, CodePanels, Tile, estimate, least, round_query
+from nearkin._compiled.search.codes import CODE_PANEL, CODE_TILE, CodePanels, Tile, estimate, least_lane, round_query
 from nearkin._compiled.search.selection import select
-from nearkin._compiled.simd import at_most, element, load, trailing_zeros
+from nearkin._compiled.simd import at_most, element, greater, lesser, load, multiply_add, total, trailing_zeros, zeros
 
 # A long cell is estimated this many panels at a time.
 PANELS_AT_ONCE = 64
+_LIGHTEST = 1 / 6
 
 
 class Cells(NamedTuple):
@@ -29,14 +30,20 @@ class Cells(NamedTuple):
 class Walk(NamedTuple):
     """Query q meets the cells by rising ``remoteness[q]``, and passes ``sizes`` rows in each.
 
-    Its first stretch ends after ``budget`` rows. The walk then doubles for as long as over ``most_late`` of the ``k``
-    best rows come from its later half, which lies between ``halfway[q]`` and ``reached[q]``. Bit q of a cell's row of
-    ``visitors`` says that the query is due there.
+    Its first stretch ends after ``budget`` rows, each of which counts as ``(rise / usual_rise)**3``, up to
+    ``heaviest``. The rise is that of the squared distance to the cells, as a share of the first, or of ``floor`` if
+    that is more. So a query for which many cells are about as near as the first walks farther.
+
+    The budget then doubles for as long as over ``most_late`` of the ``k`` best rows come from the later half, which
+    lies between ``halfway[q]`` and ``reached[q]``. Bit q of a cell's row of ``visitors`` says that q is due there.
     """
 
     remoteness: FloatArray
     sizes: FloatArray
     budget: float
+    usual_rise: float
+    heaviest: float
+    floor: float
     k: int
     most_late: int
     halfway: FloatArray
@@ -45,31 +52,40 @@ class Walk(NamedTuple):
 
 
 @subroutine(reorder_sums=True)
-def _bound(remoteness: FloatArray, sizes: FloatArray, low: float, budget: float) -> float:
-    """By bisection, about the least remoteness that takes in ``budget`` rows; infinite if there are no more."""
-    high, step, below, above = math.inf, 0.25, 0.0, math.inf
-    for _ in range(100):
+def _bound(walk: Walk, q: int, start: float, usual: float, budget: float) -> float:
+    """By bisection, about the least remoteness that takes in the budget. It usually lies ``usual`` beyond the start."""
+    remoteness, sizes = walk.remoteness[q], walk.sizes
+    low, high, step, below, above = start, math.inf, usual, 0.0, math.inf
+    for _ in range(200):
         middle = np.float32(low + step if high == math.inf else (low + high) / 2)
         rows = cells = np.float32(0)
         for cell in range(len(sizes)):
             inside = np.float32(remoteness[cell] <= middle)
             rows, cells = rows + inside * sizes[cell], cells + inside
-        if rows >= budget:
+        if rows * min(max(((float(middle) - start) / usual) ** 3, _LIGHTEST), walk.heaviest) >= budget:
             high, above = float(middle), float(cells)
         else:
             low, below, step = float(middle), float(cells), 2 * step
-        if above - below <= 1 + below / 32:
+        if above - below <= below / 32 or high - low < usual / 64:
             break
     return high
 
 
 @subroutine(inline=True)
-def _announce(walk: Walk, q: int, budget: float, everything: float) -> None:
+def _announce(walk: Walk, vectors: FloatArray, q: int, budget: float, everything: float) -> None:
     """Make the query due at the cells of its next stretch."""
     remoteness, low = walk.remoteness, walk.reached[q]
-    start = low if low > -math.inf else least(remoteness, q)
-    walk.halfway[q] = low if low > -math.inf else _bound(remoteness[q], walk.sizes, start, budget / 2)
-    walk.reached[q] = high = _bound(remoteness[q], walk.sizes, start, budget) if budget < everything else math.inf
+    firsts, squares = zeros(remoteness, CODE_PANEL) + math.inf, zeros(vectors, CODE_PANEL)
+    for at in range(0, len(walk.sizes), CODE_PANEL):
+        if_empty = (0.5 - load(walk.sizes, at, CODE_PANEL)) * 1e25
+        firsts = lesser(greater(load(remoteness, q * len(walk.sizes) + at, CODE_PANEL), if_empty), firsts)
+    for j in range(q * vectors.shape[1], (q + 1) * vectors.shape[1], CODE_PANEL):
+        squares = multiply_add(load(vectors, j, CODE_PANEL), load(vectors, j, CODE_PANEL), squares)
+    start = least_lane(firsts)
+    usual = walk.usual_rise * max(start + total(squares), walk.floor)
+    walk.halfway[q] = low if low > -math.inf else _bound(walk, q, start, usual, budget / 2)
+    high = _bound(walk, q, start, usual, budget) if budget < everything * min(walk.heaviest, 1.0) else math.inf
+    walk.reached[q] = high = max(high, low)
     for at in range(0, len(walk.sizes), CODE_PANEL):
         values = load(remoteness, q * len(walk.sizes) + at, CODE_PANEL)
         lanes = at_most(values, high) & ~at_most(values, low)
@@ -134,7 +150,7 @@ def walk_cells(cells: Cells, vectors: FloatArray, walk: Walk, going: IntArray, t
         walk.reached[q] = -math.inf
     while count:
         for at in range(count):
-            _announce(walk, going[at], budget, everything)
+            _announce(walk, vectors, going[at], budget, everything)
         for cell in range(len(cells.centres)):
             filled = CODE_TILE
             while filled == CODE_TILE:

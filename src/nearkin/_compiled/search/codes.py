@@ -14,6 +14,7 @@ from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.nibbles import SUM_WORDS, add_nibble_products, finished_sums
 from nearkin._compiled.simd import (
+    Lanes,
     at_most,
     element,
     greater,
@@ -151,15 +152,20 @@ def estimate(panels: CodePanels, first: int, end: int, tile: Tile) -> None:
 
 
 @subroutine(inline=True)
-def least(values: FloatArray, row: int) -> float:
-    """The smallest number in a row whose length is a multiple of the panel."""
-    lanes = zeros(values, CODE_PANEL) + math.inf
-    for j in range(0, values.shape[1], CODE_PANEL):
-        lanes = lesser(load(values, row * values.shape[1] + j, CODE_PANEL), lanes)
+def least_lane(lanes: Lanes) -> float:
     result = lane(lanes, 0)
     for j in range(1, CODE_PANEL):
         result = min(result, lane(lanes, j))
     return result
+
+
+@subroutine(inline=True)
+def _least(values: FloatArray, row: int) -> float:
+    """The smallest number in a row whose length is a multiple of the panel."""
+    lanes = zeros(values, CODE_PANEL) + math.inf
+    for j in range(0, values.shape[1], CODE_PANEL):
+        lanes = lesser(load(values, row * values.shape[1] + j, CODE_PANEL), lanes)
+    return least_lane(lanes)
 
 
 @compiled()
@@ -175,7 +181,7 @@ def nearest_centres(
         estimate(coded, 0, len(coded.words), tile)
         for slot in range(count):
             # An estimate is off by about error * |q| |c|, and the nearest centres are hardly longer than q.
-            limit = least(estimates, slot) + 2 * error * tile.terms[slot, 0]
+            limit = _least(estimates, slot) + 2 * error * tile.terms[slot, 0]
             best, nearest = math.inf, 0
             for at in range(0, estimates.shape[1], CODE_PANEL):
                 lanes = at_most(load(estimates, slot * estimates.shape[1] + at, CODE_PANEL), limit)

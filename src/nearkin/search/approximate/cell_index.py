@@ -26,25 +26,30 @@ _SCORING_COST, _SCANNING_COST = 80, 4
 # A walk goes on if the share of its best rows that it met late is this many times the share that it may miss. That
 # serves the queries whose neighbours are more scattered than usual, as they are when a filter refuses the rows nearby.
 _LATE_PER_MISS, _FEWEST_JUDGES = 3, 10
+# A filter that refuses more than removed rows can make an easy query hard, so it lets no walk end early.
+_HEAVIEST, _HEAVIEST_FILTERED, _OPEN_SHARE = 4.0, 0.6, 0.9
 _ENTRIES_PER_BLOCK = 2**21
 _FRESH_LIMITS = np.array([[1], [0], [np.inf], [np.inf]])
 
 
 @dataclass(frozen=True)
 class Effort:
-    """To find a ``target`` share of ``k`` neighbours, estimate the distances to ``budget`` rows or more, and score the
-    best ``shortlist``."""
+    """To find a ``target`` share of ``k`` neighbours, estimate the distances to about ``budget`` rows, and score the
+    best ``shortlist``. ``usual_rise`` is the median query's at that budget, as `Walk` defines it."""
 
     k: int
     target: float
     budget: float
     shortlist: int
+    usual_rise: float = 1.0
 
     def for_k(self, k: int) -> "Effort":
         """On real vectors the budget for a given recall grows about as the cube root of k, so this errs upwards."""
         if k <= self.k:
             return self
-        return Effort(k, self.target, self.budget * math.sqrt(k / self.k), math.ceil(self.shortlist * k / self.k))
+        more = k / self.k
+        shortlist, rise = math.ceil(self.shortlist * more), self.usual_rise * more ** (1 / 6)
+        return Effort(k, self.target, self.budget * math.sqrt(more), shortlist, rise)
 
     def pays(self, rows: int) -> bool:
         """Whether this is clearly less work than the exact scan of so many rows."""
@@ -120,10 +125,15 @@ class CellIndex(BlockIndex):
         vectors, is_placed = self.partition.projection.of_queries(queries)
         judges = max(effort.k, _FEWEST_JUDGES)
         found = _empty_lists(request, max(effort.shortlist, judges))
+        sizes = self._sizes(request.filter.allowed)
+        is_open = sizes is self._all_sizes or sizes.sum() > _OPEN_SHARE * len(self.points)
         walk = Walk(
             self.partition.remoteness(vectors),
-            self._sizes(request.filter.allowed),
+            sizes,
             effort.budget,
+            effort.usual_rise,
+            _HEAVIEST if is_open else _HEAVIEST_FILTERED,
+            self.partition.floor,
             judges,
             int(_LATE_PER_MISS * (1 - effort.target) * judges + 1e-9),
             np.empty(count),
@@ -133,6 +143,15 @@ class CellIndex(BlockIndex):
         placed = is_placed.nonzero()[0]
         walk_cells(self._cells, vectors, walk, placed.copy(), new_tile(vectors.shape[1], PANELS_AT_ONCE), found)
         return found, placed
+
+    def rises(self, queries: AnyArray) -> tuple[FloatArray, FloatArray]:
+        """For each query and each cell in the order of its walk, the rise there and the rows passed by then."""
+        vectors, used = self.partition.projection.of_queries(queries)[0], np.flatnonzero(self._all_sizes)
+        squares = self.partition.remoteness(vectors)[:, used] + np.vecdot(vectors, vectors)[:, None]
+        order = np.argsort(squares, axis=1)
+        squares = np.take_along_axis(squares, order, axis=1)
+        rises = (squares - squares[:, :1]) / np.maximum(squares[:, :1], self.partition.floor)
+        return rises, np.cumsum(self._all_sizes[used][order], axis=1)
 
     def _sizes(self, allowed: BoolArray) -> FloatArray:
         """The allowed rows in each cell. The last count is kept, since counting takes longer than one query."""

@@ -11,7 +11,7 @@ from nearkin._arrays import AnyArray, IntArray, Points, State
 from nearkin.search.approximate.cell_index import BuildExact, CellIndex, Effort
 from nearkin.search.approximate.partition import Codes, Partition
 from nearkin.search.approximate.projection import FARTHEST, Projection, stored
-from nearkin.search.approximate.training import MOST_TUNING_QUERIES, train
+from nearkin.search.approximate.training import LEAST_RISE, MOST_TUNING_QUERIES, train
 from nearkin.search.in_place import is_searchable
 from nearkin.search.index import Index
 from nearkin.search.metric import Metric
@@ -88,7 +88,7 @@ class RecallGoal:
         if partition is None or effort is None or codes is None:
             return state | {"cells": None}
         cells: dict[str, Any] = {"measured": self.measured, "budget": effort.budget, "shortlist": effort.shortlist}
-        cells |= {"centres": partition.centres, **partition.projection.export()}
+        cells |= {"usual_rise": effort.usual_rise, "centres": partition.centres, **partition.projection.export()}
         cells |= {"homes": codes.homes, "words": codes.words, "steps": codes.steps, "bases": codes.bases}
         return state | {"cells": cells}
 
@@ -108,14 +108,15 @@ class RecallGoal:
             raise ValueError("The index puts a row in a cell that it does not have.")
         if max(np.abs(centres).max(), np.abs(projection.axes).max()) > FARTHEST:
             raise ValueError("The index's centres and axes are out of range.")
-        if not (1 <= cells["budget"] < 2**31 and 0 <= cells["measured"] <= 1):
-            raise ValueError("The index's budget or recall is out of range.")
+        budget, rise = float(cells["budget"]), float(cells["usual_rise"])
+        if not (1 <= budget < 2**31 and LEAST_RISE <= rise <= 1 / LEAST_RISE and 0 <= cells["measured"] <= 1):
+            raise ValueError("The index's effort or recall is out of range.")
         words = stored(cells, "words", np.int32, len(homes), width // 8)
         return replace(
             goal,
             measured=float(cells["measured"]),
             partition=Partition(projection, centres),
-            effort=Effort(goal.k, goal.target, float(cells["budget"]), _count(cells, "shortlist", rows)),
+            effort=Effort(goal.k, goal.target, budget, _count(cells, "shortlist", rows), rise),
             codes=Codes(homes, words, *(stored(cells, name, np.float32, len(homes)) for name in ("steps", "bases"))),
         )
 

@@ -31,7 +31,7 @@ class Codes(NamedTuple):
         return cls(np.zeros(rows, np.int32), np.empty((rows, width // 8), np.int32), *numbers)
 
     def of_rows(self, rows: IntArray) -> "Codes":
-        return self._make(each.take(rows, axis=0) for each in self)
+        return Codes(self.homes[rows], self.words.take(rows, axis=0), self.steps[rows], self.bases[rows])
 
     def write(self, span: slice, vectors: FloatArray, centres: FloatArray) -> None:
         """Code some rows, whose cells are set."""
@@ -95,6 +95,11 @@ class Partition:
         """Takes queries' vectors to a number per cell, which is lower where their neighbours are likelier to lie."""
         by_product = self.projection.metric.name == "inner_product"
         return Matrix(-2 * self.centres.T, 0.0 if by_product else np.vecdot(self.centres, self.centres))
+
+    @property
+    def floor(self) -> float:
+        """The least squared distance that a rise in remoteness is set against; for products, the query's length."""
+        return 1.0 if self.projection.metric.name == "inner_product" else 1e-6
 
     def improved(
         self, sample: FloatArray, by_direction: bool, random: np.random.Generator, n_jobs: int | None

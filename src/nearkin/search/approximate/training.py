@@ -17,6 +17,7 @@ from nearkin.search.neighborhoods import Neighborhoods, Request, nearest_of
 from nearkin.search.threads import blocks, run, serial_blas
 
 MOST_TUNING_QUERIES = 1000
+LEAST_RISE = 1e-6
 # Below these the exact indexes are as quick: the scan for few rows, and the tree for few columns.
 _FEWEST_ROWS, _NARROWEST = 5000, 12
 _AXES_SAMPLE = 4096
@@ -149,12 +150,20 @@ def _partition(
 def _tune(index: CellIndex, benchmark: Benchmark, target: float, n_jobs: int | None) -> float | None:
     """Give the index the least effort that reaches the target, from a rough budget. Returns its recall."""
     rows = len(index.points)
+    rises, passed = index.rises(benchmark.queries[:_QUERIES_PER_TASK])
+
+    def with_budget(budget: float) -> Effort:
+        beyond = np.minimum((passed < budget).sum(axis=1) + 1, passed.shape[1] - 1)
+        rise = float(np.median(rises[np.arange(len(rises)), beyond]))
+        return replace(index.effort, budget=budget, usual_rise=min(max(rise, LEAST_RISE), 1 / LEAST_RISE))
+
+    index.effort = with_budget(index.effort.budget)
     index.effort = start = replace(index.effort, shortlist=_shortlist(index, benchmark, target, n_jobs))
     least_error = math.sqrt(target * (1 - target) / max(1, len(benchmark.truth.rows)))
     low, high, best = 0.0, math.inf, None
     budget = max(start.budget / 2, math.sqrt(rows) / 2)
     while high > max(1.12 * low, math.sqrt(rows) / 2):
-        index.effort = replace(start, budget=budget)
+        index.effort = with_budget(budget)
         if not index.effort.pays(rows):
             break
         recall, error = benchmark.recall(index, n_jobs)
