@@ -22,6 +22,12 @@ def test_a_model_remembers_how_its_file_was_written(run, folder):
     assert smoothed.table["prediction"].tolist() == [3]
 
 
+def test_dollars_among_decimal_commas_are_read_with_a_note(run, folder):
+    (folder / "a.csv").write_text("price;y\n$7,804;1,5\n$3,158;2,5\n")
+    assert "unlike other columns. Give --decimal" in run(f"fit a.csv --target y -o m.nearkin {NEAREST}").err
+    assert nearkin.load("m.nearkin").predict({"price": [3000, 8000]}).tolist() == [2.5, 1.5]
+
+
 def test_a_model_remembers_the_order_of_dates(run, folder):
     (folder / "a.csv").write_text("day,y\n31/01/2024,1.5\n05/02/2024,2.5\n02/05/2024,3.5\n")
     (folder / "b.csv").write_text("day\n05/02/2024\n")

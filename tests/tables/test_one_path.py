@@ -43,7 +43,9 @@ def test_every_source_gives_the_clean_vectors(tmp_path):
     SPELLED.to_csv(tmp_path / "a.csv", index=False)
     expected = TableEncoder().fit_transform(CLEAN)
     periods = SPELLED.assign(month=CLEAN["month"].dt.to_period("M"))
-    for table in (SPELLED, periods, pl.from_pandas(SPELLED), read_table(tmp_path / "a.csv"), read_table(SPELLED)):
+    with pytest.warns(CellWarning, match="unlike other columns"):  # Dollars stand beside decimal commas.
+        read = read_table(tmp_path / "a.csv"), read_table(SPELLED)
+    for table in (SPELLED, periods, pl.from_pandas(SPELLED), *read):
         encoder = TableEncoder().fit(table)
         assert_allclose(encoder.transform(table), expected)
         for row in (SPELLED.iloc[3], CLEAN.iloc[3].to_dict(), next(CLEAN[3:].itertuples())):

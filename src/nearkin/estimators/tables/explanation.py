@@ -158,7 +158,7 @@ class TableExplanation(Explanation):
         (columns, headings, owners), schema = self._printed, self._store.learned.schema
         first, tried = np.arange(len(self.predictions))[:SHOWN_QUERIES], self._attributes[:_TRIED_COLUMNS]
         question, effects = self._question.of_queries(first), self._effects(first, tried)
-        sections: list[str] = []
+        sections: list[tuple[str, list[list[str]], str]] = []
         asked = {headings[name]: schema.shown(column) for name, column in question.table.columns.items()}
         for query, uncertainty in enumerate(self._uncertainty(question)):
             if not len(entries := np.flatnonzero(owners == query)):

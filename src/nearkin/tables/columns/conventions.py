@@ -29,8 +29,14 @@ class Convention:
             telling = list(filter(self.shape.search, texts[start : start + SAMPLE]))
             if lead := sum((self.read(each, second) is None) - (self.read(each, first) is None) for each in telling):
                 return first if lead > 0 else second
-        example = self.first_ambiguous(texts) or ""
-        return next((choice for choice, usual in self.usual.items() if usual.match(example)), None)
+        return None
+
+    def customary(self, text: str) -> str | None:
+        """The choice that goes with a text's style, as the decimal point does with $8,000."""
+        return next((choice for choice, usual in self.usual.items() if usual.match(text)), None)
+
+    def shown(self, texts: Sequence[str]) -> str | None:
+        return self.proved(texts) or self.customary(self.first_ambiguous(texts) or "")
 
     def first_ambiguous(self, texts: Sequence[str]) -> str | None:
         for text in filter(self.shape.search, texts):

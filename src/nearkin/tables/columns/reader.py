@@ -146,9 +146,14 @@ class Reader:
         if choice is None:
             if (text := convention.first_ambiguous(texts)) is None:
                 return None
-            proofs |= {each.name: convention.proved(each.texts) for each in self.others() if each.name not in proofs}
+            proofs |= {each.name: convention.shown(each.texts) for each in self.others() if each.name not in proofs}
             # A column that is spelled as it was at fit says nothing new.
             choice = _sole(proof for name, proof in proofs.items() if proof != at_fit(name))
+            if customary := convention.customary(text):
+                if choice not in (None, customary):
+                    reading = f"which is read with {convention.choices[customary]}, unlike other columns. {advice}"
+                    self.mention(about(column, text, reading))
+                choice = proofs[column.name] = customary
             if choice is None and fitted == "." and self.points_may_group:
                 self.remark(about(column, text, f"which is read with a decimal point, as the model's were. {advice}"))
             has_usual_points = convention is DECIMAL and not (self.points_may_group or re.search("[,€]", text))
