@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from nearkin import KNeighborsRegressor, LoessRegressor
+from nearkin import KNeighborsRegressor, LoessClassifier, LoessRegressor
 from nearkin.learn.loess.smoother import Smoother
 from tests import loess_oracle
 
@@ -86,6 +87,17 @@ def test_equals_the_oracle(kernel, seed, features, degree, window):
     influence = np.zeros_like(value)
     influence[frame["query"], frame["id"]] = frame["weight"]
     assert_allclose(influence, value, atol=1e-8)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_no_queries_mean_each_row_without_its_group(size, has_classes):
+    X = np.random.default_rng(0).random((30, 1))
+    y, groups = np.sin(9 * X[:, 0]), np.arange(30) // size
+    kind, method = (LoessClassifier, "predict_proba") if has_classes else (LoessRegressor, "predict")
+    model, y = kind(n_neighbors=15, normalize=False), y > 0 if has_classes else y
+    refitted = cross_val_predict(model, X, y, groups=groups, cv=LeaveOneGroupOut(), method=method)
+    assert_allclose(getattr(model.fit(X, y, groups=groups), method)(None), refitted, atol=1e-6)
 
 
 def test_unweighted_constant_fit_is_k_nn_with_fair_ties():

@@ -116,9 +116,17 @@ class LocalEstimator(LazyEstimator):
     def _asked(self, X: Data, among: Data) -> tuple[Store[Scales], FloatArray]:
         """The rows that may answer, and the scaled queries."""
         if X is None:
-            raise ValueError("X must be given. For leave-one-out, use LeaveOneOutSearch.")
+            raise ValueError("X must be given. Only plain predictions, without among, are made by leave-one-out.")
         asked = self._lookup(X, among)
         return asked.store, asked.points()
+
+    def _each_left_out(self) -> AnyArray:
+        store = self._snapshot().compact()
+        if len(store) < 2:
+            raise ValueError("Leave-one-out needs at least 2 stored rows.")
+        if (answers := self._predict_left_out(store, self._settings, self._left_out(store))) is None:
+            raise ValueError("With robust_iterations, leave-one-out needs a fit for each row. Use LeaveOneOutSearch.")
+        return answers
 
     def _smoother(self, store: Store[Scales], settings: Settings, spare: int) -> Smoother:
         """With neighbourhoods sized as if ``spare`` rows were not there."""

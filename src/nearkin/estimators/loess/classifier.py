@@ -84,10 +84,13 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (queries, features)
+        X : array-like of shape (queries, features), or None
+            ``None`` predicts each stored row without it and its group.
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer. The scales and the span stay as they are.
         """
+        if X is None and among is None:
+            return self.classes_[self._each_left_out().argmax(axis=1)]
         store, queries = self._asked(X, among)
         return store.labels[0].classes[self._model(store).probabilities(Queries(queries)).argmax(axis=1)]
 
@@ -99,6 +102,8 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         X, among
             As for ``predict``.
         """
+        if X is None and among is None:
+            return self._each_left_out()
         store, queries = self._asked(X, among)
         return self._model(store).probabilities(Queries(queries))
 

@@ -112,12 +112,15 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (queries, features)
+        X : array-like of shape (queries, features), or None
+            ``None`` predicts each stored row without it and its group.
         return_std : bool, default=False
             Also give each value's standard error (R's ``se.fit``), in the same shape.
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer. The scales and the span stay as they are.
         """
+        if X is None and among is None and not return_std:
+            return self._each_left_out()
         model, queries = self._model_and_queries(X, among)
         if not return_std:
             return _answers(model.exact, model.predict(queries))
