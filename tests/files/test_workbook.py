@@ -81,6 +81,12 @@ def test_a_percentage_is_worth_what_it_was_at_fit(saved, tmp_path):
             np.testing.assert_allclose(encoder.transform(query), encoder.transform(table), atol=1e-12)
 
 
+def test_text_that_groups_thousands_is_told_from_a_number_with_a_point(saved):
+    assert nearkin.read_table(saved([["x"], ["1.650,5"], ["1.705"], ["2,5"]]))["x"].tolist() == [1650.5, 1705, 2.5]
+    with pytest.raises(ValueError, match=r"'1\.650,5' is not a number"):
+        nearkin.read_table(saved([["x"], ["1.650,5"], [1.705], [2.5]]))
+
+
 def test_an_error_cell_is_missing_with_a_note(saved):
     with pytest.warns(nearkin.CellWarning, match="cell B3 holds a spreadsheet's error"):
         frame = nearkin.read_table(saved([["a", "b"], ["u", 1.5], ["v", "#DIV/0!"]]))

@@ -34,6 +34,10 @@ def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[She
         sheet = _choose_sheet(book, source, options)
         # Asked for text, the reader keeps words such as None but rounds numbers; so it is asked for both.
         texts, numbers = _load(book, sheet, "string"), _load(book, sheet, "float")
+        if any(column.str.contains(r"\d,\d").any() for column in texts):
+            # Beside 1.650,5 the text 1.700 is no number with a point. Asked for truth values, the reader skips text.
+            pairs = zip(numbers, _load(book, sheet, "boolean"), strict=True)
+            numbers = pl.DataFrame([each.set(truths.is_null(), None) for each, truths in pairs])
         formatting = read_formatting(path, sheet)
         # It prints a time of day or a duration as a date near 1900.
         has_times = {"time", "duration"} & set(formatting.kinds.values())
