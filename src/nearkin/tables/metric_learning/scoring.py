@@ -24,7 +24,7 @@ Learner = Callable[[Fold], Trees]
 FEWEST_ROWS = 500
 _MOST_OUTPUTS = 12
 # Rows times outputs: beyond the first there are fewer folds, and the second is all that is learned from.
-_MANY_OUTCOMES, _MOST_OUTCOMES = 30_000, 120_000
+_MANY_OUTCOMES, _MOST_OUTCOMES = 15_000, 120_000
 _FOLDS, _FEWER_FOLDS = 4, 3
 _MOST_CELLS = 2**24
 _CELLS_PER_BLOCK = 2**21
