@@ -1,6 +1,6 @@
 """Tell quickly whether numbers are of an ordinary size."""
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.jit import compiled
 
 
@@ -12,3 +12,12 @@ def count_wild(values: FloatArray, bound: float) -> int:
         size = abs(values[i])
         wild += (size != 0) & (not (size >= least) & (size <= bound))
     return wild
+
+
+@compiled()
+def largest_bits(words: IntArray, mask: int) -> int:
+    """The greatest of some signed words under a mask. Floats' sizes are in the order of their bits, with NaN last."""
+    largest = words.dtype.type(0)
+    for i in range(len(words)):
+        largest = max(largest, words.dtype.type(words[i] & mask))
+    return largest

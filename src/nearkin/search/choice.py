@@ -220,7 +220,8 @@ class Adaptive(Index):
             return False
         building = rows * (6 * math.log2(rows / LEAF) + 3 * width)
         each = self._scan.query_cost if self._scan else scan_cost(rows, width)
-        return self._queries_seen * each > max(building, 1e7)
+        trying = 1e7 * (1 + width / 64)
+        return self._queries_seen * each > max(building, trying)
 
     def _try_tree(self, pilot: AnyArray, request: Request, n_jobs: int | None) -> BlockIndex | None:
         # With this many rows per orthant, a tree prunes well even where all the columns are independent.

@@ -93,11 +93,10 @@ class CoarseScan(Scan):
         return (self._gain * self._gain if self._squares else self._gain) / 2
 
     def _narrow_limits(self, found: Candidates, padded: int) -> AnyArray:
-        limits = np.full(padded, -PADDING_BASE, np.int32)
-        limits[: len(found.limits)] = np.minimum(found.limits, PADDING_BASE - 1)
-        limits[: len(found.limits)][found.slack == np.inf] = (
-            -2 * PADDING_BASE
-        )  # A query that does not fit finds nothing.
+        """A query that does not fit finds nothing, like those that pad the last tile."""
+        limits, count = np.empty(padded, np.int32), len(found.limits)
+        limits[:count] = np.minimum(found.limits, PADDING_BASE - 1)
+        limits[count:] = limits[:count][found.slack == np.inf] = -2 * PADDING_BASE
         return limits
 
     def _finish(self, block: Block, found: Candidates) -> Neighborhoods:

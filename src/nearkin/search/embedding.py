@@ -14,6 +14,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.distance import EARTH_RADIUS_KM, TOO_FAR
+from nearkin._compiled.magnitudes import largest_bits
 from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels, unit_rows
 from nearkin.search.exact import formula_of, near_one, read_only
 from nearkin.search.metric import Metric
@@ -175,14 +176,15 @@ def embed(points: AnyArray, metric: Metric, n_jobs: int | None = None) -> Embedd
 
 
 def largest_magnitude(values: AnyArray, n_jobs: int | None = None) -> float:
-    """The largest absolute value, or NaN if there is one. Blocks that fit the cache are read from memory once."""
+    """The largest absolute value, or NaN if there is one."""
 
     def of(span: slice) -> float:
-        if values.dtype == np.float16:  # NumPy is slow on halves, whose sizes are in the order of their bits.
-            return float((values[span].view(np.uint16) & 0x7FFF).max().view(np.float16))
-        return np.maximum(-float(values[span].min()), float(values[span].max()))
+        if values.dtype.kind != "f":
+            return max(-float(values[span].min()), float(values[span].max()))
+        words = read_only(np.ascontiguousarray(values[span]).reshape(-1).view(f"i{values.itemsize}"))
+        return float(words.dtype.type(largest_bits(words, np.iinfo(words.dtype).max)).view(values.dtype))
 
-    return float(np.max(run(of, blocks(len(values), 2**18 * len(values) // values.size), n_jobs)))
+    return float(np.max(run(of, blocks(len(values), 2**20 * len(values) // values.size), n_jobs)))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> AnyArray:

@@ -1,5 +1,7 @@
 """Exact float64 distances under any metric: for listed pairs, or for a block of all pairs."""
 
+import functools
+
 import numpy as np
 from scipy import sparse
 
@@ -42,8 +44,8 @@ def as_float64(queries: Points) -> FloatArray:
 def read_only(values: AnyArray) -> AnyArray:
     """A read-only view, so that one compiled variant serves arrays from every source, memory maps included."""
     view = np.ascontiguousarray(values).view()
-    view.flags.writeable = False
-    return view.view(_HALF_BITS) if view.dtype == np.float16 else view
+    view.setflags(False)
+    return view.view(_HALF_BITS) if view.dtype.char == "e" else view
 
 
 def near_one(values: AnyArray) -> FloatArray:
@@ -76,12 +78,17 @@ def score_lists(
     if metric.inverse_covariance is not None:
         table = metric.inverse_covariance.reshape(-1)
     else:
-        table = np.ones(points.shape[1]) if metric.weights is None else metric.weights
+        table = _ones(points.shape[1]) if metric.weights is None else metric.weights
         table = near_one(table) if formula in (distance.HAMMING, distance.JACCARD) else table
     stored = read_only(points)
     distance.score_pairs(
         formula, metric.p, read_only(table), stored, as_float64(queries), starts, counts, rows, distances
     )
+
+
+@functools.lru_cache(maxsize=8)
+def _ones(count: int) -> FloatArray:
+    return read_only(np.ones(count))
 
 
 def all_distances(metric: Metric, points: Points, queries: Points) -> FloatArray:

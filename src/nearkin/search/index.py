@@ -11,6 +11,7 @@ from nearkin.search.threads import blocks, run, thread_count
 SHORTEST_TASK = 3e5
 LONGEST_TASK = 1e8
 _ENTRIES_PER_TASK = 2**17
+_CACHED_CELLS = 2**24
 
 
 class Index(ABC):
@@ -75,7 +76,9 @@ class BlockIndex(Index):
         cost = self.query_cost + 30 * k
         largest = min(self.largest_block, int(LONGEST_TASK / cost), _ENTRIES_PER_TASK // k)
         smallest = max(self.smallest_block, int(SHORTEST_TASK / cost))
-        spans = blocks(count, max(largest, self.smallest_block), n_jobs, smallest)
+        # Rows that outgrow the cache are divided rather than few queries, so that each is fetched only once.
+        is_streamed = self.row_step and count <= largest and self.points.size > _CACHED_CELLS
+        spans = blocks(count, max(largest, self.smallest_block), 1 if is_streamed else n_jobs, smallest)
         if not self.row_step or not spans:
             return spans, [slice(0, rows)]
         # A scan for a few queries waits for memory as long as it would compute for sixteen.

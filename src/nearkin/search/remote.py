@@ -11,14 +11,14 @@ from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Neighborhoods, Request, starts_of
 
 
-def equidistant(queries: AnyArray, largest_cell: float, metric: Metric) -> tuple[IntArray, FloatArray]:
-    """Which queries have one distance to all rows whose cells are at most so large, and that distance.
+def equidistant(queries: AnyArray, largest_cell: float, metric: Metric) -> tuple[IntArray, FloatArray] | None:
+    """Which queries have one distance to all rows whose cells are at most so large, and that distance; if any do.
 
     Minkowski's distance never falls as a gap grows, even when rounded. So it is enough that the nearest and the
     farthest point of the cube agree.
     """
-    if not max(float(queries.max(initial=0)), -float(queries.min(initial=0))) > 2.0**52 * largest_cell:
-        return np.empty(0, np.int64), np.empty(0)
+    if largest_cell == np.inf or not float(np.abs(queries).max(initial=0)) > 2.0**52 * largest_cell:
+        return None
     which = np.flatnonzero(np.abs(as_float64(queries)).max(axis=1) > 2.0**52 * largest_cell)
     remote = as_float64(queries[which])
     ends = np.hstack([remote.clip(-largest_cell, largest_cell), np.copysign(largest_cell, -remote)])
@@ -26,7 +26,7 @@ def equidistant(queries: AnyArray, largest_cell: float, metric: Metric) -> tuple
     lists = np.arange(len(which) + 1) * 2, np.full(len(which), 2), rows, distances.reshape(-1)
     score_lists(metric, ends.reshape(len(rows), -1), remote, *lists)
     agree = distances[:, 0] == distances[:, 1]
-    return which[agree], distances[agree, 0]
+    return (which[agree], distances[agree, 0]) if agree.any() else None
 
 
 def first_rows(count: int, distances: FloatArray, request: Request) -> Neighborhoods:

@@ -76,11 +76,9 @@ class ScreenedIndex(BlockIndex):
         """Offer every row of the part that is within a query's limit."""
 
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
-        if self.largest_cell == math.inf:
+        if (tied := equidistant(queries, self.largest_cell, self.metric)) is None:
             return super().search(queries, request, n_jobs)
-        remote, distances = equidistant(queries, self.largest_cell, self.metric)
-        if not len(remote):
-            return super().search(queries, request, n_jobs)
+        remote, distances = tied
         pieces = [(remote, first_rows(len(self.points), distances, request.part(remote)))]
         if len(others := np.delete(np.arange(len(queries)), remote)):
             pieces.append((others, super().search(queries[others], request.part(others), n_jobs)))
@@ -177,7 +175,7 @@ def empty_candidates(
         starts: IntArray = np.arange(0, (count + 1) * each, each, dtype=np.int64)
     else:
         starts = starts_of(places)
-    counts, dropped, size = np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.int64), int(starts[-1])
-    values, rows = np.empty(size), np.empty(size, dtype=np.int64)
-    lists = starts, counts, values, rows, dropped, np.full(count, np.inf)
-    return Candidates(k, np.full(count, growth, np.float64), slack, limits, *lists, *block.request.filter)
+    size, growths, least_dropped = int(starts[-1]), np.empty(count), np.empty(count)
+    growths[:], least_dropped[:] = growth, np.inf
+    lists = starts, np.zeros(count, np.int64), np.empty(size), np.empty(size, np.int64), np.zeros(count, np.int64)
+    return Candidates(k, growths, slack, limits, *lists, least_dropped, *block.request.filter)

@@ -64,7 +64,7 @@ class Lookup:
 
     def part(self, queries: slice | IntArray) -> Self:
         """Some of the queries."""
-        if isinstance(queries, slice) and queries.indices(len(self)) == (0, len(self), 1):
+        if isinstance(queries, slice) and queries.indices(count := len(self)) == (0, count, 1):
             return self
         by_query = {name: getattr(self, name) for name in ("queries", "radius", "left_out", "groups")}
         return replace(self, **{name: each[queries] for name, each in by_query.items() if np.shape(each)})

@@ -1,6 +1,7 @@
 """Each row's targets, weight, id and group: checked for a store, exported, and restored."""
 
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -99,8 +100,8 @@ def _targets(model: BaseEstimator, y: Data, rows: int, store: Store | None) -> C
     if given.ndim == 2 and (not has_outputs or (has_classes and given.shape[1] == 1)):
         given = column_or_1d(given, warn=True)
     shape = given.reshape(rows, -1).shape[1:] if has_classes and has_outputs else given.shape[1:]
-    if store is not None and np.prod(shape) != np.prod(shape := store.target_shape):
-        raise ValueError(f"y has {given.size // rows} outputs, but the model has {int(np.prod(shape))}.")
+    if store is not None and math.prod(shape) != math.prod(shape := store.target_shape):
+        raise ValueError(f"y has {given.size // rows} outputs, but the model has {math.prod(shape)}.")
     if not has_classes:
         return {"targets": given.reshape(rows, *shape)}, ()
     outputs = given.reshape(rows, -1).T

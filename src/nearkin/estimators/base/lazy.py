@@ -255,7 +255,7 @@ def _rows_with(store: Store, ids: Data) -> IntArray:
     if (rows < 0).any():
         raise ValueError(f"No stored row has the id {wanted.tolist()[rows.argmin()]!r}.")
     rows.sort()
-    return rows[np.diff(rows, prepend=-1) > 0]
+    return np.concatenate([rows[:1], rows[1:][rows[1:] > rows[:-1]]])
 
 
 def _restored_points(points: Points) -> Points:

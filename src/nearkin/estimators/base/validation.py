@@ -83,6 +83,8 @@ def check_points(
 
 def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
     """A copy, and whether it is surely finite. With few queries this is most of a job, so it runs on threads."""
+    if points.size <= _CELLS_PER_TASK:
+        return np.array(points, order="C"), False
     copy: AnyArray = np.empty(points.shape, points.dtype)
 
     def fill(span: slice) -> bool:
@@ -94,6 +96,8 @@ def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
 
 def _is_surely_finite(flat: AnyArray) -> bool:
     """One quick pass settles the usual case. NumPy sums halves slowly, so their exponents are tested."""
+    if flat.size < 1024:
+        return flat.dtype.kind != "f" or np.count_nonzero(np.isfinite(flat)) == flat.size
     if flat.dtype == np.float16:
         return bool((flat.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
     return flat.dtype.kind != "f" or bool(np.isfinite(np.einsum("i->", flat)))

@@ -1,7 +1,7 @@
 """Combine the targets of weighted neighbours: a mean of numbers, or a vote among classes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -64,14 +64,14 @@ class ClassVote:
 
     def ballot(self, asked: Lookup, voters: Voters | None, weighting: Weighting, output: int) -> Ballot:
         """Its targets are positions among the output's classes."""
-        labels, factors = asked.store.labels[output], self._factors(asked, output)
         if voters is None:
             assert isinstance(weighting, InverseDistance)
-            return weighting.ballot_of_all(asked, output, factors)
-        classes, weights = labels.class_of_code[voters.targets[:, output]], voters.weights
+            return weighting.ballot_of_all(asked, output, self._factors(asked, output))
+        found, counts, weights, codes = voters
+        classes = asked.store.labels[output].class_of_code[codes[:, output]]
         if self._setting(output) is not None:
-            weights = tamed(weights, voters.found.starts) * factors[voters.found.queries, classes]
-        return weighting.ballot(voters._replace(weights=weights, targets=classes))
+            weights = tamed(weights, found.starts) * self._factors(asked, output)[found.queries, classes]
+        return weighting.ballot(Voters(found, counts, weights, classes))
 
     def priors(self, asked: Lookup, output: int) -> FloatArray:
         """The classes' shares of the weight of all the rows that may answer."""
@@ -111,7 +111,8 @@ def reaching(asked: Lookup, *weightings: Weighting) -> Lookup:
     """One search that serves all the weightings."""
     k = max(each.rows_needed or 0 for each in weightings) or None
     radius = max(np.inf if each.radius is None else each.radius for each in weightings)
-    return replace(asked, k=k, radius=radius, ties=k is not None and weightings[0].fair)
+    ties = k is not None and weightings[0].fair
+    return Lookup(asked.store, asked.queries, k, radius, ties, asked.n_jobs, asked.left_out, asked.groups)
 
 
 def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator[Wave]:

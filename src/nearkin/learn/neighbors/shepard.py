@@ -22,7 +22,7 @@ from nearkin.store.snapshot import Store
 
 _RUN_ROWS = 2**14
 _CELLS_PER_RUN = 2**19
-_CELLS_PER_TASK = 2**25
+_CELLS_PER_TASK = 2**27
 _PAIRS_PER_MATRIX = 2**18
 # With coordinates this tame, a squared distance is zero only between equal points, and no product of two overflows.
 _TAME_COORDINATE, _TAME_FACTOR = 2.0**150, 2.0**80
