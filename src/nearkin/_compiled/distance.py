@@ -251,6 +251,8 @@ def score_pairs(
         least_sum = max(least_sum, SAFE_SUM * table[j])
     for q in range(len(counts)):
         b, end = q * width, starts[q] + counts[q]
+        for entry in range(min(counts[q + 1], _AHEAD) if q + 1 < len(counts) else 0):
+            prefetch(points, element(rows, starts[q + 1] + entry) * width)
         for entry in range(starts[q], end):
             a = element(rows, entry) * width
             if entry + _AHEAD < end:

@@ -148,6 +148,15 @@ def _to_boxes(norm: int, boxes: FloatArray, group: int, queries: FloatArray, q: 
     return bounds
 
 
+@subroutine(inline=True)
+def _fetch_leaf(leaves: FloatArray, rows: IntArray, leaf: int) -> None:
+    width = leaves.shape[1]
+    for line in range(0, min(width, 8) * LEAF, 64 // leaves.itemsize):
+        prefetch(leaves, leaf * width * LEAF + line)
+    prefetch(rows, leaf * LEAF)
+    prefetch(rows, leaf * LEAF + LEAF - 1)
+
+
 @compiled()
 def search_tree(
     norm: int,
@@ -169,6 +178,11 @@ def search_tree(
     for q in range(len(queries)):
         limit, own, climbed = element(found.limits, q), element(homes, q), 0
         stack_bounds[0], stack_boxes[0], depth = -math.inf, own * 16, 1
+        following = element(homes, min(q + 1, len(queries) - 1))
+        if following != own:
+            _fetch_leaf(leaves, rows, following)
+            for line in range(0, min(boxes.shape[1], 8) * 2 * FAN, 8):
+                prefetch(boxes, following // FAN * boxes.shape[1] * 2 * FAN + line)
         while depth or climbed < len(levels):
             if depth:
                 depth -= 1
@@ -212,7 +226,6 @@ def search_tree(
                 stack_bounds[slot], stack_boxes[slot] = bound, (group * FAN + lane) * 16 + level
                 depth += 1
                 if level == 0:
-                    for line in range(0, min(leaves.shape[1], 8) * LEAF, 16):
-                        prefetch(leaves, (group * FAN + lane) * leaves.shape[1] * LEAF + line)
+                    _fetch_leaf(leaves, rows, group * FAN + lane)
         settle(found, q)
     return visited
