@@ -1,21 +1,18 @@
 """How often the table models' 90% sets and intervals hold the truth: on twelve tables, and under copies and groups."""
 
-import importlib.util
-import runpy
 import warnings
 
 import numpy as np
-import pandas as pd
 
-from benchmarks.harness import DATA, print_header, print_row
+from benchmarks.bench_suite import GROUPS, folds, is_number, load
+from benchmarks.harness import print_header, print_row
 from nearkin import TableClassifier, TableRegressor
 
-SUITE = DATA.parent / "tables" / "suite.py"
 MOST_TO_REPEAT = 1000
 
 
 def fitted(X, y, **given):
-    return (TableRegressor if pd.api.types.is_numeric_dtype(y) else TableClassifier)().fit(X, y, **given)
+    return (TableRegressor if is_number(y) else TableClassifier)().fit(X, y, **given)
 
 
 def covered(model, X, y, **options):
@@ -25,14 +22,14 @@ def covered(model, X, y, **options):
     return ((low <= y) & (y <= high)).to_numpy()
 
 
-def as_given(suite, X, y):
+def as_given(X, y):
     """On the suite's folds: the rows scored, their coverage, and the rarest class's without and with per_class."""
     truths, usual, per_class = [], [], []
-    for train, test in suite["folds"](X):
+    for train, test in folds(X):
         model = fitted(X.iloc[train], y.iloc[train])
         truths.append(y.iloc[test])
         usual.append(covered(model, X.iloc[test], y.iloc[test]))
-        if suite["is_classes"](y):
+        if not is_number(y):
             per_class.append(covered(model, X.iloc[test], y.iloc[test], per_class=True))
     usual, is_rarest = np.concatenate(usual), np.concatenate(truths) == y.value_counts().idxmin()
     rarest = f"{usual[is_rarest].mean():.0%}, {np.concatenate(per_class)[is_rarest].mean():.0%}" if per_class else ""
@@ -50,11 +47,10 @@ def repeated(X, y):
     return [f"{covered(model, X.iloc[new], y.iloc[new]).mean():.1%}" for model in models]
 
 
-if __name__ == "__main__" and SUITE.is_file() and importlib.util.find_spec("rdatasets"):
+if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Column .*no stored row has")
-    suite = runpy.run_path(str(SUITE))
     columns = ("rows scored", "covered", "rarest class, and with `per_class`", "copies", "groups")
     print_header("Coverage at 90%", "table", *columns)
-    for name, source in suite["TABLES"].items():
-        X, y = suite["load"](*source)
-        print_row(name, *as_given(suite, X, y), *repeated(X, y))
+    for name, source in GROUPS["suite"].items():
+        X, y = load(*source)
+        print_row(name, *as_given(X, y), *repeated(X, y))
