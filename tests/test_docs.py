@@ -41,8 +41,8 @@ def test_examples_in_pages_run(page, empty_folder):
 
 def test_the_site_builds_and_its_tutorial_shows_what_it_prints(tmp_path, empty_folder):
     build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path / "site")))
-    assert "Gentoo" not in text_of(ROOT / "docs" / "tutorial.md")
-    assert "Gentoo" in text_of(tmp_path / "site" / "tutorial" / "index.html")
+    assert "Query 0: prediction" not in text_of(ROOT / "docs" / "tutorial.md")
+    assert "Query 0: prediction" in text_of(tmp_path / "site" / "tutorial" / "index.html")
     assert "Glossary" in text_of(tmp_path / "site" / "contributing" / "index.html")
 
 
