@@ -117,7 +117,8 @@ def test_a_model_saved_from_python_serves(run, flats, named):
     model = nearkin.KNeighborsRegressor().fit(X, flats[["rent", "area"]])
     nearkin.save(model, "m.nearkin")
     flats[PLACE[::-1] if named else PLACE].to_csv("offers.csv", index=False)
-    result = run("predict m.nearkin offers.csv --bare").table
+    # The CSV parser of pandas 2 can be wrong in the last bit.
+    result = run("predict m.nearkin offers.csv --bare").cells.map(float)
     np.testing.assert_array_equal(result[["prediction_0", "prediction_1"]], model.predict(X))
 
 
