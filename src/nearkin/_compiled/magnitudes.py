@@ -20,4 +20,4 @@ def largest_bits(words: IntArray, mask: int) -> int:
     largest = words.dtype.type(0)
     for i in range(len(words)):
         largest = max(largest, words.dtype.type(words[i] & mask))
-    return largest
+    return int(largest)
