@@ -111,8 +111,7 @@ def errors(judged=3000):
         gains.append(1 - ours / theirs)
         times = seconds, peer_seconds * len(table) / len(rows)
         print_row(name, f"{len(table):,}", ours[0], theirs[0], ours[1], theirs[1], *times)
-    if gains:
-        print("\nMean cut in error: {:.1%} for numbers, {:.1%} for categories.".format(*np.nanmean(gains, axis=0)))
+    print("\nMean cut in error: {:.1%} for numbers, {:.1%} for categories.".format(*np.nanmean(gains, axis=0)))
 
 
 def outliers():

@@ -96,7 +96,8 @@ class CoarseScan(Scan):
         """A query that does not fit finds nothing, like those that pad the last tile."""
         limits, count = np.empty(padded, np.int32), len(found.limits)
         limits[:count] = np.minimum(found.limits, PADDING_BASE - 1)
-        limits[count:] = limits[:count][found.slack == np.inf] = -2 * PADDING_BASE
+        limits[:count][found.slack == np.inf] = -2 * PADDING_BASE
+        limits[count:] = -2 * PADDING_BASE
         return limits
 
     def _finish(self, block: Block, found: Candidates) -> Neighborhoods:

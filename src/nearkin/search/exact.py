@@ -44,8 +44,8 @@ def as_float64(queries: Points) -> FloatArray:
 def read_only(values: AnyArray) -> AnyArray:
     """A read-only view, so that one compiled variant serves arrays from every source, memory maps included."""
     view = np.ascontiguousarray(values).view()
-    view.setflags(False)
-    return view.view(_HALF_BITS) if view.dtype.char == "e" else view
+    view.setflags(write=False)
+    return view.view(_HALF_BITS) if view.dtype == np.float16 else view
 
 
 def near_one(values: AnyArray) -> FloatArray:

@@ -58,7 +58,7 @@ class Store(Generic[Learned]):
         vars(self).update(learned=learned, _derived={})
 
     def __len__(self) -> int:
-        return sum([each.points.shape[0] for each in self.segments]) - len(self.dead)
+        return sum(map(len, self.segments)) - len(self.dead)
 
     def __reduce__(self) -> tuple[object, ...]:
         """For the way between workers: without removed rows, and without the index, whose layout depends on the CPU."""

@@ -1,7 +1,7 @@
 """Combine the targets of weighted neighbours: a mean of numbers, or a vote among classes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -111,8 +111,7 @@ def reaching(asked: Lookup, *weightings: Weighting) -> Lookup:
     """One search that serves all the weightings."""
     k = max(each.rows_needed or 0 for each in weightings) or None
     radius = max(np.inf if each.radius is None else each.radius for each in weightings)
-    ties = k is not None and weightings[0].fair
-    return Lookup(asked.store, asked.queries, k, radius, ties, asked.n_jobs, asked.left_out, asked.groups)
+    return replace(asked, k=k, radius=radius, ties=k is not None and weightings[0].fair)
 
 
 def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator[Wave]:
