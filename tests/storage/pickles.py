@@ -1,7 +1,7 @@
 """Pickles of every model, with the kinds that only a pickle can hold.
 
-``python -m tests.storage.pickles FOLDER`` adds the pickles that a folder lacks. Those in pickles1/ were written by the
-first release, and are never written again.
+``python -m tests.storage.pickles FOLDER`` adds the pickles that a folder lacks. Those in pickles1/ and pickles2/ were
+written by the releases of those formats, and are never written again.
 """
 
 import json
@@ -16,7 +16,6 @@ import nearkin
 from tests.storage import samples
 from tests.storage.samples import LABELS, QUERIES, VALUES, X
 
-RELEASE_1 = Path(__file__).with_name("pickles1")
 MAKERS = samples.MAKERS | {
     "KNeighborsRegressor-callables": lambda: nearkin.KNeighborsRegressor(weights=np.exp, metric=cityblock).fit(
         X, VALUES
@@ -30,12 +29,20 @@ MAKERS = samples.MAKERS | {
     "LoessRegressor-reset": lambda: nearkin.LoessRegressor().fit(X, VALUES).set_params(degree=1, kernel="uniform"),
     "RBFInterpolant-reset": lambda: nearkin.RBFInterpolant().fit(X, VALUES).set_params(n_neighbors=9),
     "Explanation": lambda: nearkin.KNeighborsRegressor().fit(X, VALUES).explain(QUERIES),
+    "Explanation-dates": lambda: samples.MAKERS["KNeighborsRegressor-dates"]().explain(QUERIES),
+    "Explanation-table": lambda: samples.MAKERS["TableRegressor-sales"]().explain(samples.sales()[1:2]),
+    "KDTree": lambda: nearkin.KDTree(X),
+    "BallTree": lambda: nearkin.BallTree(X, metric="manhattan"),
 }
 
 
 def answers(name, model):
     if name == "Explanation":
         return {"predictions": model.predictions.tolist(), **model.to_frame().to_dict("list")}
+    if name.startswith("Explanation"):
+        return {"predictions": model.predictions.astype(str).tolist(), "id": model.to_frame()["id"].tolist()}
+    if name.endswith("Tree"):
+        return {"distances": model.query(QUERIES, 3)[0].tolist()}
     if name.endswith("precomputed"):
         return {"rows": model.kneighbors(cdist(QUERIES, X))[1].tolist()}
     return samples.answers(name, model.fit(X, LABELS) if name.endswith("unfitted") else model)

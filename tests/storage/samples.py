@@ -1,10 +1,12 @@
 """A small fitted model of each kind, and the questions that it is asked.
 
-``python -m tests.storage.samples`` adds the files that version1/ lacks. Those already there are never written again:
-every later version of nearkin must open them.
+``python -m tests.storage.samples FOLDER`` adds the model files that a folder lacks, each with its answers. Those in
+version1/ and version2/ were written by the releases of those formats. They are never written again, because every later
+version of nearkin must open them.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +17,14 @@ from sklearn.pipeline import make_pipeline
 
 import nearkin
 
-VERSION_1 = Path(__file__).with_name("version1")
-
 STEPS = np.arange(46.0)
 POINTS = np.column_stack([STEPS * 0.618 % 1, STEPS * 0.414 % 1]).round(3)
 X, QUERIES = POINTS[:40], POINTS[40:]
 VALUES = (np.sin(3 * X[:, 0]) + X[:, 1] + np.cos(STEPS[:40] ** 2) / 10).round(3)
 LABELS = np.where(VALUES > 1.2, "high", "low")
+DATES = np.datetime64("2020-01-01") + (100 * VALUES).astype("timedelta64[D]")
+COVARIATES = pd.DataFrame({"height": np.cos(STEPS), "soil": np.where(STEPS % 3, "clay", "sand")})
+VECTORS = np.sin(np.arange(1.0, 3007)[:, None] ** 1.5 * np.arange(1, 9) ** 0.5).astype(np.float32)
 
 
 def birds():
@@ -37,6 +40,22 @@ def birds():
         lon=-64 - rows % 5 / 10,
         remark=[f"seen on the shore of {island} by day {row % 9} alone" for row, island in enumerate(table["island"])],
     )
+
+
+def sales():
+    """Enough rows, with a threshold and an interaction, for a table model to grow trees."""
+    rows = np.arange(406)
+    area, age, town = 50 + rows * 61 % 150, rows * 17 % 80, rows * 7 % 23
+    price = area * np.where(age > 40, 2, 3) + 40 * (town % 3) + 15 * np.cos(rows**2)
+    table = pd.DataFrame({"area": area, "age": np.where(rows % 31 == 0, np.nan, age), "price": price.round()})
+    return table.assign(
+        town=[f"town {each}" for each in town], band=np.array(["low", "mid", "top"])[(price // 250).astype(int)]
+    )
+
+
+def on_sales(model, target, **arguments):
+    table = sales()[6:]
+    return model.fit(table[["area", "age", "town"]], table[target], **arguments)
 
 
 def changed(model, y):
@@ -92,7 +111,20 @@ MAKERS = {
     "KrigingRegressor": lambda: nearkin.KrigingRegressor(degree=1).fit(X, VALUES),
     "KrigingRegressor-local": lambda: nearkin.KrigingRegressor("matern", n_neighbors=9).fit(X, VALUES),
     "KNNImputer": lambda: nearkin.KNNImputer(missing_values=QUERIES[0, 0], add_indicator=True).fit(POINTS),
+    "TableRegressor-sales": lambda: on_sales(nearkin.TableRegressor(), "price").remove([5]),
+    "TableClassifier-sales": lambda: on_sales(nearkin.TableClassifier(), "band", groups=np.arange(400) // 2),
+    "KNeighborsRegressor-dates": lambda: nearkin.KNeighborsRegressor().fit(X, DATES),
+    "KrigingRegressor-covariates": lambda: nearkin.KrigingRegressor().fit(X, VALUES, covariates=COVARIATES[:40]),
+    "NearestNeighbors-recall": lambda: nearkin.NearestNeighbors(recall=0.9).fit(VECTORS[6:]),
 }
+
+
+def queries_for(name):
+    if name.endswith("-sales"):
+        return sales()[:6]
+    if name.endswith("-recall"):
+        return VECTORS[:6]
+    return birds()[:6] if name.startswith(("Table", "Pipeline")) else QUERIES
 
 
 def answers(name, model):
@@ -103,8 +135,14 @@ def answers(name, model):
         said = {"id": found["id"], "similarity": found["similarity"], "reuse": [model.reuse(query, "bill_length_mm")]}
         return {key: np.asarray(value).tolist() for key, value in said.items()}
     if name == "TableImputer":
-        return model.transform(birds()[:13].mask(np.eye(13, birds().shape[1], dtype=bool))).to_dict("list")
-    queries = birds()[:6] if name.startswith(("Table", "Pipeline")) else QUERIES
+        filled = model.transform(birds()[:13].mask(np.eye(13, birds().shape[1], dtype=bool)))
+        numbers = filled.select_dtypes("float")
+        return filled.drop(columns=numbers.columns).map(str).to_dict("list") | numbers.to_dict("list")
+    if name.endswith("-dates"):
+        return {"predict": model.predict(QUERIES).astype(str).tolist()}
+    if name.endswith("-covariates"):
+        return {"predict": model.predict(QUERIES, covariates=COVARIATES[40:]).tolist()}
+    queries = queries_for(name)
     methods = ["predict", "transform", "predict_interval", "familiarity"] + ["predict_proba"] * is_classifier(model)
     methods += ["score_samples"]
     said = {method: getattr(model, method)(queries) for method in methods if hasattr(model, method)}
@@ -116,8 +154,8 @@ def answers(name, model):
 
 
 if __name__ == "__main__":
-    VERSION_1.mkdir(exist_ok=True)
+    (folder := Path(sys.argv[1])).mkdir(exist_ok=True)
     for name, make in MAKERS.items():
-        if not (VERSION_1 / f"{name}.nearkin").exists():
-            nearkin.save(model := make(), VERSION_1 / f"{name}.nearkin")
-            (VERSION_1 / f"{name}.json").write_text(json.dumps(answers(name, model)) + "\n")
+        if not (folder / f"{name}.nearkin").exists():
+            nearkin.save(model := make(), folder / f"{name}.nearkin")
+            (folder / f"{name}.json").write_text(json.dumps(answers(name, model)) + "\n")
