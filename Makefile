@@ -19,7 +19,7 @@ test: .venv/has-test
 test-lowest: .venv/lowest/has-test
 	$(TEST_SETTINGS) .venv/lowest/bin/pytest $(SIDE_BY_SIDE) $(PYTEST_FLAGS)
 
-test-arm: PYTEST_FLAGS ?= tests/search tests/estimators/test_lo*ess*.py tests/estimators/test_table_*.py
+test-arm: PYTEST_FLAGS ?= tests/search tests/loess tests/tabular
 test-arm: .venv/has-base
 	$(TEST_SETTINGS) .ci/arm $(SIDE_BY_SIDE) $(PYTEST_FLAGS)
 

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import nearkin
 from benchmarks.bench_suite import GROUPS, load
 from benchmarks.harness import best_time, print_header, print_row
-from tests.tables.people import people_with_copies
+from tests.data.people import people_with_copies
 
 
 def suite_tables(most_rows=None):

@@ -9,7 +9,7 @@ from benchmarks.bench_suite import GROUPS, load, measure, ours
 from benchmarks.bench_tables import large_table
 from benchmarks.harness import best_time, print_header, print_row
 from nearkin import TableRegressor
-from nearkin.tables.metric_learning import fitting, weights
+from nearkin.tabular import fitting, weights
 
 UNTHAWED = mock.patch.object(weights, "_thawed", lambda _, fit: fit)
 UNHUSHED = mock.patch.object(weights, "_hushed", lambda fit: fit)

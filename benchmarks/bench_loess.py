@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import best_time, print_header, print_row
 from nearkin import LoessClassifier, LoessRegressor, lowess
-from nearkin.learn.loess import model as loess
+from nearkin.loess import model as loess
 
 
 def sample(rows, features, seed=0):

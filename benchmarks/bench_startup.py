@@ -13,7 +13,7 @@ import venv
 from pathlib import Path
 
 from benchmarks.harness import print_header, print_row
-from nearkin.files.penguins import PENGUINS_PATH
+from nearkin.io.penguins import PENGUINS_PATH
 
 ROUNDS = 3
 IRIS = """

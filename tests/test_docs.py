@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its reference is current."""
 
+import ast
 import doctest
 import importlib
 import re
@@ -46,11 +47,16 @@ def test_the_site_builds_and_its_tutorial_shows_what_it_prints(tmp_path, empty_f
     assert "Glossary" in text_of(tmp_path / "site" / "contributing" / "index.html")
 
 
-@pytest.mark.parametrize("module", [module_of(each) for each in SOURCES if ">>>" in text_of(each)])
-def test_examples_in_docstrings_give_what_they_show(module, empty_folder):
-    failed, attempted = doctest.testmod(importlib.import_module(module), optionflags=doctest.ELLIPSIS)
-    assert attempted > 0
-    assert failed == 0
+@pytest.mark.parametrize("source", [each for each in SOURCES if ">>>" in text_of(each)], ids=module_of)
+def test_examples_in_docstrings_give_what_they_show(source, empty_folder):
+    """The docstrings come from the source, since doctest would pass over a class whose module is ``nearkin``."""
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    names = vars(importlib.import_module(module_of(source)))
+    for node in ast.walk(ast.parse(text_of(source))):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and (text := ast.get_docstring(node)):
+            runner.run(doctest.DocTestParser().get_doctest(text, names, node.name, str(source), node.lineno))
+    assert runner.tries > 0
+    assert runner.failures == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

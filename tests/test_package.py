@@ -1,14 +1,12 @@
 """What a bare ``import nearkin`` offers, and the rules that its source keeps."""
 
-import ast
-import collections
 import importlib
 import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
+import nearkin
 from docs.build_api import MODULES, own_members
 
 PROGRAM = """
@@ -48,8 +46,7 @@ def test_every_public_parameter_is_documented():
     assert not undocumented
 
 
-def test_no_two_classes_share_a_name():
-    sources = (Path(__file__).parents[1] / "src").rglob("*.py")
-    nodes = (node for source in sources for node in ast.walk(ast.parse(source.read_text(encoding="utf-8"))))
-    names = collections.Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    assert not [name for name, count in names.items() if count > 1]
+def test_public_classes_are_pickled_under_the_package_name():
+    """No move of a module can then break a pickle."""
+    classes = [each for each in map(nearkin.__getattr__, nearkin.__all__) if inspect.isclass(each)]
+    assert not [each for each in classes if each.__module__.startswith("nearkin.")]

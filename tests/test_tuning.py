@@ -106,7 +106,7 @@ def test_estimator_checks(estimator, check):
 def test_neighbours_too_many_to_keep_give_the_same_scores(monkeypatch):
     search = LeaveOneOutSearch(KNeighborsClassifier(), GRID, scoring="neg_brier_score", refit=False)
     expected = search.fit(X, y > 3).cv_results_["mean_test_score"]
-    monkeypatch.setattr("nearkin.learn.neighbors.combiners._MOST_KEPT", 45)
+    monkeypatch.setattr("nearkin.neighbors.combiners._MOST_KEPT", 45)
     assert_array_equal(search.fit(X, y > 3).cv_results_["mean_test_score"], expected)
 
 

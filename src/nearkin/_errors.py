@@ -25,6 +25,8 @@ class RowError(ValueError):
     1 1 Input X contains NaN at row 1, column 1.
     """
 
+    __module__ = "nearkin"
+
     def __init__(self, before: str, row: int, column: str | int | None, after: str) -> None:
         # The message is the place, such as "row 3, column 'age'", between the two texts.
         super().__init__(before, row, column, after)
@@ -54,6 +56,8 @@ class RowTypeError(RowError, TypeError):
 
 class CellWarning(UserWarning):
     """Cells were read in a way that their author may not have meant: as missing, as categories, or in a time zone."""
+
+    __module__ = "nearkin"
 
 
 def warn_caller(message: str, category: type[Warning] = CellWarning) -> None:

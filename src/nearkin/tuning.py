@@ -17,15 +17,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
-from nearkin.estimators.base.batches import group_codes
-from nearkin.estimators.base.contract import LeavesOneOut, Responses, Setting
-from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.held_out import HeldOut, Scorer, Scoring, Training
-from nearkin.estimators.base.times import as_numbers, target_form
-from nearkin.estimators.base.validation import check_row_weights
-from nearkin.learn.neighbors.copies import first_copies
+from nearkin.base.batches import group_codes
+from nearkin.base.contract import LeavesOneOut, Responses, Setting
+from nearkin.base.copies import copies_and_groups, declared_types, first_copies
+from nearkin.base.explanation import Explanation
+from nearkin.base.held_out import HeldOut, Scorer, Scoring, Training
+from nearkin.base.times import as_numbers, target_form
+from nearkin.base.validation import check_row_weights
 from nearkin.storage.pickling import HasState
-from nearkin.tables.copies import copies_and_groups, declared_types
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -81,6 +80,8 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
     >>> round(search.best_score_, 2)
     0.98
     """
+
+    __module__ = "nearkin"
 
     def __init__(
         self,

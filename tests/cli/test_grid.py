@@ -78,7 +78,7 @@ def test_the_note_on_the_variogram_gives_settings_that_draw_the_same_map(run, we
 
 
 def test_gdal_finds_a_known_site_in_the_geotiff(run, wells, monkeypatch):
-    monkeypatch.setattr("nearkin.files.raster._CELLS_A_STRIP", 25)
+    monkeypatch.setattr("nearkin.io.raster._CELLS_A_STRIP", 25)
     table = run(f"{GRID} {KRIGING} {CELLS} --mask hull").table
     run(f"{GRID} {KRIGING} {CELLS} --mask hull --crs EPSG:28992 -o a.tif")
     with rasterio.open("a.tif") as file:

@@ -10,7 +10,7 @@ import pytest
 from sklearn.neighbors import KNeighborsRegressor
 
 import nearkin
-from nearkin.files import text
+from nearkin.io import text
 
 KNN = "--target rent --method knn --ignore flat"
 PLACE = ["area", "floor"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nearkin import CaseBase, KNeighborsClassifier
-from nearkin.estimators import case_base
+from nearkin.cases import case_base
 from nearkin.store.labels import Labels
 
 pytestmark = [

@@ -11,8 +11,8 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._errors import RowError
 from nearkin.cases.attribute import Attribute, compact
 from nearkin.cases.similarity import GRADED, Measure
-from nearkin.tables.columns.inference import infer_types
-from nearkin.tables.columns.table import Column, Table, label_of
+from nearkin.data.inference import infer_types
+from nearkin.data.table import Column, Table, label_of
 
 # Values under the names of columns, as the user's table has them.
 ByColumn = Mapping[Any, Any]

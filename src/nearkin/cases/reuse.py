@@ -9,7 +9,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.cases.adaptation import local_slopes, reuse_weights
 from nearkin.cases.retrieval import ByColumn, Cases, Matches, Where
-from nearkin.tables.columns.table import Column, read_column
+from nearkin.data.table import Column, read_column
 
 Rule = Callable[[dict[str, Any], dict[str, Any]], Any]
 

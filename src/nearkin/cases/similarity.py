@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import FloatArray
-from nearkin.tables.columns.inference import UNSPACED
-from nearkin.tables.columns.table import label_of, suggestion
+from nearkin.data.inference import UNSPACED
+from nearkin.data.table import label_of, suggestion
 
 GRADED = ("linear", "at_least", "at_most")
 _NAMES = (*GRADED, "equal", "text", "table", "taxonomy")

@@ -11,8 +11,8 @@ from nearkin._arrays import AnyArray, Data, State
 from nearkin.cases.attribute import KINDS, Attribute
 from nearkin.cases.retrieval import Cases, checked_ids
 from nearkin.cases.similarity import read_measure
-from nearkin.tables.columns.spelling import Spelling
-from nearkin.tables.columns.table import Column, label_of, read_column
+from nearkin.data.spelling import Spelling
+from nearkin.data.table import Column, label_of, read_column
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
 

@@ -12,11 +12,11 @@ import nearkin
 from nearkin.cli.examples import find_columns, read_features, read_ids
 from nearkin.cli.options import Recipe, literal, pairs
 from nearkin.cli.output import frame_of
-from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Sheet
-from nearkin.files.values import Interpreter, kind_of
-from nearkin.tables.columns.spelling import Spelling
-from nearkin.tables.columns.table import read_table
+from nearkin.data.spelling import Spelling
+from nearkin.data.table import read_table
+from nearkin.io.options import ReadOptions
+from nearkin.io.table import InputError, Sheet
+from nearkin.io.values import Interpreter, kind_of
 
 _THRESHOLDS = {">=": "at_least", "<=": "at_most"}
 

@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 
 from nearkin._arrays import AnyArray
+from nearkin.cleaning.patching import Patch, patched
+from nearkin.cleaning.rows import spelled_cell
 from nearkin.cli.examples import read_features, read_ids
 from nearkin.cli.options import Recipe, pairs
-from nearkin.estimators.cleaning.rows import spelled_cell
-from nearkin.files.options import ReadOptions
-from nearkin.files.reading import read_table
-from nearkin.files.table import Sheet
-from nearkin.files.values import Interpreter
-from nearkin.tables.cleaning.patching import Patch, patched
-from nearkin.tables.columns import table as tables
+from nearkin.data import table as tables
+from nearkin.io.options import ReadOptions
+from nearkin.io.reading import read_table
+from nearkin.io.table import Sheet
+from nearkin.io.values import Interpreter
 
 
 class Subject(NamedTuple):

@@ -18,11 +18,11 @@ from nearkin.cli import terminal
 from nearkin.cli.options import Destination
 from nearkin.cli.output import beside, check_destination, check_outputs, emit
 from nearkin.cli.prediction import Predictor
-from nearkin.files.options import ReadOptions
-from nearkin.files.reading import format_of, opened_batches
-from nearkin.files.table import InputError, Sheet, listed
-from nearkin.files.values import Interpreter
-from nearkin.files.writing import write_table
+from nearkin.io.options import ReadOptions
+from nearkin.io.reading import format_of, opened_batches
+from nearkin.io.table import InputError, Sheet, listed
+from nearkin.io.values import Interpreter
+from nearkin.io.writing import write_table
 
 _DASK_INDEX, _HIVE_NULL = "__null_dask_index__", "__HIVE_DEFAULT_PARTITION__"
 

@@ -8,10 +8,10 @@ import polars as pl
 from nearkin.cli.cases import conditions, terms
 from nearkin.cli.examples import find_columns
 from nearkin.cli.model import Model
-from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Sheet
-from nearkin.tables.columns.inference import CELL_KINDS
-from nearkin.tables.columns.spelling import Spelling
+from nearkin.data.inference import CELL_KINDS
+from nearkin.data.spelling import Spelling
+from nearkin.io.options import ReadOptions
+from nearkin.io.table import InputError, Sheet
 
 
 def narrowing(model: Model, where: list[str] | None, same: list[str] | None, options: ReadOptions) -> dict[str, Any]:

@@ -10,11 +10,11 @@ import polars as pl
 from nearkin._arrays import AnyArray, Data
 from nearkin.cli import terminal
 from nearkin.cli.options import Recipe
-from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns, quoted
-from nearkin.files.values import Interpreter, as_text, kind_of
-from nearkin.tables.columns.inference import CELL_KINDS, MOST_NUMBERED_CLASSES, holds_classes
-from nearkin.tables.columns.spelling import Spelling
+from nearkin.data.inference import CELL_KINDS, MOST_NUMBERED_CLASSES, holds_classes
+from nearkin.data.spelling import Spelling
+from nearkin.io.options import ReadOptions
+from nearkin.io.table import InputError, Sheet, first_true, listed, matching_columns, quoted
+from nearkin.io.values import Interpreter, as_text, kind_of
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 

@@ -15,10 +15,10 @@ from nearkin.cli.mapping import Columns, MapSurface, Measurements
 from nearkin.cli.options import Destination
 from nearkin.cli.output import beside, emit, frame_of
 from nearkin.cli.surface import picture
-from nearkin.files.geography import Mask
-from nearkin.files.raster import Raster, unwrapped, write_ascii, write_geotiff
-from nearkin.files.table import InputError, Sheet
-from nearkin.files.values import Interpreter
+from nearkin.io.geography import Mask
+from nearkin.io.raster import Raster, unwrapped, write_ascii, write_geotiff
+from nearkin.io.table import InputError, Sheet
+from nearkin.io.values import Interpreter
 
 if TYPE_CHECKING:
     from rasterio.crs import CRS

@@ -13,11 +13,11 @@ import nearkin
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli import surface, terminal
 from nearkin.cli.training import configured
-from nearkin.files.table import InputError, Sheet, listed, matching_columns
-from nearkin.files.values import Interpreter, kind_of
-from nearkin.tables.columns.inference import infer_types
-from nearkin.tables.columns.spelling import Kind
-from nearkin.tables.columns.table import read_table
+from nearkin.data.inference import infer_types
+from nearkin.data.spelling import Kind
+from nearkin.data.table import read_table
+from nearkin.io.table import InputError, Sheet, listed, matching_columns
+from nearkin.io.values import Interpreter, kind_of
 
 _ESTIMATORS = {
     "shepard": "ShepardRegressor",
@@ -132,7 +132,7 @@ class MapSurface:
 
     def _inputs(self, points: FloatArray) -> FloatArray:
         if self.on_globe and self.method == "spline":  # It has no metric, but chords serve as well as arcs.
-            from nearkin.learn.rbf.variogram import place_on_globe
+            from nearkin.rbf.variogram import place_on_globe
 
             return place_on_globe(points[:, ::-1])
         return points[:, ::-1] if self.on_globe else points

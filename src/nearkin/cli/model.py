@@ -11,15 +11,15 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from nearkin._arrays import AnyArray
+from nearkin.base.conversion import with_times_in_seconds
+from nearkin.base.explanation import target_columns
 from nearkin.cli import terminal
-from nearkin.estimators.base.conversion import with_times_in_seconds
-from nearkin.estimators.base.explanation import target_columns
-from nearkin.estimators.tables.arguments import TableInput
-from nearkin.files.table import InputError, Sheet, first_true, listed, matching_columns
-from nearkin.files.values import Interpreter
+from nearkin.data.inference import CELL_KINDS
+from nearkin.data.spelling import Kind, Spelling
+from nearkin.io.table import InputError, Sheet, first_true, listed, matching_columns
+from nearkin.io.values import Interpreter
 from nearkin.storage.models import load_with_notes, save_with_notes
-from nearkin.tables.columns.inference import CELL_KINDS
-from nearkin.tables.columns.spelling import Kind, Spelling
+from nearkin.tabular.arguments import TableInput
 
 _ROLES = ("id_column", "group", "row_weight")
 

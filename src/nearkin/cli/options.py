@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from nearkin.cli import terminal
 from nearkin.cli.methods import checked_method, methods
-from nearkin.files.options import ReadOptions, mark_named
+from nearkin.io.options import ReadOptions, mark_named
 
 Task = Literal["auto", "classification", "regression"]
 

@@ -15,11 +15,11 @@ import numpy as np
 import polars as pl
 
 from nearkin._arrays import FloatArray
+from nearkin.base.times import DAY, Form, as_times
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination
-from nearkin.estimators.base.times import DAY, Form, as_times
-from nearkin.files.table import InputError
-from nearkin.files.writing import check_ending, text_pieces, write_table
+from nearkin.io.table import InputError
+from nearkin.io.writing import check_ending, text_pieces, write_table
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:

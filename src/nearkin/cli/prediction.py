@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from nearkin._arrays import BoolArray, FloatArray
+from nearkin.base.contract import IsConformal
+from nearkin.base.times import answering_in_numbers, form_of
+from nearkin.base.validation import check_level
 from nearkin.cli.model import Model
 from nearkin.cli.output import as_targets, beside, frame_of
 from nearkin.cli.threshold import Threshold
-from nearkin.estimators.base.contract import IsConformal
-from nearkin.estimators.base.times import answering_in_numbers, form_of
-from nearkin.estimators.base.validation import check_level
-from nearkin.files.table import InputError, Sheet
-from nearkin.files.values import Interpreter, as_text
+from nearkin.io.table import InputError, Sheet
+from nearkin.io.values import Interpreter, as_text
 
 # Keeps the table of probabilities small where there are many classes.
 _CELLS_AT_ONCE = 4_000_000

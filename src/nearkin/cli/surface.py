@@ -11,7 +11,7 @@ import polars as pl
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin._atomic import replacing
 from nearkin.cli import terminal
-from nearkin.files.table import InputError, Sheet, first_true
+from nearkin.io.table import InputError, Sheet, first_true
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
+from nearkin.base.lazy import LazyClassifier
 from nearkin.cli import terminal
 from nearkin.cli.model import Model
-from nearkin.estimators.base.lazy import LazyClassifier
-from nearkin.files.table import InputError, listed, matching_columns, quoted
+from nearkin.io.table import InputError, listed, matching_columns, quoted
 
 _AFFIRMATIVE = {"1", "1.0", "true", "yes"}
 

@@ -12,20 +12,20 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
+from nearkin.base.contract import ChangesRows
+from nearkin.base.fitted import fit_arguments
+from nearkin.base.times import span_in_seconds
 from nearkin.cli import terminal
 from nearkin.cli.examples import Examples, read_examples
 from nearkin.cli.methods import estimator_name
 from nearkin.cli.model import Model
 from nearkin.cli.options import Recipe
-from nearkin.estimators.base.contract import ChangesRows
-from nearkin.estimators.base.fitted import fit_arguments
-from nearkin.estimators.base.times import span_in_seconds
-from nearkin.files.options import ReadOptions
-from nearkin.files.reading import read_table
-from nearkin.files.table import InputError, listed
+from nearkin.data import table as tables
+from nearkin.data.spelling import folded
+from nearkin.io.options import ReadOptions
+from nearkin.io.reading import read_table
+from nearkin.io.table import InputError, listed
 from nearkin.storage.container import is_container
-from nearkin.tables.columns import table as tables
-from nearkin.tables.columns.spelling import folded
 
 _ENCODER_SETTINGS: dict[str, dict[str, Any]] = {
     "loess": {"n_components": 6},

@@ -9,14 +9,14 @@ import polars as pl
 
 import nearkin
 from nearkin._arrays import AnyArray, BoolArray
+from nearkin.base.conversion import vectors_of
+from nearkin.base.validation import check_finite
 from nearkin.cli import terminal
 from nearkin.cli.cases import Term, conditions
-from nearkin.estimators.base.list_columns import vectors_of
-from nearkin.estimators.base.validation import check_finite
-from nearkin.files.options import ReadOptions
-from nearkin.files.table import InputError, Sheet, first_true, is_filled, matching_columns
-from nearkin.files.values import Interpreter, as_text, holds_objects
-from nearkin.files.vectors import read_vectors
+from nearkin.io.options import ReadOptions
+from nearkin.io.table import InputError, Sheet, first_true, is_filled, matching_columns
+from nearkin.io.values import Interpreter, as_text, holds_objects
+from nearkin.io.vectors import read_vectors
 from nearkin.search.approximate.goal import RecallGoal
 from nearkin.search.approximate.training import MOST_TUNING_QUERIES
 from nearkin.search.in_place import row_blocks

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.stats import binomtest
 
 from nearkin._arrays import Data
+from nearkin.base.validation import check_level
 from nearkin.diagnostics._problem import Seed, read_problem
-from nearkin.estimators.base.validation import check_level
-from nearkin.estimators.neighbors.knn import KNeighborsClassifier
+from nearkin.neighbors.knn import KNeighborsClassifier
 
 
 @dataclass(frozen=True, repr=False)

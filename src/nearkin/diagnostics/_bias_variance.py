@@ -9,11 +9,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from nearkin._arrays import Data, FloatArray
+from nearkin.base.copies import first_copies
+from nearkin.base.validation import check_count, check_positive
 from nearkin.diagnostics._evaluate import probabilities_of
 from nearkin.diagnostics._problem import Problem, Seed, index_of, read_problem
 from nearkin.diagnostics._trial import NEIGHBOR_COUNTS, run_trial
-from nearkin.estimators.base.validation import check_count, check_positive
-from nearkin.learn.neighbors.copies import first_copies
 
 _FOLDS = 4
 _MOST_QUERIES = 1000

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import Data, FloatArray, IntArray, Points
+from nearkin.base.validation import check_count
 from nearkin.diagnostics._problem import Seed, first_equal_rows, index_of, read_problem
-from nearkin.estimators.base.validation import check_count
 
 _PAIRS = 10_000
 _CELLS_PER_BLOCK = 2**22

@@ -10,11 +10,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.base.copies import near_copy_notes
+from nearkin.base.validation import check_level
 from nearkin.diagnostics import _trial as trial
 from nearkin.diagnostics._folds import Splits, held_out_folds
 from nearkin.diagnostics._problem import Fold, Problem, Seed, known_warnings_ignored, read_problem
-from nearkin.estimators.base.validation import check_level
-from nearkin.learn.neighbors.copies import near_copy_notes
 from nearkin.search.metric import resolve_metric
 from nearkin.store.batch import Batch
 from nearkin.store.snapshot import Store

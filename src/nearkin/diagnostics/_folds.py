@@ -10,9 +10,9 @@ import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, IntArray
 from nearkin._errors import RowError
+from nearkin.base.validation import check_count
+from nearkin.data.table import read_column
 from nearkin.diagnostics._problem import Fold, Problem
-from nearkin.estimators.base.validation import check_count
-from nearkin.tables.columns.table import read_column
 
 # Above this many independent rows, one fold holds out enough of them, unless nearly all are of one class.
 _MOST_ROWS_FOR_ALL_FOLDS, _MOST_OF_RARE_CLASSES = 5000, 1000

@@ -18,11 +18,12 @@ from sklearn.pipeline import Pipeline
 import nearkin
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import CellWarning
-from nearkin.estimators.base.batches import group_codes
-from nearkin.estimators.base.fitted import fit_arguments
-from nearkin.estimators.base.held_out import clustered_error
-from nearkin.estimators.base.pairing import warn_if_misaligned
-from nearkin.estimators.base.validation import (
+from nearkin.base.batches import group_codes
+from nearkin.base.copies import declared_types, first_copies, leave_out_groups, table_codes
+from nearkin.base.fitted import fit_arguments
+from nearkin.base.held_out import clustered_error
+from nearkin.base.pairing import warn_if_misaligned
+from nearkin.base.validation import (
     check_choice,
     check_count,
     check_labels,
@@ -30,14 +31,12 @@ from nearkin.estimators.base.validation import (
     check_row_weights,
     check_targets,
 )
-from nearkin.estimators.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.learn.neighbors.copies import first_copies, leave_out_groups
+from nearkin.data.inference import holds_classes, infer_types
+from nearkin.data.table import read_table
+from nearkin.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
 from nearkin.search.metric import resolve_metric
-from nearkin.tables.columns.inference import holds_classes, infer_types
-from nearkin.tables.columns.table import read_table
-from nearkin.tables.copies import declared_types, table_codes
 
 Seed: TypeAlias = int | np.random.Generator | None
 # The positions of the training rows and of the held-out ones.

@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
+from nearkin.base.validation import check_count
 from nearkin.diagnostics._problem import Problem, Seed, read_problem
-from nearkin.estimators.base.validation import check_count
 
 # The margin by which another class must win the vote, and the deviations by which a number must be out.
 _CLASS_THRESHOLD, _NUMBER_THRESHOLD = 0.4, 5.0

@@ -12,10 +12,10 @@ import numpy as np
 from dask.distributed import Client
 
 from nearkin._arrays import FloatArray, IntArray
+from nearkin.base.contract import Sharding
 from nearkin.distributed.chunks import Chunk, Chunks
 from nearkin.distributed.cluster import fold, submit
-from nearkin.estimators.base.contract import Sharding
-from nearkin.learn.loess.scales import Scales
+from nearkin.loess.scales import Scales
 from nearkin.search.metric import Metric, resolve_metric
 from nearkin.search.threads import blocks
 from nearkin.store.labels import Labels

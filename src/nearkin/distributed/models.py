@@ -10,12 +10,12 @@ from sklearn.utils import get_tags
 
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin._errors import RowError
+from nearkin.base.contract import Shardable, TunesRecall
+from nearkin.base.explanation import Explanation
 from nearkin.distributed.chunks import load_chunks
 from nearkin.distributed.cluster import submit, threads_here
 from nearkin.distributed.estimates import estimated_metric, estimated_scales, given_metric
 from nearkin.distributed.shards import Shards
-from nearkin.estimators.base.contract import Shardable, TunesRecall
-from nearkin.estimators.base.explanation import Explanation
 from nearkin.store.snapshot import Store
 
 _MOST_EXPLAINED = 5_000_000

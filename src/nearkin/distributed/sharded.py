@@ -15,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, Points
 from nearkin._errors import RowError
+from nearkin.base.contract import Responses
+from nearkin.base.explanation import Explanation
 from nearkin.distributed.chunks import blocks_in_turn, computed_together, stacked
 from nearkin.distributed.cluster import Connection, connect
 from nearkin.distributed.faults import explaining_losses
 from nearkin.distributed.models import fit_over_shards, local_fits, shardable_clone
-from nearkin.estimators.base.contract import Responses
-from nearkin.estimators.base.explanation import Explanation
 
 _LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "recall_", "scale_")
 

@@ -14,7 +14,7 @@ from nearkin.distributed.chunks import Chunk, Chunks, bytes_in, stacked
 from nearkin.distributed.cluster import fold, holders, submit, threads_here, upload
 from nearkin.distributed.estimates import all_labels
 from nearkin.distributed.faults import check_unchanged
-from nearkin.learn.loess.scales import Scales
+from nearkin.loess.scales import Scales
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import TooCrowded

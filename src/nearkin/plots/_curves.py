@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
 from nearkin._arrays import FloatArray
+from nearkin.base.validation import check_choice
 from nearkin.diagnostics import BiasVariance, Dimensionality, LearningCurve
-from nearkin.estimators.base.validation import check_choice
 from nearkin.plots import _style as style
 from nearkin.tuning import LeaveOneOutSearch
 

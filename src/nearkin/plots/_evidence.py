@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray
-from nearkin.estimators.base.explanation import Explanation
-from nearkin.estimators.base.validation import check_count
+from nearkin.base.explanation import Explanation
+from nearkin.base.validation import check_count
 from nearkin.plots import _style as style
 
 _NAMED_NEIGHBORS = 5

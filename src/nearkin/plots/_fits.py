@@ -10,11 +10,11 @@ from matplotlib.colors import CenteredNorm
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import Data, FloatArray
+from nearkin.base.validation import check_choice, check_level
 from nearkin.diagnostics._evaluate import innermost
-from nearkin.estimators.base.validation import check_choice, check_level
-from nearkin.estimators.rbf.network import RBFNetwork
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
+from nearkin.rbf.network import RBFNetwork
 
 _CURVE_POINTS = 300
 _UNIT_REACH = 2.0

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.base.validation import check_count
+from nearkin.data.inference import holds_classes, infer_types
+from nearkin.data.table import Column, Table
 from nearkin.diagnostics import voronoi_cells
 from nearkin.diagnostics._voronoi import box_around, checked_box
-from nearkin.estimators.base.validation import check_count
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
-from nearkin.tables.columns.inference import holds_classes, infer_types
-from nearkin.tables.columns.table import Column, Table
 
 _MOST_CLASSES = 32
 _ERROR_COLOURS = "YlOrBr"

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.tables.columns.table import Column, Table, read_column, read_table
+from nearkin.data.table import Column, Table, read_column, read_table
 
 
 @dataclass(frozen=True)

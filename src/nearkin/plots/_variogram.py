@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearkin.estimators.rbf.kriging import KrigingRegressor
 from nearkin.plots import _style as style
+from nearkin.rbf.kriging import KrigingRegressor
 
 
 def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None) -> Axes:

@@ -14,6 +14,7 @@ import nearkin
 from nearkin._arrays import AnyArray, Data
 from nearkin._atomic import replacing
 from nearkin._text import printable
+from nearkin.data.table import read_table
 from nearkin.diagnostics import Evaluation, evaluate
 from nearkin.diagnostics._folds import Splits
 from nearkin.diagnostics._problem import Problem, Seed, known_warnings_ignored, read_problem, setting_of
@@ -23,7 +24,6 @@ from nearkin.report.examples import explained
 from nearkin.report.questions import FOR_CLASSES_ONLY, QUESTIONS, Question
 from nearkin.report.study import Study
 from nearkin.search.threads import serial_blas
-from nearkin.tables.columns.table import read_table
 
 _MOST_ROWS_FOR_ONE_THREAD = 2000
 _TEMPLATES = jinja2.Environment(

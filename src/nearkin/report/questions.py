@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from nearkin import diagnostics, plots
+from nearkin.data.table import Table
 from nearkin.diagnostics._learning_curve import curve_up_to
 from nearkin.report.blocks import Figures, Grid, Section, listed, picture, rounded
 from nearkin.report.study import Study
-from nearkin.tables.columns.table import Table
 
 _MOST_ROWS = 20_000
 _SUSPECTS_SHOWN = 8

@@ -9,11 +9,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.data.table import Table, read_table
 from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._evaluate import innermost, probabilities_of
 from nearkin.diagnostics._problem import Problem, Seed
 from nearkin.diagnostics._trial import merits, surprises
-from nearkin.tables.columns.table import Table, read_table
 
 _MOST_SHUFFLED_COLUMNS = 12
 _SHUFFLED_ROWS = 1000

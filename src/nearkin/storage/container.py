@@ -35,6 +35,8 @@ _NAME_LENGTH_AT = 26
 class ModelFileError(ValueError):
     """A file that ``nearkin.load`` refuses: damaged, foreign, or written in a newer format."""
 
+    __module__ = "nearkin"
+
 
 def write_container(path: str | os.PathLike[str], document: Json, arrays: Sequence[AnyArray]) -> None:
     header = {"format": _FORMAT, "version": VERSION, "written_by": nearkin.__version__}

@@ -6,8 +6,9 @@ A released format never changes. To store something new after a release, raise `
 from collections.abc import Callable
 
 from nearkin._arrays import State
+from nearkin.storage import release2
 
-VERSION = 2
+VERSION = 3
 
 
 def migrate(name: str, parameters: State, state: State, version: int) -> State:
@@ -52,4 +53,4 @@ def _from_version_1(name: str, parameters: State, state: State) -> State:
     return {**added, **state}
 
 
-_STEPS: list[Callable[[str, State, State], State]] = [_from_version_1]
+_STEPS: list[Callable[[str, State, State], State]] = [_from_version_1, release2.upgrade]

@@ -124,7 +124,7 @@ def _decode_model(version: int, entry: dict[str, Any], decoder: Decoder) -> Any:
     if name == "Pipeline":
         return Pipeline([(label, decoder.decode(step)) for label, step in entry["steps"]])
     # A file can name the public classes that have state, and a Pipeline of them. No other name is ever looked up.
-    kind = getattr(nearkin, name) if name in dir(nearkin) else None
+    kind = getattr(nearkin, name) if name in nearkin.__all__ else None
     if not (isinstance(kind, type) and issubclass(kind, HasState)):
         raise ValueError(f"{str(name)[:60]!r} is not one of its models")
 

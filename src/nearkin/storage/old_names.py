@@ -1,27 +1,20 @@
-"""The first release's pickles name internal modules. Here those names lead to today's public classes or to stand-ins.
+"""Let the module names in old pickles resolve, although those modules no longer exist.
 
-A stand-in only keeps what the pickle gives it, for ``release1`` to turn into state. So no class of today must keep the
-name or the fields that it had then.
+Releases 1 and 2 pickled classes under the names of internal modules. Such a name now leads to an empty module, which
+hands out today's public class of that name, or else a stand-in. A stand-in only keeps the attributes that the pickle
+gives it, so that ``release1`` can turn them into state.
 """
 
 import functools
-import importlib
-import sys
 from collections import namedtuple
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import nearkin
 
-GONE = {
-    "estimators": "cases explanation graphs knn labels least_squares loess_classifier radius rbf_classifier "
-    "rbf_interpolant rbf_regressor shepard table_base table_classifier table_encoder table_regressor",
-    "learn": "calibration class_scores evidence interpolation least_squares loess_scales loess_settings monomials "
-    "sites units",
-    "search": "store",
-    "tables": "attribute cases categories coding lexicon projection quantities rule schema similarity text",
-}
-_NOW_PACKAGES = ("estimators.loess", "estimators.neighbors", "tables.columns", "tables.encoding")
-_TUPLES = {
+_OLD_PACKAGES = ("nearkin.estimators", "nearkin.learn", "nearkin.tables", "nearkin.search.store")
+# These classes were named tuples, so a pickle gives their fields by position.
+_TUPLE_FIELDS = {
     "Calibration": "smoothing sharpness bias",
     "Kernel": "code least_degree power",
     "Part": "name width prior linear size",
@@ -30,22 +23,33 @@ _TUPLES = {
 }
 
 
-def forward() -> None:
-    gone = [f"nearkin.{package}.{name}" for package, names in GONE.items() for name in names.split()]
-    modules = [sys.modules.setdefault(name, ModuleType(name)) for name in gone]
-    for module in modules + [importlib.import_module(f"nearkin.{name}") for name in _NOW_PACKAGES]:
-        vars(module)["__getattr__"] = _class_named
+class OldModuleFinder:
+    """An import hook, which makes an old module when something first asks for it."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if any(name == package or name.startswith(f"{package}.") for package in _OLD_PACKAGES):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _OldModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """An old module has no code to run."""
+
+
+class _OldModule(ModuleType):
+    def __getattr__(self, name: str) -> type:
+        if not name[0].isupper():
+            raise AttributeError(name)
+        return _class_named(name)
 
 
 @functools.cache
 def _class_named(name: str) -> type:
-    if not name[0].isupper():
-        raise AttributeError(name)
-    if name in dir(nearkin):
+    if name in nearkin.__all__:
         return getattr(nearkin, name)
-    # A lexicon was pickled as a call to `restored` with its state.
-    return (
-        namedtuple(name, _TUPLES[name])
-        if name in _TUPLES
-        else type(name, (), {"restored": dict, "__module__": __name__})
-    )
+    if name in _TUPLE_FIELDS:
+        return namedtuple(name, _TUPLE_FIELDS[name])
+    # A lexicon was pickled as a call to its `restored` method, with its state as the argument.
+    return type(name, (), {"restored": dict, "__module__": __name__})

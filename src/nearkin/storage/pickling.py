@@ -47,7 +47,7 @@ class HasState:
 
 
 def is_public(kind: type) -> bool:
-    return kind.__name__ in dir(nearkin) and kind is getattr(nearkin, kind.__name__)
+    return kind.__name__ in nearkin.__all__ and kind is getattr(nearkin, kind.__name__)
 
 
 def is_fitted(model: object) -> bool:

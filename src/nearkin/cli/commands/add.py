@@ -2,12 +2,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nearkin.cli.options import AnyTable, Group, IdColumn, Json, MaybeTarget, ModelFile, RowWeight
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from nearkin.cli.model import Model
-    from nearkin.files.table import Sheet
-    from nearkin.files.values import Interpreter
+    from nearkin.io.table import Sheet
+    from nearkin.io.values import Interpreter
 
 
 def add(
@@ -33,9 +33,9 @@ def add(
 
     from nearkin.cli.changes import changing, report_change
     from nearkin.cli.examples import as_y, find_columns, read_extras, read_ids, read_numbers, rows_with_targets
-    from nearkin.files.reading import read_table
-    from nearkin.files.table import InputError, first_true, matching_columns, quoted
-    from nearkin.files.values import Interpreter
+    from nearkin.io.reading import read_table
+    from nearkin.io.table import InputError, first_true, matching_columns, quoted
+    from nearkin.io.values import Interpreter
 
     table, interpreter = read_table(rows, options), Interpreter(options)
     with changing(path) as stored:
@@ -78,7 +78,7 @@ def _targets(model: "Model", table: "Sheet", name: str, interpreter: "Interprete
     """Targets of the kind that the model holds. A class keeps its spelling: Yes joins yes."""
     import polars as pl
 
-    from nearkin.tables.columns.table import read_series
+    from nearkin.data.table import read_series
 
     if not model.has_classes:
         return interpreter.read_quantity(table, name)

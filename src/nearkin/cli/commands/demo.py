@@ -28,11 +28,11 @@ def demo(
     from nearkin.cli.output import write_out
     from nearkin.cli.prediction import Predictor
     from nearkin.cli.training import train
-    from nearkin.files.options import ReadOptions
-    from nearkin.files.penguins import PENGUINS_CREDIT, PENGUINS_PATH
-    from nearkin.files.reading import read_table
-    from nearkin.files.values import Interpreter
-    from nearkin.files.writing import write_table
+    from nearkin.io.options import ReadOptions
+    from nearkin.io.penguins import PENGUINS_CREDIT, PENGUINS_PATH
+    from nearkin.io.reading import read_table
+    from nearkin.io.values import Interpreter
+    from nearkin.io.writing import write_table
 
     if output is not None:
         output.mkdir(parents=True, exist_ok=True)

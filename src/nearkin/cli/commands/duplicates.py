@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from nearkin.cli.options import AnyTable, Destination, IdColumn, Ignored, Types
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 
 def duplicates(

@@ -6,7 +6,7 @@ from typer import Option
 
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination, Level, Recipe, Target, Train
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from nearkin.cli.examples import Examples
@@ -38,8 +38,8 @@ def evaluate(
     from nearkin.cli.examples import followed_by, read_examples
     from nearkin.cli.output import check_destination
     from nearkin.cli.training import training_inputs, unfitted
-    from nearkin.files.reading import format_of, read_table
-    from nearkin.files.values import kind_of
+    from nearkin.io.reading import format_of, read_table
+    from nearkin.io.values import kind_of
 
     check_destination(destination, [train, test], report)
     if report is not None and format_of(report):
@@ -70,8 +70,8 @@ def evaluate(
 
 
 def _times(examples: "Examples", name: str, options: ReadOptions) -> Any:
-    from nearkin.files.table import InputError, first_true
-    from nearkin.files.values import Interpreter
+    from nearkin.io.table import InputError, first_true
+    from nearkin.io.values import Interpreter
 
     times = Interpreter(options).read_quantity(examples.table, name := examples.table.find(name))
     if times.has_nulls():

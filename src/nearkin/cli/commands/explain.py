@@ -6,10 +6,10 @@ from typer import Option
 
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination, MaybeTarget, New, Recipe, Same, Source, Where
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from nearkin.files.table import Sheet
+    from nearkin.io.table import Sheet
 
 _ROWS_ON_A_TERMINAL = 5
 _ENTRIES_AT_ONCE = 200_000
@@ -39,14 +39,14 @@ def explain(
     """
     import polars as pl
 
+    from nearkin.base.explanation import Explanation
     from nearkin.cli.comparables import narrowing
     from nearkin.cli.description import summary
     from nearkin.cli.output import check_destination, emit, frame_of, write_out
     from nearkin.cli.training import model_from
-    from nearkin.estimators.base.explanation import Explanation
-    from nearkin.estimators.tables.explanation import TableExplanation
-    from nearkin.files.reading import opened_batches
-    from nearkin.files.values import Interpreter
+    from nearkin.io.reading import opened_batches
+    from nearkin.io.values import Interpreter
+    from nearkin.tabular.explanation import TableExplanation
 
     check_destination(destination, [source, new])
     batches, interpreter = opened_batches(new, options), Interpreter(options)
@@ -91,7 +91,7 @@ def explain(
 
 def _pieces(batches: Iterable["Sheet"], only: int | None, size: list[int]) -> Iterator[tuple[int, "Sheet"]]:
     """Runs of ``size[0]`` rows, or just one row, each with the number of its first."""
-    from nearkin.files.table import InputError
+    from nearkin.io.table import InputError
 
     first = 0
     for batch in batches:

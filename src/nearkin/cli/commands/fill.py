@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from nearkin.cli.options import AnyTable, Destination, IdColumn, Ignored, Types
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 
 def fill(
@@ -29,7 +29,7 @@ def fill(
     from nearkin.cli import terminal
     from nearkin.cli.cleaning import Subject, as_words
     from nearkin.cli.output import check_destination, emit, frame_of
-    from nearkin.files.writing import check_ending
+    from nearkin.io.writing import check_ending
 
     check_destination(destination, [path], donors)
     if donors:

@@ -6,7 +6,7 @@ from typer import Option
 
 from nearkin.cli import terminal
 from nearkin.cli.options import Json, Recipe, Target, Train
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 
 def fit(
@@ -28,8 +28,8 @@ def fit(
     from nearkin.cli.description import describe
     from nearkin.cli.examples import read_examples
     from nearkin.cli.output import check_outputs, write_json
-    from nearkin.files.reading import format_of, read_table
-    from nearkin.files.table import InputError
+    from nearkin.io.reading import format_of, read_table
+    from nearkin.io.table import InputError
 
     check_outputs([output], [train])
     if format_of(output) or str(output) == "-":

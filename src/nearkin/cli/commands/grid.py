@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from nearkin.cli.options import AnyTable, Destination, Task, literal, pairs
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 MapMethod = Literal["auto", "shepard", "kriging", "spline", "best", "loess", "knn", "rbf", "linear"]
 _METHODS = "shepard, kriging, spline, best, loess, knn, rbf or linear.  [default: shepard]"
@@ -69,11 +69,11 @@ def grid(
 
     from nearkin.cli import map_output, mapping, surface
     from nearkin.cli.output import check_destination, check_outputs
-    from nearkin.files import geography
-    from nearkin.files.raster import Raster
-    from nearkin.files.reading import opened_batches, read_table
-    from nearkin.files.table import InputError
-    from nearkin.files.values import Interpreter
+    from nearkin.io import geography
+    from nearkin.io.raster import Raster
+    from nearkin.io.reading import opened_batches, read_table
+    from nearkin.io.table import InputError
+    from nearkin.io.values import Interpreter
 
     name = "shepard" if method == "auto" else method
     may_krige, ending = name in ("kriging", "best"), destination.path.suffix.lower() if destination.path else ""

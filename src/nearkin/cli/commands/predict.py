@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from nearkin.cli.options import Destination, Level, MaybeTarget, New, Recipe, Same, Source, Where, literal
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 
 def predict(
@@ -44,14 +44,14 @@ def predict(
     Example:
       nearkin predict flats.csv offers.csv --target rent -o priced.xlsx
     """
+    from nearkin.base.validation import check_level
     from nearkin.cli.comparables import narrowing
     from nearkin.cli.output import check_destination, emit
     from nearkin.cli.prediction import Predictor
     from nearkin.cli.threshold import Threshold, parsed
     from nearkin.cli.training import model_from
-    from nearkin.estimators.base.validation import check_level
-    from nearkin.files.reading import opened_batches
-    from nearkin.files.values import Interpreter
+    from nearkin.io.reading import opened_batches
+    from nearkin.io.values import Interpreter
 
     check_level(level)
     shares = _shares(quantiles or [])

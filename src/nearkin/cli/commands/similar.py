@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from nearkin.cli.options import Destination, IdColumn, Ignored, Recipe, Types, pairs
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 
 def similar(
@@ -35,7 +35,7 @@ def similar(
     from nearkin.cli.cases import CaseQuery, among_rows, among_saved_cases, terms
     from nearkin.cli.output import check_destination, emit
     from nearkin.cli.training import is_model_file
-    from nearkin.files.reading import read_table
+    from nearkin.io.reading import read_table
 
     check_destination(destination, [path])
     wanted, conditions = terms("--like", [*like, *context.args]), terms("--where", where or [])

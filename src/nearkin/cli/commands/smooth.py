@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Context, Option
 
 from nearkin.cli.options import AnyTable, Destination, Level, Plot, Recipe, literal
-from nearkin.files.options import ReadOptions
+from nearkin.io.options import ReadOptions
 
 
 def smooth(
@@ -43,15 +43,15 @@ def smooth(
     import numpy as np
     import polars as pl
 
+    from nearkin.base.times import DAY, target_form
+    from nearkin.base.validation import check_level
     from nearkin.cli import surface
     from nearkin.cli.examples import find_columns
     from nearkin.cli.output import as_targets, beside, check_destination, emit, frame_of
     from nearkin.cli.training import regressor, time_spans
-    from nearkin.estimators.base.times import DAY, target_form
-    from nearkin.estimators.base.validation import check_level
-    from nearkin.files.reading import opened_batches, read_table
-    from nearkin.files.table import InputError, Sheet
-    from nearkin.files.values import Interpreter, kind_of
+    from nearkin.io.reading import opened_batches, read_table
+    from nearkin.io.table import InputError, Sheet
+    from nearkin.io.values import Interpreter, kind_of
 
     check_level(level)
     check_destination(destination, [path, at], plot)

@@ -1,0 +1,117 @@
+"""What the eager models share: they keep a few coefficients instead of the rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
+from nearkin._errors import RowError
+from nearkin.base.explanation import Explanation, target_columns
+from nearkin.base.validation import check_choice, check_row_weights
+
+
+def check_answers(values: FloatArray, what: str = "prediction") -> FloatArray:
+    """``values``, which have a row for each query, if all are finite."""
+    if not (finite := np.isfinite(values)).all():
+        row = int(np.argwhere(~finite)[0, 0])
+        raise RowError(f"The {what} for ", row, None, " cannot be represented in float64. Rescale X or y.")
+    return values
+
+
+def check_coefficients(*arrays: FloatArray) -> None:
+    if not all(np.isfinite(each).all() for each in arrays):
+        raise ValueError("The model's coefficients cannot be represented in float64. Rescale y.")
+
+
+def check_span(points: FloatArray) -> FloatArray:
+    """``points``, if the distances between them are finite."""
+    is_huge = max(float(points.max()), -float(points.min())) > 1e300  # Far quicker than each column's extremes.
+    if is_huge and math.isinf(2 * math.hypot(*np.ptp(points / 2, axis=0))):
+        raise ValueError("The distances between the rows of X cannot be represented in float64. Rescale X.")
+    return points
+
+
+MOST_EXPLAINED = 20_000_000
+
+
+def check_explained(queries: int, terms: int) -> None:
+    """Refuse an explanation that would not fit in memory, before any of it is computed."""
+    if queries * terms > MOST_EXPLAINED:
+        raise ValueError(
+            f"Explaining {queries:,} queries by {terms:,} terms each passes the limit of {MOST_EXPLAINED:,} entries. "
+            "Explain fewer queries at a time."
+        )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def explain_sum(
+    predictions: AnyArray,
+    *,
+    constants: FloatArray,
+    ids: AnyArray,
+    values: FloatArray,
+    weights: FloatArray,
+    note: str,
+    distances: FloatArray | None = None,
+    terms: Sequence[str] | None = None,
+) -> Explanation:
+    """Explain constant + sum of value x weight. The constant comes first, with id -1.
+
+    ``values`` is (queries, terms); ``ids`` and ``distances`` broadcast to that, ``weights`` to (queries, terms,
+    outputs), and ``constants`` to (queries, outputs).
+    """
+    (queries, count), outputs = values.shape, weights.shape[-1]
+
+    def listed(first: Any, rest: AnyArray, *shape: int) -> AnyArray:
+        table = np.empty((queries, 1 + count, *shape), dtype=rest.dtype)
+        table[:, 0], table[:, 1:] = first, rest
+        return table.reshape(-1, *shape)
+
+    columns = {"query": np.arange(queries).repeat(1 + count), "id": listed(-1, ids)}
+    if terms is not None:
+        columns["term"] = listed("1", np.array(terms, dtype=object))
+    if distances is not None:
+        columns["distance"] = listed(np.nan, distances)
+    columns["value"], every_weight = listed(1.0, values), listed(constants, weights, outputs)
+    columns |= target_columns(every_weight, "weight")
+    contributions = every_weight * columns["value"][:, None]
+    check_answers(contributions.reshape(queries, -1), "explanation")
+    columns |= target_columns(contributions, "contribution")
+    shown = [name for name in columns if name != "id" or terms is None]
+    return Explanation(columns, predictions, shown=shown, note=note)
+
+
+def every_weight(sample_weight: Data, rows: int) -> FloatArray:
+    """The checked row weights, or ones."""
+    weights = check_row_weights(sample_weight, rows)
+    return np.ones(rows) if weights is None else weights
+
+
+def complete_by_refits(
+    model: Any, predictions: FloatArray, unsure: BoolArray, points: FloatArray, targets: FloatArray, weights: FloatArray
+) -> FloatArray:
+    """Leave-one-out predictions in the targets' shape, refitting without each row where the closed form is unsure."""
+    for row in np.flatnonzero(unsure):
+        others = np.where(np.arange(len(points)) == row, 0.0, weights)
+        predictions[row] = clone(model).fit(points, targets, others).predict(points[[row]])[0]
+    return predictions.reshape(targets.shape)
+
+
+def weighted_rows(
+    sample_weight: Data, points: FloatArray, targets: AnyArray
+) -> tuple[FloatArray, AnyArray, FloatArray]:
+    """The points, targets and weights of the rows whose weight is not zero."""
+    weights = every_weight(sample_weight, len(points))
+    kept = slice(None) if weights.all() else weights > 0
+    return points[kept], targets[kept], weights[kept]
+
+
+def unless_auto(name: str, value: Any, check: Callable[..., Any], **options: Any) -> Any:
+    """``None`` for "auto", and otherwise the checked value."""
+    if isinstance(value, str):
+        check_choice(f"{name}, if it is a word,", value, ["auto"])
+        return None
+    return check(name, value, **options)

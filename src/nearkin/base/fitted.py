@@ -1,0 +1,55 @@
+"""Fit a model, and keep its fitted state in step with its columns, in fit and in model files."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import has_fit_parameter
+
+from nearkin._arrays import Data, FloatArray, State
+from nearkin.base.conversion import remember
+from nearkin.base.pairing import warn_if_misaligned
+from nearkin.base.times import Regressor, target_form
+
+
+@contextlib.contextmanager
+def all_or_nothing(model: object) -> Iterator[None]:
+    """Undo a fit that fails or is interrupted.
+
+    Validation records the new width first, and the old state must never meet queries of that width.
+    """
+    before = dict(vars(model))
+    try:
+        yield
+    except BaseException:
+        vars(model).clear()
+        vars(model).update(before)
+        raise
+
+
+@contextlib.contextmanager
+def fitting(model: object, X: Data, y: Data) -> Iterator[None]:
+    """The body of a ``fit``, which is all or nothing. A regressor remembers how its targets are written."""
+    with all_or_nothing(model):
+        warn_if_misaligned(X, y)
+        remember(model, "_target_form", isinstance(model, Regressor) and target_form(y))
+        yield
+
+
+def saved_array(state: State, key: str, *shape: int | None, finite: bool = True) -> FloatArray:
+    """``state[key]`` as float64, if it is numeric and of this shape, in which ``None`` stands for any length."""
+    values = np.asarray(state.get(key))
+    fits = values.ndim == len(shape) and all(size in (None, had) for size, had in zip(shape, values.shape, strict=True))
+    if not fits or values.dtype.kind not in "biuf" or (finite and not np.isfinite(values).all()):
+        raise ValueError(f"The saved {key!r} must be {'finite ' * finite}numbers of shape {shape}; got {values.shape}.")
+    return np.array(values, dtype=np.float64, order="C")
+
+
+def fit_arguments(model: BaseEstimator, given: dict[str, Data]) -> dict[str, Data]:
+    """Those of the arguments that a model's ``fit`` takes, by the names under which they reach its parts."""
+    if hasattr(model, "steps"):
+        return {f"{name}__{key}": it for name, step in model.steps for key, it in fit_arguments(step, given).items()}
+    inner = fit_arguments(model.estimator, given) if hasattr(model, "param_grid") else {}
+    own = {key: it for key, it in given.items() if hasattr(model, "fit") and has_fit_parameter(model, key)}
+    return own | {key: it for key, it in inner.items() if key.endswith("sample_weight")}

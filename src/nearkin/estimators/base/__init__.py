@@ -1,1 +1,0 @@
-"""What all estimators share: their contract, checked input, stored rows and explanations."""

@@ -1,1 +1,0 @@
-"""Filling gaps, and finding odd rows and near copies, in raw tables."""

@@ -1,1 +1,0 @@
-"""LOESS and LOWESS."""

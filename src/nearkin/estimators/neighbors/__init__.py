@@ -1,1 +1,0 @@
-"""Neighbour search, k-NN, radius and Shepard estimators."""

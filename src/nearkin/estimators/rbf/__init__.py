@@ -1,1 +1,0 @@
-"""RBF networks and the RBF interpolant."""

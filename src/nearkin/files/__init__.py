@@ -1,1 +1,0 @@
-"""Tables in and out of files: CSV, TSV, Parquet, xlsx and JSON Lines."""

@@ -1,1 +1,0 @@
-"""Locally weighted regression."""

@@ -1,1 +1,0 @@
-"""k-NN and Shepard's method: votes, their calibration and their uncertainty."""

@@ -1,0 +1,1 @@
+"""Locally weighted regression: LOESS, LOWESS and local logistic regression."""

@@ -1,0 +1,184 @@
+"""A weighted polynomial fitted round each query, over rows that the caller has already found."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.loess.local_fit import Answers, Asked, Stored, Terms, fit_local, make_scratch
+from nearkin._compiled.loess.local_reach import Window
+from nearkin.linear.monomials import Monomials, count_terms
+from nearkin.search.exact import read_only
+from nearkin.search.neighborhoods import Neighborhoods, ranges, starts_of
+from nearkin.search.threads import blocks, run
+
+MOST_TERMS = 2500
+# Multiplications in one task, which then takes a few hundredths of a second.
+_TASK_WORK = 100_000_000
+
+
+class Want(Flag):
+    """What to compute besides the fitted values."""
+
+    VALUES = 0
+    GRADIENTS = auto()
+    SPREAD = auto()
+    INFLUENCE = auto()
+
+
+@dataclass
+class LocalFit:
+    """Results for each query: NaN where it reaches no row, and empty where they were not wanted.
+
+    ``values`` is (queries, outputs) and ``gradients`` (queries, outputs, features). The columns of ``spread`` are
+    the influence of a row of unit weight at the query itself, sum(influence²) and sum(influence² / row weight).
+    ``rows``, ``distances`` and ``influence`` are ragged, with query i's entries at ``starts[i]:starts[i + 1]``.
+    """
+
+    values: FloatArray
+    gradients: FloatArray
+    spread: FloatArray
+    starts: IntArray
+    rows: IntArray
+    distances: FloatArray
+    influence: FloatArray
+
+    @classmethod
+    def blank(cls, queries: int, outputs: int, features: int, want: Want, entries: int = 0) -> "LocalFit":
+        """A fit in which no query reaches a row, with room for ``entries`` influences."""
+        entries = entries if Want.INFLUENCE in want else 0
+        return cls(
+            values=np.full((queries, outputs), np.nan),
+            gradients=np.full((queries if Want.GRADIENTS in want else 0, outputs, features), np.nan),
+            spread=np.full((queries if Want.SPREAD in want else 0, 3), np.nan),
+            starts=np.zeros(queries + 1 if Want.INFLUENCE in want else 0, np.int64),
+            rows=np.empty(entries, np.int64),
+            distances=np.empty(entries),
+            influence=np.empty(entries),
+        )
+
+    @classmethod
+    def join(cls, fits: Sequence["LocalFit"]) -> "LocalFit":
+        """The queries of several fits, one after another."""
+        if len(fits) == 1:
+            return fits[0]
+        joined = cls(**{name: np.concatenate([vars(fit)[name] for fit in fits]) for name in vars(fits[0])})
+        if len(joined.starts):
+            joined.starts = starts_of(np.concatenate([np.diff(fit.starts) for fit in fits]))
+        return joined
+
+    @property
+    def owners(self) -> IntArray:
+        """The query of each entry."""
+        return np.repeat(np.arange(len(self.values)), np.diff(self.starts))
+
+    def take(self, queries: IntArray) -> "LocalFit":
+        """The results of the given queries, in their order."""
+        values, gradients, spread = (
+            each.take(queries, axis=0) if len(each) else each for each in (self.values, self.gradients, self.spread)
+        )
+        if not len(self.starts):
+            return LocalFit(values, gradients, spread, self.starts, self.rows, self.distances, self.influence)
+        sizes = np.diff(self.starts)[queries]
+        starts, entries = starts_of(sizes), ranges(self.starts[queries], sizes)
+        return LocalFit(
+            values, gradients, spread, starts, self.rows[entries], self.distances[entries], self.influence[entries]
+        )
+
+    def patched(self, queries: IntArray, others: "LocalFit") -> "LocalFit":
+        """This fit with the given queries' results replaced by ``others``."""
+        source = np.arange(len(self.values))
+        source[queries] = len(self.values) + np.arange(len(queries))
+        return LocalFit.join([self, others]).take(source)
+
+
+def fit_lists(
+    stored: Stored,
+    queries: FloatArray,
+    lists: Neighborhoods,
+    window: Window,
+    degree: int,
+    want: Want,
+    n_jobs: int | None,
+    stretch: FloatArray | None = None,
+) -> LocalFit:
+    """Fit on threads, each query among its own candidates, in any order. They must hold all ties for the last place."""
+    terms = monomials(queries.shape[1], degree)
+
+    def fit(part: slice) -> LocalFit:
+        starts, own = lists.starts[part.start : part.stop + 1], None if stretch is None else stretch[part]
+        return fit_groups(stored, queries[part], 1, starts, lists.rows, window, terms, want, None, own)
+
+    largest = task_size(len(lists.rows) / len(queries), stored, terms)
+    return LocalFit.join(run(fit, blocks(len(queries), largest, n_jobs, 1 + largest // 50), n_jobs))
+
+
+def fit_groups(
+    stored: Stored,
+    queries: FloatArray,
+    group: int,
+    starts: IntArray,
+    rows: IntArray,
+    window: Window,
+    terms: Terms,
+    want: Want,
+    left_out: IntArray | None = None,
+    stretch: FloatArray | None = None,
+) -> LocalFit:
+    """Fit on this thread. Each ``group`` queries in turn have the candidates ``rows[starts[g]:starts[g + 1]]``."""
+    features, outputs = stored.points.shape[1], stored.targets.shape[1]
+    asked = Asked(
+        frozen(queries),
+        group,
+        frozen(starts, np.int64),
+        frozen(rows, np.int64),
+        frozen(() if left_out is None else left_out, np.int64),
+        frozen(np.ones((1, features)) if stretch is None else stretch),
+    )
+    fit = LocalFit.blank(len(queries), outputs, features, want, entries=group * int(starts[-1] - starts[0]))
+    scratch = make_scratch(int((starts[1:] - starts[:-1]).max()), features, len(terms.parents), outputs)
+    fit_local(stored, asked, window, terms, scratch, Answers(**vars(fit)))
+    if Want.INFLUENCE in want:
+        end = fit.starts[-1]
+        fit.rows = fit.rows[:end].copy()
+        fit.distances, fit.influence = fit.distances[:end].copy(), fit.influence[:end].copy()
+    return fit
+
+
+@functools.lru_cache(maxsize=32)
+def monomials(features: int, degree: int) -> Terms:
+    """Every product of at most ``degree`` features, lowest degree first."""
+    if (count := 1 + count_terms(features, degree)) > MOST_TERMS:
+        raise ValueError(
+            f"A polynomial of degree {degree} in {features} predictors has {count:,} terms, and a local fit takes at "
+            f"most {MOST_TERMS:,}. Lower the degree, or use fewer predictors."
+        )
+    recipes = np.vstack([[0, 0], Monomials.plain(degree, features).recipes])
+    degrees = np.searchsorted([count_terms(features, each) for each in range(degree + 1)], np.arange(count))
+    return Terms(*(frozen(each, np.int64) for each in (*recipes.T, degrees)))
+
+
+def as_stored(
+    points: FloatArray, targets: FloatArray, weights: FloatArray | None = None, robustness: FloatArray | None = None
+) -> Stored:
+    """Rows in the form that the compiled fit takes."""
+    columns = targets[:, None] if targets.ndim == 1 else targets
+    return Stored(
+        frozen(points), frozen(columns), *(frozen(() if each is None else each) for each in (weights, robustness))
+    )
+
+
+def task_size(reached: float, stored: Stored, terms: Terms, scanned: int = 0) -> int:
+    """How many queries make one task, if each measures ``scanned`` rows and fits ``reached`` of them."""
+    size, features, outputs = len(terms.parents), stored.points.shape[1], stored.targets.shape[1]
+    work = (reached + size + 30) * (size * (size + outputs) + 60) + scanned * (2 * features + 10)
+    return max(1, int(_TASK_WORK / work))
+
+
+def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> AnyArray:
+    """``read_only`` in one dtype: every mix of dtypes, layouts and flags would otherwise be compiled afresh."""
+    return read_only(np.asarray(values, dtype=dtype))

@@ -1,0 +1,172 @@
+"""Local polynomials in one predictor from sliding power sums, in time that does not grow with the neighbourhood."""
+
+from functools import cached_property
+
+import numpy as np
+
+from nearkin._arrays import BoolArray, FloatArray, IntArray
+from nearkin._compiled.kernels import BIWEIGHT, EPANECHNIKOV, GAUSSIAN, TRIANGULAR, TRICUBE, UNIFORM
+from nearkin._compiled.loess.local_fit import Stored
+from nearkin._compiled.loess.local_reach import EDGE, Window
+from nearkin._compiled.loess.sliding_moments import CHANNELS, add_side_moments, first_beyond, nearest_widths
+from nearkin.loess.local_polynomial import LocalFit, Want, frozen
+from nearkin.search.threads import blocks, run
+
+# Each compact kernel's coefficients in |u|, lowest power first.
+POLYNOMIALS = {
+    UNIFORM: (1,),
+    TRIANGULAR: (1, -1),
+    EPANECHNIKOV: (1, 0, -1),
+    BIWEIGHT: (1, 0, -2, 0, 1),
+    TRICUBE: (1, 0, 0, -3, 0, 0, 3, 0, 0, -1),
+}
+# Power sums are good to about 1e-15 of a window's total row weight. A fit must not hinge on a smaller share than this.
+LEAST_PIVOT = 1e-5
+
+
+class Windows:
+    """The windows of sorted queries over sorted x."""
+
+    def __init__(self, x: FloatArray, queries: FloatArray, window: Window) -> None:
+        self.x, self.queries = frozen(x), frozen(queries)
+        self._middle = int(np.searchsorted(x, queries[0]))
+        widths = np.full(len(queries), window.bandwidth)
+        if window.size:
+            nearest_widths(self.x, self.queries, window.size, max(0, self._middle - window.size), widths)
+        self.widths = frozen(widths * window.inflation)
+
+    def edge(self, share: float) -> IntArray:
+        """For each query, the first row further to its right than ``share`` of its bandwidth."""
+        return self.beyond(share * self.widths)
+
+    def beyond(self, offsets: FloatArray) -> IntArray:
+        """For each query, the first row further to its right than its offset."""
+        places = np.empty(len(self.queries), np.int64)
+        first_beyond(self.x, self.queries, frozen(offsets), self._middle, places)
+        return places
+
+    def moments(
+        self, channels: FloatArray, orders: int, *pieces: tuple[IntArray, IntArray, int, tuple[float, ...]]
+    ) -> FloatArray:
+        """Sums of channel x kernel x u**order, as (order, query, channel). A piece is (inner, outer, side, kernel)."""
+        moments = np.zeros((orders, len(self.queries), CHANNELS))
+        for inner, outer, side, polynomial in pieces:
+            sums = np.empty(2 * (orders + len(polynomial)) * CHANNELS)
+            add_side_moments(
+                self.x, channels, self.queries, self.widths, inner, outer, side, frozen(polynomial), sums, moments
+            )
+        return moments
+
+
+def query_blocks(queries: int, size: int) -> list[slice]:
+    """Tasks that repay summing a window afresh. They ignore the threads, which so cannot change the rounding."""
+    return blocks(queries, int(np.clip(size // 2, 10_000, 100_000)))
+
+
+def as_channels(*columns: FloatArray) -> FloatArray:
+    """Up to ``CHANNELS`` columns side by side, padded with zeros."""
+    channels = np.zeros((len(columns[0]), CHANNELS))
+    for place, column in enumerate(columns):
+        channels[:, place] = column
+    return channels
+
+
+def offset_of(targets: FloatArray) -> FloatArray:
+    """What to subtract from targets that all lie far from zero, so that their sums keep their digits."""
+    return np.clip(0.0, *np.quantile(targets[:: 1 + len(targets) // 200], [0.1, 0.9], axis=0))
+
+
+def can_slide(window: Window, features: int, want: Want) -> bool:
+    """Whether ``SlidingSums`` serves this kind of fit."""
+    mixed = window.size > 0 and window.bandwidth > 0
+    return features == 1 and window.kernel != GAUSSIAN and not mixed and Want.INFLUENCE not in want
+
+
+class SlidingSums:
+    """The stored rows in order of x, as the channels whose sums a fit needs."""
+
+    def __init__(self, stored: Stored, order: IntArray) -> None:
+        self._stored, self._order, self._x = stored, order, stored.points[:, 0].take(order)
+        self._offset = offset_of(stored.targets)
+        self._weights = np.ones(len(order))
+        for factor in (stored.weights, stored.robustness):
+            self._weights *= factor if len(factor) else 1.0
+        weights = self._weights.take(order)
+        columns = [weights, *((stored.targets.take(order, axis=0) - self._offset).T * weights)]
+        self._channels = [as_channels(*columns[at : at + CHANNELS]) for at in range(0, len(columns), CHANNELS)]
+        self._running_weight = np.concatenate([[0.0], np.cumsum(weights)])
+
+    def fit(
+        self, at: FloatArray, window: Window, degree: int, want: Want, left_out: IntArray | None, n_jobs: int | None
+    ) -> LocalFit:
+        """Fit at sorted values. Results are NaN where the sums are too coarse. A row left out must lie at its query."""
+        if left_out is not None and window.size:
+            window = window._replace(size=window.size + 1)
+        squares = self._squares if Want.SPREAD in want else None
+
+        def fit(part: slice) -> LocalFit:
+            return self._fit_part(at[part], window, degree, want, None if left_out is None else left_out[part], squares)
+
+        return LocalFit.join(run(fit, query_blocks(len(at), window.size), n_jobs))
+
+    @cached_property
+    def _squares(self) -> FloatArray:
+        """The channels for sum(influence²) and sum(influence² / row weight)."""
+        weights, robustness = self._channels[0][:, 0], self._stored.robustness
+        return as_channels(weights**2, weights * robustness[self._order] if len(robustness) else weights)
+
+    @np.errstate(all="ignore")  # Whatever overflows or divides by zero fails the test of the pivots.
+    def _fit_part(
+        self,
+        at: FloatArray,
+        window: Window,
+        degree: int,
+        want: Want,
+        left_out: IntArray | None,
+        squares: FloatArray | None,
+    ) -> LocalFit:
+        windows, kernel, outputs = Windows(self._x, at, window), POLYNOMIALS[window.kernel], len(self._offset)
+        reach = windows.widths * (1 - EDGE if window.kernel != UNIFORM else 1 if window.size else 1 + EDGE)
+        low, middle, high = windows.beyond(np.nextafter(-reach, -np.inf)), windows.edge(0.0), windows.beyond(reach)
+
+        def moments(channels: FloatArray, polynomial: tuple[float, ...]) -> FloatArray:
+            sides = (middle, low, -1, polynomial), (middle, high, 1, polynomial)
+            return np.moveaxis(windows.moments(channels, 2 * degree + 1, *sides), 2, 0)
+
+        plain, *targeted = [sums for each in self._channels for sums in moments(each, kernel)][: 1 + outputs]
+        if left_out is not None:
+            plain[0] -= self._weights[left_out]
+            for sums, own in zip(targeted, (self._stored.targets[left_out] - self._offset).T, strict=True):
+                sums[0] -= self._weights[left_out] * own
+        mass = (1 + 1e-9) * self._running_weight[high] - self._running_weight[low]
+        inverse, trusted = _invert(plain, degree + 1, LEAST_PIVOT * mass)
+        if window.kernel == UNIFORM and window.size:
+            trusted &= high - low == window.size  # Rows tied for the last places would share them.
+
+        fit = LocalFit.blank(len(at), outputs, 1, want)
+        for output, sums in enumerate(targeted):
+            fit.values[:, output] = self._offset[output] + (inverse[0] * sums[: degree + 1]).sum(axis=0)
+            if Want.GRADIENTS in want:
+                slopes = (inverse[1] * sums[: degree + 1]).sum(axis=0) / windows.widths if degree else 0.0
+                fit.gradients[:, output, 0] = slopes
+        if squares is not None:
+            fit.spread[:, 0], pairs = inverse[0, 0], list(np.ndindex(inverse.shape[:2]))
+            for column, sums in enumerate(moments(squares, tuple(np.convolve(kernel, kernel).tolist()))[:2], 1):
+                fit.spread[:, column] = sum(inverse[0, i] * inverse[0, j] * sums[i + j] for i, j in pairs)
+            trusted &= ((fit.spread > 0) & (fit.spread < np.inf)).all(axis=1)
+        fit.values[~trusted] = np.nan
+        return fit
+
+
+def _invert(moments: FloatArray, size: int, least: FloatArray) -> tuple[FloatArray, BoolArray]:
+    """The inverse of each query's matrix ``moments[i + j]``, as (i, j, query), and whether its pivots were sound."""
+    matrix = moments[np.add.outer(np.arange(size), np.arange(size))]
+    trusted = np.ones(moments.shape[1], bool)
+    for step in range(size):  # Gauss-Jordan elimination in place, for all queries at once.
+        trusted &= matrix[step, step] > least
+        scale, matrix[step, step] = 1 / matrix[step, step], 1.0
+        matrix[step] *= scale
+        for row in set(range(size)) - {step}:
+            multiple, matrix[row, step] = matrix[row, step].copy(), 0.0
+            matrix[row] -= multiple * matrix[step]
+    return matrix, trusted

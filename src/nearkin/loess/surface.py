@@ -1,0 +1,154 @@
+"""LOESS on a grid that is refined until interpolation is within a tolerance, and exact wherever it is not."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.ndimage import maximum_filter1d
+
+from nearkin._arrays import FloatArray, IntArray
+from nearkin.loess.local_polynomial import LocalFit, Want
+from nearkin.loess.smoother import Smoother
+
+MOST_FEATURES = 3
+# A cell's state along one axis. It must pass twice running, since one midpoint can be right by chance.
+_ROUGH, _CLOSE, _SETTLED = range(3)
+_SAMPLE = 20_000
+# Midpoints must be within this share of the tolerance, since a kink can put the worst error elsewhere in a cell.
+# On a line the fit is at its most jagged, and knots are at their cheapest.
+_MARGIN, _MARGIN_ON_A_LINE = 1.0, 0.15
+
+
+@dataclass
+class _Grid:
+    """Exact fits at every crossing of the knots. The last axis of ``table`` holds the values and then the spread."""
+
+    knots: list[FloatArray]
+    table: FloatArray
+    states: IntArray  # For each cell and axis.
+
+    def locate(self, points: FloatArray) -> tuple[IntArray, ...]:
+        """The cell of each point; the nearest cell, for a point outside the grid."""
+        return tuple(np.searchsorted(knots[1:-1], values) for knots, values in zip(self.knots, points.T, strict=True))
+
+    def corners(self, points: FloatArray, cells: tuple[IntArray, ...]) -> Iterator[tuple[IntArray, FloatArray]]:
+        """For each corner of the points' cells, its flat place in the grid and its multilinear weight."""
+        shares = [
+            (values - knots[cell]) / np.diff(knots)[cell]
+            for knots, values, cell in zip(self.knots, points.T, cells, strict=True)
+        ]
+        for corner in itertools.product((0, 1), repeat=len(cells)):
+            places = [cell + step for cell, step in zip(cells, corner, strict=True)]
+            weight = math.prod(share if step else 1 - share for share, step in zip(shares, corner, strict=True))
+            yield np.ravel_multi_index(places, self.table.shape[:-1]), np.asarray(weight)
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A smoother whose values stay within about ``tolerance`` standard deviations of the targets of the exact ones."""
+
+    exact: Smoother
+    tolerance: float
+
+    def refitted(self, targets: FloatArray, robustness: FloatArray | None = None) -> "Surface":
+        """The same neighbourhoods, with other targets and robustness weights."""
+        return Surface(self.exact.refitted(targets, robustness), self.tolerance)
+
+    def evaluate(self, queries: FloatArray, want: Want = Want.VALUES) -> LocalFit:
+        """As ``Smoother.evaluate``. Gradients come from exact fits."""
+        if Want.GRADIENTS in want or (grid := self._grid) is None:
+            return self.exact.evaluate(queries, want)
+        cells = grid.locate(queries)
+        lowest, highest = ([knots[end] for knots in grid.knots] for end in (0, -1))
+        smooth = (grid.states == _SETTLED).all(axis=-1)[cells] & ((lowest <= queries) & (queries <= highest)).all(
+            axis=1
+        )
+        corners = list(grid.corners(queries.clip(lowest, highest), cells))
+        outputs = grid.table.shape[-1] - 3
+        table = grid.table.reshape(-1, outputs + 3)[:, : None if Want.SPREAD in want else outputs]
+        blend = np.asarray(sum(table.take(places, axis=0) * weights[:, None] for places, weights in corners))
+        fit = LocalFit.blank(len(queries), outputs, queries.shape[1], want)
+        fit.values = blend[:, :outputs]
+        if Want.SPREAD in want:
+            fit.spread = blend[:, outputs:]
+        if Want.INFLUENCE in want:
+            self._blend_influence(grid, queries, corners, fit)
+        rough = np.flatnonzero(~smooth)
+        return fit.patched(rough, self.exact.evaluate(queries[rough], want)) if len(rough) else fit
+
+    def _blend_influence(
+        self, grid: _Grid, queries: FloatArray, corners: list[tuple[IntArray, FloatArray]], fit: LocalFit
+    ) -> None:
+        """Interpolation is linear in the fits at the corners, so their influences blend as their values do."""
+        points = self.exact.stored.points
+        blend = sparse.csr_array((len(queries), len(points)))
+        for places, weights in corners:
+            steps = np.unravel_index(places, grid.table.shape[:-1])
+            vertices = np.column_stack([knots[step] for knots, step in zip(grid.knots, steps, strict=True)])
+            corner = self.exact.evaluate(vertices, Want.INFLUENCE)
+            blend += sparse.csr_array(
+                (corner.influence * weights[corner.owners], corner.rows, corner.starts), blend.shape
+            )
+        fit.starts, fit.rows, fit.influence = blend.indptr.astype(np.int64), blend.indices.astype(np.int64), blend.data
+        fit.distances = np.linalg.norm(points[fit.rows] - queries[fit.owners], axis=1)
+
+    @functools.cached_property
+    def _grid(self) -> _Grid | None:
+        """``None`` where even the coarsest grid would cost about as much as fitting at every row."""
+        points, targets, rows = self.exact.stored.points, self.exact.stored.targets, len(self.exact.store)
+        sample = points[np.random.default_rng(0).choice(rows, min(rows, _SAMPLE), replace=False)]
+        intervals = math.ceil(4 * (rows / self.exact.reached) ** (1 / points.shape[1])) + 4
+        if (4 * intervals) ** points.shape[1] > rows:
+            return None
+        inner = np.quantile(sample, np.linspace(0, 1, intervals + 1)[1:-1], axis=0)
+        knots = [
+            np.unique([values.min(), *middle, values.max()]) for values, middle in zip(points.T, inner.T, strict=True)
+        ]
+        knots = [each if len(each) > 1 else np.append(each, each + max(1.0, abs(each[0]))) for each in knots]
+        grid = _Grid(
+            knots, self._fit_crossings(knots), np.full([*(len(each) - 1 for each in knots), len(knots)], _ROUGH)
+        )
+        size = np.abs(targets).max(axis=0) + 1e-300
+        margin = _MARGIN if len(knots) > 1 else _MARGIN_ON_A_LINE
+        allowed = size * (margin * self.tolerance * (targets / size).std(axis=0) + 1e-13)
+        idle, axes = 0, itertools.cycle(range(len(knots)))
+        while idle < len(knots):
+            idle = 0 if self._refine(grid, next(axes), sample, rows / len(sample), allowed) else idle + 1
+        return grid
+
+    def _refine(self, grid: _Grid, axis: int, sample: FloatArray, rows_each: float, allowed: FloatArray) -> bool:
+        """Halve the intervals of one axis in which that costs fewer fits than their unsettled cells hold rows."""
+        knots, cells = grid.knots[axis], grid.locate(sample)
+        unsettled = grid.states[(*cells, axis)] != _SETTLED
+        waiting = rows_each * np.bincount(cells[axis][unsettled], minlength=len(knots) - 1)
+        middles = knots[:-1] / 2 + knots[1:] / 2
+        cost = math.prod(map(len, grid.knots)) / len(knots)
+        split = np.flatnonzero((waiting > 2 * cost) & (knots[:-1] < middles) & (middles < knots[1:]))
+        if not len(split):
+            return False
+        fits = self._fit_crossings([middles[split] if each == axis else other for each, other in enumerate(grid.knots)])
+        errors = np.abs(grid.table.take(split, axis) / 2 + grid.table.take(split + 1, axis) / 2 - fits)
+        errors[..., :-3] /= allowed
+        errors[..., -3:] /= 20 * self.tolerance * fits[..., -3:] + 1e-300  # Variances: ten times that in their roots.
+        worst = errors.max(axis=-1)
+        for other in set(range(worst.ndim)) - {axis}:  # From the edges of the cells to the cells.
+            worst = np.maximum(np.delete(worst, 0, other), np.delete(worst, -1, other))
+        # The bandwidth zigzags from row to row, and so does the fit: the next intervals' midpoints are evidence too.
+        worst = maximum_filter1d(np.nan_to_num(worst, nan=np.inf), 3, axis)
+        passed_before = grid.states[..., axis].take(split, axis) != _ROUGH
+        grid.states[..., axis][(slice(None),) * axis + (split,)] = np.where(
+            (worst <= 1) & passed_before, _SETTLED, np.where(worst <= 6, _CLOSE, _ROUGH)
+        )
+        grid.states = np.insert(grid.states, split, grid.states.take(split, axis), axis)
+        grid.table = np.insert(grid.table, split + 1, fits, axis)
+        grid.knots[axis] = np.insert(knots, split + 1, middles[split])
+        return True
+
+    def _fit_crossings(self, knots: list[FloatArray]) -> FloatArray:
+        crossings = np.stack(np.meshgrid(*knots, indexing="ij"), axis=-1)
+        fit = self.exact.evaluate(crossings.reshape(-1, len(knots)), Want.SPREAD)
+        return np.hstack([fit.values, fit.spread]).reshape(*crossings.shape[:-1], -1)

@@ -1,0 +1,74 @@
+"""Shepard's weighting. Where all rows vote, they are summed as they stream by rather than listed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin._arrays import FloatArray, IntArray
+from nearkin.neighbors.shepard_sums import ClassDistances, ClassWeights, InversePowers
+from nearkin.neighbors.vote import Ballot, Weighting, tamed
+from nearkin.search.neighborhoods import Neighborhoods
+from nearkin.store.lookup import Lookup
+from nearkin.store.rescaling import Magnitudes, Rescaling, reduce_in_range
+from nearkin.store.voters import Voters
+
+
+@dataclass(frozen=True)
+class InverseDistance(Weighting):
+    """Weights of 1/d^power, for queries with at least ``quorum`` rows in reach."""
+
+    weights: float = 2.0
+    quorum: int = 1
+
+    def ballot(self, voters: Voters) -> Ballot:
+        ballot = super().ballot(voters)
+        if self.quorum > 1:
+            queries = voters.found.queries
+            places = np.bincount(queries, ballot.shares * voters.counts, len(voters.found))
+            short = (places < self.quorum - 0.5)[queries]
+            ballot.shares[short] = ballot.weights[short] = 0
+        return ballot
+
+    def streams(self, asked: Lookup) -> bool:
+        """Whether all rows vote, and nothing calls for lists of them."""
+        store = asked.store
+        is_certain = self.quorum == 1 or (self.quorum < len(store) and store.metric.name != "nan_euclidean")
+        return self.k is None and self.radius is None and is_certain and store.metric.name != "precomputed"
+
+    def means_of_all(self, asked: Lookup) -> FloatArray:
+        totals = self._summed(asked)[0]
+        with np.errstate(invalid="ignore"):
+            return (totals[:, :-1] / totals[:, -1:]).reshape(-1, *asked.store.target_shape)
+
+    def ballot_of_all(self, asked: Lookup, output: int, factors: FloatArray) -> Ballot:
+        """Each class votes as one. ``factors`` are the class weights of each query."""
+        store, own, count = asked.store, _own(asked), factors.shape[1]
+        classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(factors[0]))
+        totals, scale = self._summed(asked, classes)
+        starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
+        totals = tamed(totals.reshape(-1), starts).reshape(totals.shape) * factors
+        # Only a tie needs to know how far a class's rows are on average.
+        distances = np.zeros(totals.shape)
+        is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1
+        if self.fair and is_tied.any():
+            sweep = ClassDistances(scale.of_points(asked.points()[is_tied]), own[is_tied], classes=classes)
+            summed = store.reduce(scale.of_reduction(sweep), asked.n_jobs).totals
+            distances[is_tied] = summed[:, :count] / np.maximum(summed[:, count:], 1)
+        found, ones = Neighborhoods(starts, positions, distances.reshape(-1)), np.ones(totals.size)
+        voters = Voters(found, ones.astype(np.int64), totals.reshape(-1), positions)
+        return Ballot(voters, starts[1:], ones, voters.weights, self.fair)
+
+    def _summed(self, asked: Lookup, classes: ClassWeights | None = None) -> tuple[FloatArray, Rescaling]:
+        """The totals of ``InversePowers``, and the scale in which they could be had."""
+        points, own, weights = asked.points(), _own(asked), slice(-1 if classes is None else 0, None)
+        sums, scale = reduce_in_range(
+            asked.store,
+            lambda scale: InversePowers(scale.of_points(points), own, self.weights, classes),
+            lambda sums: Magnitudes(sums.units, sums.totals[:, weights], sums.totals),
+            asked.n_jobs,
+        )
+        return sums.totals, scale
+
+
+def _own(asked: Lookup) -> IntArray:
+    return np.full(len(asked), -1) if asked.left_out is None else asked.left_out

@@ -1,0 +1,1 @@
+"""Radial basis functions: networks, interpolation and kriging."""

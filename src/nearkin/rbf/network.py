@@ -1,0 +1,234 @@
+"""What the RBF regressor and classifier share: their arguments, their hidden layer and their saved state."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
+from nearkin.base.eager import check_answers, check_explained, check_span, explain_sum, unless_auto
+from nearkin.base.explanation import Explanation
+from nearkin.base.fitted import saved_array
+from nearkin.base.validation import (
+    check_choice,
+    check_count,
+    check_finite,
+    check_flag,
+    check_jobs,
+    check_points,
+    check_positive,
+)
+from nearkin.linear.solver import binary_exponents
+from nearkin.rbf.network_training import PLACEMENTS, WIDTH_RULES, Loss, NetworkOptions, OutputLayer, train
+from nearkin.rbf.rows import Rows
+from nearkin.rbf.units import GaussianUnits, map_blocks
+from nearkin.storage.pickling import HasState
+
+MOST_UNITS = 10_000
+
+PARAMETERS = """Parameters
+    ----------
+    n_centers : int or "auto", default="auto"
+        The number of units, at most 10,000. "auto" takes 6 sqrt(rows), kept between 200 and 1,000 and within the
+        number of distinct rows; "greedy" may then stop earlier.
+    centers : {"kmeans", "grid", "instances", "em", "greedy"} or array of shape (units, columns), default="kmeans"
+        Cluster means; points spread evenly over the data's box; random training rows; the means of a Gaussian mixture;
+        training rows chosen one by one by orthogonal least squares; or your own.
+    width : {"auto", "shared", "per_unit", "spacing", "em"}, float or array of shape (units,), default="auto"
+        The units' sigma. "spacing" is each centre's distance to the two nearest others, and "em" is the mixture's
+        standard deviations. Leave-one-out chooses one width for "shared", and a multiple of the spacing (or of the
+        mixture's deviations) for "per_unit"; "auto" takes the better of those two.
+    alpha : float or "auto", default="auto"
+        Ridge strength. "auto" chooses it by leave-one-out.
+    normalize : bool, default=False
+        Divide the activations at each point by their sum.
+    standardize : bool or "auto", default="auto"
+        Measure distances, and so widths, in each column's standard deviations. "auto" does so where it predicts
+        clearly better, the columns' spreads differ more than threefold, and centres and widths are left to the model.
+    refine_iterations : int, default=0
+        Most gradient steps (L-BFGS) on the centres and widths. Steps are kept only if they help on held-out rows.
+    random_state : int, RandomState, Generator or None, default=None
+    n_jobs : int, default=None
+        Threads for the activations; ``None`` means every core. Matrix products follow NumPy's own setting.
+
+    Attributes
+    ----------
+    centers_ : ndarray of shape (units, columns)
+    widths_ : ndarray of shape (units,)
+    scales_ : ndarray of shape (columns,)
+        What each column is divided by in distances; all 1 unless standardised.
+    alpha_ : float"""
+
+
+class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasState, BaseEstimator):
+    """A layer of Gaussian units and a linear output layer."""
+
+    coef_: FloatArray
+    intercept_: float | FloatArray
+    _swept = frozenset({"width", "alpha"})
+
+    def __init__(
+        self,
+        n_centers: int | str = "auto",
+        *,
+        centers: Data = "kmeans",
+        width: Data = "auto",
+        alpha: float | str = "auto",
+        normalize: bool = False,
+        standardize: bool | str = "auto",
+        refine_iterations: int = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_centers = n_centers
+        self.centers = centers
+        self.width = width
+        self.alpha = alpha
+        self.normalize = normalize
+        self.standardize = standardize
+        self.refine_iterations = refine_iterations
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{parameters}", PARAMETERS)
+
+    def transform(self, X: Data) -> FloatArray:
+        """The units' activations, of shape (queries, units).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
+        points = self._queries(X)
+        return self._units.activations(points, self.n_jobs)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.widths_)
+
+    def _queries(self, X: Data) -> FloatArray:
+        check_is_fitted(self)
+        return check_points(self, X, reset=False)
+
+    def _outputs(self, X: Data) -> FloatArray:
+        """The output layer's values, of shape (queries, outputs)."""
+        points, units, slopes = self._queries(X), self._units, np.atleast_2d(self.coef_).T
+        sums = map_blocks(lambda part: units.activations(part) @ slopes, points, len(slopes), self.n_jobs)
+        return check_answers(sums + self.intercept_)
+
+    def _explain(self, X: Data, predictions: AnyArray, scores: IntArray, total: str) -> Explanation:
+        """``scores`` says which rows of the output layer to explain, in a shape that broadcasts to (queries, any)."""
+        points = self._queries(X)
+        check_explained(len(points), len(self.widths_) * scores.shape[-1])
+        return explain_sum(
+            predictions,
+            constants=np.atleast_1d(self.intercept_)[scores],
+            ids=np.arange(len(self.widths_)),
+            distances=self._units.distances(points),
+            values=self._units.activations(points),
+            weights=np.atleast_2d(self.coef_)[scores].swapaxes(-1, -2),
+            note=f"The contributions, value x weight, add up to {total}. Id -1 is the intercept.",
+        )
+
+    def _train(
+        self,
+        points: FloatArray,
+        targets: AnyArray,
+        weights: FloatArray,
+        encode: Callable[[AnyArray], FloatArray],
+        loss: Loss | None = None,
+    ) -> tuple[OutputLayer, Rows]:
+        """Fit the encoded targets, and publish the hidden layer."""
+        seed = self.random_state
+        random = np.random.default_rng(
+            seed if isinstance(seed, np.random.Generator) else check_random_state(seed).randint(2**31 - 1)
+        )
+        weight_unit = 2.0 ** int(binary_exponents(weights) - 1)
+        rows, sites = Rows.distinct(check_span(points), targets, weights / weight_unit, encode, random)
+        layer = train(rows, sites, self._options(points, len(sites), weight_unit, loss), random)
+        self._publish(layer.units, layer.alpha * weight_unit)
+        return layer, rows
+
+    def _publish(self, units: GaussianUnits, alpha: float) -> None:
+        self._units, self.alpha_ = units, alpha
+        self.centers_, self.widths_, self.scales_ = units.centers, units.widths, units.scales
+
+    def _options(self, points: FloatArray, sites: int, weight_unit: float, loss: Loss | None) -> NetworkOptions:
+        check_jobs(self.n_jobs)
+        centers, count = self._checked_centers(points, sites)
+        alpha = unless_auto("alpha", self.alpha, check_positive, allow_zero=True)
+        return NetworkOptions(
+            count,
+            centers,
+            width=self._checked_width(centers, count),
+            alpha=None if alpha is None else alpha / weight_unit,
+            normalize=check_flag("normalize", self.normalize),
+            standardize=unless_auto("standardize", self.standardize, lambda _, value: bool(value)),
+            refine_iterations=check_count("refine_iterations", self.refine_iterations, minimum=0),
+            n_jobs=self.n_jobs,
+            loss=loss,
+        )
+
+    def _checked_centers(self, points: FloatArray, sites: int) -> tuple[str | FloatArray, int | None]:
+        count = unless_auto("n_centers", self.n_centers, check_count)
+        if isinstance(self.centers, str):
+            centers: str | FloatArray = check_choice("centers", self.centers, PLACEMENTS)
+        else:
+            centers = np.array(self.centers, dtype=np.float64, order="C")
+            if centers.shape[1:] != points.shape[1:] or not len(centers) or count not in (None, len(centers)):
+                raise ValueError(
+                    f"centers must have shape ({count or 'units'}, {points.shape[1]}); got {centers.shape}."
+                )
+            check_finite(centers, "centers")
+            count = len(centers)
+        if count and count > MOST_UNITS:
+            raise ValueError(f"A network can have at most {MOST_UNITS:,} units; got {count:,}.")
+        if count and count > sites and isinstance(centers, str) and centers != "grid":
+            if count > len(points):
+                raise ValueError(f"n_centers={count} exceeds the number of rows, n_samples={len(points)}.")
+            warnings.warn(f"X has only {sites} distinct rows, so n_centers={count} is lowered to that.", stacklevel=5)
+            count = sites
+        return centers, count
+
+    def _checked_width(self, centers: str | FloatArray, count: int | None) -> str | float | FloatArray:
+        if isinstance(self.width, str):
+            if self.width == "em" and not (isinstance(centers, str) and centers == "em"):
+                raise ValueError("width='em' needs centers='em'.")
+            return check_choice("width", self.width, WIDTH_RULES)
+        if np.ndim(self.width) == 0:
+            return check_positive("width", self.width)
+        if np.shape(self.width) != (count,):
+            raise ValueError(
+                f"width has shape {np.shape(self.width)}, but needs one value per unit ({count or 'auto'})."
+            )
+        return np.array([check_positive(f"width[{unit}]", value) for unit, value in enumerate(self.width)])
+
+    def _export(self) -> dict[str, Any]:
+        return {
+            "centers": self.centers_,
+            "widths": self.widths_,
+            "scales": self.scales_,
+            "normalize": self._units.normalize,
+            "alpha": self.alpha_,
+            "coefficients": self.coef_,
+            "intercept": self.intercept_,
+        }
+
+    def _restore_layers(self, state: State, outputs: tuple[int, ...]) -> None:
+        """``outputs`` is the shape that the intercept must have."""
+        centers = saved_array(state, "centers", None, getattr(self, "n_features_in_", None))
+        widths, scales = saved_array(state, "widths", len(centers)), saved_array(state, "scales", centers.shape[1])
+        if not (centers.size and (widths > 0).all() and (scales > 0).all()):
+            raise ValueError("A saved network needs at least one unit, and positive widths and scales.")
+        self.coef_ = saved_array(state, "coefficients", *outputs, len(centers))
+        intercept = saved_array(state, "intercept", *outputs)
+        self.intercept_ = intercept if outputs else float(intercept)
+        self._publish(
+            GaussianUnits(centers, widths, scales, bool(state["normalize"])), float(saved_array(state, "alpha"))
+        )

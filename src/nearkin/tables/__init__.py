@@ -1,3 +1,0 @@
-"""Internal: column types, and how a table becomes vectors."""
-
-__all__: list[str] = []

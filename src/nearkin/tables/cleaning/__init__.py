@@ -1,1 +1,0 @@
-"""Gaps, odd rows and near copies, in the terms of a table's columns."""

@@ -1,1 +1,0 @@
-"""From a caller's table to typed columns."""

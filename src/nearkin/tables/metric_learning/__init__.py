@@ -1,1 +1,0 @@
-"""Learn from the targets who should count as a neighbour."""

@@ -1,0 +1,1 @@
+"""The table models, which learn how to compare raw rows and predict from the most similar."""

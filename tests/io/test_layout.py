@@ -1,0 +1,183 @@
+"""Where a table starts and ends in its file. In a table's text, `` / `` separates lines."""
+
+import gzip
+import warnings
+from datetime import datetime
+
+import pytest
+
+import nearkin
+from nearkin.io import reading, text
+from nearkin.io.options import ReadOptions
+
+
+@pytest.fixture
+def read(tmp_path):
+    """A file's columns, with None for a missing cell, and its notes."""
+
+    def columns_and_notes(content, name="a.csv", **options):
+        (tmp_path / name).write_bytes(content.replace(" / ", "\n").encode())
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always")
+            frame = nearkin.read_table(tmp_path / name, **options)
+        return frame.astype(object).where(frame.notna(), None).to_dict("list"), " ".join(str(n.message) for n in notes)
+
+    return columns_and_notes
+
+
+def numbered(*columns):
+    return {f"column_{number}": cells for number, cells in enumerate(columns, 1)}
+
+
+TREES = numbered([5.1, 4.9, 4.7], [3.5, 3.0, 3.2], ["oak", "elm", "oak"])
+DEPTHS = {"depth": [1.5, 2.5], "temp": [20, 19]}
+TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "note"),
+    [
+        ("5.1,3.5,oak / 4.9,3.0,elm / 4.7,3.2,oak", TREES, "column_1"),
+        ("5,1;3,5;oak / 4,9;3,0;elm / 4,7;3,2;oak", TREES, "column_1"),
+        ("  5.1   3.5 oak /   4.9\t3.0 elm  /   4.7   3.2 oak # again", TREES, "column_1"),
+        ("# Three trees / 5.1 3.5 oak / 4.9 3.0 elm / 4.7 3.2 oak", TREES, "column_1"),
+        ("1,1,?,0 / 2,1,5,1", numbered([1, 2], [1, 1], [None, 5], [0, 1]), "column_1"),
+        ("7 / 8 / 9", numbered([7, 8, 9]), "column_1"),
+        ("5.1,3.5", numbered([5.1], [3.5]), "column_1"),
+        ("p,x,s / e,x,y / p,b,s", numbered(list("pep"), list("xxb"), list("sys")), "column_1"),
+        (
+            '18.0  8  130.0\t"ford torino" / 15.0  6  ?\t"vw  golf"',
+            numbered([18, 15], [8, 6], [130, None], ["ford torino", "vw  golf"]),
+            "column_1",
+        ),
+        (
+            "land,2019,2020 / Chile,3.5,4 / Peru,1,2",
+            {"land": ["Chile", "Peru"], "2019": [3.5, 1], "2020": [4, 2]},
+            "--no-header",
+        ),
+        ("400,402,404,406 / 3,1,4,1", {"400": [3], "402": [1], "404": [4], "406": [1]}, "--no-header"),
+        ("depth temp / 1.5 20 / 2.5 19", DEPTHS, ""),
+        ('a b / u "v w" / x y', {"a": ["u", "x"], "b": ["v w", "y"]}, ""),
+        (
+            "day b / 2024-01-02 u / 2024-01-03 v",
+            {"day": [datetime(2024, 1, 2), datetime(2024, 1, 3)], "b": ["u", "v"]},
+            "",
+        ),
+        ("depth temp / 1,5 20 / 2,5 19", DEPTHS, ""),
+        ('"depth" "temp"\r / 1.5 20\r / 2.5 19\r', DEPTHS, ""),
+        ("# depth temp / 1.5 20 / 2.5 19", DEPTHS, ""),
+        ("# logger 7 / # depth,temp / 1.5,20 / 2.5,19", DEPTHS, "row 2 as the header"),
+        (
+            "# logger 7, north field / depth,temp / 1.5,20 / # battery changed / 2.5,19",
+            DEPTHS,
+            "1 comment, first row 4",
+        ),
+        ('depth,temp / #2.0,21 / 1.5,20 / # a, "b, c / #a,b,c / 2.5,19 / # the end, really', DEPTHS, "4 comments"),
+        ("# a line\n" * 300 + "depth,temp / 1.5,20 / 2.5,19", DEPTHS, "row 301 as the header"),
+        ("```csv / depth,temp / 1.5,20 / 2.5,19 / ```", DEPTHS, "1 comment"),
+        ("depth,temp / 1.5,20 / depth,temp / 2.5,19", DEPTHS, "1 repeated header, first row 3"),
+        ("depth,temp / 1.5,20 / , /  / 2.5,19", DEPTHS, "2 empty rows, first row 3"),
+        ("depth,temp / m,degC / 1.5,20 / 2.5,19", DEPTHS, "row 2 for units"),
+        ("depth,temp / [m], / mean,max / 1.5,20 / 2.5,19", DEPTHS, "row 3 for units"),
+        ("size,size / width,height / 1,2 / 3,4", {"size.width": [1, 3], "size.height": [2, 4]}, "row 2"),
+        (
+            "n,size,,kind / ,w,h, / 7,1,2,a / 8,3,4,b",
+            {"n": [7, 8], "size.w": [1, 3], "size.h": [2, 4], "kind": ["a", "b"]},
+            "row 2",
+        ),
+        ("a,,b, / lo,hi,lo,hi / 1,5,3,4", {"a.lo": [1], "a.hi": [5], "b.lo": [3], "b.hi": [4]}, "row 2"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10", TOWNS, "row 5: set aside a row of totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / 合計;10,0", TOWNS, "totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / ;10", TOWNS, "totals"),
+        (
+            "Jahr;n / 2001;1,5 / 2002;2 / 2003;1.000 / Gesamt;1.003,5",
+            {"Jahr": [2001, 2002, 2003], "n": [1.5, 2, 1000]},
+            "totals",
+        ),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Σύνολο;10", TOWNS, "totals"),
+        ("Ort;Menge / Insgesamt;10 / Ulm;2 / Kiel;3 / Jena;5", TOWNS, "row 2: set aside a row of totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Süd Summe;5 / Jena;5 / Ost Summe;5 / Gesamt;10", TOWNS, "first of 3 rows"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10 / Mittelwert;3,33", TOWNS, "first of 2 rows"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10 /  / Quelle: Amt", TOWNS, "a footer"),
+        ("a,b,n / u,x,2 / v,y,3 / Totaal,alle,5", {"a": ["u", "v"], "b": ["x", "y"], "n": [2, 3]}, "totals"),
+        ("#logger 7,north field / depth,temp / 1.5,20 # odd / 2.5,19", DEPTHS, "row 2 as the header"),
+        ("% from MATLAB / depth temp / 1.5 20 / 2.5 19", DEPTHS, "row 2 as the header"),
+        ("# a, b / name,kind / Al,x / # since, y / Bo,y", {"name": ["Al", "Bo"], "kind": ["x", "y"]}, "1 comment"),
+        ("| depth | temp | / |---|---:| / | 1.5 | 20 | / | 2.5 | 19 |", DEPTHS, "row 2"),
+        ("TOA5,logger,v7 / depth,temp / m,degC / 1.5,20 / 2.5,19", DEPTHS, "row 3 for units"),
+        ('"depth" "temp" / "a" 1.5 20 / "b" 2.5 19', {"column_1": ["a", "b"], **DEPTHS}, "the rows' names"),
+        ("5.1\t3.5\toak / 4.9\t\t3.0\telm / 4.7\t3.2\toak", TREES, "column_1"),
+        ("x / 1,5 / 2,5", {"x": [1.5, 2.5]}, "one column"),
+    ],
+)
+def test_a_layout_is_read_with_a_note(read, content, expected, note):
+    columns, notes = read(content)
+    assert columns == expected
+    assert note in notes and bool(note) == bool(notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5", TOWNS),
+        ("a,n / u,0 / v,1 / w,0 / z,1", {"a": list("uvwz"), "n": [0, 1, 0, 1]}),
+        ("a,n / u,1 / v,2 / w,3 / u,6", {"a": list("uvwu"), "n": [1, 2, 3, 6]}),
+        ("a,n / u,1 / v,2 / Total Recall,3 / w,4", {"a": ["u", "v", "Total Recall", "w"], "n": [1, 2, 3, 4]}),
+        (
+            "a,n / u,1 / v,2 / average,3 / u,4 / average,9",
+            {"a": ["u", "v", "average", "u", "average"], "n": [1, 2, 3, 4, 9]},
+        ),
+        ("day / 05 Jan 2025 / 09 Mar 2024", {"day": [datetime(2025, 1, 5), datetime(2024, 3, 9)]}),
+        (
+            "x\tday / 1.5\t18 Feb 2024 / 2.5\t10 Jul 2024",
+            {"x": [1.5, 2.5], "day": [datetime(2024, 2, 18), datetime(2024, 7, 10)]},
+        ),
+        ("id,codes / a,1 2 3 / b,4 5 6", {"id": ["a", "b"], "codes": ["1 2 3", "4 5 6"]}),
+        ("x,y,z / 1,2,3 / 4,5,6 / 7,,", {"x": [1, 4, 7], "y": [2, 5, None], "z": [3, 6, None]}),
+        ("% cover,n / 5,1 / 7,2", {"% cover": [5, 7], "n": [1, 2]}),
+        ("colour,n / #ff0000,1 / #00ff00,", {"colour": ["#ff0000", "#00ff00"], "n": [1, None]}),
+        ("#,name / 1,Ann / 2,Bo", {"#": [1, 2], "name": ["Ann", "Bo"]}),
+        ("# of rooms,kind / 3,flat / 5,house", {"# of rooms": [3, 5], "kind": ["flat", "house"]}),
+        ("#tag,mood / #sun,good / #rain,bad", {"#tag": ["#sun", "#rain"], "mood": ["good", "bad"]}),
+        ("n,m / #N/A,1 / 2,3", {"n": [None, 2], "m": [1, 3]}),
+        ('note,n / "a\r / # b",1\r / "c\rd",2', {"note": ["a\r\n# b", "c\rd"], "n": [1, 2]}),
+        ("address / 12 Main St / 3 Elm Rd", {"address": ["12 Main St", "3 Elm Rd"]}),
+        ("full name / Ann Lee / Bo Ek", {"full name": ["Ann Lee", "Bo Ek"]}),
+        ("x / 1 234 / 5 678", {"x": [1234, 5678]}),
+        ("room no\tarea m2 / Room 5\t3 / Room 6\t4", {"room no": ["Room 5", "Room 6"], "area m2": [3, 4]}),
+    ],
+)
+def test_data_that_only_resembles_a_layout_is_kept(read, content, expected):
+    assert read(content) == (expected, "")
+
+
+def test_a_word_in_the_first_row_is_not_taken_for_a_unit(read):
+    for first in ("a,top", "<0.1,<0.2"):
+        with pytest.raises(ValueError, match=r"row 2.*is not a number"):
+            read(f"x,y / {first} / " + " / ".join(f"{'b' if 'a' in first else n},{n}.5" for n in range(5)))
+
+
+def test_a_row_too_long_is_refused_without_a_header_too(read):
+    with pytest.raises(ValueError, match="row 2 has more cells"):
+        read("5.1,3.5,oak / 4,9,3.0,elm / 4.7,3.2,oak / 4.6,3.1,ash")
+
+
+def test_arguments_overrule_the_layout(read):
+    assert read("a,b / c,d", header_row=0)[0] == numbered(["a", "c"], ["b", "d"])
+    assert read("7,5 / 1,2", header_row=1)[0] == {"7": [1], "5": [2]}
+    assert read("a,n / u,1 / v,2 / w,3 / z,6", all_rows=True)[0]["n"] == [1, 2, 3, 6]
+    assert read("a  b / c  d", separator="space")[0] == {"a": ["c"], "b": ["d"]}
+
+
+def test_a_long_file_is_refused_before_much_of_it_is_held(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_CELLS", 20_000)
+    monkeypatch.setattr(text, "BATCH_CHARACTERS", 1000)
+    held, batches = [], reading.read_batches
+    monkeypatch.setattr(reading, "read_batches", lambda *given: (held.append(1) or each for each in batches(*given)))
+    path = tmp_path / "a.csv.gz"
+    path.write_bytes(gzip.compress(b"x,y\n" + b"1,2\n" * 10_001))
+    with pytest.raises(ValueError, match="past the limit of 20,000 cells"):
+        reading.read_table(path, ReadOptions())
+    assert len(held) <= 3
+    path.write_bytes(gzip.compress(b"x,y\n" + b'1,"a\n\nb\nc"\n\n' * 2000))
+    assert reading.read_table(path, ReadOptions()).cells.height == 2000
