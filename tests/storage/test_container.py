@@ -41,7 +41,7 @@ def npy_header(shape, dtype="<f8"):
 
 def test_numpy_opens_the_file_without_pickle(path):
     with np.load(path, allow_pickle=False) as members:
-        assert json.loads(members["header.json"])["version"] == 2
+        assert json.loads(members["header.json"])["version"] == 3
         assert json.loads(members["model.json"])["model"]["class"] == "LeastSquaresRegressor"
         assert all(members[name].dtype.str[0] in "<|" for name in members.files[2:])
 
@@ -72,7 +72,7 @@ def test_foreign_files_are_refused(path):
 @pytest.mark.parametrize(
     ("member", "change", "message"),
     [
-        ("header.json", lambda text: text.replace(b'"version": 2', b'"version": 3'), "version 3.*Upgrade"),
+        ("header.json", lambda text: text.replace(b'"version": 3', b'"version": 4'), "version 4.*Upgrade"),
         ("0.npy", lambda _: npy_header((10**12,)) + bytes(8), "declares the shape"),
         ("0.npy", lambda _: npy_header((10**12, 0)), "declares the shape"),
         ("0.npy", lambda _: npy_header((1,), "|O") + pickle.dumps([1]), "type object"),
