@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import nearkin
 from docs.site_hooks import EXAMPLE
-from nearkin.cli.methods import methods
+from nearkin.cli.options import methods
 
 COLUMNS = ["area", "floor"]
 

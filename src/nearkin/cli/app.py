@@ -10,26 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import nearkin
-from nearkin.cli import terminal
-from nearkin.cli.commands import (
-    add,
-    compile,
-    demo,
-    duplicates,
-    evaluate,
-    explain,
-    fill,
-    fit,
-    grid,
-    info,
-    outliers,
-    predict,
-    refit,
-    remove,
-    search,
-    similar,
-    smooth,
-)
+from nearkin.cli import commands, duplicates, fill, grid, outliers, similar, smooth, terminal
 from nearkin.cli.options import with_shared_options
 
 _BAD_INPUT = 2
@@ -100,23 +81,23 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _command in (
-    demo.demo,
-    predict.predict,
-    fit.fit,
-    explain.explain,
-    evaluate.evaluate,
+    commands.demo,
+    commands.predict,
+    commands.fit,
+    commands.explain,
+    commands.evaluate,
     similar.similar,
-    search.search,
+    commands.search,
     smooth.smooth,
     grid.grid,
     fill.fill,
     outliers.outliers,
     duplicates.duplicates,
-    add.add,
-    remove.remove,
-    refit.refit,
-    info.info,
-    compile.compile,
+    commands.add,
+    commands.remove,
+    commands.refit,
+    commands.info,
+    commands.compile,
 ):
     # In `--x a b` and `--like a=1 b=2`, the words after the first arrive as extra arguments.
     _settings = {"allow_extra_args": _command in (similar.similar, smooth.smooth)}

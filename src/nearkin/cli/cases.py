@@ -9,22 +9,17 @@ import narwhals as nw
 import polars as pl
 
 import nearkin
+from nearkin.cli.conditions import Term, conditions, read_term
 from nearkin.cli.examples import find_columns, read_features, read_ids
-from nearkin.cli.options import Recipe, literal, pairs
+from nearkin.cli.options import Recipe, literal
 from nearkin.cli.output import frame_of
 from nearkin.data.spelling import Spelling
 from nearkin.data.table import read_table
 from nearkin.io.options import ReadOptions
 from nearkin.io.table import InputError, Sheet
-from nearkin.io.values import Interpreter, kind_of
+from nearkin.io.values import Interpreter
 
 _THRESHOLDS = {">=": "at_least", "<=": "at_most"}
-
-
-class Term(NamedTuple):
-    column: str
-    sign: str
-    value: str
 
 
 class CaseQuery(NamedTuple):
@@ -32,14 +27,6 @@ class CaseQuery(NamedTuple):
     conditions: list[Term]
     weights: dict[str, str]
     k: int
-
-
-def terms(flag: str, given: list[str]) -> list[Term]:
-    """Words such as ``a=1``, ``a>=1`` and ``a<=1``."""
-    split = (pair for each in given for pair in pairs(flag, [each]).items())
-    return [
-        Term(name[:-1], f"{name[-1]}=", value) if name[-1] in "<>" else Term(name, "=", value) for name, value in split
-    ]
 
 
 def among_rows(table: Sheet, request: CaseQuery, recipe: Recipe, options: ReadOptions) -> pl.DataFrame:
@@ -85,36 +72,8 @@ def among_saved_cases(path: Path, request: CaseQuery, recipe: Recipe, options: R
 def _retrieve(
     cases: Any, values: Sheet, spellings: Mapping[str, Spelling], request: CaseQuery, options: ReadOptions
 ) -> Any:
-    query = dict(_read("--like", term, values, spellings, options) for term in request.wanted)
+    query = dict(read_term("--like", term, values, spellings, options) for term in request.wanted)
     return cases.retrieve(query, request.k, conditions(request.conditions, values, spellings, options) or None)
-
-
-def conditions(
-    given: list[Term], values: Sheet, spellings: Mapping[str, Spelling], options: ReadOptions
-) -> dict[str, Any]:
-    """``--where`` as the estimators take it. Values of one column are alternatives, and its thresholds make a range."""
-    where: dict[str, Any] = {}
-    for term in given:
-        name, value = _read("--where", term, values, spellings, options)
-        if name in where and isinstance(where[name], list) != (term.sign == "="):
-            raise InputError(f"--where takes values or a range for {name!r}, not both.")
-        if term.sign == "=":
-            where[name] = [*where.get(name, []), value]
-        else:
-            low, high = where.get(name, (None, None))
-            where[name] = (value, high) if term.sign == ">=" else (low, value)
-    return where
-
-
-def _read(
-    flag: str, term: Term, values: Sheet, spellings: Mapping[str, Spelling], options: ReadOptions
-) -> tuple[str, Any]:
-    """A term's column, and its value read as a cell of that column."""
-    name, interpreter = values.find(term.column), Interpreter(options)
-    interpreter.fitted[name] = spelling = spellings.get(name, Spelling())
-    cell = Sheet(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
-    kind = kind_of(values.cells[name].dtype) if spelling.kind is None else spelling.kind
-    return name, interpreter.read(cell, name, kind)[0]
 
 
 def _polars(table: Any) -> pl.DataFrame:

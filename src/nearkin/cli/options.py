@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,35 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+import nearkin
 from nearkin.cli import terminal
-from nearkin.cli.methods import checked_method, methods
 from nearkin.io.options import ReadOptions, mark_named
+
+_SHORT = {
+    "Table": "auto",
+    "KNeighbors": "knn",
+    "RadiusNeighbors": "radius",
+    "RBFNetwork": "rbf",
+    "LeastSquares": "linear",
+}
+
+
+def methods() -> dict[str, str]:
+    """Each method's stem. Only names are read, so ``--help`` imports no estimator."""
+    stems = re.findall(r"(\w+)(?:Regressor|Classifier)\b", " ".join(dir(nearkin)))
+    return dict(sorted((_SHORT.get(stem, stem.lower()), stem) for stem in stems))
+
+
+def checked_method(method: str) -> str:
+    if method not in methods():
+        raise ValueError(f"--method must be one of {', '.join(methods())}; got {method!r}.")
+    return method
+
+
+def estimator_name(method: str, has_classes: bool) -> str | None:
+    name = methods()[method] + ("Classifier" if has_classes else "Regressor")
+    return name if name in dir(nearkin) else None
+
 
 Task = Literal["auto", "classification", "regression"]
 

@@ -7,19 +7,25 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from nearkin._arrays import FloatArray
+from nearkin._atomic import replacing
 from nearkin.base.times import DAY, Form, as_times
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination
 from nearkin.io.table import InputError
 from nearkin.io.writing import check_ending, text_pieces, write_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -76,6 +82,23 @@ def write_out(text: str) -> None:
 
 def write_json(record: Mapping[str, Any]) -> None:
     write_out(json.dumps(_plain(record), indent=2, ensure_ascii=False, default=str) + "\n")
+
+
+def check_picture(path: Path | None) -> None:
+    if path is not None and path.suffix[1:].lower() not in _PICTURES:
+        raise InputError(f"Cannot tell from its ending which format {path} should have. Use .png, .svg or .pdf.")
+
+
+@contextlib.contextmanager
+def picture(path: Path, size: tuple[float, float] = (7, 5)) -> Iterator["Figure"]:
+    """A figure that needs no screen, saved when the block ends."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=size, layout="constrained")
+    with terminal.progress("Drawing"):
+        yield figure
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
 
 
 def beside(cells: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:

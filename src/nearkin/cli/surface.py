@@ -1,22 +1,17 @@
 """What ``smooth`` and ``grid`` share: a number as a function of a few numeric columns."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from nearkin._arrays import BoolArray, FloatArray
-from nearkin._atomic import replacing
 from nearkin.cli import terminal
+from nearkin.cli.output import picture
 from nearkin.io.table import InputError, Sheet, first_true
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -53,11 +48,6 @@ def whole_rows(table: Sheet, whole: BoolArray) -> Sheet:
     return table.filter(pl.Series(whole))
 
 
-def check_picture(path: Path | None) -> None:
-    if path is not None and path.suffix[1:].lower() not in _PICTURES:
-        raise InputError(f"Cannot tell from its ending which format {path} should have. Use .png, .svg or .pdf.")
-
-
 def draw_curve(estimator: Any, X: pl.DataFrame, y: pl.Series, dated: list[bool], path: Path, **band: Any) -> None:
     """A curve over one column, or a surface over two. ``dated`` columns hold days since 1970."""
     from nearkin import plots
@@ -72,15 +62,3 @@ def draw_curve(estimator: Any, X: pl.DataFrame, y: pl.Series, dated: list[bool],
         for axis, is_date in zip((axes.xaxis, axes.yaxis), dated, strict=False):
             if is_date:
                 date_ticks(axis)
-
-
-@contextlib.contextmanager
-def picture(path: Path, size: tuple[float, float] = (7, 5)) -> Iterator["Figure"]:
-    """A figure that needs no screen, saved when the block ends."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=size, layout="constrained")
-    with terminal.progress("Drawing"):
-        yield figure
-        with replacing(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)

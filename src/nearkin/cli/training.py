@@ -17,9 +17,8 @@ from nearkin.base.fitted import fit_arguments
 from nearkin.base.times import span_in_seconds
 from nearkin.cli import terminal
 from nearkin.cli.examples import Examples, read_examples
-from nearkin.cli.methods import estimator_name
 from nearkin.cli.model import Model
-from nearkin.cli.options import Recipe
+from nearkin.cli.options import Recipe, estimator_name
 from nearkin.data import table as tables
 from nearkin.data.spelling import folded
 from nearkin.io.options import ReadOptions

@@ -32,7 +32,8 @@ def similar(
     Example:
       nearkin similar cars.csv --like Type=Small Price=12 'MPG.city>=30' -k 3
     """
-    from nearkin.cli.cases import CaseQuery, among_rows, among_saved_cases, terms
+    from nearkin.cli.cases import CaseQuery, among_rows, among_saved_cases
+    from nearkin.cli.conditions import terms
     from nearkin.cli.output import check_destination, emit
     from nearkin.cli.training import is_model_file
     from nearkin.io.reading import read_table

@@ -67,8 +67,8 @@ def grid(
     """
     import itertools
 
-    from nearkin.cli import map_output, mapping, surface
-    from nearkin.cli.output import check_destination, check_outputs
+    from nearkin.cli import map_output, mapping
+    from nearkin.cli.output import check_destination, check_outputs, check_picture
     from nearkin.io import geography
     from nearkin.io.raster import Raster
     from nearkin.io.reading import opened_batches, read_table
@@ -84,7 +84,7 @@ def grid(
         check_outputs([*written, plot], [path, at, mask_path])
     else:
         check_destination(destination, [path, at, mask_path], plot)
-    surface.check_picture(plot)
+    check_picture(plot)
     if task == "classification" or types:
         raise InputError("This command takes numbers and gives numbers, so --task and --type do not apply.")
     if at and (cells, cell_size, bounds) != (None, None, None):

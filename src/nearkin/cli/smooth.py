@@ -47,7 +47,7 @@ def smooth(
     from nearkin.base.validation import check_level
     from nearkin.cli import surface
     from nearkin.cli.examples import find_columns
-    from nearkin.cli.output import as_targets, beside, check_destination, emit, frame_of
+    from nearkin.cli.output import as_targets, beside, check_destination, check_picture, emit, frame_of
     from nearkin.cli.training import regressor, time_spans
     from nearkin.io.reading import opened_batches, read_table
     from nearkin.io.table import InputError, Sheet
@@ -55,7 +55,7 @@ def smooth(
 
     check_level(level)
     check_destination(destination, [path, at], plot)
-    surface.check_picture(plot)
+    check_picture(plot)
     shortcuts = {"span": span and literal(span), "degree": degree, "robust_iterations": 3 if robust else None}
     shortcuts["bandwidth"] = bandwidth and literal(bandwidth)
     settings = {name: value for name, value in shortcuts.items() if value is not None}
