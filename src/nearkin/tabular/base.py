@@ -12,8 +12,8 @@ from nearkin.base.batches import checked_columns, export_columns, restored_colum
 from nearkin.base.fitted import fitting
 from nearkin.base.lazy import LazyEstimator
 from nearkin.base.validation import check_choice, check_count, check_flag, check_ids, check_row_weights
-from nearkin.cases.retrieval import Where
 from nearkin.data.column import Column
+from nearkin.data.conditions import Where
 from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Schema
 from nearkin.data.table import Table

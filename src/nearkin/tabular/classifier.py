@@ -8,7 +8,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.base.lazy import LazyClassifier
 from nearkin.base.validation import check_level
-from nearkin.cases.retrieval import Where
+from nearkin.data.conditions import Where
 from nearkin.neighbors.uncertainty import label_sets, truths
 from nearkin.store.labels import ClassWeight
 from nearkin.tabular.base import TableModel

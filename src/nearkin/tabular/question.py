@@ -10,9 +10,8 @@ from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin._errors import warn_caller
 from nearkin.base.copies import evenly_drawn, leave_out_groups, table_codes
 from nearkin.base.lazy import allowed_rows
-from nearkin.cases.attribute import Attribute
-from nearkin.cases.retrieval import Cases, Where
 from nearkin.data.column import Column
+from nearkin.data.conditions import Where, matching_rows
 from nearkin.data.table import Table, find_column
 from nearkin.neighbors.conformal import MOST_RECORDED, Evidence, Record
 from nearkin.neighbors.uncertainty import truths
@@ -20,13 +19,6 @@ from nearkin.store.lookup import Lookup
 from nearkin.tabular.prediction import Classes, Search
 from nearkin.tabular.state import TableStore, calibrated, stored_cells
 
-_ATTRIBUTE_KINDS = {
-    "latitude": "number",
-    "longitude": "number",
-    "boolean": "category",
-    "id": "open",
-    "constant": "open",
-}
 _FEWEST_RECORDED = 200
 _RECORDED_UNDER_CONDITIONS = 2000
 
@@ -56,7 +48,7 @@ class Question:
         if among is not None and not len(allowed := allowed_rows(store, among)):
             raise ValueError(f"among allows 0 of the {len(store):,} stored rows, so there is nothing to predict from.")
         if where is not None:
-            passing = store.cached("cases", lambda: _cases(store)).passing(where)
+            passing = np.flatnonzero(matching_rows(store.cached("as given", lambda: _as_given(store)), where))
             allowed = passing if allowed is None else np.intersect1d(allowed, passing, assume_unique=True)
         names = [] if same is None else [same] if np.ndim(same) == 0 and not isinstance(same, set) else same
         return replace(self, allowed=allowed, same=tuple(_compared_column(store, name) for name in names))
@@ -184,21 +176,19 @@ def _compared_column(store: TableStore, name: Any) -> str:
     return found
 
 
-def _cases(store: TableStore) -> Cases:
-    """The stored rows as a case base, whose conditions ``where`` takes."""
-    schema, ids = store.learned.schema, store.column("ids")
+def _as_given(store: TableStore) -> Table:
+    """The stored cells as the user wrote them, which is how ``where`` sees them."""
+    schema = store.learned.schema
     orders = store.learned.encoding.column_types(schema.kinds).orders
-    attributes = (
-        {} if schema.id_column is None else {schema.id_column: Attribute(Column(schema.id_column, ids), "open")}
-    )
+    columns = {} if schema.id_column is None else {schema.id_column: Column(schema.id_column, store.column("ids"))}
     for name in schema.kept:
         column, kind = Column(name, store.column(f"cells:{name}"), order=orders.get(name)), schema.kinds[name]
         if kind == "boolean" or name in schema.whole:
             column = replace(column, values=schema.shown(column))
         if kind != "vector":
             column = column.spelled(schema.spellings.get(name, column.spelling))
-            attributes[name] = Attribute(column, _ATTRIBUTE_KINDS.get(kind, kind))
-    return Cases(attributes, ids, schema.id_column, store.next_id)
+            columns[name] = column
+    return Table(columns, len(store), schema.named)
 
 
 def _with_copies_grouped(store: TableStore) -> TableStore:

@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.base.times import Regressor
 from nearkin.base.validation import check_choice, check_quantiles
-from nearkin.cases.retrieval import Where
+from nearkin.data.conditions import Where
 from nearkin.neighbors.uncertainty import with_uncertainty
 from nearkin.tabular.base import TableModel
 from nearkin.tabular.explanation import TableExplanation
