@@ -22,7 +22,7 @@ from nearkin.base.contract import LeavesOneOut, Responses, Setting
 from nearkin.base.copies import copies_and_groups, declared_types, first_copies
 from nearkin.base.explanation import Explanation
 from nearkin.base.held_out import HeldOut, Scorer, Scoring, Training
-from nearkin.base.times import as_numbers, target_form
+from nearkin.base.targets import TargetCodec
 from nearkin.base.validation import check_row_weights
 from nearkin.storage.pickling import HasState
 
@@ -117,7 +117,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         if y is None:
             raise ValueError("LeaveOneOutSearch requires y to be passed, but the target y is None.")
         given = y.toarray() if sparse.issparse(y) else y
-        y = as_numbers(given, target_form(given)) if is_regressor(self.estimator) else given
+        y = TargetCodec.of(given).encode(given) if is_regressor(self.estimator) else given
         settings, scoring = list(ParameterGrid(self.param_grid)), Scoring(self.estimator, self.scoring, X, y)
         if not settings:
             raise ValueError("param_grid holds no setting to try.")

@@ -2,7 +2,6 @@
 
 import datetime
 import pickle
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -127,16 +126,14 @@ def test_explanations_and_errors_of_dates():
 
 
 @pytest.mark.parametrize("kind", [*public(RegressorMixin), *public(ClassifierMixin), nearkin.TableEncoder])
-def test_targets_in_another_order_draw_a_warning(kind):
+def test_targets_in_another_order_are_refused(kind):
     X, y = pd.DataFrame({"x": STEPS[:12] / 8}), pd.Series(np.arange(12) // 6)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "X and y have the same index")
-        with pytest.raises(UserWarning, match=r"y.loc\[X.index\]"):
-            kind().fit(X, y[::-1])
+    with pytest.raises(ValueError, match=r"y.loc\[X.index\].*y.to_numpy\(\)"):
+        kind().fit(X, y[::-1])
 
 
 @pytest.mark.filterwarnings("error")
-def test_unrelated_indexes_draw_none():
+def test_unrelated_indexes_are_paired_by_position():
     X, y = pd.DataFrame({"x": STEPS}, index=STEPS + 5), pd.Series(WAVE)
     assert KNeighborsRegressor(1).fit(X, y).score(X[::-1], y[::-1].set_axis(X.index[::-1])) == 1
 

@@ -1,5 +1,7 @@
-"""What a plain conversion to floats would get wrong: masks, times, large integers and order."""
+"""Convert what a plain cast to floats would get wrong: masked cells, times, list columns and large integers."""
 
+import datetime
+import math
 import re
 import sys
 import warnings
@@ -8,12 +10,75 @@ from typing import TYPE_CHECKING
 import narwhals as nw
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
-from nearkin._arrays import AnyArray, Data, Points
-from nearkin._errors import RowError
-from nearkin.base.times import PRECISION_ADVICE, holds_times, in_seconds, is_time, read_times
+from nearkin._arrays import AnyArray, Data, FloatArray, Points, State
+from nearkin._errors import RowError, warn_caller
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from nearkin.data.column import Column
+
+DAY = 86_400.0
 _EXACT_INTEGERS = 2**53
+PRECISION_ADVICE = "so precision is lost in float64. Subtract an offset, such as the first time, or use a coarser unit."
+_TIME_DTYPES = (nw.Date, nw.Datetime, nw.Duration, nw.Time)
+_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
+_UNITS |= {"hour": 3600, "d": DAY, "D": DAY, "day": DAY, "w": 7 * DAY, "W": 7 * DAY, "week": 7 * DAY}
+_TERM = re.compile(rf"(\d+\.?\d*|\.\d+) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s? ?")
+
+
+def is_time(cell: object) -> bool:
+    kinds = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+    return isinstance(cell, kinds) or type(cell).__name__ == "Period"
+
+
+def holds_times(cells: Data) -> bool:
+    """Whether a series or an array holds dates, times of day or durations."""
+    series = nw.from_native(cells, allow_series=True, pass_through=True)
+    if isinstance(series, nw.Series) and series.dtype not in (nw.Object, nw.Unknown):
+        return series.dtype in _TIME_DTYPES
+    values = np.asarray(cells)
+    return values.dtype.kind in "Mm" or (values.dtype.kind == "O" and is_time(first_filled_cell(values)))
+
+
+def read_times(name: str, cells: Data, fitted: State | None = None) -> "Column":
+    """A series or a flat array of times or of text, read as the table models read it."""
+    from nearkin.data.reader import Reader
+    from nearkin.data.spelling import Spelling
+    from nearkin.data.table import read_column, read_series
+
+    is_series = isinstance(nw.from_native(cells, allow_series=True, pass_through=True), nw.Series)
+    column = read_series(name, cells) if is_series else read_column(name, np.asarray(cells).reshape(-1))
+    is_fine = str(getattr(cells, "dtype", "")) == "datetime64[ns]" and (np.asarray(cells).view(np.int64) % 1000).any()
+    if is_fine and len(np.unique(np.asarray(cells))) > len(np.unique(column.values)):
+        warn_caller(f"Column {name!r} holds times less than a microsecond apart, {PRECISION_ADVICE}")
+    known = {} if fitted is None else {name: Spelling.restored(fitted)}
+    return Reader(fitted=known).settle(column, None if fitted is None else known[name].kind)
+
+
+def in_seconds(column: "Column") -> FloatArray:
+    """Dates count from 1970 in UTC, and times of day from midnight."""
+    return column.seconds() if column.spelling.kind == "date" else column.numbers()
+
+
+def span_in_seconds(value: object) -> float | None:
+    """The length of a ``timedelta``, or of text such as ``6h`` or ``1 day 30min``; None for anything else."""
+    if isinstance(value, str):
+        terms = _TERM.findall(value)
+        return sum(float(count) * _UNITS[unit] for count, unit in terms) if terms and not _TERM.sub("", value) else None
+    if isinstance(value, np.timedelta64):
+        return None if np.datetime_data(value.dtype)[0] in "YM" else float(value / np.timedelta64(1, "s"))
+    return value.total_seconds() if isinstance(value, datetime.timedelta) else None
+
+
+def first_filled_cell(values: AnyArray) -> object:
+    """The first cell that is neither None nor NaN, or None if there is no such cell."""
+    for cell in values.flat:
+        if cell is not None and not (isinstance(cell, float) and math.isnan(cell)):
+            return cell
+    return None
 
 
 def unmasked(values: Data) -> Data:
@@ -34,7 +99,7 @@ def as_row(estimator: object, X: Data) -> Data:
     return pd.DataFrame([{name: X[name] for name in names}]) if is_record else X
 
 
-def with_times_in_seconds(estimator: object, X: Data, reset: bool) -> Data:
+def with_times_in_seconds(estimator: BaseEstimator, X: Data, reset: bool) -> Data:
     """Dates and durations as seconds, whatever their unit. The estimator remembers their time zones."""
     table = nw.from_native(X, eager_only=True, pass_through=True)
     columns: dict[int, Data] = {}
@@ -47,7 +112,7 @@ def with_times_in_seconds(estimator: object, X: Data, reset: bool) -> Data:
     forms = {} if reset else getattr(estimator, "_time_forms", {})
     times = {at: read_times(names.get(at, f"x{at}"), cells, forms.get(at)) for at, cells in columns.items()}
     if reset:
-        remember(estimator, "_time_forms", {at: column.spelling.state() for at, column in times.items()})
+        estimator._time_forms = {at: column.spelling.state() for at, column in times.items()}
     if times and isinstance(table, nw.DataFrame):
         backend = table.implementation
         series = [nw.new_series(table.columns[at], in_seconds(each), backend=backend) for at, each in times.items()]
@@ -65,30 +130,24 @@ def _may_hold_times(X: Data) -> bool:
     return isinstance(X, np.ndarray) and X.dtype.kind in "MmO"
 
 
-def with_latitude_first(estimator: object, points: Points, reset: bool) -> Points:
-    """The columns of a metric on the globe in its order, where their names at fit showed the other."""
-    if reset:
-        metric, names = getattr(estimator, "metric", None), getattr(estimator, "feature_names_in_", ())
-        is_named_pair = len(names) == 2 and isinstance(metric, str) and metric in ("great_circle", "haversine")
-        remember(estimator, "_longitude_first", is_named_pair and _starts_with_longitude(*names))
-    is_swapped = "_longitude_first" in vars(estimator) and not sparse.issparse(points)
-    return np.ascontiguousarray(points[:, ::-1]) if is_swapped else points
+def has_longitude_first(estimator: BaseEstimator) -> bool:
+    """Whether the estimator measures on the globe, and the names of its two columns put the longitude first."""
+    metric, names = getattr(estimator, "metric", None), getattr(estimator, "feature_names_in_", ())
+    if len(names) != 2 or not isinstance(metric, str) or metric not in ("great_circle", "haversine"):
+        return False
+    first, second = map(_coordinate_named, names)
+    return first != second and (first == "longitude" or second == "latitude")
 
 
-def _starts_with_longitude(first: str, second: str) -> bool:
+def _coordinate_named(name: str) -> str | None:
+    """Which of the two coordinates a column's name mentions, if it mentions only one."""
     from nearkin.data.inference import LATITUDE_WORDS, LONGITUDE_WORDS, name_words
 
-    def eastness(name: str) -> int:
-        words = {*name_words(name), *re.findall("longitude|latitude", name.lower())}
-        return bool(words & LONGITUDE_WORDS) - bool(words & LATITUDE_WORDS)
-
-    return eastness(first) > eastness(second)
-
-
-def remember(estimator: object, name: str, value: object) -> None:
-    """Keep what ``fit`` saw of its input's form, if there was anything to see."""
-    vars(estimator).pop(name, None)
-    vars(estimator).update({name: value} if value else {})
+    words = {*name_words(name), *re.findall("longitude|latitude", name.lower())}
+    is_longitude, is_latitude = bool(words & LONGITUDE_WORDS), bool(words & LATITUDE_WORDS)
+    if is_longitude == is_latitude:
+        return None
+    return "longitude" if is_longitude else "latitude"
 
 
 def warn_of_rounded_integers(X: Data, points: Points) -> None:
@@ -102,10 +161,6 @@ def warn_of_rounded_integers(X: Data, points: Points) -> None:
         if values.dtype.kind in "iu" and (np.abs(points[:, column]) >= _EXACT_INTEGERS).any():
             warnings.warn(f"Column {column} holds integers beyond 2**53, {PRECISION_ADVICE}", stacklevel=4)
             return
-
-
-if TYPE_CHECKING:
-    import polars as pl
 
 
 def with_lists_spread(X: Data) -> Data:

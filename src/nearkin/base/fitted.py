@@ -8,9 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import has_fit_parameter
 
 from nearkin._arrays import Data, FloatArray, State
-from nearkin.base.conversion import remember
-from nearkin.base.pairing import warn_if_misaligned
-from nearkin.base.times import Regressor, target_form
+from nearkin.base.targets import Regressor, TargetCodec, check_same_order
 
 
 @contextlib.contextmanager
@@ -32,8 +30,9 @@ def all_or_nothing(model: object) -> Iterator[None]:
 def fitting(model: object, X: Data, y: Data) -> Iterator[None]:
     """The body of a ``fit``, which is all or nothing. A regressor remembers how its targets are written."""
     with all_or_nothing(model):
-        warn_if_misaligned(X, y)
-        remember(model, "_target_form", isinstance(model, Regressor) and target_form(y))
+        check_same_order(X, y)
+        if isinstance(model, Regressor):
+            model._target_form = TargetCodec.of(y).form
         yield
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin._arrays import AnyArray, Data, IntArray, Points, State
 from nearkin.base.batches import checked_columns, export_columns, restored_columns
 from nearkin.base.fitted import all_or_nothing, fitting
-from nearkin.base.pairing import warn_if_misaligned
+from nearkin.base.targets import check_same_order
 from nearkin.base.validation import (
     check_count,
     check_finite,
@@ -85,7 +85,7 @@ class LazyEstimator(HasState, BaseEstimator):
         groups : array-like of shape (rows,), optional
             The rows' groups, if ``fit`` was given groups. By default, each row is a group of its own.
         """
-        warn_if_misaligned(X, y)
+        check_same_order(X, y)
         with self._changeable().change_lock:
             self._store = self._with_rows(self._store, X, y, sample_weight, ids, groups)
         return self

@@ -16,13 +16,14 @@ from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin._errors import RowError, RowTypeError
 from nearkin.base.conversion import (
     as_row,
+    has_longitude_first,
+    span_in_seconds,
     unmasked,
     warn_of_rounded_integers,
-    with_latitude_first,
     with_lists_spread,
     with_times_in_seconds,
 )
-from nearkin.base.times import as_numbers, form_of, span_in_seconds, target_form
+from nearkin.base.targets import TargetCodec, codec_of
 from nearkin.search.threads import blocks, run
 
 _CELLS_PER_TASK = 2**18
@@ -78,7 +79,11 @@ def check_points(
         points = np.asarray(points, order="C")
     if not is_finite:
         check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
-    return with_latitude_first(estimator, points, reset)
+    if reset:
+        estimator._longitude_first = has_longitude_first(estimator)
+    if getattr(estimator, "_longitude_first", False) and not sparse.issparse(points):
+        return np.ascontiguousarray(points[:, ::-1])  # The metrics on the globe take the latitude first.
+    return points
 
 
 def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
@@ -124,7 +129,8 @@ def check_finite(
 
 def check_targets(estimator: BaseEstimator | None, y: Data, rows: int) -> FloatArray:
     """A float64 copy of regression targets, of shape (rows,) or (rows, outputs). Dates are days since 1970."""
-    given = _target_array(estimator, as_numbers(y, target_form(y) if estimator is None else form_of(estimator)), rows)
+    codec = TargetCodec.of(y) if estimator is None else codec_of(estimator)
+    given = _target_array(estimator, codec.encode(y), rows)
     if given.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
     try:

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import FloatArray, State
 from nearkin._atomic import replacing
-from nearkin.base.times import DAY, Form, as_times
+from nearkin.base.conversion import DAY
+from nearkin.base.targets import TargetCodec
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination
 from nearkin.io.table import InputError
@@ -117,9 +118,9 @@ def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
     return pl.DataFrame({str(name): _series(values) for name, values in columns.items()})
 
 
-def as_targets(values: FloatArray, form: Form | None) -> pl.Series:
+def as_targets(values: FloatArray, form: State | None) -> pl.Series:
     """A regressor's numbers as its targets were written. Whole days stay whole days."""
-    series = _series(as_times(values, form, coarse=True))
+    series = _series(TargetCodec(form).decode(values, coarse=True))
     return series.cast(pl.Date) if form and form["step"] == DAY and series.dtype == pl.Datetime("us") else series
 
 

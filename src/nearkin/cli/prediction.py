@@ -9,7 +9,7 @@ import polars as pl
 from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin.base.contract import IsConformal
 from nearkin.base.lazy import LazyClassifier
-from nearkin.base.times import answering_in_numbers, form_of
+from nearkin.base.targets import answering_in_numbers, codec_of
 from nearkin.base.validation import check_level
 from nearkin.cli import terminal
 from nearkin.cli.model import Model
@@ -128,7 +128,7 @@ class Predictor:
         return columns
 
     def _number_columns(self, estimator: Any, X: Any) -> dict[str, Any]:
-        form, estimator = form_of(estimator), answering_in_numbers(estimator)
+        form, estimator = codec_of(estimator).form, answering_in_numbers(estimator)
         if self.level is None or not hasattr(estimator, "predict_interval"):
             named = {"prediction": estimator.predict(X, **self.narrowing)}
         else:

@@ -43,7 +43,8 @@ def smooth(
     import numpy as np
     import polars as pl
 
-    from nearkin.base.times import DAY, target_form
+    from nearkin.base.conversion import DAY
+    from nearkin.base.targets import TargetCodec
     from nearkin.base.validation import check_level
     from nearkin.cli import surface
     from nearkin.cli.examples import find_columns
@@ -69,7 +70,7 @@ def smooth(
         [interpreter.read_quantity(table, name) for name in names],
         interpreter.read_quantity(table, value),
     )
-    kinds, form = {each.name: kind_of(each.dtype) for each in predictors}, target_form(values)
+    kinds, form = {each.name: kind_of(each.dtype) for each in predictors}, TargetCodec.of(values).form
     for name, seconds in time_spans(estimator.get_params()).items():
         if len(names) > 1 or not predictors[0].dtype.is_temporal():
             raise InputError(f"{name} is a span of time, so --x must name one column, of dates or times.")

@@ -13,8 +13,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 import nearkin
 from nearkin.base.contract import ChangesRows
+from nearkin.base.conversion import span_in_seconds
 from nearkin.base.fitted import fit_arguments
-from nearkin.base.times import span_in_seconds
 from nearkin.cli import terminal
 from nearkin.cli.examples import Examples, read_examples
 from nearkin.cli.model import Model

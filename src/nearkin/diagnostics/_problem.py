@@ -22,7 +22,7 @@ from nearkin.base.batches import group_codes
 from nearkin.base.copies import declared_types, first_copies, leave_out_groups, table_codes
 from nearkin.base.fitted import fit_arguments
 from nearkin.base.held_out import clustered_error
-from nearkin.base.pairing import warn_if_misaligned
+from nearkin.base.targets import check_same_order
 from nearkin.base.validation import (
     check_choice,
     check_count,
@@ -233,7 +233,7 @@ def read_problem(
     kinds = infer_types(table := read_table(X), types).kinds if is_raw else {}
     if estimator is not None:
         task = "classification" if is_classifier(estimator) else "regression"
-    warn_if_misaligned(X, y)
+    check_same_order(X, y)
     has_target = y is not None or needs_target
     targets, has_classes = _read_targets(y, count, task) if has_target else (np.zeros(count), False)
     codes = None if groups is None else np.unique(group_codes(groups, count), return_inverse=True)[1]

@@ -19,7 +19,7 @@ from sklearn.utils import _safe_indexing
 from nearkin._arrays import AnyArray, Data, IntArray, Points
 from nearkin._errors import RowError
 from nearkin.base.contract import Shardable
-from nearkin.base.times import holds_times
+from nearkin.base.conversion import holds_times
 from nearkin.base.validation import check_ids, check_row_weights
 from nearkin.distributed.cluster import submit, upload
 from nearkin.distributed.faults import checksum, with_every_worker

@@ -22,7 +22,7 @@ from nearkin.base.eager import (
 )
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import (
     check_choice,
     check_count,
@@ -158,11 +158,16 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
         return_std : bool, default=False
             Also return their standard errors, which are NaN if the fit left no degrees of freedom.
         """
+        if return_std:
+            predictions, errors = self._with_standard_errors(X)
+            return self._target.decode(predictions), self._target.decode_differences(errors)
+        check_is_fitted(self)
+        return self._target.decode(self._shaped(check_answers(self._fit.predict(self._columns(X, reset=False)))))
+
+    def _with_standard_errors(self, X: Data) -> tuple[FloatArray, FloatArray]:
         check_is_fitted(self)
         columns = self._columns(X, reset=False)
         predictions = self._shaped(check_answers(self._fit.predict(columns)))
-        if not return_std:
-            return predictions
         errors = self._shaped(self._fit.standard_errors(columns))
         return predictions, check_answers(errors, "standard error") if self.df_ > 0 else errors
 
@@ -179,10 +184,10 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
             The subject: a new target of weight 1, or the mean.
         """
         level, kind = check_level(level), check_choice("kind", kind, ("prediction", "confidence"))
-        predictions, errors = self.predict(X, return_std=True)
+        predictions, errors = self._with_standard_errors(X)
         if kind == "prediction":
             errors = np.hypot(errors, self.residual_scale_)
-        return t_interval(predictions, errors, self.df_, level)
+        return self._target.decode(t_interval(predictions, errors, self.df_, level))
 
     @np.errstate(over="ignore", invalid="ignore")
     def explain(self, X: Data) -> Explanation:
@@ -203,7 +208,7 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
             coefficients = fit.coefficients
         else:
             values, coefficients, names = monomials.expand(columns), fit.shifted, monomials.column_formulas(names)
-        return explain_sum(
+        explanation = explain_sum(
             self._shaped(check_answers(fit.predict(columns))),
             constants=coefficients[:, 0],
             ids=np.arange(len(self.terms_)),
@@ -212,6 +217,7 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
             weights=coefficients.T[1:],
             note="The contributions, value x weight, add up to the prediction.",
         )
+        return self._target.decode_explanation(explanation)
 
     def _columns(self, X: Data, *, reset: bool) -> FloatArray:
         """The given columns, or those that the basis makes of them."""

@@ -11,10 +11,10 @@ from sklearn.base import is_classifier
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin.base.contract import Setting, Sharding
+from nearkin.base.conversion import span_in_seconds
 from nearkin.base.copies import with_copies_merged
 from nearkin.base.fitted import saved_array
 from nearkin.base.lazy import LazyEstimator
-from nearkin.base.times import span_in_seconds
 from nearkin.base.validation import (
     check_choice,
     check_count,

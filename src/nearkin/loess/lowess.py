@@ -9,16 +9,8 @@ from nearkin._compiled.kernels import TRICUBE, UNIFORM
 from nearkin._compiled.loess.local_reach import Window
 from nearkin._compiled.loess.sliding_moments import fit_lines
 from nearkin._errors import RowError
-from nearkin.base.pairing import warn_if_misaligned
-from nearkin.base.times import (
-    as_numbers,
-    as_times,
-    holds_times,
-    in_seconds,
-    read_times,
-    span_in_seconds,
-    target_form,
-)
+from nearkin.base.conversion import holds_times, in_seconds, read_times, span_in_seconds
+from nearkin.base.targets import TargetCodec, check_same_order
 from nearkin.base.validation import check_choice, check_count, check_finite, check_jobs, check_positive
 from nearkin.loess.robustness import bisquare_weights, residual_bound
 from nearkin.loess.scales import binary_unit, taming_exponents, unscaled
@@ -161,11 +153,11 @@ def lowess(
     >>> lowess(y, range(10), frac=1.0, xvals=[4, 4.5]).round(1)
     array([8., 9.])
     """
-    warn_if_misaligned(exog, endog)
-    form, times = target_form(endog), read_times("exog", exog) if holds_times(exog) else None
+    check_same_order(exog, endog)
+    codec, times = TargetCodec.of(endog), read_times("exog", exog) if holds_times(exog) else None
     # Numbers that stand for times, in the arguments and in the result, are in the unit that exog is stored in.
     unit = 1.0 if times is None else _unit_of(exog)
-    y = _vector(as_numbers(endog, form), "endog")
+    y = _vector(codec.encode(endog), "endog")
     x = _vector(exog if times is None else in_seconds(times).reshape(np.shape(exog)) / unit, "exog")
     if times is not None and xvals is not None and holds_times(xvals):
         xvals = in_seconds(read_times("xvals", xvals, times.spelling.state())).reshape(np.shape(xvals)) / unit
@@ -201,12 +193,12 @@ def lowess(
             return np.column_stack([x[rows], fitted])
         result = np.full(len(x), np.nan)
         result[rows] = fitted
-        return as_times(result, form)
+        return codec.decode(result)
     places, result = np.flatnonzero(np.isfinite(at)), np.full(len(at), np.nan)
     if len(places):
         places = places[np.argsort(at[places])]
         result[places] = smoothed(at[places], places)
-    return as_times(result, form)
+    return codec.decode(result)
 
 
 def _unit_of(times: Data) -> float:

@@ -11,7 +11,7 @@ from sklearn.base import MultiOutputMixin
 from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.base.contract import Setting
 from nearkin.base.explanation import Explanation, target_columns
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import check_choice, check_count, check_level, check_positive, check_row_weights
 from nearkin.linear.solver import t_interval
 from nearkin.loess.base import LocalEstimator
@@ -122,11 +122,12 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
             The only rows that may answer. The scales and the span stay as they are.
         """
         if X is None and among is None and not return_std:
-            return self._each_left_out()
+            return self._target.decode(self._each_left_out())
         model, queries = self._model_and_queries(X, among)
         if not return_std:
-            return _answers(model.exact, model.predict(queries))
-        return tuple(_answers(model.exact, each) for each in _warned(model).predict_with_error(queries))
+            return self._target.decode(_answers(model.exact, model.predict(queries)))
+        predictions, errors = (_answers(model.exact, each) for each in _warned(model).predict_with_error(queries))
+        return self._target.decode(predictions), self._target.decode_differences(errors)
 
     def predict_interval(
         self, X: Data, level: float = 0.9, kind: str = "prediction", sample_weight: Data = None
@@ -151,7 +152,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         if kind == "prediction":
             with np.errstate(divide="ignore"):
                 errors = np.hypot(errors, _noise(model) / (1 if weights is None else np.sqrt(weights)[:, None]))
-        return _shaped(model.exact, t_interval(centres, errors, model.df, level))
+        return self._target.decode(_shaped(model.exact, t_interval(centres, errors, model.df, level)))
 
     def gradient(self, X: Data) -> FloatArray:
         """The local polynomial's slopes at each query, of shape (queries, features) or (queries, outputs, features).
@@ -189,7 +190,8 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
             parts.append({**columns, **target_columns(targets), "weight": weights})
         order = np.argsort(np.concatenate([part["query"] for part in parts]), kind="stable")
         columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-        return Explanation(columns, _answers(model.exact, np.hstack([fit.values for fit in fits])))
+        predictions = _answers(model.exact, np.hstack([fit.values for fit in fits]))
+        return self._target.decode_explanation(Explanation(columns, predictions))
 
     @property
     def residual_scale_(self) -> float | FloatArray:

@@ -10,7 +10,7 @@ from scipy import sparse
 from nearkin._arrays import FloatArray
 from nearkin.base.copies import group_sizes
 from nearkin.neighbors.inverse_distance import InverseDistance
-from nearkin.neighbors.vote import Ballot, Weighting, tamed
+from nearkin.neighbors.vote import Ballot, Weighting, rescaled_weights
 from nearkin.search.threads import blocks
 from nearkin.store.lookup import Lookup
 from nearkin.store.rescaling import Magnitudes, reduce_in_range
@@ -70,7 +70,7 @@ class ClassVote:
         found, counts, weights, codes = voters
         classes = asked.store.labels[output].class_of_code[codes[:, output]]
         if self._setting(output) is not None:
-            weights = tamed(weights, found.starts) * self._factors(asked, output)[found.queries, classes]
+            weights = rescaled_weights(weights, found.starts) * self._factors(asked, output)[found.queries, classes]
         return weighting.ballot(Voters(found, counts, weights, classes))
 
     def priors(self, asked: Lookup, output: int) -> FloatArray:
@@ -82,7 +82,9 @@ class ClassVote:
         )
         totals = totals[store.labels[output].codes_in_use] - left_out_by_class(asked, output, scale.weights)
         starts = np.arange(len(asked) + 1) * totals.shape[1]
-        totals = tamed(np.maximum(totals, 0).reshape(-1), starts).reshape(totals.shape) * self._factors(asked, output)
+        totals = rescaled_weights(np.maximum(totals, 0).reshape(-1), starts).reshape(totals.shape) * self._factors(
+            asked, output
+        )
         totals[totals.max(axis=1) <= 0] = store.labels[output].sizes > 0
         return totals / totals.sum(axis=1, keepdims=True)
 
@@ -94,7 +96,7 @@ class ClassVote:
         if setting is None:
             return np.ones(len(labels[output].sizes))
         weights = labels[output].weights(setting, strict=strict)
-        return tamed(weights, np.array([0, len(weights)]))
+        return rescaled_weights(weights, np.array([0, len(weights)]))
 
     def _setting(self, output: int) -> object:
         return self.class_weight[output] if isinstance(self.class_weight, list) else self.class_weight

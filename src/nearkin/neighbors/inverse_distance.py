@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.neighbors.shepard_sums import ClassDistances, ClassWeights, InversePowers
-from nearkin.neighbors.vote import Ballot, Weighting, tamed
+from nearkin.neighbors.vote import Ballot, Weighting, rescaled_weights
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.store.lookup import Lookup
 from nearkin.store.rescaling import Magnitudes, Rescaling, reduce_in_range
@@ -46,7 +46,7 @@ class InverseDistance(Weighting):
         classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(factors[0]))
         totals, scale = self._summed(asked, classes)
         starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
-        totals = tamed(totals.reshape(-1), starts).reshape(totals.shape) * factors
+        totals = rescaled_weights(totals.reshape(-1), starts).reshape(totals.shape) * factors
         # Only a tie needs to know how far a class's rows are on average.
         distances = np.zeros(totals.shape)
         is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1

@@ -234,7 +234,7 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
         ndarray of shape (queries, 2), or (queries, outputs, 2)
             Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
         """
-        return self._with_uncertainty(X, level)[1]
+        return self._target.decode(self._with_uncertainty(X, level)[1])
 
     def predict_quantiles(self, X: Data, quantiles: Data = (0.1, 0.5, 0.9)) -> FloatArray:
         """Quantiles of each query's target, which never cross, and are skewed if the model's errors are.
@@ -252,7 +252,7 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
         """
         levels = check_quantiles(quantiles)
         _, records, evidence = self._judged(X)
-        return records[0].quantiles(evidence[0], levels)
+        return self._target.decode(records[0].quantiles(evidence[0], levels))
 
 
 def _is_blank(asked: Lookup) -> BoolArray:

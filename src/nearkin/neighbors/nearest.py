@@ -10,8 +10,8 @@ from sklearn import get_config
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import RowError
+from nearkin.base.conversion import span_in_seconds
 from nearkin.base.fitted import fitting
-from nearkin.base.times import span_in_seconds
 from nearkin.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.neighbors.vote import object_array
 from nearkin.search.approximate.goal import RecallGoal

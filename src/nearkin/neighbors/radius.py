@@ -185,9 +185,9 @@ class RadiusNeighborsRegressor(_RadiusVoters, VotingRegressor):
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer.
         """
-        predictions = super().predict(X, among)
+        predictions = self._means(X, among)
         if np.isnan(predictions).any():
             warnings.warn(
                 "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=2
             )
-        return predictions
+        return self._target.decode(predictions)

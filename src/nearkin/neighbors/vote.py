@@ -41,7 +41,7 @@ class Weighting:
         shares, weights = np.zeros(len(found.rows)), np.zeros(len(found.rows))
         reach = self.k or EVERY_ROW, np.inf if self.radius is None else float(found.in_own_unit(self.radius))
         share_places(*reach, self.fair, found.starts, found.distances, voters.counts, ends, shares, bandwidths)
-        row_weights = tamed(voters.weights, found.starts, shares)
+        row_weights = rescaled_weights(voters.weights, found.starts, shares)
         if callable(self.weights):
             voters = voters._replace(weights=row_weights)
             return Ballot(voters, ends, shares, self._by_function(self.weights, voters, shares), self.fair)
@@ -62,7 +62,7 @@ class Weighting:
         places = np.clip((self.k or EVERY_ROW) - earlier, 0, voters.counts) * (shares > 0)
         sizes = np.diff(starts_of(places)[found.starts])
         of_places = self._call(function, np.repeat(found.unscaled().distances, places), sizes)
-        of_places = tamed(of_places, starts_of(sizes))
+        of_places = rescaled_weights(of_places, starts_of(sizes))
         weights = np.bincount(np.repeat(np.arange(len(places)), places), of_places, len(places)) / voters.counts
         shared = np.flatnonzero((shares > 0) & (shares < 1))
         pooled = np.bincount(queries[shared], (weights * voters.counts)[shared], len(found))
@@ -124,7 +124,7 @@ class Ballot:
         return result
 
 
-def tamed(weights: FloatArray, starts: IntArray, shares: FloatArray | None = None) -> FloatArray:
+def rescaled_weights(weights: FloatArray, starts: IntArray, shares: FloatArray | None = None) -> FloatArray:
     """Lists of weights in the same proportions, but safe to sum and multiply. Only those with a share are kept."""
     if is_tame(weights, HEAVIEST):
         return weights

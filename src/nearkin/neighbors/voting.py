@@ -11,7 +11,7 @@ from nearkin._errors import RowError
 from nearkin.base.contract import Responses, Setting
 from nearkin.base.explanation import Explanation, target_columns
 from nearkin.base.lazy import LazyClassifier
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import check_choice
 from nearkin.neighbors.base import NeighborsBase
 from nearkin.neighbors.combiners import ClassVote, Mean, estimate, estimate_each, reaching, waves
@@ -38,8 +38,7 @@ class VotingRegressor(MultiOutputMixin, Regressor, NeighborsBase):
         among : array-like of ids, or boolean mask in the order of ``ids_``, optional
             The only rows that may answer, even if they are fewer than ``n_neighbors``.
         """
-        asked = self._lookup(X, among)
-        return estimate(asked, Mean(), self._weighting(asked, {}))[0]
+        return self._target.decode(self._means(X, among))
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
         """The neighbours behind each prediction. The sum of ``weight * target`` is the prediction.
@@ -52,7 +51,13 @@ class VotingRegressor(MultiOutputMixin, Regressor, NeighborsBase):
         asked = self._lookup(X, among)
         weighting = self._weighting(asked, {})
         ballot = weighting.ballot(_listed_voters(asked, weighting))
-        return _explanation(asked.store, [ballot], ballot.voters.targets, ballot.means())
+        return self._target.decode_explanation(
+            _explanation(asked.store, [ballot], ballot.voters.targets, ballot.means())
+        )
+
+    def _means(self, X: Data, among: Data) -> FloatArray:
+        asked = self._lookup(X, among)
+        return estimate(asked, Mean(), self._weighting(asked, {}))[0]
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
         """Under the estimator's parameters, with ``setting`` in place of some."""

@@ -21,7 +21,7 @@ from nearkin.base.eager import (
 )
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import (
     check_choice,
     check_count,
@@ -190,6 +190,9 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         X : array or table of shape (queries, columns), or None
             ``None`` predicts each training row from the others. What "auto" chose from all the rows stays fixed.
         """
+        return self._target.decode(self._predictions(X))
+
+    def _predictions(self, X: Data) -> FloatArray:
         if X is None:
             predictions = self._left_out()
         else:
@@ -213,8 +216,8 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         queries, sites = self._queries(X), len(self.centers_)
         check_explained(len(queries), self._fitted_neighbors() or sites)
         parts = self._model.parts(queries)
-        return explain_sum(
-            self.predict(X),
+        explanation = explain_sum(
+            self._predictions(X),
             constants=parts.tails * self._value_units,
             ids=self._ids[parts.sites],
             distances=parts.distances,
@@ -222,6 +225,7 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
             weights=parts.coefficients * self._value_units,
             note="The contributions, value x weight, add up to the prediction. Id -1 is the polynomial tail.",
         )
+        return self._target.decode_explanation(explanation)
 
     def _queries(self, X: Data) -> FloatArray:
         check_is_fitted(self)

@@ -15,7 +15,7 @@ from nearkin.base.contract import Setting
 from nearkin.base.eager import check_answers, check_explained, check_span, unless_auto
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import (
     check_choice,
     check_count,
@@ -167,7 +167,9 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             At the queries, if the model was fitted with any.
         """
         found = self._estimates(X, covariates, with_variances=return_std)
-        return (found.values, np.sqrt(found.variances)) if return_std else found.values
+        if return_std:
+            return self._target.decode(found.values), self._target.decode_differences(np.sqrt(found.variances))
+        return self._target.decode(found.values)
 
     def predict_interval(self, X: Data, level: float = 0.9, covariates: Data = None) -> FloatArray:
         """The lower and upper ends of a normal interval for a new measurement, of shape (queries, 2).
@@ -183,7 +185,7 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         """
         quantile = ndtri((1 + check_level(level)) / 2)
         found = self._estimates(X, covariates, with_variances=True)
-        return found.values[:, None] + np.outer(np.sqrt(found.variances), [-quantile, quantile])
+        return self._target.decode(found.values[:, None] + np.outer(np.sqrt(found.variances), [-quantile, quantile]))
 
     def explain(self, X: Data, covariates: Data = None) -> Explanation:
         """Each site's ``id`` (its first training row), ``distance``, ``target`` and ``weight``, nearest first.
@@ -214,7 +216,8 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             "target": sites.values[counted[entries], 0],
             "weight": weights[entries],
         }
-        return Explanation(columns, self._estimates(X, covariates, with_variances=False).values)
+        predictions = self._estimates(X, covariates, with_variances=False).values
+        return self._target.decode_explanation(Explanation(columns, predictions))
 
     def semivariance(self, distances: Data) -> FloatArray:
         """The fitted variogram: half the expected squared difference of two measurements.

@@ -11,7 +11,7 @@ from nearkin.base.contract import Setting
 from nearkin.base.eager import check_coefficients, every_weight, weighted_rows
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import check_points, check_targets
 from nearkin.linear.solver import mean_and_spread
 from nearkin.rbf.held_out import held_out_outputs
@@ -72,8 +72,7 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
         ----------
         X : array or table of shape (queries, columns)
         """
-        outputs = self._outputs(X)
-        return outputs[:, 0] if self.coef_.ndim == 1 else outputs
+        return self._target.decode(self._predictions(X))
 
     def explain(self, X: Data) -> Explanation:
         """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
@@ -84,7 +83,12 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
         ----------
         X : array or table of shape (queries, columns)
         """
-        return self._explain(X, self.predict(X), np.arange(np.size(self.intercept_)), "the prediction")
+        explanation = self._explain(X, self._predictions(X), np.arange(np.size(self.intercept_)), "the prediction")
+        return self._target.decode_explanation(explanation)
+
+    def _predictions(self, X: Data) -> FloatArray:
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self.coef_.ndim == 1 else outputs
 
     def _leave_one_out(
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None

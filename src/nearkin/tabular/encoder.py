@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin._arrays import AnyArray, Data, Points, State
-from nearkin.base.pairing import warn_if_misaligned
+from nearkin.base.targets import check_same_order
 from nearkin.base.validation import check_choice, check_count, check_labels, check_targets
 from nearkin.data.inference import holds_classes
 from nearkin.data.schema import Schema
@@ -86,7 +86,7 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
             Targets from which to learn the columns' weights.
         """
         components = None if self.n_components is None else check_count("n_components", self.n_components)
-        warn_if_misaligned(X, y)
+        check_same_order(X, y)
         table, types, schema = self._read(X)
         targets, options = self._targets(y, table.rows), replace(self._fit_options(schema, False), keep_terms=True)
         table = schema.clean(table, warn=False)

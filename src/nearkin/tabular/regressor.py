@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.base import MultiOutputMixin
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.base.times import Regressor
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import check_choice, check_quantiles
 from nearkin.data.conditions import Where
 from nearkin.neighbors.uncertainty import with_uncertainty
@@ -97,7 +97,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         same : column name or list of names, optional
             Only rows with the query's own values in these columns may answer it.
         """
-        return self._question(X, among, where, same).estimates()
+        return self._target.decode(self._question(X, among, where, same).estimates())
 
     def predict_interval(
         self, X: Data, level: float = 0.9, *, among: Data = None, where: Where = None, same: Data = None
@@ -116,7 +116,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         ndarray of shape (queries, 2) or (queries, outputs, 2)
             Lower and upper ends. They are infinite with fewer than ``level / (1 - level)`` stored rows.
         """
-        return self._with_uncertainty(X, level, among=among, where=where, same=same)[1]
+        return self._target.decode(self._with_uncertainty(X, level, among=among, where=where, same=same)[1])
 
     def predict_quantiles(
         self, X: Data, quantiles: Data = (0.1, 0.5, 0.9), *, among: Data = None, where: Where = None, same: Data = None
@@ -136,7 +136,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         """
         levels = check_quantiles(quantiles)
         question = self._question(X, among, where, same)
-        return self._record(question).quantiles(question.evidence(), levels)
+        return self._target.decode(self._record(question).quantiles(question.evidence(), levels))
 
     def explain(self, X: Data, among: Data = None, *, where: Where = None, same: Data = None) -> TableExplanation:
         """The comparables behind each prediction, with their original values and each column's share of the distance.
@@ -149,7 +149,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         X, among, where, same
             As for ``predict``.
         """
-        return self._explanation(X, among, where, same)
+        return self._target.decode_explanation(self._explanation(X, among, where, same))
 
     def _with_uncertainty(
         self, X: Data, level: float, *, among: Data = None, where: Where = None, same: Data = None
