@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin.data.table import read_column, read_table
+from nearkin.data.table import read_column, to_table
 
 LIBRARIES = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
 
@@ -32,7 +32,7 @@ def test_every_library_reads_alike(convert):
             "price": [decimal.Decimal("1.5"), None, decimal.Decimal("2.5")],
         }
     )
-    table = read_table(convert(frame))
+    table = to_table(convert(frame))
     assert_array_equal(table["count"].numbers(), [1, np.nan, 3])
     assert_array_equal(table["flag"].numbers(), [1, np.nan, 0])
     assert_array_equal(table["when"].seconds(), [0, np.nan, 86400])
@@ -48,15 +48,15 @@ def test_ordered_categories_keep_their_order():
     frame = pd.DataFrame({"size": pd.Categorical(["L", "S"], categories=["S", "M", "L"], ordered=True)})
     enum = pl.DataFrame({"size": pl.Series(["L", "S"], dtype=pl.Enum(["S", "M", "L"]))})
     for table in (frame, enum, pa.Table.from_pandas(frame)):
-        assert read_table(table)["size"].order == ("S", "M", "L")
-    binned = read_table(pd.DataFrame({"bin": pd.cut([1, 9], [0, 5, 10])}))["bin"]
+        assert to_table(table)["size"].order == ("S", "M", "L")
+    binned = to_table(pd.DataFrame({"bin": pd.cut([1, 9], [0, 5, 10])}))["bin"]
     assert list(binned.order) == spelled(binned) == ["(0, 5]", "(5, 10]"]
 
 
 def test_dicts_and_arrays_are_tables():
     for given in ({"a": 1, "b": "x"}, {"a": [1], "b": ["x"]}, [{"a": 1, "b": "x"}]):
-        assert (read_table(given).rows, read_table(given)["b"].cell(0)) == (1, "x")
-    table = read_table([[1.5, "x"], [None, "y"]])
+        assert (to_table(given).rows, to_table(given)["b"].cell(0)) == (1, "x")
+    table = to_table([[1.5, "x"], [None, "y"]])
     assert not table.named
     assert_array_equal(table[0].numbers(), [1.5, np.nan])
 
@@ -68,8 +68,8 @@ def test_dicts_and_arrays_are_tables():
         (lambda: read_column("a", [1.0, np.inf]).numbers(), "Row 1, column 'a' holds inf"),
         (lambda: read_column("a", ["2020-01-01", "2020-13-01"]).dates(), "Row 1, column 'a'"),
         (lambda: read_column("a", [1, [2]]), "Row 1, column 'a' holds a list"),
-        (lambda: read_table({"Height": [1]})["heigth"], "Did you mean 'Height'"),
-        (lambda: read_table(np.zeros(3)), r"shape \(3,\)"),
+        (lambda: to_table({"Height": [1]})["heigth"], "Did you mean 'Height'"),
+        (lambda: to_table(np.zeros(3)), r"shape \(3,\)"),
     ],
 )
 def test_errors_name_the_culprit(read, message):

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from nearkin.data.inference import infer_types
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 
 ROWS = 40
 r = np.random.default_rng(0)
@@ -27,7 +27,7 @@ COLUMNS = {
     "planet": (["Earth"] * ROWS, "constant"),
     "blank": ([None] * ROWS, "constant"),
 }
-TABLE = read_table({name: cells for name, (cells, _) in COLUMNS.items()})
+TABLE = to_table({name: cells for name, (cells, _) in COLUMNS.items()})
 
 
 def test_kinds_and_notes():
@@ -61,17 +61,17 @@ def test_bad_overrides(overrides, message):
 
 def test_a_stray_word_is_reported_and_the_column_stays_numeric():
     with pytest.warns(UserWarning, match="Row 20, column 'mass' holds 'heavy'"):
-        types = infer_types(read_table({"mass": [f"{row}.5" for row in range(20)] + ["heavy"]}))
+        types = infer_types(to_table({"mass": [f"{row}.5" for row in range(20)] + ["heavy"]}))
     assert types.kinds == {"mass": "number"}
 
 
 def test_a_lone_counter_is_a_predictor():
-    assert infer_types(read_table({"dose": np.arange(50)})).kinds == {"dose": "number"}
+    assert infer_types(to_table({"dose": np.arange(50)})).kinds == {"dose": "number"}
 
 
 def test_raw_penguins_read_alike_in_pandas_and_polars(shared):
     path = shared / "data" / "penguins_raw.csv"
-    kinds = infer_types(read_table(pd.read_csv(path))).kinds
-    assert kinds == infer_types(read_table(pl.read_csv(path, null_values="NA"))).kinds
+    kinds = infer_types(to_table(pd.read_csv(path))).kinds
+    assert kinds == infer_types(to_table(pl.read_csv(path, null_values="NA"))).kinds
     names = ("Region", "Individual ID", "Date Egg", "Sex", "Comments")
     assert [kinds[name] for name in names] == ["constant", "id", "date", "category", "text"]

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nearkin
 from nearkin import CaseBase, CellWarning, TableEncoder, read_table
 from nearkin.data.dates import parse_moment, parse_moments
-from nearkin.data.numbers import parse_number, parse_numbers
+from nearkin.data.spelling import parse_number, parse_numbers
 
 STEPS = np.arange(14)
 CLEAN = pd.DataFrame(

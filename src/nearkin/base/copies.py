@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin.data.inference import USED_KINDS, infer_types
-from nearkin.data.table import Table, read_table
+from nearkin.data.table import Table, to_table
 from nearkin.search.threads import blocks
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
@@ -232,7 +232,7 @@ def _points(X: Data, column_types: Mapping[Any, Any] | None) -> Points:
         X = np.asarray(X, dtype=object if isinstance(X[0], str) else None).reshape(len(X), -1)
         if X.dtype.kind in "biuf":
             return X
-    table = read_table(X)
+    table = to_table(X)
     return table_codes(table, infer_types(table, column_types).kinds)
 
 

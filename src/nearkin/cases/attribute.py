@@ -11,9 +11,8 @@ import pandas as pd
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._errors import warn_caller
 from nearkin.cases.similarity import GRADED, Measure, checked, shortfall, word_overlap, words_of
-from nearkin.data.column import Column, label_of
 from nearkin.data.reader import Reader
-from nearkin.data.table import read_column
+from nearkin.data.table import Column, label_of, read_column
 
 KINDS = ("number", "date", "ordered", "category", "text", "open")
 _SECONDS_PER_DAY = 86_400

@@ -15,7 +15,7 @@ from nearkin.cases.reuse import Rule, propose
 from nearkin.cases.similarity import read_measure
 from nearkin.cases.state import LIBRARIES, cases_state, library_of, native_table, restored_cases
 from nearkin.data.spelling import Spelling
-from nearkin.data.table import read_column, read_table
+from nearkin.data.table import read_column, to_table
 from nearkin.storage.pickling import HasState
 
 # Readers need no lock: a change builds a new set of cases and swaps it in.
@@ -76,7 +76,7 @@ class CaseBase(HasState):
         similarities: ByColumn | None = None,
         column_types: ByColumn | None = None,
     ) -> None:
-        read = read_table(table)
+        read = to_table(table)
         if not read.columns:
             raise ValueError("A case base needs a table with at least one column.")
         self._library = library_of(table)

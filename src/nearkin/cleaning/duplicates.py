@@ -13,10 +13,9 @@ from nearkin.base.validation import check_count, check_jobs
 from nearkin.cases.state import library_of, native_table
 from nearkin.cleaning.linkage import duplicate_groups
 from nearkin.cleaning.rows import StoredRows, spelled_cell
-from nearkin.data.column import Column
 from nearkin.data.inference import infer_types, names_an_id
 from nearkin.data.schema import Schema
-from nearkin.data.table import read_table
+from nearkin.data.table import Column, to_table
 
 _SERIAL = re.compile(r"(\D*)(\d{1,15})(?:\.0)?")
 _SHOWN_CHARACTERS = 60
@@ -82,7 +81,7 @@ def near_duplicates(
 
 def _compared_rows(given: Data, id_column: Any, column_types: Mapping[Any, Any] | None) -> StoredRows:
     """A column of distinct words, such as addresses, is no use to a model but tells copies best. It is kept."""
-    table = read_table(given)
+    table = to_table(given)
     if not table.columns:
         raise ValueError("The table has no columns to compare.")
     id_column = None if id_column is None else table.find(id_column)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
-from nearkin.data.column import Column
+from nearkin.data.table import Column
 
 _KNOTS = 128
 # The curved features are small, so that the ridge holds them back more than the straight one.

@@ -18,10 +18,9 @@ from nearkin.cleaning.features import LevelFeatures
 from nearkin.cleaning.imputation import Fill, Imputation
 from nearkin.cleaning.patching import Patch, as_table, patched
 from nearkin.cleaning.rows import StoredRows
-from nearkin.data.column import Column
 from nearkin.data.inference import CELL_KINDS
 from nearkin.data.schema import Schema
-from nearkin.data.table import Table, read_table
+from nearkin.data.table import Column, Table, to_table
 from nearkin.linear.covariance import Covariance
 from nearkin.storage.pickling import HasState
 from nearkin.tabular.arguments import TableReading
@@ -114,7 +113,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
             A pandas, polars or Arrow table or an array, as given. Dicts and records give a pandas frame.
         """
         table = as_table(X)
-        return patched(table, self._patches(read_table(table)))
+        return patched(table, self._patches(to_table(table)))
 
     def explain(self, X: Data) -> Explanation:
         """The donors of each cell that ``transform`` fills.
@@ -131,7 +130,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
             query, and the sum of weight x adjusted is the fill before it is rounded or brought within range.
             ``predictions`` counts each row's fills.
         """
-        _, table, gaps = self._gaps(read_table(as_table(X)))
+        _, table, gaps = self._gaps(to_table(as_table(X)))
         stored, imputation, _ = self._fitted
         parts = [{name: np.empty(0, kind or stored.ids.dtype) for name, kind in _FRAME.items()}]
         parts += map(self._donors_of, imputation.fills(table, gaps))

@@ -9,8 +9,8 @@ import pandas as pd
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._compiled.edits import count_edits
-from nearkin.data.column import Column
 from nearkin.data.spelling import folded
+from nearkin.data.table import Column
 from nearkin.search.neighborhoods import starts_of
 
 # A near match has more ways to come about than an exact one.

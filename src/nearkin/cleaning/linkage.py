@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin.base.copies import first_copies, row_digests
 from nearkin.cleaning.likeness import Likeness, NumberLikeness, WordLikeness
-from nearkin.data.column import Column
+from nearkin.data.table import Column
 from nearkin.search.metric import Metric
 from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup

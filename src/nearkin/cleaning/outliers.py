@@ -14,9 +14,8 @@ from nearkin.base.fitted import saved_array
 from nearkin.base.validation import check_count, check_jobs, check_positive
 from nearkin.cleaning.oddness import Oddness, encoding_of_the_bulk, points_with_tails
 from nearkin.cleaning.rows import StoredRows
-from nearkin.data.column import Column
 from nearkin.data.schema import Schema
-from nearkin.data.table import Table
+from nearkin.data.table import Column, Table
 from nearkin.encoding.shares import largest_shares
 from nearkin.encoding.vectors import Encoding, part_scores
 from nearkin.neighbors.outlier_factor import Reachability, check_contamination

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.data.column import Column, label_of
-from nearkin.data.table import flat_record
+from nearkin.data.table import Column, flat_record, label_of
 
 _AFFIXES = re.compile(r"([^\d()+\-−]*)\d[\d.,' \xa0]*?([^\d()+\-−.,]*)")
 _MOST_DECIMALS = 6

@@ -8,9 +8,8 @@ import pandas as pd
 
 from nearkin._arrays import AnyArray, IntArray, State
 from nearkin.cases.retrieval import checked_ids
-from nearkin.data.column import Column, label_of
 from nearkin.data.schema import Schema
-from nearkin.data.table import Table
+from nearkin.data.table import Column, Table, label_of
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from nearkin.cli.examples import find_columns, read_features, read_ids
 from nearkin.cli.options import Recipe, literal
 from nearkin.cli.output import frame_of
 from nearkin.data.spelling import Spelling
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 from nearkin.io.options import ReadOptions
 from nearkin.io.table import InputError, Sheet
 from nearkin.io.values import Interpreter
@@ -43,7 +43,7 @@ def among_rows(table: Sheet, request: CaseQuery, recipe: Recipe, options: ReadOp
     given = {table.find(name) for name in recipe.types}
     weights = {table.find(name): literal(weight) for name, weight in request.weights.items()}
     cases = nearkin.CaseBase(
-        read_table(features).spelled(
+        to_table(features).spelled(
             {name: each for name, each in interpreter.spellings.items() if name not in interpreter.codes}
         ),
         weights={name: weight for name, weight in weights.items() if name in asked},

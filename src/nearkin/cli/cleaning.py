@@ -37,7 +37,7 @@ class Subject(NamedTuple):
         )
         features, column_types = read_features(sheet, recipe, interpreter, [id_column])
         ids = read_ids(sheet, id_column) if id_column else np.arange(sheet.cells.height)
-        return cls(sheet, tables.read_table(features).spelled(interpreter.spellings), column_types, ids)
+        return cls(sheet, tables.to_table(features).spelled(interpreter.spellings), column_types, ids)
 
     def with_patches(self, patches: list[Patch]) -> pl.DataFrame:
         """The cells as typed, and patches that were made for ``table``. A level is copied as a row spells it."""

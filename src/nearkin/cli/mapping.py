@@ -15,7 +15,7 @@ from nearkin.cli import surface, terminal
 from nearkin.cli.training import configured
 from nearkin.data.inference import infer_types
 from nearkin.data.spelling import Kind
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 from nearkin.io.table import InputError, Sheet, listed, matching_columns
 from nearkin.io.values import Interpreter, kind_of
 
@@ -77,7 +77,7 @@ class Measurements:
 
 def note_degrees(columns: Columns, points: FloatArray, on_globe: bool) -> None:
     """Where the columns' names and ranges show longitude and latitude, and the flags say otherwise."""
-    places = infer_types(read_table(pl.DataFrame(points[:1000], [columns.x, columns.y], orient="row"))).places
+    places = infer_types(to_table(pl.DataFrame(points[:1000], [columns.x, columns.y], orient="row"))).places
     if places == [(columns.x, columns.y)]:
         terminal.note("--x looks like a latitude and --y like a longitude, but --x should run east.")
     elif places and not on_globe:
@@ -91,7 +91,7 @@ def shared_covariates(table: Sheet, places: Sheet, taken: Sequence[str], reader:
     ]
     columns = [reader.read(table, name) for name in shared]
     # The coordinates come along, because a table's only column is never taken for an id.
-    kinds = infer_types(read_table(pl.DataFrame([reader.read(table, taken[0], "number"), *columns]))).kinds
+    kinds = infer_types(to_table(pl.DataFrame([reader.read(table, taken[0], "number"), *columns]))).kinds
     found = [each.name for each in columns if each.dtype.is_numeric() and kinds[each.name] not in ("id", "constant")]
     if found:
         terminal.note(f"Covariates, as both tables have them: {listed(found)}. Choose with --covariate or --ignore.")

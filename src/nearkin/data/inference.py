@@ -9,11 +9,9 @@ import numpy as np
 
 from nearkin._arrays import Data, FloatArray, IntArray
 from nearkin._errors import RowError, warn_caller
-from nearkin.data.column import Column, label_of
-from nearkin.data.kinds import infer_kind
-from nearkin.data.reader import AmbiguousCell, Reader
+from nearkin.data.reader import AmbiguousCell, Reader, infer_kind
 from nearkin.data.spelling import Kind, Spelling
-from nearkin.data.table import Table, read_table, suggestion
+from nearkin.data.table import Column, Table, label_of, suggestion, to_table
 
 # What the cells of each type of column are read as.
 CELL_KINDS: dict[str, Kind] = {
@@ -96,7 +94,7 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
 def holds_classes(y: Data) -> bool:
     """Whether a target holds classes: words, truth values, categoricals, or a few whole numbers that repeat."""
     if not isinstance(y, Column):
-        (y, *_) = read_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1)).columns.values()
+        (y, *_) = to_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1)).columns.values()
     kind = y.spelling.kind or infer_kind(y).kind
     if kind != "number":
         return kind in ("text", "boolean")

@@ -9,11 +9,10 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, Data
 from nearkin._errors import RowError, warn_caller
-from nearkin.data.column import Column
 from nearkin.data.inference import CELL_KINDS, SET_ASIDE_KINDS, USED_KINDS, ColumnTypes, stray_note
 from nearkin.data.reader import Reader
 from nearkin.data.spelling import Spelling
-from nearkin.data.table import Table, as_record, read_column, read_table, suggestion
+from nearkin.data.table import Column, Table, as_record, read_column, suggestion, to_table
 
 # The labels that a model knows, for each of its categories.
 Levels = Mapping[str, Collection[str]]
@@ -101,7 +100,7 @@ class Schema:
 
     def match(self, X: Data, owner: str) -> Table:
         """``X`` under the fitted names: matched by name, or by position if either side has none."""
-        table = read_table(X, self.kinds if self.named else None, self._vectors)
+        table = to_table(X, self.kinds if self.named else None, self._vectors)
         if not table.rows:
             raise ValueError(f"Found a table with 0 rows, while a minimum of 1 is required by {owner}.")
         if not (table.named and self.named):
@@ -113,7 +112,7 @@ class Schema:
             pairs = zip(self.kinds, table.columns.values(), strict=True)
             return Table({name: replace(column, name=name) for name, column in pairs}, table.rows)
         if absent := [name for name in self.used if name not in table.columns]:
-            hint = suggestion(absent[0], set(read_table(X).columns) - set(self.kinds))
+            hint = suggestion(absent[0], set(to_table(X).columns) - set(self.kinds))
             raise ValueError(f"X lacks the columns {absent} that {owner} was fitted on.{hint}")
         return table
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nearkin._arrays import BoolArray, Data, FloatArray, IntArray
 from nearkin.base.validation import check_finite
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 from nearkin.search.choice import build_index
 from nearkin.search.metric import resolve_metric
 
@@ -155,7 +155,7 @@ def voronoi_cells(X: Data, box: ArrayLike | None = None) -> VoronoiCells:
     >>> voronoi_cells([[1, 1], [2, 1], [1, 1]], box=(0, 0, 4, 2)).areas
     array([3., 5., 0.])
     """
-    table = read_table(X)
+    table = to_table(X)
     if len(table.columns) != 2 or not table.rows:
         raise ValueError(f"Voronoi cells need two columns and some rows; got shape {table.rows, len(table.columns)}.")
     sites = np.column_stack([column.numbers() for column in table.columns.values()])

@@ -7,8 +7,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, Points, State
 from nearkin.base.copies import row_digests
-from nearkin.data.column import Column
-from nearkin.data.table import Table
+from nearkin.data.table import Column, Table
 from nearkin.encoding.coding import Coding, Part
 from nearkin.encoding.supervision import LinearEffects, Supervision
 

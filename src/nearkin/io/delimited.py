@@ -12,7 +12,7 @@ from typing import Literal
 
 import polars as pl
 
-from nearkin.data.numbers import is_number
+from nearkin.data.spelling import is_number
 from nearkin.io.asides import without_asides
 from nearkin.io.header import SAMPLE_ROWS, Header, Rows, check_width, is_measure, measured_columns, read_header
 from nearkin.io.options import BATCH_CELLS, MAX_LINE_CHARACTERS, ReadOptions

@@ -12,10 +12,10 @@ from nearkin._arrays import Data
 from nearkin._errors import warn_caller
 from nearkin.base.validation import check_choice, check_count
 from nearkin.data import table as tables
-from nearkin.data.column import Column, label_of
 from nearkin.data.inference import CELL_KINDS
 from nearkin.data.reader import Reader
 from nearkin.data.spelling import Kind, Spelling
+from nearkin.data.table import Column, label_of
 from nearkin.io import reading
 from nearkin.io.options import ReadOptions, mark_named
 from nearkin.io.table import InputError, Sheet
@@ -107,7 +107,7 @@ def read_table(
             types = {file.find(str(name)): given for name, given in (column_types or {}).items()}
             kinds = _kinds(file.cells.columns, types, reader)
             return _frame(_from_file(file, reader, kinds), reader, types, None)
-        table = tables.read_table(path)
+        table = tables.to_table(path)
         plain = Reader(table.samples, reader.fitted, reader.given)
         types = {table.find(name): given for name, given in (column_types or {}).items()}
         columns = (

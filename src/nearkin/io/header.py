@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nearkin.data.dates import looks_like_date, parse_seconds
-from nearkin.data.numbers import is_number, parse_number
-from nearkin.data.spelling import Spelling
+from nearkin.data.spelling import Spelling, is_number, parse_number
 from nearkin.io.options import MAX_COLUMNS, ReadOptions
 from nearkin.io.table import InputError, quoted
 

@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
-from nearkin.data.conventions import DECIMAL
-from nearkin.data.numbers import is_number
-from nearkin.data.spelling import Spelling
+from nearkin.data.reader import DECIMAL
+from nearkin.data.spelling import Spelling, is_number
 from nearkin.io.header import is_measure
 from nearkin.io.options import ReadOptions
 from nearkin.io.table import Sheet, first_true, is_filled

@@ -11,13 +11,10 @@ import polars as pl
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin._errors import RowError
-from nearkin.data.column import Column
-from nearkin.data.conventions import DECIMAL, SAMPLE
 from nearkin.data.dates import looks_like_date
-from nearkin.data.kinds import CODE, infer_kind
-from nearkin.data.reader import Reader, about
+from nearkin.data.reader import CODE, DECIMAL, SAMPLE, Reader, about, infer_kind
 from nearkin.data.spelling import Kind, Spelling
-from nearkin.data.table import read_series
+from nearkin.data.table import Column, read_series
 from nearkin.io.options import ReadOptions
 from nearkin.io.table import InputError, Sheet, quoted
 

@@ -9,7 +9,7 @@ from typing import IO
 import polars as pl
 
 from nearkin._atomic import replacing
-from nearkin.data.numbers import is_number
+from nearkin.data.spelling import is_number
 from nearkin.io.reading import FORMAT_ADVICE, format_of
 from nearkin.io.table import InputError
 from nearkin.io.values import as_text

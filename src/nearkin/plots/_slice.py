@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray
-from nearkin.data.table import Column, Table, read_column, read_table
+from nearkin.data.table import Column, Table, read_column, to_table
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Slice:
 
 def slice_of(model: BaseEstimator | None, X: Data, columns: Sequence[str | int] | None, count: int) -> Slice:
     """The named ``columns`` of X, or else the ``count`` numeric ones that the model weighs most, or else the first."""
-    table = read_table(np.asarray(X)[:, None] if isinstance(X, list | np.ndarray) and np.ndim(X) == 1 else X)
+    table = to_table(np.asarray(X)[:, None] if isinstance(X, list | np.ndarray) and np.ndim(X) == 1 else X)
     known = [str(name) for name in getattr(model, "feature_names_in_", [])]
     if not table.named and len(known) == len(table.columns):
         columns = columns and [known[each] if isinstance(each, int) else each for each in columns]

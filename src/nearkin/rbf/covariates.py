@@ -9,7 +9,7 @@ import numpy as np
 from nearkin._arrays import AnyArray, Data, FloatArray, State
 from nearkin._errors import RowError
 from nearkin.base.fitted import saved_array
-from nearkin.data.table import Column, Table, read_table
+from nearkin.data.table import Column, Table, to_table
 from nearkin.linear.solver import mean_and_spread
 
 MOST_TERMS = 200
@@ -65,9 +65,9 @@ def _table(covariates: Data, rows: int, only: list[str] | None = None) -> Table:
         return Table({}, rows)
     if isinstance(covariates, list | tuple | np.ndarray) and np.ndim(covariates) == 1:
         covariates = np.asanyarray(covariates)[:, None]
-    table = read_table(covariates, only)
+    table = to_table(covariates, only)
     if np.ndim(covariates) == 1 and hasattr(covariates, "name"):  # A series keeps its name through any arithmetic.
-        table = Table(read_table(covariates).columns, table.rows, named=False)
+        table = Table(to_table(covariates).columns, table.rows, named=False)
     if table.rows != rows:
         raise ValueError(f"covariates has {table.rows} rows, but X has {rows}.")
     return table

@@ -14,7 +14,7 @@ import nearkin
 from nearkin._arrays import AnyArray, Data
 from nearkin._atomic import replacing
 from nearkin._text import printable
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 from nearkin.diagnostics import Evaluation, evaluate
 from nearkin.diagnostics._folds import Splits
 from nearkin.diagnostics._problem import Problem, Seed, known_warnings_ignored, read_problem, setting_of
@@ -139,7 +139,7 @@ def _answered(study: Study, title: str, question: Question) -> Section:
 def _row_names(problem: Problem, estimator: BaseEstimator | None, given: Data) -> AnyArray:
     if given is None:
         id_column = setting_of(estimator, "id_column")
-        return problem.rows if id_column is None else read_table(problem.X)[id_column].values
+        return problem.rows if id_column is None else to_table(problem.X)[id_column].values
     if np.shape(given) != (len(problem),):
         raise ValueError(f"row_names must have shape ({len(problem)},); got {np.shape(given)}.")
     return np.asarray(given)

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.data.table import Table, read_table
+from nearkin.data.table import Table, to_table
 from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._evaluate import innermost, probabilities_of
 from nearkin.diagnostics._problem import Problem, Seed
@@ -31,7 +31,7 @@ class Study:
 
     @functools.cached_property
     def table(self) -> Table:
-        return read_table(self.problem.X)
+        return to_table(self.problem.X)
 
     @functools.cached_property
     def weigher(self) -> BaseEstimator | None:

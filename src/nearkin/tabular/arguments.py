@@ -11,7 +11,7 @@ from nearkin._arrays import Data
 from nearkin.base.validation import check_choice, check_jobs, check_positive
 from nearkin.data.inference import ColumnTypes, infer_types
 from nearkin.data.schema import Schema
-from nearkin.data.table import Table, find_column, read_table
+from nearkin.data.table import Table, find_column, to_table
 from nearkin.encoding.vectors import Encoding
 from nearkin.tabular.fitting import FitOptions
 
@@ -44,7 +44,7 @@ class TableReading:
         raise NotImplementedError
 
     def _read(self, X: Data) -> tuple[Table, ColumnTypes, Schema]:
-        table = read_table(X)
+        table = to_table(X)
         if not table.rows or not table.columns:
             shape = (table.rows, len(table.columns))
             lacking = "sample" if not table.rows else "feature"

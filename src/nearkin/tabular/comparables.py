@@ -8,8 +8,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.base.copies import evenly_drawn
-from nearkin.data.column import Column
-from nearkin.data.table import Table
+from nearkin.data.table import Column, Table
 from nearkin.neighbors.nearest import named_rows
 from nearkin.neighbors.voting import MOST_EXPLAINED
 from nearkin.search.threads import blocks

@@ -9,9 +9,8 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, State
 from nearkin.base.validation import check_choice, check_count
-from nearkin.data.column import Column
 from nearkin.data.schema import Schema
-from nearkin.data.table import Table
+from nearkin.data.table import Column, Table
 from nearkin.encoding.vectors import Encoding
 from nearkin.neighbors.conformal import Record
 from nearkin.neighbors.vote import WEIGHTINGS
