@@ -36,7 +36,7 @@ from .neighbors.shepard import ShepardRegressor as ShepardRegressor
 from .rbf.classifier import RBFNetworkClassifier as RBFNetworkClassifier
 from .rbf.interpolant import RBFInterpolant as RBFInterpolant
 from .rbf.kriging import KrigingRegressor as KrigingRegressor
-from .rbf.regressor import RBFNetworkRegressor as RBFNetworkRegressor
+from .rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
 from .tabular.explanation import TableExplanation as TableExplanation
 from .tabular.state import StaleCalibrationWarning as StaleCalibrationWarning
 from .tabular.classifier import TableClassifier as TableClassifier

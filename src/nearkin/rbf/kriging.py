@@ -28,9 +28,8 @@ from nearkin.base.validation import (
 from nearkin.linear.monomials import count_terms
 from nearkin.rbf.covariates import MOST_TERMS, Covariates
 from nearkin.rbf.kriging_system import Estimates, Kriging
-from nearkin.rbf.limits import check_neighbors
-from nearkin.rbf.sites import Sites
-from nearkin.rbf.survey import Survey
+from nearkin.rbf.neighborhoods import check_neighbors
+from nearkin.rbf.sites import Sites, Survey
 from nearkin.rbf.variogram import MATERN_KERNELS, VARIOGRAMS, Variogram, place_on_globe
 from nearkin.rbf.variogram_fitting import Given, fit_variogram
 from nearkin.search.metric import resolve_metric

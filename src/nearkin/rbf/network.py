@@ -1,18 +1,32 @@
 """What the RBF regressor and classifier share: their arguments, their hidden layer and their saved state."""
 
+import functools
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
-from nearkin.base.eager import check_answers, check_explained, check_span, explain_sum, unless_auto
+from nearkin.base.contract import Setting
+from nearkin.base.eager import (
+    check_answers,
+    check_coefficients,
+    check_explained,
+    check_span,
+    every_weight,
+    explain_sum,
+    unless_auto,
+    weighted_rows,
+)
 from nearkin.base.explanation import Explanation
-from nearkin.base.fitted import saved_array
+from nearkin.base.fitted import fitting, saved_array
+from nearkin.base.targets import Regressor
 from nearkin.base.validation import (
     check_choice,
     check_count,
@@ -21,9 +35,10 @@ from nearkin.base.validation import (
     check_jobs,
     check_points,
     check_positive,
+    check_targets,
 )
-from nearkin.linear.solver import binary_exponents
-from nearkin.rbf.network_training import PLACEMENTS, WIDTH_RULES, Loss, NetworkOptions, OutputLayer, train
+from nearkin.linear.solver import RidgePath, binary_exponents, mean_and_spread
+from nearkin.rbf.network_training import PLACEMENTS, TUNED_WIDTHS, WIDTH_RULES, Loss, NetworkOptions, OutputLayer, train
 from nearkin.rbf.rows import Rows
 from nearkin.rbf.units import GaussianUnits, map_blocks
 from nearkin.storage.pickling import HasState
@@ -232,3 +247,126 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         self._publish(
             GaussianUnits(centers, widths, scales, bool(state["normalize"])), float(saved_array(state, "alpha"))
         )
+
+
+def held_out_outputs(
+    fitted: RBFNetwork, settings: Sequence[Setting], y: Data, rows: Rows
+) -> Iterator[FloatArray | None]:
+    """For each setting, each row's outputs from an output layer fitted without it. The units stay as they are.
+
+    Units that were fitted to the targets would give the rows away, so for those ``None`` asks for refits.
+    """
+    models = [clone(fitted).set_params(**setting) for setting in settings]
+    alphas = [unless_auto("alpha", model.alpha, check_positive, allow_zero=True) for model in models]
+    layers: dict[tuple[str, str], OutputLayer] = {}
+    for model, alpha in zip(models, alphas, strict=True):
+        if model.refine_iterations or (isinstance(model.centers, str) and model.centers == "greedy"):
+            yield None
+            continue
+        if not (isinstance(model.width, str) or isinstance(fitted.width, str)):
+            model.set_params(centers=fitted.centers_, n_centers="auto")
+        # One ridge path serves every alpha, unless alpha has a say in the units or is itself to be chosen.
+        apart = alpha is None or (isinstance(model.width, str) and model.width in TUNED_WIDTHS)
+        if (key := (str(np.asarray(model.width).tolist()), str(alpha) * apart)) not in layers:
+            units = model.fit(rows.all_points, y, rows.weights)._units
+            parts = functools.partial(rows.stream, units.activations, len(units.widths))
+            weakest = min(each for each in (*alphas, model.alpha_) if each is not None)
+            layers[key] = OutputLayer(units, RidgePath.of(parts, weakest), model.alpha_, np.nan)
+        layer = layers[key] if alpha is None else replace(layers[key], alpha=alpha)
+        outputs, unsure = layer.leave_one_out(rows, fitted.n_jobs)
+        yield None if unsure.any() else outputs
+
+
+class RBFNetworkRegressor(Regressor, RBFNetwork):
+    """A radial basis function network: f(x) = intercept + sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
+
+    By default it chooses its own size, widths and ridge.
+
+    {parameters}
+    coef_ : ndarray of shape (units,) or (outputs, units)
+    intercept_ : float or ndarray of shape (outputs,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin import RBFNetworkRegressor
+    >>> x = np.linspace(0, 6, 50)
+    >>> model = RBFNetworkRegressor(10, random_state=0).fit(x[:, None], np.sin(x))
+    >>> model.predict([[np.pi / 2], [4.0]]).round(2)
+    array([ 1.  , -0.76])
+    """
+
+    __module__ = "nearkin"
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Place and size the units, then fit their coefficients.
+
+        Parameters
+        ----------
+        X : array or table of shape (rows, columns)
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            A row of weight 3 counts as three copies of it.
+        """
+        with fitting(self, X, y):
+            points = check_points(self, X, reset=True)
+            points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
+            table = targets.reshape(len(targets), -1)
+            offsets, spreads = _target_scales(table, weights)
+            layer, _ = self._train(points, table, weights, partial(_standardised, offsets, spreads))
+            slopes, intercepts = layer.path.solve(layer.alpha)
+            with np.errstate(over="ignore"):
+                slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
+            check_coefficients(slopes, intercepts)
+            self.coef_, self.intercept_ = (
+                (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
+            )
+        return self
+
+    def predict(self, X: Data) -> FloatArray:
+        """The network's outputs, of shape (queries,) or (queries, outputs).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
+        return self._target.decode(self._predictions(X))
+
+    def explain(self, X: Data) -> Explanation:
+        """Each unit's ``id``, ``distance``, activation as ``value``, coefficient as ``weight``, and ``contribution``.
+
+        Id -1 is the intercept. The contributions add up to the prediction.
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns)
+        """
+        explanation = self._explain(X, self._predictions(X), np.arange(np.size(self.intercept_)), "the prediction")
+        return self._target.decode_explanation(explanation)
+
+    def _predictions(self, X: Data) -> FloatArray:
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self.coef_.ndim == 1 else outputs
+
+    def _leave_one_out(
+        self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
+    ) -> Iterator[FloatArray | None]:
+        points = self._queries(X)
+        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        offsets, spreads = _target_scales(table := targets.reshape(len(targets), -1), weights)
+        rows = Rows.as_given(points, table, weights, partial(_standardised, offsets, spreads))
+        for outputs in held_out_outputs(self, settings, y, rows):
+            yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)
+
+    def _restore(self, state: State) -> None:
+        self._restore_layers(state, np.shape(state["intercept"])[:1])
+
+
+def _standardised(offsets: FloatArray, spreads: FloatArray, targets: FloatArray) -> FloatArray:
+    return (targets / 2 - offsets / 2) / spreads * 2  # The difference of halves cannot overflow.
+
+
+def _target_scales(targets: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Offsets and divisors that give every output the same say in the choice of widths and ridge."""
+    offsets, spreads = mean_and_spread(targets, weights)
+    return offsets, np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))

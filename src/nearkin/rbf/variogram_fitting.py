@@ -12,9 +12,9 @@ from nearkin._arrays import FloatArray, IntArray
 from nearkin.linear.monomials import count_terms
 from nearkin.linear.solver import mean_and_spread
 from nearkin.rbf.interpolation import GlobalSystem
-from nearkin.rbf.local_kriging import LocalSystems
+from nearkin.rbf.kriging_system import LocalSystems
 from nearkin.rbf.rows import sort_rows
-from nearkin.rbf.survey import Survey
+from nearkin.rbf.sites import Survey
 from nearkin.rbf.units import spacings
 from nearkin.rbf.variogram import Variogram
 from nearkin.search.threads import serial_blas
