@@ -20,7 +20,7 @@ from nearkin._compiled.rbf.interpolation import (
 )
 from nearkin.linear.monomials import Monomials
 from nearkin.linear.solver import mean_and_spread
-from nearkin.rbf.sites import Sites
+from nearkin.rbf.sites import LEAST_REST, Sites, Survey
 from nearkin.rbf.units import map_blocks, radial_values
 from nearkin.search.threads import blocks, run
 
@@ -280,3 +280,21 @@ class LocalInterpolant:
         )
         coefficients *= scales
         return Parts(neighbors, distances, units, coefficients, tails * scales + offsets, noises)
+
+
+def leave_rows_out_globally(survey: Survey, form: Form, covariates: FloatArray | None = None) -> LeftOut:
+    """Each row from one system over all the sites, whose ``covariates`` these are."""
+    apart = GlobalSystem(survey.sites, form, covariates=covariates).leave_one_out()
+    if apart.unsure.all():  # Singular to working precision, though the values are too smooth to show it.
+        apart = GlobalSystem(survey.sites, form, NUGGETS[2:], covariates).leave_one_out()
+    values, variances, leverages, unsure = (each[survey.groups] for each in apart)
+    # A row that shares its site is one more term of a least-squares fit, with its share of the site's leverage.
+    fitted = values + leverages[:, None] * (survey.sites.values[survey.groups] - values)
+    rest = np.maximum(1 - survey.shares * leverages, LEAST_REST)
+    shared = survey.rows.values - (survey.rows.values - fitted) / rest[:, None]
+    return LeftOut(
+        np.where(survey.alone[:, None], values, shared),
+        np.where(survey.alone, variances, form.smoothing * survey.rows.slacks / rest),
+        survey.shares * leverages,
+        unsure | (~survey.alone & (rest == LEAST_REST)),
+    )

@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin._compiled.rbf.kriging import krige_neighborhoods
-from nearkin.rbf.interpolation import Form, GlobalInterpolant, GlobalSystem
+from nearkin.rbf.interpolation import Form, GlobalInterpolant, GlobalSystem, leave_rows_out_globally
 from nearkin.rbf.sites import Sites, Survey
 from nearkin.rbf.variogram import Variogram, binned_semivariances
 from nearkin.search.threads import blocks, run
@@ -108,7 +108,7 @@ class Kriging:
         survey, variogram, count = self._survey, self.variogram, len(self.covariates)
         regularised = np.zeros(count, dtype=bool)
         if self.k is None:
-            left_out = survey.leave_one_out(self._form, self.covariates[survey.sites.ids])
+            left_out = leave_rows_out_globally(survey, self._form, self.covariates[survey.sites.ids])
             values, unsure = left_out.values[:, 0], left_out.unsure
             variances = np.maximum(variogram.scale * left_out.variances, variogram.nugget)
         else:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
-from nearkin.rbf.interpolation import NUGGETS, Form, GlobalSystem, LeftOut
 from nearkin.rbf.rows import sort_rows
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
@@ -122,7 +121,7 @@ def nearly_repeated_groups(sites: Sites) -> IntArray | None:
     return groups if count < len(sites) else None
 
 
-_LEAST_REST = 1e-6  # Of a site, or of its leverage, that the other rows must hold for a closed form to be trusted.
+LEAST_REST = 1e-6  # Of a site, or of its leverage, that the other rows must hold for a closed form to be trusted.
 
 
 @dataclass(frozen=True)
@@ -157,32 +156,15 @@ class Survey:
         """Whether each row has its site to itself."""
         return np.bincount(self.groups)[self.groups] == 1
 
-    def leave_one_out(self, form: Form, covariates: FloatArray | None = None) -> LeftOut:
-        """Each row from one system over all the sites, whose ``covariates`` these are."""
-        apart = GlobalSystem(self.sites, form, covariates=covariates).leave_one_out()
-        if apart.unsure.all():  # Singular to working precision, though the values are too smooth to show it.
-            apart = GlobalSystem(self.sites, form, NUGGETS[2:], covariates).leave_one_out()
-        values, variances, leverages, unsure = (each[self.groups] for each in apart)
-        # A row that shares its site is one more term of a least-squares fit, with its share of the site's leverage.
-        fitted = values + leverages[:, None] * (self.sites.values[self.groups] - values)
-        rest = np.maximum(1 - self.shares * leverages, _LEAST_REST)
-        shared = self.rows.values - (self.rows.values - fitted) / rest[:, None]
-        return LeftOut(
-            np.where(self.alone[:, None], values, shared),
-            np.where(self.alone, variances, form.smoothing * self.rows.slacks / rest),
-            self.shares * leverages,
-            unsure | (~self.alone & (rest == _LEAST_REST)),
-        )
-
     def remainders(self) -> tuple[Sites, BoolArray]:
         """The sites, then for each row that shares one, that site without the row; and the rows where that fails."""
         shared = np.flatnonzero(~self.alone)
-        rest, count = np.maximum(1 - self.shares, _LEAST_REST), len(self.sites)
+        rest, count = np.maximum(1 - self.shares, LEAST_REST), len(self.sites)
         sites = self.sites[np.concatenate([np.arange(count), self.groups[shared]])]
         values, slacks = sites.values.copy(), sites.slacks.copy()
         values[count:] += (values[count:] - self.rows.values[shared]) * (self.shares / rest)[shared, None]
         slacks[count:] /= rest[shared]
-        return replace(sites, values=values, slacks=slacks), ~self.alone & (rest == _LEAST_REST)
+        return replace(sites, values=values, slacks=slacks), ~self.alone & (rest == LEAST_REST)
 
     def neighborhoods_without(self, k: int) -> Iterator[tuple[IntArray, FloatArray, IntArray]]:
         """Blocks of rows, with the distances and numbers of the k ``remainders`` that each would have as a query."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray
 from nearkin.linear.solver import mean_and_spread
-from nearkin.rbf.interpolation import KERNELS, Form, GlobalSystem, LocalInterpolant
+from nearkin.rbf.interpolation import KERNELS, Form, GlobalSystem, LocalInterpolant, leave_rows_out_globally
 from nearkin.rbf.sites import Sites, Survey
 
 _GAIN = 0.999  # A smaller gain than this does not count, so that a plateau ends the walk.
@@ -83,7 +83,7 @@ def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: b
 def leave_rows_out(survey: Survey, form: Form, k: int | None) -> FloatArray:
     """Each row's values as the other rows predict them. There must be two rows or more."""
     if k is None:
-        values, _, _, unsure = survey.leave_one_out(form)
+        values, _, _, unsure = leave_rows_out_globally(survey, form)
     else:
         (sites, unsure), values = survey.remainders(), np.empty(survey.rows.values.shape)
         model = LocalInterpolant(form, sites, k)
