@@ -1,10 +1,10 @@
-"""What ``explain`` returns: the examples, units or terms behind each prediction."""
+"""What ``explain`` returns: the examples, units or terms behind each prediction, as a frame, as text and as HTML."""
 
 import copy
 import html
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,38 @@ if TYPE_CHECKING:
 SHOWN_QUERIES = 5
 SHOWN_ROWS = 12
 _SHOWN_CHARACTERS = 40
+_TARGET_HEADING = re.compile(r"(target|adjusted)(_\d+)?")
+
+
+class Section(NamedTuple):
+    """What is printed for one query: a title, a table of cells that are already text, and closing remarks."""
+
+    title: str
+    headings: list[str]
+    is_numeric: list[bool]
+    rows: list[list[str]]
+    remarks: list[str]
+
+    def to_text(self) -> str:
+        lines = [self.title]
+        if self.rows:
+            table = [self.headings, *self.rows]
+            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+            for row in table:
+                cells = zip(row, widths, self.is_numeric, strict=True)
+                padded = [cell.rjust(width) if is_number else cell.ljust(width) for cell, width, is_number in cells]
+                lines.append(("  " + "  ".join(padded)).rstrip())
+        lines += [f"  {remark}" for remark in self.remarks]
+        return "\n".join(lines)
+
+    def to_html(self) -> str:
+        parts = [f"<p><strong>{html.escape(self.title)}</strong></p>"]
+        if self.rows:
+            head = _html_row("th", self.headings)
+            body = "".join(_html_row("td", row) for row in self.rows)
+            parts.append(f'<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table>')
+        parts += [f"<p>{html.escape(remark)}</p>" for remark in self.remarks]
+        return "".join(parts)
 
 
 class Explanation:
@@ -41,15 +73,23 @@ class Explanation:
 
     __module__ = "nearkin"
 
-    # The queries to print, in order, under their titles. By default, the first few under their predictions.
-    _titles: dict[int, str] | None = None
+    # A pickle holds the attributes that `__init__` sets, under these names. Most older ones have no titles.
+    _titles: Mapping[int, str] | None = None
 
     def __init__(
-        self, columns: Mapping[str, Any], predictions: Any, *, shown: Sequence[str] | None = None, note: str = ""
+        self,
+        columns: Mapping[str, Any],
+        predictions: Any,
+        *,
+        shown: Sequence[str] | None = None,
+        titles: Mapping[int, str] | None = None,
+        note: str = "",
     ) -> None:
-        # "query" ascends. Only the shown columns are printed, followed by the note.
+        # The column "query" must ascend. Only the `shown` columns are printed, and the `note` follows them. `titles`
+        # says which queries to print, in order, and what to call them. By default they are the first few.
         self._columns = {name: np.asarray(values) for name, values in columns.items()}
         self._shown = [name for name in shown or columns if name != "query"]
+        self._titles = titles
         self._note = note
         self.predictions = np.asarray(predictions)
 
@@ -59,11 +99,33 @@ class Explanation:
 
         return pd.DataFrame(self._columns)
 
-    def _with_targets(self, convert: Callable[[AnyArray], AnyArray]) -> "Explanation":
-        """With its predictions and its columns of targets in another form."""
+    def to_text(self, *, first_query: int = 0, full_view: str = "to_frame()") -> str:
+        """The printed form, which shows the first five queries and the twelve weightiest rows of each.
+
+        Parameters
+        ----------
+        first_query : int, default=0
+            The number to give the first query, if the queries are part of a longer table.
+        full_view : str, default="to_frame()"
+            Where the text sends a reader for the rows and columns that it leaves out.
+        """
+        sections = [section.to_text() for section in self._sections(first_query)]
+        return "\n\n".join(sections + self._endnotes(full_view))
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        parts = [section.to_html() for section in self._sections(0)]
+        parts += [f"<p>{html.escape(note)}</p>" for note in self._endnotes("to_frame()")]
+        # The classes keep a notebook from reading text between dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{"".join(parts)}</div>'
+
+    def _with_targets(self, convert: Callable[[AnyArray], AnyArray]) -> Self:
+        """A copy whose predictions and columns of targets are in another form, such as dates."""
         twin = copy.copy(self)
-        names = filter(re.compile(r"(target|adjusted)(_\d+)?").fullmatch, self._columns)
-        twin._columns = self._columns | {name: convert(self._columns[name]) for name in names}
+        converted = {name: convert(values) for name, values in self._columns.items() if _TARGET_HEADING.fullmatch(name)}
+        twin._columns = self._columns | converted
         twin.predictions = convert(self.predictions)
         return twin
 
@@ -75,75 +137,63 @@ class Explanation:
         self._note = rest if len(queries) else f"No {noun}."
         return self
 
-    def __repr__(self) -> str:
+    def _sections(self, first_query: int) -> list[Section]:
+        titles = self._titles
+        if titles is None:
+            titles = {query: self._title(query, first_query) for query in self._first_queries()}
+        headings = [cell_text(name) for name in self._shown]
+        is_numeric = [self._columns[name].dtype.kind in "iuf" for name in self._shown]
         sections = []
-        for title, rows, rest in self._sections():
-            table = [[cell_text(name) for name in self._shown], *rows]
-            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-            aligns = [str.rjust if self._is_number(name) else str.ljust for name in self._shown]
-            lines = [
-                "".join("  " + align(cell, width) for cell, width, align in zip(row, widths, aligns, strict=True))
-                for row in (table if rows else [])
-            ]
-            sections.append("\n".join([title, *map(str.rstrip, lines), *([f"  {rest}"] if rest else [])]))
-        return "\n\n".join([*sections, *self._endnotes()])
-
-    def _repr_html_(self) -> str:
-        def cells(tag: str, row: Sequence[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-
-        parts = []
-        for title, rows, rest in self._sections():
-            parts.append(f"<p><strong>{html.escape(title)}</strong></p>")
-            if rows:
-                head, body = cells("th", [cell_text(name) for name in self._shown]), (cells("td", row) for row in rows)
-                parts.append(f'<table class="dataframe"><thead>{head}</thead><tbody>{"".join(body)}</tbody></table>')
-            parts.extend([f"<p>{html.escape(rest)}</p>"] if rest else [])
-        parts.extend(f"<p>{html.escape(note)}</p>" for note in self._endnotes())
-        # The classes keep a notebook from reading text between dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{"".join(parts)}</div>'
-
-    def _is_number(self, name: str) -> bool:
-        return self._columns[name].dtype.kind in "iuf"
-
-    def _sections(self) -> list[tuple[str, list[list[str]], str]]:
-        """A title, rows of text and a closing line for each of the first queries."""
-        sections = []
-        for query, title in self._titled().items():
+        for query, title in titles.items():
             entries = np.flatnonzero(self._columns["query"] == query)
             shown = self._weightiest(entries)
             rows = [[cell_text(self._columns[name][entry]) for name in self._shown] for entry in shown]
-            rest = f"... and {len(entries) - len(shown):,} more" if len(entries) > len(shown) else ""
-            sections.append((title, rows, rest if rows else "No stored row is in reach."))
+            remarks = []
+            if not rows:
+                remarks.append("No stored row is in reach.")
+            elif len(entries) > len(shown):
+                remarks.append(f"... and {len(entries) - len(shown):,} more")
+            sections.append(Section(title, headings, is_numeric, rows, remarks))
         return sections
 
-    def _titled(self) -> dict[int, str]:
-        if self._titles is not None:
-            return self._titles
-        said = (", ".join(map(cell_text, np.atleast_1d(each))) for each in self.predictions[:SHOWN_QUERIES])
-        return {query: f"Query {query}: prediction {words}" for query, words in enumerate(said)}
+    def _first_queries(self) -> range:
+        return range(min(len(self.predictions), SHOWN_QUERIES))
+
+    def _title(self, query: int, first_query: int) -> str:
+        outputs = ", ".join(map(cell_text, np.atleast_1d(self.predictions[query])))
+        return f"Query {first_query + query}: prediction {outputs}"
 
     def _weightiest(self, entries: AnyArray) -> AnyArray:
+        """Those of one query's entries that are printed, in their own order."""
         measure = self._columns.get("contribution", self._columns.get("weight"))
         if measure is None:
             return entries[:SHOWN_ROWS]
-        return entries[np.sort(np.argsort(-np.abs(measure[entries]), kind="stable")[:SHOWN_ROWS])]
+        largest = np.argsort(-np.abs(measure[entries]), kind="stable")[:SHOWN_ROWS]
+        return entries[np.sort(largest)]
 
-    def _endnotes(self) -> list[str]:
-        more = len(self.predictions) - SHOWN_QUERIES if self._titles is None else 0
-        return [note for note in (self._note, f"... and {more:,} more queries: see to_frame()." * (more > 0)) if note]
+    def _endnotes(self, full_view: str) -> list[str]:
+        notes = [self._note] if self._note else []
+        unprinted = len(self.predictions) - SHOWN_QUERIES
+        if self._titles is None and unprinted > 0:
+            notes.append(f"... and {unprinted:,} more queries: see {full_view}.")
+        return notes
 
 
 def target_columns(targets: AnyArray, name: str = "target") -> dict[str, AnyArray]:
-    """``target``, or ``target_0``, ``target_1``... for several outputs."""
+    """The column ``target`` or, for several outputs, ``target_0``, ``target_1`` and so on."""
     if targets.ndim == 1 or targets.shape[1] == 1:
         return {name: targets.reshape(-1)}
     return {f"{name}_{output}": values for output, values in enumerate(targets.T)}
 
 
 def cell_text(value: Any) -> str:
-    """Short text in which control characters are spelled out, so that none reaches a terminal."""
+    """A value as short text. Control characters are spelled out, so that none reaches a terminal."""
     if isinstance(value, float | np.floating):
         return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.4g}"
-    text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value)[: _SHOWN_CHARACTERS + 1])
+    start = str(value)[: _SHOWN_CHARACTERS + 1]
+    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in start)
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
+
+
+def _html_row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin.base.explanation import SHOWN_QUERIES, SHOWN_ROWS, Explanation, cell_text, target_columns
+from nearkin.base.explanation import SHOWN_QUERIES, SHOWN_ROWS, Explanation, Section, cell_text, target_columns
 from nearkin.encoding.shares import distance_columns
 from nearkin.neighbors.uncertainty import label_sets
 from nearkin.tabular.comparables import Comparables, column_effects, find_comparables, stand_ins
@@ -156,17 +156,19 @@ class TableExplanation(Explanation):
     def _is_number(self, name: str) -> bool:
         return self._printed[0][name].dtype.kind in "iuf"
 
-    def _sections(self) -> list[tuple[str, list[list[str]], str]]:
+    def _sections(self, first_query: int) -> list[Section]:
         (columns, headings, owners), schema = self._printed, self._store.learned.schema
         first, tried = np.arange(len(self.predictions))[:SHOWN_QUERIES], self._attributes[:_TRIED_COLUMNS]
         question, effects = self._question.of_queries(first), self._effects(first, tried)
-        sections: list[tuple[str, list[list[str]], str]] = []
+        sections = []
+        names, is_numeric = list(map(cell_text, self._shown)), list(map(self._is_number, self._shown))
         asked = {headings[name]: schema.shown(column) for name, column in question.table.columns.items()}
         for query, uncertainty in enumerate(self._uncertainty(question)):
             if not len(entries := np.flatnonzero(owners == query)):
-                sections.append((f"Query {query}: no prediction", [], "No stored row meets the conditions."))
+                title = f"Query {first_query + query}: no prediction"
+                sections.append(Section(title, [], [], [], ["No stored row meets the conditions."]))
                 continue
-            title = f"Query {query}: prediction {', '.join(map(cell_text, np.atleast_1d(self.predictions[query])))}"
+            title = self._title(query, first_query)
             label = (
                 "query"
                 if self._index is None or self._index[query] == query
@@ -195,7 +197,7 @@ class TableExplanation(Explanation):
                     else f"output {output}"
                 )
                 lines += [f"Against their usual values, these moved the {moved}: {moves}."] * bool(largest)
-            sections.append((title + uncertainty, rows, "\n  ".join(lines)))
+            sections.append(Section(title + uncertainty, names, is_numeric, rows, lines))
         return sections
 
     def _signed(self, effect: float) -> str:
