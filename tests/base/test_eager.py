@@ -135,5 +135,5 @@ def test_search_equals_grid_search(model, grid, monkeypatch):
     if isinstance(model, RBFNetworkClassifier):
         y, scoring = np.digitize(y, np.quantile(y, [0.3, 0.6])), "accuracy"
     expected = GridSearchCV(model, grid, scoring=scoring, cv=LeaveOneOut()).fit(X, y).cv_results_["mean_test_score"]
-    monkeypatch.delattr("nearkin.base.held_out.cross_val_predict")
+    monkeypatch.delattr("nearkin.tuning.cross_val_predict")
     assert_allclose(LeaveOneOutSearch(model, grid, scoring=scoring).fit(X, y).cv_results_["mean_test_score"], expected)

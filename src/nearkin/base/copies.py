@@ -1,41 +1,99 @@
-"""Which rows must not vouch for each other when one of them is left out: copies of a row, and the rows of a group."""
+"""Recognise equal rows, and decide which rows must be held out together.
+
+A model that is scored on a row while it stores a copy of that row looks better than it is. The same holds for the rows
+of one of the user's groups, such as a patient's visits. ``leave_out_groups`` labels the rows that belong together.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
-from nearkin.data.inference import USED_KINDS, infer_types
-from nearkin.data.table import Table, to_table
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin.data.inference import USED_KINDS
+from nearkin.data.table import Table
 from nearkin.search.threads import blocks
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
 _CELLS_AT_ONCE = 2**20
-_ROWS_TO_JUDGE = 5000
-# Repeats are copies if there are this many times more of them than chance would bring.
+_ROWS_FOR_TIE_CHANCE = 5000
+# Repeated rows count as copies if there are this many times more of them than chance would bring.
 _BEYOND_CHANCE = 5
-# Targets are measurements, which do not agree by luck, if two rows share one less often than this.
+# Targets count as continuous if two rows have the same one less often than this.
 _RARE_TIES = 0.02
-# A row's near copies lie this many times nearer than the next row.
+# A row has near copies if they lie this many times nearer to it than the next row does.
 _GAP = 5.0
 NEAR_COPY_NEIGHBORS = 20
 _ROWS_FOR_GAPS = 500
 
 
+def row_digests(points: Points) -> AnyArray:
+    """A 64-bit hash of each row. Equal rows have the same hash, and unequal rows almost never do."""
+    if sparse.issparse(points):
+        points = sparse.csr_array(points)
+        cells = np.where(points.data != 0, _cell_digests(points.data, points.indices), np.uint64(0))
+        running_sums = np.append(np.uint64(0), np.cumsum(cells))
+        return np.diff(running_sums[points.indptr])
+    columns = np.arange(points.shape[1])
+    spans = blocks(len(points), _CELLS_AT_ONCE // max(1, len(columns)))
+    return np.concatenate([_cell_digests(points[span], columns).sum(axis=1) for span in spans])
+
+
+def _cell_digests(values: AnyArray, columns: IntArray) -> AnyArray:
+    # Equal numbers need equal bits. Adding 0 turns −0 into 0, and every NaN is replaced by the same one.
+    numbers = values.astype(np.float64) + 0.0
+    numbers[np.isnan(numbers)] = np.nan
+    return _scrambled(numbers.view(np.uint64) + _scrambled(columns.astype(np.uint64) + np.uint64(1)))
+
+
+def _scrambled(bits: AnyArray) -> AnyArray:
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return bits
+
+
+def first_copies(labels: AnyArray) -> tuple[IntArray, IntArray]:
+    """The first row that has each label, in ascending order, and for every row the place of its first in that list."""
+    _, firsts, label_of_row = np.unique(labels, return_index=True, return_inverse=True)
+    ascending = np.sort(firsts)
+    return ascending, np.searchsorted(ascending, firsts[label_of_row])
+
+
+def first_equal_rows(points: Points) -> IntArray:
+    """For each row, the first row that is equal to it."""
+    firsts, places = first_copies(row_digests(points))
+    return firsts[places]
+
+
+def table_codes(table: Table, kinds: Mapping[str, str]) -> Points:
+    """A number for each cell of the columns in use, such that equal cells get equal numbers."""
+    columns: list[AnyArray] = [np.zeros(table.rows)]
+    for name, column in table.columns.items():
+        if kinds[name] not in USED_KINDS:
+            continue
+        if column.values.dtype.kind in "biuf":
+            columns.append(column.values)
+        elif kinds[name] in ("text", "date"):
+            # Whole numbers are expected to repeat by chance. Texts and dates are not, so their codes are not whole.
+            columns.append(column.distinct[0] + 0.5)
+        else:
+            columns.append(column.distinct[0])
+    return np.column_stack(columns)
+
+
 def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray | None = None) -> IntArray | None:
-    """A label from 0 for each row, shared by rows that are to be left out together; ``None`` if all stand alone.
+    """A label from 0 for each row, shared by rows that must be held out together; ``None`` if no two rows must.
 
     ``points`` and ``targets`` are numbers or codes, and ``groups`` are the codes of the user's own groups. A row is
     joined with its group, with its copies, and so with their groups too.
     """
-    copies = _copies(points, targets)
-    if copies is None or groups is None:
-        labels = groups if copies is None else copies
+    copies = _copy_labels(points, targets)
+    if copies is None:
+        labels = groups
+    elif groups is None:
+        labels = copies
     else:
         labels = joined_labels(copies, groups)
     if labels is None:
@@ -45,16 +103,76 @@ def leave_out_groups(points: Points, targets: AnyArray | None, groups: IntArray 
 
 
 def joined_labels(first: IntArray, second: IntArray) -> IntArray:
-    """Labels from 0, shared by rows that a chain of equal labels of either kind links. The ``first`` count from 0."""
+    """Labels from 0, shared by rows that a chain of equal labels of either kind links. ``first`` must count from 0."""
     from scipy.sparse.csgraph import connected_components
 
-    theirs = _numbered(second) + len(first)
-    links = sparse.coo_array((np.ones(len(first)), (first, theirs)), shape=(theirs.max() + 1,) * 2)
-    return _numbered(connected_components(links, directed=False)[1][first])
+    # Each label is a node of a graph, and each row is an edge between its two labels.
+    second_nodes = _numbered(second) + len(first)
+    n_nodes = second_nodes.max() + 1
+    edges = sparse.coo_array((np.ones(len(first)), (first, second_nodes)), shape=(n_nodes, n_nodes))
+    _, components = connected_components(edges, directed=False)
+    return _numbered(components[first])
+
+
+def _numbered(labels: AnyArray) -> IntArray:
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _copy_labels(points: Points, targets: AnyArray | None) -> IntArray | None:
+    """Labels that copies share, or ``None`` if rows repeat no more often than discrete data does by itself.
+
+    In discrete data new rows repeat stored ones too, so it is fair to predict a row from equal ones. Below, a *site*
+    is a distinct point, and a *case* is a distinct pair of a point and a target.
+    """
+    n_rows, point_digests = points.shape[0], row_digests(points)
+    _, site_rows, sites = np.unique(point_digests, return_index=True, return_inverse=True)
+    if len(site_rows) == n_rows:
+        return None
+    target_digests = np.zeros(n_rows, np.uint64) if targets is None else row_digests(targets.reshape(n_rows, -1))
+    _, case_rows, cases = np.unique(point_digests + _scrambled(target_digests), return_index=True, return_inverse=True)
+    has_continuous_target = max(_tie_chance(target_digests[case_rows]), 1 / len(case_rows)) < _RARE_TIES
+
+    # Different cases at one site show how often a point comes again without being copied.
+    site_of_case = sites[case_rows]
+    revisited = float(np.mean(np.bincount(site_of_case)[site_of_case] > 1))
+    if has_continuous_target and revisited > 1 / (2 * _BEYOND_CHANCE):
+        return cases
+
+    expected_repeats = max(revisited, len(site_rows) * _point_tie_chance(points, site_rows))
+    observed_repeats = np.mean(np.bincount(cases) > 1)
+    has_few_sites = len(site_rows) ** 2 < 4 * n_rows
+    if has_few_sites or observed_repeats <= _BEYOND_CHANCE * expected_repeats:
+        return None
+    # With classes the whole site goes. Holding out only the rows of one class would leave those that contradict it.
+    return cases if has_continuous_target else sites
+
+
+def _point_tie_chance(points: Points, distinct_rows: IntArray) -> float:
+    """The chance that two points would be equal, if their columns were independent."""
+    sample = points[distinct_rows[:_ROWS_FOR_TIE_CHANCE]]
+    if sparse.issparse(sample):
+        filled = np.unique(sample.indices, return_counts=True)[1] / sample.shape[0]
+        return float(np.prod(filled**2 + (1 - filled) ** 2))
+    chance = 1.0
+    for column in np.asarray(sample, dtype=np.float64).T:
+        column_chance = _tie_chance(column)
+        if (column == np.round(column)).all():
+            # Whole numbers in a narrow range must tie, even if the distinct points have each of them only once.
+            column_chance = max(column_chance, 1 / (np.ptp(column) + 1))
+        chance *= column_chance
+    return chance
+
+
+def _tie_chance(values: AnyArray) -> float:
+    """The share of all pairs of these values that are equal."""
+    if len(values) < 2:
+        return 1.0
+    counts = np.unique(values, return_counts=True)[1]
+    return float(counts @ (counts - 1) / (len(values) * (len(values) - 1)))
 
 
 def with_copies_grouped(store: Store) -> Store:
-    """The same rows, such that leaving one out leaves out its copies too."""
+    """The same rows, with groups such that leaving out a row leaves out its copies too."""
 
     def grouped() -> Store | None:
         if _stored_copies(store) is None:
@@ -67,19 +185,22 @@ def with_copies_grouped(store: Store) -> Store:
 
 
 def with_copies_merged(store: Store) -> Store:
-    """One row for each set of copies, with the weight of them all. Far quicker to leave out than groups."""
-    if (copies := _stored_copies(store)) is None:
+    """One row for each set of copies, with their total weight. A row is far quicker to leave out than a group."""
+    copies = _stored_copies(store)
+    if copies is None:
         return store
     firsts, places = first_copies(copies)
-    merged = (with_copies_grouped(store) if store.has_groups else store).among(firsts, len(firsts))
     weights = store.column("weights")
-    return merged.with_columns(weights=np.bincount(places, weights / (weights.max() or 1))).replace(origins=None)
+    total_weights = np.bincount(places, weights / (weights.max() or 1))
+    if store.has_groups:
+        store = with_copies_grouped(store)
+    return store.among(firsts, len(firsts)).with_columns(weights=total_weights).replace(origins=None)
 
 
-def first_copies(labels: IntArray) -> tuple[IntArray, IntArray]:
-    """The first row with each label, ascending, and the place among those of each row's first."""
-    _, firsts, which = np.unique(labels, return_index=True, return_inverse=True)
-    return np.sort(firsts), np.searchsorted(np.sort(firsts), firsts[which])
+def _stored_copies(store: Store) -> IntArray | None:
+    if len(store) > sum(map(len, store.segments)):  # The rows lie on other machines.
+        return None
+    return store.cached("copies", lambda: leave_out_groups(store.points, store.column("targets")))
 
 
 def group_sizes(store: Store, groups: IntArray) -> IntArray:
@@ -89,11 +210,12 @@ def group_sizes(store: Store, groups: IntArray) -> IntArray:
 
 
 def near_copy_notes(store: Store, n_jobs: int | None) -> list[str]:
-    """A warning in words if rows of different groups seem to be near copies."""
-    asked = replace(Lookup.of_stored(store, n_jobs, evenly_drawn(len(store), _ROWS_FOR_GAPS)), k=NEAR_COPY_NEIGHBORS)
-    found = asked.all()
+    """A note for the user if rows of different groups seem to be near copies, and otherwise an empty list."""
+    sample = evenly_drawn(len(store), _ROWS_FOR_GAPS)
+    found = replace(Lookup.of_stored(store, n_jobs, sample), k=NEAR_COPY_NEIGHBORS).all()
     is_full = np.diff(found.starts) == NEAR_COPY_NEIGHBORS
-    if not (share := near_copy_share(found.distances[is_full[found.queries]].reshape(-1, NEAR_COPY_NEIGHBORS))):
+    share = near_copy_share(found.distances[is_full[found.queries]].reshape(-1, NEAR_COPY_NEIGHBORS))
+    if not share:
         return []
     return [
         f"About {share:.0%} of the rows repeat another row almost exactly. Unless groups says which belong together, "
@@ -102,140 +224,30 @@ def near_copy_notes(store: Store, n_jobs: int | None) -> list[str]:
 
 
 def near_copy_share(distances: FloatArray) -> float:
-    """The share of rows that seem to have near copies, beyond what chance would bring; 0 if it is not clear.
+    """The share of rows that seem to have near copies, or 0 if chance could explain them.
 
     ``distances`` holds each row's ascending distances to its ``NEAR_COPY_NEIGHBORS`` nearest rows of other groups.
     """
-    if distances.shape[1] < NEAR_COPY_NEIGHBORS or not len(distances := distances[distances[:, 0] < np.inf]):
+    if distances.shape[1] < NEAR_COPY_NEIGHBORS:
+        return 0.0
+    distances = distances[distances[:, 0] < np.inf]
+    if not len(distances):
         return 0.0
     middle = NEAR_COPY_NEIGHBORS // 2
     nearer, farther = distances[:, : middle - 1], distances[:, 1:middle]
     share = float(((nearer > 0) & (_GAP * nearer < farther)).any(axis=1).mean())
-    # Among rows strewn at random in d dimensions, the j-th gap is that wide with chance _GAP ** (-j * d). Twice as many
-    # rows then lie 2 ** (1 / d) times as far.
-    spread = distances[distances[:, middle - 1] > 0]
-    growth = np.median(spread[:, -1] / spread[:, middle - 1]) if len(spread) else 1.0
-    chance = min(1.0, _GAP ** (-1 / max(np.log2(growth), 1e-3)) * 1.25)
+
+    # Among random rows in d dimensions, twice as many neighbours lie 2 ** (1 / d) times as far, which gives d.
+    distinct = distances[distances[:, middle - 1] > 0]
+    growth = np.median(distinct[:, -1] / distinct[:, middle - 1]) if len(distinct) else 1.0
+    dimension = 1 / max(np.log2(growth), 1e-3)
+    # There, the j-th gap is as wide as _GAP with chance _GAP ** (-j * d). The later gaps add at most a quarter.
+    chance = min(1.0, 1.25 * _GAP**-dimension)
     return share if share > 0.1 + 2 * chance else 0.0
 
 
-def _stored_copies(store: Store) -> IntArray | None:
-    if len(store) > sum(map(len, store.segments)):  # The rows lie on other machines.
-        return None
-    return store.cached("copies", lambda: leave_out_groups(store.points, store.column("targets")))
-
-
-def _copies(points: Points, targets: AnyArray | None) -> IntArray | None:
-    """Labels that copies share, or ``None`` where rows repeat no more than discrete data does by itself.
-
-    There, new rows repeat stored ones too, so a row's like are fair witnesses. A *site* is a distinct point, and a
-    *case* a distinct point and target.
-    """
-    rows, prints = points.shape[0], row_digests(points)
-    _, site_rows, sites = np.unique(prints, return_index=True, return_inverse=True)
-    if len(site_rows) == rows:
-        return None
-    outcomes = np.zeros(rows, np.uint64) if targets is None else row_digests(targets.reshape(rows, -1))
-    _, case_rows, cases = np.unique(prints + _mixed(outcomes), return_index=True, return_inverse=True)
-    is_measured = max(_tie_chance(outcomes[case_rows]), 1 / len(case_rows)) < _RARE_TIES
-    # Cases that share a site show how often a point comes again without being copied.
-    revisited = float(np.mean(np.bincount(sites[case_rows])[sites[case_rows]] > 1))
-    if is_measured and revisited > 1 / (2 * _BEYOND_CHANCE):
-        return cases
-    chance = max(revisited, len(site_rows) * _point_tie_chance(points, site_rows))
-    has_few_sites = len(site_rows) ** 2 < 4 * rows
-    if has_few_sites or np.mean(np.bincount(cases) > 1) <= _BEYOND_CHANCE * chance:
-        return None
-    # Leaving out only the rows that agree with a class would leave just those that contradict it.
-    return cases if is_measured else sites
-
-
-def _point_tie_chance(points: Points, distinct: IntArray) -> float:
-    """The chance that two points are equal, if their columns were independent."""
-    sample = points[distinct[:_ROWS_TO_JUDGE]]
-    if sparse.issparse(sample):
-        filled = np.unique(sample.indices, return_counts=True)[1] / sample.shape[0]
-        return float(np.prod(filled**2 + (1 - filled) ** 2))
-    chance = 1.0
-    for column in np.asarray(sample, dtype=np.float64).T:
-        # Whole numbers in a narrow range must tie, even if the distinct points have each of them once.
-        is_whole = (column == np.round(column)).all()
-        chance *= max(_tie_chance(column), 1 / (np.ptp(column) + 1) if is_whole else 0.0)
-    return chance
-
-
-def _tie_chance(values: AnyArray) -> float:
-    counts = np.unique(values, return_counts=True)[1]
-    return float(counts @ (counts - 1) / (len(values) * (len(values) - 1))) if len(values) > 1 else 1.0
-
-
-def row_digests(points: Points) -> AnyArray:
-    """64 bits for each row, which equal rows share."""
-
-    def of_cells(values: AnyArray, columns: IntArray) -> AnyArray:
-        plain = np.where(values == values, values.astype(np.float64) + 0.0, np.nan)  # One zero, and one NaN.
-        return _mixed(plain.view(np.uint64) + _mixed(columns.astype(np.uint64) + np.uint64(1)))
-
-    if sparse.issparse(points):
-        points = sparse.csr_array(points)
-        cells = of_cells(points.data, points.indices) * (points.data != 0)
-        return np.diff(np.append(np.uint64(0), np.cumsum(cells))[points.indptr])
-    columns = np.arange(points.shape[1])
-    spans = blocks(len(points), _CELLS_AT_ONCE // max(1, len(columns)))
-    return np.concatenate([of_cells(points[span], columns).sum(axis=1) for span in spans])
-
-
-def _mixed(bits: AnyArray) -> AnyArray:
-    for _ in range(2):
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    return bits
-
-
-def _numbered(labels: AnyArray) -> IntArray:
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def copies_and_groups(
-    X: Data, y: AnyArray | None, groups: IntArray | None = None, column_types: Mapping[Any, Any] | None = None
-) -> IntArray | None:
-    """``leave_out_groups`` for a table, an array or a list of documents. Copies may differ in a column of ids."""
-    if y is not None and y.dtype.kind not in "biuf":
-        y = pd.factorize(y.reshape(-1))[0].reshape(y.shape)
-    points = _points(X, column_types)
-    if y is not None and len(y) != points.shape[0]:
-        raise ValueError(f"X has {points.shape[0]} rows, but y has {len(y)}.")
-    return leave_out_groups(points, y, groups)
-
-
-def declared_types(parameters: Mapping[str, Any]) -> dict[Any, Any]:
-    """The column types among an estimator's deep parameters, its ``id_column`` included."""
-    named = {key.rpartition("__")[2]: value for key, value in parameters.items()}
-    ids = {} if named.get("id_column") is None else {named["id_column"]: "id"}
-    return {**(named.get("column_types") or {}), **ids}
-
-
-def table_codes(table: Table, kinds: Mapping[str, str]) -> Points:
-    """A number for each cell of the columns in use, equal where the cells are."""
-    columns: list[AnyArray] = [np.zeros(table.rows)]
-    for name, column in table.columns.items():
-        if kinds[name] in USED_KINDS:
-            # Whole numbers would pass for levels, which repeat by chance as texts and times do not.
-            is_free = kinds[name] in ("text", "date")
-            columns.append(column.values if column.values.dtype.kind in "biuf" else column.distinct[0] + is_free / 2)
-    return np.column_stack(columns)
-
-
-def _points(X: Data, column_types: Mapping[Any, Any] | None) -> Points:
-    if sparse.issparse(X):
-        return sparse.csr_array(X)
-    if isinstance(X, list | tuple | np.ndarray) and len(X) and not isinstance(X[0], Mapping):
-        X = np.asarray(X, dtype=object if isinstance(X[0], str) else None).reshape(len(X), -1)
-        if X.dtype.kind in "biuf":
-            return X
-    table = to_table(X)
-    return table_codes(table, infer_types(table, column_types).kinds)
-
-
 def evenly_drawn(rows: int, most: int) -> IntArray:
-    """All rows, or the same random ``most`` of them every time."""
-    return np.arange(rows) if rows <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    """The positions of all the rows or, if there are more than ``most``, of the same random sample every time."""
+    if rows <= most:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -1,155 +1,129 @@
-"""Score leave-one-out answers with any scikit-learn scorer."""
+"""Deal rows into folds, and measure the loss of each row that was held out.
 
-import copy
-from collections.abc import Callable
-from typing import Any, NamedTuple
+Every part of nearkin that judges a model on held-out rows takes its folds and its losses from here. ``groups`` always
+has a label for each row, and rows with the same label are held out together. ``base/copies.py`` finds those labels.
+"""
+
+from typing import TypeAlias
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, cross_val_predict
-from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
-from sklearn.utils.metaestimators import available_if
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.base.contract import PicksLabels, Responses
+from nearkin._arrays import AnyArray, FloatArray, IntArray
 
-# The name of a scikit-learn scorer, a scorer, or None for the estimator's own score.
-Scorer = str | Callable[..., float] | None
-_JACKKNIFE_GROUPS = 20
+# The positions of the training rows, and of the held-out rows.
+Fold: TypeAlias = tuple[IntArray, IntArray]
+Random: TypeAlias = np.random.Generator | np.random.RandomState
+
+# A model that rules out the true class gets this probability for it, so that one row cannot make the loss infinite.
+_LEAST_PROBABILITY = 1e-6
 
 
-class Training(NamedTuple):
-    """What a search was given. ``groups`` label the rows that are left out together: copies, and the user's groups."""
+def shuffled_rows(groups: IntArray, random: Random, classes: IntArray | None = None) -> IntArray:
+    """A random order of the rows, in which the rows of each group follow one another.
 
-    X: Data
-    y: Data
-    groups: IntArray | None
-    fit_params: dict[str, Data]
-
-
-class HeldOut(BaseEstimator):
-    """Stands in for a fitted estimator before a scorer, and answers for each row as if fitted without it.
-
-    ``responses`` are the predictions or probabilities from a shortcut. Without them, it refits when first asked.
+    With ``classes``, which are codes from 0, every stretch of the order holds the classes in their usual proportions.
     """
-
-    def __init__(self, model: BaseEstimator, responses: Responses | None, data: Training, n_jobs: int | None) -> None:
-        self.model, self.responses, self.data, self.n_jobs = model, responses, data, n_jobs
-        self._rows: slice | IntArray = slice(None)
-        self._answers: dict[str, Any] = {}
-        if responses is not None:
-            self._answers["predict_proba" if is_classifier(model) else "predict"] = responses
-
-    def __sklearn_tags__(self) -> Tags:
-        return get_tags(self.model)
-
-    @property
-    def classes_(self) -> AnyArray | list[AnyArray]:
-        if self.responses is not None:
-            return self.model.classes_
-        labels = np.asarray(self.data.y)
-        return [np.unique(each) for each in labels.T] if labels.size > len(labels) else np.unique(labels)
-
-    def only(self, rows: IntArray) -> "HeldOut":
-        part = copy.copy(self)
-        part._rows = rows
-        return part
-
-    def predict(self, X: Data = None) -> AnyArray:
-        if "predict" not in self._answers and self.responses is not None:
-            self._answers["predict"] = self._most_probable(self.responses)
-        return self._answer("predict")
-
-    @available_if(lambda self: hasattr(self.model, "predict_proba"))
-    def predict_proba(self, X: Data = None) -> Responses:
-        return self._answer("predict_proba")
-
-    @available_if(lambda self: self.responses is None and hasattr(self.model, "decision_function"))
-    def decision_function(self, X: Data = None) -> FloatArray:
-        return self._answer("decision_function")
-
-    def score(self, X: Data, y: Data) -> float:
-        return float((ClassifierMixin if is_classifier(self.model) else RegressorMixin).score(self, X, y))
-
-    def _most_probable(self, responses: Responses) -> AnyArray:
-        if isinstance(self.model, PicksLabels):
-            return self.model._labels_from(responses)
-        return self.model.classes_[np.argmax(responses, axis=1)]
-
-    def _for_numbered_classes(self) -> BaseEstimator:
-        """For probabilities, ``cross_val_predict`` fits on class positions, so class weights must name those."""
-        if isinstance(classes := self.classes_, list):
-            return self.model
-        renumbered = {
-            name: {at: weights.get(label, 1.0) for at, label in enumerate(classes.tolist())}
-            for name, weights in self.model.get_params().items()
-            if name.endswith("class_weight") and isinstance(weights, dict)
-        }
-        return clone(self.model).set_params(**renumbered)
-
-    def _answer(self, method: str) -> Any:
-        if method not in self._answers:
-            X, y, groups, params = self.data
-            splits = LeaveOneOut() if groups is None else LeaveOneGroupOut().split(X, y, groups)
-            options = {"cv": splits, "n_jobs": self.n_jobs, "params": params, "method": method}
-            model = self.model if method == "predict" else self._for_numbered_classes()
-            self._answers[method] = cross_val_predict(model, X, y, **options)
-        answer = self._answers[method]
-        return [each[self._rows] for each in answer] if isinstance(answer, list) else answer[self._rows]
+    return np.argsort(_group_ranks(groups, random, classes), kind="stable")
 
 
-def clustered_error(values: FloatArray, groups: IntArray, weights: FloatArray | None = None) -> float:
-    """The standard error of a weighted mean, where only rows of different groups are independent."""
+def fold_labels(groups: IntArray, n_folds: int, random: Random, classes: IntArray | None = None) -> IntArray:
+    """A fold from 0 for each row. The folds get equal numbers of groups, and no group is divided.
+
+    With ``classes``, the folds are stratified. If there are fewer groups than folds, each group is a fold.
+    """
+    ranks = _group_ranks(groups, random, classes)
+    n_groups = ranks.max() + 1
+    return ranks * min(n_folds, n_groups) // n_groups
+
+
+def folds_of(labels: IntArray) -> list[Fold]:
+    """The training rows and the held-out rows of each fold that ``labels`` names."""
+    return [(np.flatnonzero(labels != fold), np.flatnonzero(labels == fold)) for fold in np.unique(labels)]
+
+
+def _group_ranks(groups: IntArray, random: Random, classes: IntArray | None) -> IntArray:
+    """For each row, the place of its group in a random order of the groups."""
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    order = random.permutation(len(first_rows))
+    if classes is not None:
+        # A group counts as being of the class of its first row.
+        order = _stratified(order, classes[first_rows], random)
+    return np.argsort(order)[group_of_row]
+
+
+def _stratified(order: IntArray, classes: IntArray, random: Random) -> IntArray:
+    """Rearrange a random order so that the members of each class are spread evenly from its start to its end."""
+    by_class = order[np.argsort(classes[order], kind="stable")]
+    classes = classes[by_class]
+    sizes = np.bincount(classes)
+    starts = np.cumsum(sizes) - sizes
+    rank_in_class = np.arange(len(classes)) - starts[classes]
+    # Without a random shift for each class, a class of one row would always land in the same fold.
+    shifts = random.random(len(sizes))
+    progress = (rank_in_class + shifts[classes]) / sizes[classes]
+    return by_class[np.argsort(progress)]
+
+
+def squared_losses(actual: FloatArray, predicted: FloatArray, weights: FloatArray | None = None) -> FloatArray:
+    """Each row's squared error over the variance of the targets, so that the mean loss is 1 − R².
+
+    With several outputs, the loss is their mean. An output that never varies is not rescaled.
+    """
+    actual = actual.reshape(len(actual), -1)
+    # Squares in the targets' own unit could overflow or underflow, so the range serves as the unit.
+    ranges = np.ptp(actual, axis=0)
+    units = np.where(ranges > 0, ranges, 1.0)
+    scaled = (actual - actual[0]) / units
+    deviations = scaled - np.average(scaled, axis=0, weights=weights)
+    variances = np.average(deviations**2, axis=0, weights=weights)
+    errors = (predicted.reshape(actual.shape) - actual) / units
+    return np.mean(errors**2 / np.where(variances > 0, variances, 1.0), axis=1)
+
+
+def log_losses(classes: IntArray, probabilities: FloatArray) -> FloatArray:
+    """Each row's negative log probability of its true class. ``classes`` number the columns of ``probabilities``."""
+    of_true_class = probabilities[np.arange(len(classes)), classes]
+    return np.log(1 / np.maximum(of_true_class, _LEAST_PROBABILITY))
+
+
+def brier_losses(classes: IntArray, probabilities: FloatArray) -> FloatArray:
+    """Each row's squared distance from the probabilities that would give its true class everything."""
+    of_true_class = probabilities[np.arange(len(classes)), classes]
+    return np.einsum("ij,ij->i", probabilities, probabilities) - 2 * of_true_class + 1
+
+
+def poisson_deviances(actual: FloatArray, predicted: FloatArray) -> FloatArray:
+    """Each row's Poisson deviance, which suits counts and other amounts that cannot be negative."""
+    # A prediction of zero for a positive amount would have an infinite deviance.
+    predicted = np.maximum(predicted, _LEAST_PROBABILITY * (np.mean(actual) or 1.0))
+    ratios = np.where(actual > 0, actual / predicted, 1.0)
+    return 2 * (actual * np.log(ratios) - actual + predicted)
+
+
+def row_scores(
+    actual: AnyArray, predicted: AnyArray, *, has_classes: bool, weights: FloatArray | None = None
+) -> FloatArray:
+    """A score for each row, whose mean is the accuracy for classes and R² for numbers."""
+    if has_classes:
+        return (predicted == actual).astype(np.float64)
+    return 1 - squared_losses(actual, predicted, weights)
+
+
+def standard_error(values: FloatArray, groups: IntArray | None = None, weights: FloatArray | None = None) -> float:
+    """The standard error of a weighted mean, when only rows of different groups are independent.
+
+    It is NaN if there is only one group.
+    """
+    groups = np.arange(len(values)) if groups is None else groups
     shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
-    count = np.count_nonzero(np.bincount(groups, shares))
-    totals = np.bincount(groups, shares * (values - shares @ values))
-    return float(np.sqrt(totals @ totals * count / (count - 1))) if count > 1 else np.nan
+    n_groups = np.count_nonzero(np.bincount(groups, shares))
+    if n_groups < 2:
+        return np.nan
+    group_deviations = np.bincount(groups, shares * (values - shares @ values))
+    return float(np.sqrt(group_deviations @ group_deviations * n_groups / (n_groups - 1)))
 
 
-class Scoring:
-    """A scorer bound to the rows. Common scores are taken row by row, which is quicker and gives their spread."""
-
-    def __init__(self, estimator: BaseEstimator, scoring: Scorer, X: Data, y: Data) -> None:
-        if isinstance(scoring, list | tuple | set | dict):
-            raise ValueError("scoring must be one scorer: a name or a callable.")
-        self._scorer = check_scoring(estimator, scoring)
-        self._name = scoring or ("accuracy" if is_classifier(estimator) else "r2")
-        self._X, self._y = indexable(X)[0], np.asarray(y)
-
-    def score(self, answers: HeldOut) -> tuple[float, float]:
-        """The score, and the standard deviation of the rows' own scores, or NaN if they have none."""
-        by_row = self._by_row(answers)
-        if by_row is None:
-            return float(self._scorer(answers, self._X, self._y)), np.nan
-        return float(by_row.mean()), float(by_row.std())
-
-    def standard_error(self, answers: HeldOut) -> float:
-        """From the rows' own scores, or else by a jackknife. Rows that are left out together count as one."""
-        rows = np.arange(len(self._y))
-        units = rows if answers.data.groups is None else answers.data.groups
-        if (by_row := self._by_row(answers)) is not None:
-            return float(np.nan_to_num(clustered_error(by_row, units)))
-        groups, scores = min(_JACKKNIFE_GROUPS, units.max() + 1), []
-        for group in range(groups):
-            kept = rows[units % groups != group]
-            try:
-                scores.append(self._scorer(answers.only(kept), _safe_indexing(self._X, kept), self._y[kept]))
-            except ValueError:  # The group held the only rows of a class.
-                continue
-        finite = np.array(scores)[np.isfinite(scores)]
-        return float(np.sqrt(groups - 1) * finite.std()) if len(finite) else 0.0
-
-    def _by_row(self, answers: HeldOut) -> FloatArray | None:
-        if self._y.ndim != 1:
-            return None
-        if self._name == "accuracy":
-            return (answers.predict() == self._y).astype(np.float64)
-        if self._name not in ("r2", "neg_mean_squared_error", "neg_mean_absolute_error"):
-            return None
-        targets = self._y.astype(np.float64)
-        errors = np.abs(answers.predict() - targets)
-        if self._name == "r2":
-            spread = np.ptp(targets)  # Squares in the targets' own unit may overflow or underflow.
-            return 1 - (errors / spread) ** 2 / ((targets - targets[0]) / spread).var() if spread > 0 else None
-        return -(errors**2) if self._name == "neg_mean_squared_error" else -errors
+def is_lower(losses: FloatArray, others: FloatArray, margin: float = 0.0) -> bool:
+    """Whether the rows' ``losses`` are on average below their ``others``, by more than ``margin`` standard errors."""
+    gains = others - losses
+    return bool(gains.mean() > margin * np.nan_to_num(standard_error(gains)))

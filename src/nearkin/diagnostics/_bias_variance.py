@@ -145,6 +145,7 @@ def bias_variance(
     encode = estimator is None or problem.needs_encoding(estimator)
     errors, variances, noises = [], [], []
     for at, (pooled, held) in enumerate(folds):
+        held = rng.permutation(held)
         pool, test = problem.split(pooled, held[:_MOST_QUERIES], encode=encode)
         truth = _as_numbers(test, problem)
         for _ in range(at, repeats, len(folds)):

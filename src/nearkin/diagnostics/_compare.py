@@ -12,9 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 import nearkin
 from nearkin._arrays import Data
+from nearkin.base.copies import first_equal_rows
 from nearkin.base.validation import check_choice
 from nearkin.diagnostics import _trial as trial
-from nearkin.diagnostics._problem import Problem, Seed, first_equal_rows, read_problem
+from nearkin.diagnostics._problem import Problem, Seed, read_problem
 
 _ENOUGH_HELD_OUT = 1000
 _FEWEST_ROWS = 10

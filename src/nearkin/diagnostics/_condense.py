@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 import nearkin
 from nearkin._arrays import BoolArray, Data, IntArray, Points
+from nearkin.base.copies import first_equal_rows
 from nearkin.base.validation import check_choice, check_count
-from nearkin.diagnostics._problem import Seed, first_equal_rows, index_of, read_problem
+from nearkin.diagnostics._problem import Seed, index_of, read_problem
 
 _METHODS = {"hart": "Hart's condensing", "wilson": "Wilson's editing", "both": "Wilson's editing and Hart's condensing"}
 # The kept rows grow by about this share between searches. Hart adds one at a time, and keeps barely fewer.

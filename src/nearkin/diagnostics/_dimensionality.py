@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import Data, FloatArray, IntArray, Points
+from nearkin.base.copies import first_equal_rows
 from nearkin.base.validation import check_count
-from nearkin.diagnostics._problem import Seed, first_equal_rows, index_of, read_problem
+from nearkin.diagnostics._problem import Seed, index_of, read_problem
 
 _PAIRS = 10_000
 _CELLS_PER_BLOCK = 2**22

@@ -108,7 +108,7 @@ def learning_curve(
     """
     rng = np.random.default_rng(random_state)
     problem = read_problem(X, y, task, estimator, groups=groups).sample(max_rows, rng)
-    folds = _enough(problem.folds(cv, rng))
+    folds = [(pool[problem.take(pool).shuffled(rng)], test) for pool, test in _enough(problem.folds(cv, rng))]
     counts = _training_sizes(sizes, min(len(train) for train, _ in folds))
     return _curve(problem, folds, counts, [_answers(problem, estimator, folds, count) for count in counts])
 

@@ -19,9 +19,9 @@ import nearkin
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import CellWarning
 from nearkin.base.batches import group_codes
-from nearkin.base.copies import declared_types, first_copies, leave_out_groups, table_codes
+from nearkin.base.copies import evenly_drawn, leave_out_groups, table_codes
 from nearkin.base.fitted import fit_arguments
-from nearkin.base.held_out import clustered_error
+from nearkin.base.held_out import Fold, fold_labels, folds_of, shuffled_rows, standard_error
 from nearkin.base.targets import check_same_order
 from nearkin.base.validation import (
     check_choice,
@@ -37,10 +37,9 @@ from nearkin.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
 from nearkin.search.metric import resolve_metric
+from nearkin.tuning import declared_types
 
 Seed: TypeAlias = int | np.random.Generator | None
-# The positions of the training rows and of the held-out ones.
-Fold: TypeAlias = tuple[IntArray, IntArray]
 
 TASKS = ("auto", "classification", "regression")
 _FEWEST_ROWS_TO_HALVE = 40
@@ -110,7 +109,7 @@ class Problem:
 
     def mean_error(self, values: AnyArray) -> float:
         """The standard error of ``mean``."""
-        return clustered_error(values, self.units, self.weights)
+        return standard_error(values, self.units, self.weights)
 
     def take(self, rows: IntArray) -> "Problem":
         table = nw.from_native(self.X, pass_through=True)
@@ -120,9 +119,7 @@ class Problem:
 
     def shuffled(self, rng: np.random.Generator, *, stratify: bool = True) -> IntArray:
         """A random order of the rows, with each unit in one piece. Any stretch holds the classes in proportion."""
-        firsts, places = first_copies(self.units)
-        order = _stratified(self.codes[firsts], rng) if self.has_classes and stratify else rng.permutation(len(firsts))
-        return np.argsort(np.argsort(order)[places], kind="stable")
+        return shuffled_rows(self.units, rng, self.codes if self.has_classes and stratify else None)
 
     def sample(self, max_rows: int | None, rng: np.random.Generator) -> "Problem":
         """At most so many of the rows that have any weight."""
@@ -130,18 +127,15 @@ class Problem:
             return self.take(np.flatnonzero(self.weights)).sample(max_rows, rng)
         if max_rows is None or len(self) <= check_count("max_rows", max_rows, 3):
             return self
-        order = _stratified(self.codes, rng) if self.has_classes else rng.permutation(len(self))
+        order = shuffled_rows(self.rows, rng, self.codes if self.has_classes else None)
         return self.take(np.sort(order[:max_rows]))
 
     def folds(self, count: int, rng: np.random.Generator) -> list[Fold]:
-        """Training and held-out rows, each in the order of ``shuffled``. No unit is on both sides."""
+        """Training and held-out rows. No unit is on both sides."""
         if self.n_units < 2:
             raise ValueError("Holding rows out needs at least 2 groups.")
-        order = self.shuffled(rng)
-        starts = np.flatnonzero(np.diff(self.units[order], prepend=-1))
-        shares = np.array_split(starts, min(check_count("cv", count, 2), len(starts)))
-        parts = np.split(order, [share[0] for share in shares[1:]])
-        return [(np.concatenate(parts[:at] + parts[at + 1 :]), part) for at, part in enumerate(parts)]
+        classes = self.codes if self.has_classes else None
+        return folds_of(fold_labels(self.units, check_count("cv", count, 2), rng, classes))
 
     def fitted(self, model: BaseEstimator) -> BaseEstimator:
         """The model, fitted with those of the weights and groups that it takes."""
@@ -193,7 +187,7 @@ class Problem:
             yield self.encoded(self.fitted_encoder(weighted=False)), np.arange(len(self))
             return
         for seen, unseen in self.folds(2, rng):
-            encoder = self.take(seen[:_MOST_ROWS_TO_WEIGH]).fitted_encoder()
+            encoder = self.take(seen[evenly_drawn(len(seen), _MOST_ROWS_TO_WEIGH)]).fitted_encoder()
             if encoder is not None and self.has_text:
                 # Words that only the unseen rows use would share an axis, and so draw those rows together.
                 with known_warnings_ignored():
@@ -274,25 +268,6 @@ def setting_of(estimator: BaseEstimator | None, name: str) -> Any:
 
 def index_of(points: Points) -> Index:
     return build_index(points, resolve_metric("euclidean"))
-
-
-def first_equal_rows(points: Points) -> IntArray:
-    """For each row, the first row that is equal to it."""
-    if sparse.issparse(points):
-        ends = zip(points.indptr, points.indptr[1:], strict=False)
-        keys = [(points.indices[start:end].tobytes(), points.data[start:end].tobytes()) for start, end in ends]
-    else:
-        keys = [row.tobytes() for row in points + 0.0]  # The sum turns -0 into 0.
-    first: dict[object, int] = {}
-    return np.array([first.setdefault(key, row) for row, key in enumerate(keys)])
-
-
-def _stratified(codes: IntArray, rng: np.random.Generator) -> IntArray:
-    order = rng.permutation(len(codes))
-    order = order[np.argsort(codes[order], kind="stable")]
-    codes, sizes = codes[order], np.bincount(codes)
-    ranks = np.arange(len(codes)) - (np.cumsum(sizes) - sizes)[codes]
-    return order[np.argsort((ranks + rng.random(len(sizes))[codes]) / sizes[codes])]
 
 
 def _read_rows(X: Data) -> tuple[Data, bool]:

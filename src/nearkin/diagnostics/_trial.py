@@ -14,10 +14,10 @@ from sklearn.preprocessing import StandardScaler
 
 import nearkin
 from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin.base.held_out import log_losses, row_scores
 from nearkin.diagnostics._problem import Problem, known_warnings_ignored
 
 NEIGHBOR_COUNTS = (1, 2, 3, 5, 8, 12, 20, 30, 50)
-_LEAST_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +49,12 @@ def predictions(trials: Sequence[Trial]) -> AnyArray:
 
 def merits(held: Problem, predicted: AnyArray) -> FloatArray:
     """A score for each held-out row, whose mean is the accuracy or R²."""
-    if held.has_classes:
-        return (predicted == held.y).astype(float)
-    return 1 - ((predicted - held.y) / _deviation(held)) ** 2
+    return row_scores(held.y, predicted, has_classes=held.has_classes, weights=held.weights)
 
 
 def surprises(probabilities: FloatArray, codes: IntArray) -> FloatArray:
     """A loss for each held-out row, whose mean is the log loss."""
-    return np.log(1 / np.maximum(probabilities[np.arange(len(codes)), codes], _LEAST_PROBABILITY))
+    return log_losses(codes, probabilities)
 
 
 def score_error(held: Problem, merits: FloatArray) -> float:
