@@ -32,7 +32,7 @@ _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
 class NeighborsBase(LazyEstimator):
-    """Fitting for every estimator that takes scikit-learn's search arguments."""
+    """Checks the metric and the algorithm, stores the rows, and builds their index."""
 
     algorithm: str
     leaf_size: int
@@ -93,7 +93,7 @@ class NeighborsBase(LazyEstimator):
         return check_distance("radius", radius, allow_zero=True, allow_infinity=True)
 
     def _require_distance(self, purpose: str) -> None:
-        """Refuse a purpose for which the order of the rows is not enough."""
+        """Refuse the inner product, which only ranks rows, where ``purpose`` needs a real distance."""
         if self.metric == "inner_product":
             raise ValueError(f"{purpose} needs a true distance, which metric='inner_product' is not. Try 'cosine'.")
 
@@ -112,11 +112,13 @@ class NeighborsBase(LazyEstimator):
             raise TypeError(
                 f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros."
             )
-        X, allow_nan = _points_of(X) if reset else X, self.metric == "nan_euclidean"
+        if reset:
+            X = _points_of(X)
+        allow_nan = self.metric == "nan_euclidean"
         return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_narrow=True)
 
     def _borrowed(self, X: Data) -> Points:
-        """A read-only view, which marks the rows as the caller's."""
+        """The caller's own array, checked but not copied. The view is read-only, so that nothing here changes it."""
         if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf"):
             raise ValueError("algorithm='in_place' needs a 2-D numeric array or memory map.")
         self._check_points(X[:1], reset=True)
@@ -125,10 +127,8 @@ class NeighborsBase(LazyEstimator):
         return np.broadcast_to(X, X.shape)
 
     def _first_store(self, batch: Batch) -> Store:
-        metric, (rows, width) = (
-            resolve_metric(self.metric, self.p, self.metric_params, batch.points),
-            batch.points.shape,
-        )
+        metric = resolve_metric(self.metric, self.p, self.metric_params, batch.points)
+        rows, width = batch.points.shape
         if metric.name == "precomputed" and rows != width:
             raise ValueError(f"Precomputed matrix must be square. Input is a {rows}x{width} matrix.")
         if metric.name == "precomputed" and self.max_instances is not None:
@@ -146,7 +146,7 @@ class NeighborsBase(LazyEstimator):
 
 
 def _points_of(X: Data) -> Data:
-    """scikit-learn also fits on a fitted search, or on one of its trees."""
+    """The rows in ``X``, which scikit-learn also allows to be a fitted search or a tree."""
     if isinstance(X, NeighborsBase):
         return X._snapshot().points
     return np.asarray(X.data) if hasattr(X, "query_radius") else X

@@ -1,4 +1,7 @@
-"""Combine the targets of weighted neighbours: a mean of numbers, or a vote among classes."""
+"""The k-NN pipeline: ``estimate`` finds each query's neighbours, weighs them, and lets a combiner give the answer.
+
+The combiners here take a mean of numbers, or a vote among classes.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,20 +20,23 @@ from nearkin.store.rescaling import Magnitudes, reduce_in_range
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 
+# Queries are answered in waves, so that a wave's targets, or its running sums, hold no more numbers than these.
 _CELLS_PER_WAVE = 2**22
 _SUMS_PER_WAVE = 2**19
-# Neighbours that tuning keeps between settings, at 40 bytes each.
+# Tuning keeps at most this many neighbours between one setting and the next. Each takes 40 bytes.
 _MOST_KEPT = 2**22
-# A wave's queries and their voters, or None where all rows vote and are summed as they stream by.
+# A wave's queries and their voters. Where all rows vote, they are summed without being listed, and the voters are None.
 Wave = tuple[Lookup, Voters | None]
 
 
 class Combiner(Protocol):
+    """A way to turn weighted neighbours into an answer."""
+
     def cells(self, store: Store) -> int:
         """How many numbers one query's estimates hold."""
 
     def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
-        """For a wave: one array of predictions, or each output's probabilities."""
+        """The answers for one wave: a list of one array of predictions, or of each output's probabilities."""
 
 
 class Mean:
@@ -56,21 +62,27 @@ class ClassVote:
         return sum(len(labels.values) for labels in store.labels)
 
     def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
-        store, own, tables = asked.store, asked.left_out, []
+        store, left_out = asked.store, asked.left_out
+        tables = []
         for output, labels in enumerate(store.labels):
-            own_classes = None if own is None else np.where(own < 0, -1, store.classes_of(np.maximum(own, 0), output))
+            own_classes = None
+            if left_out is not None:
+                own_classes = np.where(left_out < 0, -1, store.classes_of(np.maximum(left_out, 0), output))
             tables.append(self.ballot(asked, voters, weighting, output).probabilities(labels.sizes, own_classes))
         return tables
 
     def ballot(self, asked: Lookup, voters: Voters | None, weighting: Weighting, output: int) -> Ballot:
-        """Its targets are positions among the output's classes."""
+        """The voters' weights for one output, class weights included. Their targets become positions of classes."""
         if voters is None:
             assert isinstance(weighting, InverseDistance)
-            return weighting.ballot_of_all(asked, output, self._factors(asked, output))
+            return weighting.ballot_of_all(asked, output, self._class_weights_by_query(asked, output))
         found, counts, weights, codes = voters
         classes = asked.store.labels[output].class_of_code[codes[:, output]]
         if self._setting(output) is not None:
-            weights = rescaled_weights(weights, found.starts) * self._factors(asked, output)[found.queries, classes]
+            weights = (
+                rescaled_weights(weights, found.starts)
+                * self._class_weights_by_query(asked, output)[found.queries, classes]
+            )
         return weighting.ballot(Voters(found, counts, weights, classes))
 
     def priors(self, asked: Lookup, output: int) -> FloatArray:
@@ -82,13 +94,15 @@ class ClassVote:
         )
         totals = totals[store.labels[output].codes_in_use] - left_out_by_class(asked, output, scale.weights)
         starts = np.arange(len(asked) + 1) * totals.shape[1]
-        totals = rescaled_weights(np.maximum(totals, 0).reshape(-1), starts).reshape(totals.shape) * self._factors(
-            asked, output
-        )
+        totals = rescaled_weights(np.maximum(totals, 0).reshape(-1), starts).reshape(
+            totals.shape
+        ) * self._class_weights_by_query(asked, output)
+        # Where no row has any weight, the classes that have rows count equally.
         totals[totals.max(axis=1) <= 0] = store.labels[output].sizes > 0
         return totals / totals.sum(axis=1, keepdims=True)
 
     def class_weights(self, store: Store, output: int, *, strict: bool = False) -> FloatArray:
+        """The weight of each class. With ``strict``, a weight for a class that does not exist is an error."""
         labels = store.labels
         if isinstance(self.class_weight, list) and len(self.class_weight) != len(labels):
             raise ValueError(f"class_weight has {len(self.class_weight)} entries, but y has {len(labels)} outputs.")
@@ -101,8 +115,8 @@ class ClassVote:
     def _setting(self, output: int) -> object:
         return self.class_weight[output] if isinstance(self.class_weight, list) else self.class_weight
 
-    def _factors(self, asked: Lookup, output: int) -> FloatArray:
-        """Class weights by query. A class that loses rows to leaving out is smaller, so its other rows weigh more."""
+    def _class_weights_by_query(self, asked: Lookup, output: int) -> FloatArray:
+        """Balanced weights differ by query in leave-one-out, since the query's own class is then smaller."""
         weights, sizes = self.class_weights(asked.store, output), asked.store.labels[output].sizes
         if asked.left_out is not None and self._setting(output) == "balanced":
             return weights * (sizes / np.maximum(sizes - left_out_by_class(asked, output), 1))
@@ -110,14 +124,14 @@ class ClassVote:
 
 
 def reaching(asked: Lookup, *weightings: Weighting) -> Lookup:
-    """One search that serves all the weightings."""
+    """The same queries, asking for enough neighbours to serve all these weightings."""
     k = max(each.rows_needed or 0 for each in weightings) or None
     radius = max(np.inf if each.radius is None else each.radius for each in weightings)
     return replace(asked, k=k, radius=radius, ties=k is not None and weightings[0].fair)
 
 
 def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator[Wave]:
-    """The queries in turn, with voters enough for all the weightings."""
+    """The queries, a wave at a time, each with enough voters for all these weightings."""
     cells = combiner.cells(asked.store)
     for run, streams in _runs(asked, weightings[0]):
         if streams:
@@ -125,7 +139,9 @@ def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator
             yield from ((run.part(span), None) for span in blocks(len(run), most))
         else:
             lookup = reaching(run, *weightings)
-            most = _CELLS_PER_WAVE // (cells * (1 if run.store.labels else lookup.k or 16))
+            # A vote holds one number for each class, and a mean holds the targets of every neighbour.
+            cells_per_query = cells if run.store.labels else cells * (lookup.k or 16)
+            most = _CELLS_PER_WAVE // cells_per_query
             yield from ((run.part(span), voters) for span, voters in lookup.voters(most, scaled=True))
 
 
@@ -137,17 +153,18 @@ def estimate(asked: Lookup, combiner: Combiner, weighting: Weighting) -> list[Fl
 def estimate_each(asked: Lookup, combiner: Combiner, weightings: Sequence[Weighting]) -> Iterator[list[FloatArray]]:
     """``estimate`` for each weighting in turn, from one search for those that have a k and one for the rest."""
     kinds = [(_streams(asked, each), each.k is None) for each in weightings]
-    answers = {
-        kind: _estimate_together(
-            asked, combiner, [each for each, its in zip(weightings, kinds, strict=True) if its == kind]
-        )
-        for kind in set(kinds)
-    }
+    answers = {}
+    for kind in set(kinds):
+        alike = [weighting for weighting, its_kind in zip(weightings, kinds, strict=True) if its_kind == kind]
+        answers[kind] = _estimate_together(asked, combiner, alike)
     return (next(answers[kind]) for kind in kinds)
 
 
 def left_out_by_class(asked: Lookup, output: int, exponent: int | None = None) -> FloatArray:
-    """How many rows of each class a query leaves out, of shape (queries, classes); or their weight x 2**exponent."""
+    """How many rows of each class each query leaves out, of shape (queries, classes).
+
+    With an ``exponent``, the result is instead the summed weight of those rows, times 2**exponent.
+    """
     store, skipped = asked.store, asked.skipped()
     table = np.zeros((len(asked), len(store.labels[output].sizes)))
     rows = np.arange(len(store)) if store.has_groups and len(skipped) else np.unique(skipped[skipped >= 0])
@@ -163,7 +180,7 @@ def left_out_by_class(asked: Lookup, output: int, exponent: int | None = None) -
 
 @dataclass(frozen=True)
 class _ClassTotals:
-    """A reduction to the summed weight of the rows with each code."""
+    """Sums the weight of each class's rows. As a ``Reduction``, it also runs on a store that is sharded."""
 
     output: int
     commutes: ClassVar[bool] = False
@@ -177,20 +194,29 @@ class _ClassTotals:
 
 
 def _streams(asked: Lookup, weighting: Weighting) -> bool:
+    """Whether all rows vote, and can be summed in one pass without listing them."""
     return isinstance(weighting, InverseDistance) and weighting.streams(asked)
 
 
 def _runs(asked: Lookup, weighting: Weighting) -> list[tuple[Lookup, bool]]:
-    """Stretches of the queries, and whether each streams. A stream can skip a query's own row, but no more."""
-    if not (streams := _streams(asked, weighting)) or asked.left_out is None or not asked.store.has_groups:
+    """Consecutive runs of the queries, and whether each run streams.
+
+    A streamed sum can skip a query's own row but not its whole group, so queries with a larger group get listed voters.
+    """
+    streams = _streams(asked, weighting)
+    if not streams or asked.left_out is None or not asked.store.has_groups:
         return [(asked, streams)]
-    is_alone = group_sizes(asked.store, asked.skipped()) <= (asked.left_out >= 0)
+    own_rows = np.where(asked.left_out >= 0, 1, 0)
+    is_alone = group_sizes(asked.store, asked.skipped()) <= own_rows
     ends = [*(np.flatnonzero(np.diff(is_alone)) + 1).tolist(), len(asked)]
     return [(asked.part(slice(first, end)), is_alone[first]) for first, end in zip([0, *ends], ends, strict=False)]
 
 
 def _estimate_together(asked: Lookup, combiner: Combiner, weightings: list[Weighting]) -> Iterator[list[FloatArray]]:
-    """As many weightings at once as their estimates allow. The neighbours are kept in between, if they are few."""
+    """The estimates under each weighting, computed in batches of weightings whose answers fit in memory.
+
+    The neighbours are kept from one batch to the next if they are few enough, and are otherwise searched for again.
+    """
     batches = blocks(len(weightings), 4 * _MOST_KEPT // (len(asked) * combiner.cells(asked.store)))
     kept = _if_they_fit(waves(asked, combiner, *weightings)) if len(batches) > 1 else None
     for batch in (weightings[span] for span in batches):
@@ -201,9 +227,12 @@ def _estimate_together(asked: Lookup, combiner: Combiner, weightings: list[Weigh
 
 
 def _if_they_fit(found: Iterator[Wave]) -> list[Wave] | None:
+    """All the waves, or None if together they hold too many neighbours to keep."""
     kept, entries = [], 0
     for asked, voters in found:
-        if (entries := entries + (0 if voters is None else voters.entries)) > _MOST_KEPT:
+        if voters is not None:
+            entries += voters.entries
+        if entries > _MOST_KEPT:
             return None
         kept.append((asked, voters))
     return kept

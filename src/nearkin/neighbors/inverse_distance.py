@@ -15,7 +15,7 @@ from nearkin.store.voters import Voters
 
 @dataclass(frozen=True)
 class InverseDistance(Weighting):
-    """Weights of 1/d^power, for queries with at least ``quorum`` rows in reach."""
+    """Weights of 1/d^power. A query with fewer than ``quorum`` rows in reach gets no vote at all."""
 
     weights: float = 2.0
     quorum: int = 1
@@ -30,24 +30,29 @@ class InverseDistance(Weighting):
         return ballot
 
     def streams(self, asked: Lookup) -> bool:
-        """Whether all rows vote, and nothing calls for lists of them."""
+        """Whether all rows vote, so that they can be summed in one pass without being listed."""
         store = asked.store
-        is_certain = self.quorum == 1 or (self.quorum < len(store) and store.metric.name != "nan_euclidean")
-        return self.k is None and self.radius is None and is_certain and store.metric.name != "precomputed"
+        # A streamed sum does not count its rows, so the quorum must be certain beforehand.
+        meets_quorum = self.quorum == 1 or (self.quorum < len(store) and store.metric.name != "nan_euclidean")
+        return self.k is None and self.radius is None and meets_quorum and store.metric.name != "precomputed"
 
     def means_of_all(self, asked: Lookup) -> FloatArray:
+        """Each query's weighted mean over all the rows."""
         totals = self._summed(asked)[0]
         with np.errstate(invalid="ignore"):
             return (totals[:, :-1] / totals[:, -1:]).reshape(-1, *asked.store.target_shape)
 
     def ballot_of_all(self, asked: Lookup, output: int, factors: FloatArray) -> Ballot:
-        """Each class votes as one. ``factors`` are the class weights of each query."""
+        """A ballot over all the rows, in which each class is one voter with the summed weight of its rows.
+
+        ``factors`` holds the class weights, with a row for each query.
+        """
         store, own, count = asked.store, _own(asked), factors.shape[1]
         classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(factors[0]))
         totals, scale = self._summed(asked, classes)
         starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
         totals = rescaled_weights(totals.reshape(-1), starts).reshape(totals.shape) * factors
-        # Only a tie needs to know how far a class's rows are on average.
+        # A tie goes to the class whose rows are nearer on average, so only tied queries need those distances.
         distances = np.zeros(totals.shape)
         is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1
         if self.fair and is_tied.any():
@@ -59,8 +64,10 @@ class InverseDistance(Weighting):
         return Ballot(voters, starts[1:], ones, voters.weights, self.fair)
 
     def _summed(self, asked: Lookup, classes: ClassWeights | None = None) -> tuple[FloatArray, Rescaling]:
-        """The totals of ``InversePowers``, and the scale in which they could be had."""
-        points, own, weights = asked.points(), _own(asked), slice(-1 if classes is None else 0, None)
+        """The totals of ``InversePowers``, and the rescaling that kept them within the range of float64."""
+        points, own = asked.points(), _own(asked)
+        # For a mean, only the last total is a sum of weights. For classes, every total is.
+        weights = slice(-1, None) if classes is None else slice(None)
         sums, scale = reduce_in_range(
             asked.store,
             lambda scale: InversePowers(scale.of_points(points), own, self.weights, classes),
@@ -71,4 +78,5 @@ class InverseDistance(Weighting):
 
 
 def _own(asked: Lookup) -> IntArray:
+    """The stored row that each query leaves out, or -1."""
     return np.full(len(asked), -1) if asked.left_out is None else asked.left_out

@@ -60,7 +60,7 @@ class VotingRegressor(MultiOutputMixin, Regressor, NeighborsBase):
         return estimate(asked, Mean(), self._weighting(asked, {}))[0]
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
-        """Under the estimator's parameters, with ``setting`` in place of some."""
+        """Who votes and how much. Values in ``setting`` take the place of the estimator's own parameters."""
         raise NotImplementedError
 
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[Responses]:
@@ -128,7 +128,7 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         return ClassVote(self.class_weight)
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
-        """Under the estimator's parameters, with ``setting`` in place of some."""
+        """Who votes and how much. Values in ``setting`` take the place of the estimator's own parameters."""
         raise NotImplementedError
 
     def _adopt(self, store: Store) -> None:
@@ -142,8 +142,9 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         return (_responses(self._filled(asked, tables)) for tables in answers)
 
     def _labels(self, asked: Lookup) -> AnyArray:
-        """A wave at a time, since the probabilities of many classes would outweigh the answer."""
-        weighting, first, labels = self._weighting(asked, {}), 0, []
+        """The winning labels. They are picked wave by wave, since many classes' probabilities could fill memory."""
+        weighting = self._weighting(asked, {})
+        labels, first = [], 0
         for part, voters in waves(asked, self._vote, weighting):
             tables = self._filled(part, self._vote.estimates(part, voters, weighting), first)
             labels.append(self._winners(asked.store, tables))
@@ -161,13 +162,19 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         return store.labels[output].classes[probabilities.argmax(axis=1)]
 
     def _filled(self, asked: Lookup, tables: list[FloatArray], first: int = 0) -> list[FloatArray]:
-        """With an answer for the queries that got no vote. They are numbered from ``first``."""
+        """The probabilities, with an answer filled in for each query that got no vote.
+
+        An error numbers the queries from ``first``.
+        """
         for output, table in enumerate(tables):
-            if (silent := (np.einsum("ij->i", table) == 0).nonzero()[0]).size:
-                table[silent] = self._without_votes(asked.part(silent), output, first + silent)
+            totals = np.einsum("ij->i", table)  # On narrow tables this is much quicker than a sum along an axis.
+            unanswered = (totals == 0).nonzero()[0]
+            if unanswered.size:
+                table[unanswered] = self._without_votes(asked.part(unanswered), output, first + unanswered)
         return tables
 
     def _without_votes(self, asked: Lookup, output: int, positions: IntArray) -> FloatArray:
+        """The probabilities for queries that got no vote: the classes' shares of all the rows."""
         if callable(getattr(self, "weights", None)):
             advice = "Please modify 'weights' to avoid this case if you are using a user-defined function."
             before = f"All neighbors of some sample is getting zero weights. {advice} The first such query is "
@@ -176,7 +183,7 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
 
 
 def check_ties(ties: str) -> bool:
-    """Whether ties are fair."""
+    """True if the ``ties`` parameter is "fair", and False if it is "first"."""
     return check_choice("ties", ties, ("fair", "first")) == "fair"
 
 
@@ -185,6 +192,7 @@ def _responses(tables: list[FloatArray]) -> Responses:
 
 
 def _listed_voters(asked: Lookup, weighting: Weighting) -> Voters:
+    """The voters with one entry for each stored row, since an explanation must name copies one by one."""
     if weighting.k is None and weighting.radius is None and len(asked) * len(asked.store) > MOST_EXPLAINED:
         raise ValueError(
             f"Explaining {len(asked):,} queries by all {len(asked.store):,} rows would list more than "
@@ -194,8 +202,9 @@ def _listed_voters(asked: Lookup, weighting: Weighting) -> Voters:
 
 
 def _explanation(store: Store, ballots: Sequence[Ballot], targets: AnyArray, predictions: AnyArray) -> Explanation:
-    """``ballots`` has one per output, where their weights differ."""
-    found, votes = ballots[0].voters.found, ballots[0].shares > 0
+    """``ballots`` holds one ballot, or one for each output where class weights make them differ."""
+    found = ballots[0].voters.found
+    has_vote = ballots[0].shares > 0
     columns = {
         "query": found.queries,
         "id": store.take("ids", found.rows),
@@ -203,4 +212,4 @@ def _explanation(store: Store, ballots: Sequence[Ballot], targets: AnyArray, pre
         **target_columns(targets),
         **target_columns(np.column_stack([ballot.influence() for ballot in ballots]), "weight"),
     }
-    return Explanation({name: values[votes] for name, values in columns.items()}, predictions)
+    return Explanation({name: values[has_vote] for name, values in columns.items()}, predictions)
