@@ -10,6 +10,7 @@ from functools import partial
 import faiss
 import hnswlib
 import numpy as np
+import rabitqlib
 
 from benchmarks.vector_sets import CACHE, cached
 
@@ -90,4 +91,36 @@ def _faiss_cells(name, X, metric, k):
     ]
 
 
-PEERS = {"hnswlib": _hnswlib, "faiss HNSW": _faiss_graph, "faiss IVF": _faiss_cells}
+def _rabitq_index(label, X, kind, metric, *arguments):
+    def build():
+        index = kind(X.shape[1], *arguments, metric="cosine" if metric == "cosine" else "l2", seed=0)
+        index.add(X)
+        return index
+
+    seconds, path = _built_once(label, build, kind.save)
+    return seconds, kind.load(path)
+
+
+def _rabitq_search(index, k, effort, Q):
+    """A batch uses every core. One query is quicker on one thread, which is the library's default."""
+    return index.search(Q, k, effort, num_threads=0 if len(Q) > 1 else None)[0]
+
+
+def _symphony(name, X, metric, k):
+    seconds, index = _rabitq_index(f"{name}-symphony", X, rabitqlib.SymqgIndex, metric)
+    return seconds, [{f"ef {ef}": partial(_rabitq_search, index, k, ef) for ef in EFFORTS if ef >= k}]
+
+
+def _rabitq_cells(name, X, metric, k):
+    cells = 2 ** round(math.log2(2 * math.sqrt(len(X))))
+    seconds, index = _rabitq_index(f"{name}-rabitq-ivf", X, rabitqlib.IvfIndex, metric, cells)
+    return seconds, [{f"nprobe {each}": partial(_rabitq_search, index, k, each) for each in EFFORTS if each <= cells}]
+
+
+PEERS = {
+    "SymphonyQG": _symphony,
+    "RaBitQ IVF": _rabitq_cells,
+    "hnswlib": _hnswlib,
+    "faiss HNSW": _faiss_graph,
+    "faiss IVF": _faiss_cells,
+}
