@@ -18,7 +18,7 @@ import nearkin
 from benchmarks import vector_sets
 from benchmarks.approximate_peers import PEERS
 from benchmarks.harness import best_time, print_header, print_row
-from nearkin.search.in_place import row_blocks
+from nearkin.search.index import row_blocks
 
 K, TARGET, SINGLES, STRAINED = 10, 0.95, 300, 2000
 

@@ -13,10 +13,9 @@ from nearkin._compiled.search.scan import PANEL
 from nearkin.search.choice import best_scan, build_index
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import embed
-from nearkin.search.filters import RowFilter
 from nearkin.search.kdtree import TreeIndex
 from nearkin.search.metric import resolve_metric
-from nearkin.search.neighborhoods import Request
+from nearkin.search.neighborhoods import Request, RowFilter
 from nearkin.search.principal import PrincipalAxes, _strongest_axes
 from nearkin.search.scan import Scan
 from tests import oracle
@@ -146,7 +145,7 @@ def test_the_choice_looks_at_the_data(directions, width, kinds):
 
 
 def test_in_place_reads_a_memory_map_without_copying(tmp_path, monkeypatch):
-    monkeypatch.setattr("nearkin.search.in_place._CELLS_PER_BLOCK", 5000)
+    monkeypatch.setattr("nearkin.search.index._CELLS_PER_BLOCK", 5000)
     r = np.random.default_rng(0)
     np.save(tmp_path / "vectors.npy", r.integers(4, size=(3000, 12)).astype(np.float16))
     X = np.load(tmp_path / "vectors.npy", mmap_mode="r")

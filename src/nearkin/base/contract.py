@@ -13,9 +13,8 @@ from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin.base.explanation import Explanation
 from nearkin.search.choice import IndexChoice
 from nearkin.storage.pickling import HasState
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 __all__ = [
     "ChangesRows",

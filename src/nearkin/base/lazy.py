@@ -21,12 +21,11 @@ from nearkin.base.validation import (
     check_row_weights,
 )
 from nearkin.search.choice import IndexChoice
-from nearkin.search.in_place import STORED_TYPES
+from nearkin.search.index import STORED_TYPES
 from nearkin.search.metric import Metric
 from nearkin.storage.pickling import HasState
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 
 class LazyEstimator(HasState, BaseEstimator):

@@ -9,9 +9,8 @@ from scipy import optimize, sparse
 from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.base.copies import evenly_drawn
 from nearkin.search.metric import Metric
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.soft_neighbors import SoftNeighbors
 
 _COUNTS = (2, 5, 11, 23, 47)

@@ -14,9 +14,8 @@ from nearkin.base.copies import first_copies, row_digests
 from nearkin.cleaning.likeness import Likeness, NumberLikeness, WordLikeness
 from nearkin.data.table import Column
 from nearkin.search.metric import Metric
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 # Up to this many rows, every pair is compared.
 _FEW_ROWS = 400

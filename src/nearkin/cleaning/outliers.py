@@ -22,8 +22,7 @@ from nearkin.neighbors.outlier_factor import Reachability, check_contamination
 from nearkin.search.metric import Metric
 from nearkin.search.threads import blocks
 from nearkin.storage.pickling import HasState
-from nearkin.store.batch import Batch
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.arguments import TableReading
 
 _AUTO_OFFSET = -1.75

@@ -19,7 +19,7 @@ from nearkin.io.values import Interpreter, as_text, holds_objects
 from nearkin.io.vectors import read_vectors
 from nearkin.search.approximate.goal import RecallGoal
 from nearkin.search.approximate.training import MOST_TUNING_QUERIES
-from nearkin.search.in_place import row_blocks
+from nearkin.search.index import row_blocks
 from nearkin.search.threads import blocks
 
 _ENTRIES_PER_BATCH = 2**20

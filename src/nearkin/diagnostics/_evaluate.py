@@ -16,8 +16,7 @@ from nearkin.diagnostics import _trial as trial
 from nearkin.diagnostics._folds import Splits, held_out_folds
 from nearkin.diagnostics._problem import Fold, Problem, Seed, known_warnings_ignored, read_problem
 from nearkin.search.metric import resolve_metric
-from nearkin.store.batch import Batch
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 MODEL = "model"
 _BASELINES = {"plain k-NN": trial.tuned_neighbors, "linear": trial.linear_model, "constant": trial.constant_model}

@@ -26,7 +26,7 @@ from nearkin.distributed.faults import checksum, with_every_worker
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import starts_of
 from nearkin.search.threads import blocks
-from nearkin.store.batch import Batch
+from nearkin.store.snapshot import Batch
 
 # What a model remembers of the columns that it has checked.
 _SEEN_IN_X = ("n_features_in_", "feature_names_in_", "_time_forms", "_longitude_first")

@@ -12,7 +12,7 @@ import numpy as np
 from dask.distributed import Client
 from scipy import sparse
 
-from nearkin.store.batch import Batch
+from nearkin.store.snapshot import Batch
 
 _ADVICE = "Fit again. To outlive a worker, read the rows from a source that does not change, such as Parquet files."
 

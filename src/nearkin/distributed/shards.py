@@ -18,10 +18,8 @@ from nearkin.loess.scales import Scales
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import TooCrowded
-from nearkin.store.batch import Batch
 from nearkin.store.labels import Labels
-from nearkin.store.segment import Segment
-from nearkin.store.snapshot import Reduction, Store
+from nearkin.store.snapshot import Batch, Reduction, Segment, Store
 
 Value = TypeVar("Value")
 # A wave's queries pass through the scheduler, and every shard answers with this many entries.

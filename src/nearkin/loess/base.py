@@ -30,8 +30,7 @@ from nearkin.loess.smoother import Queries, Smoother
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
 from nearkin.storage.keys import to_state
-from nearkin.store.batch import Batch
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 _SETTING_KEYS = ("span", "n_neighbors", "bandwidth", "kernel", "degree", "robust_iterations", "tolerance", "alpha")
 # An explanation holds at most this many pairs of a query and a neighbour.

@@ -12,7 +12,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.loess.local_fit import Answers, Asked, Stored, Terms, fit_local, make_scratch
 from nearkin._compiled.loess.local_reach import Window
 from nearkin.linear.monomials import Monomials, count_terms
-from nearkin.search.exact import read_only
+from nearkin.search.metric import read_only
 from nearkin.search.neighborhoods import Neighborhoods, ranges, starts_of
 from nearkin.search.threads import blocks, run
 

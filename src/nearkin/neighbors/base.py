@@ -21,10 +21,9 @@ from nearkin.base.validation import (
 )
 from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import ALGORITHMS, IndexChoice
-from nearkin.search.in_place import row_blocks
+from nearkin.search.index import row_blocks
 from nearkin.search.metric import resolve_metric
-from nearkin.store.batch import Batch
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 MetricArgument = str | Callable[..., float]
 Weights = str | Callable[[AnyArray], AnyArray]

@@ -15,8 +15,7 @@ from nearkin.base.copies import group_sizes
 from nearkin.neighbors.inverse_distance import InverseDistance
 from nearkin.neighbors.vote import Ballot, Weighting, rescaled_weights
 from nearkin.search.threads import blocks
-from nearkin.store.lookup import Lookup
-from nearkin.store.rescaling import Magnitudes, reduce_in_range
+from nearkin.store.lookup import Lookup, Magnitudes, reduce_in_range
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 

@@ -18,9 +18,8 @@ from nearkin.base.validation import check_choice, check_count, check_finite, che
 from nearkin.neighbors.base import MetricArgument
 from nearkin.search.metric import Metric
 from nearkin.storage.pickling import HasState
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 _MOST_SHARED = 256
 

@@ -8,8 +8,7 @@ from nearkin._arrays import FloatArray, IntArray
 from nearkin.neighbors.shepard_sums import ClassDistances, ClassWeights, InversePowers
 from nearkin.neighbors.vote import Ballot, Weighting, rescaled_weights
 from nearkin.search.neighborhoods import Neighborhoods
-from nearkin.store.lookup import Lookup
-from nearkin.store.rescaling import Magnitudes, Rescaling, reduce_in_range
+from nearkin.store.lookup import Lookup, Magnitudes, Rescaling, reduce_in_range
 from nearkin.store.voters import Voters
 
 

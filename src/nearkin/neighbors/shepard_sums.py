@@ -14,10 +14,9 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin._compiled import shepard
 from nearkin._compiled.distance import EARTH_RADIUS_KM
 from nearkin._compiled.shepard import ABSOLUTES, ARCS, FARTHEST, GIVEN, LANES, LARGEST, SQUARES, TILE_ROWS
-from nearkin.search.exact import all_distances, read_only
-from nearkin.search.metric import Metric
+from nearkin.search.metric import Metric, all_distances, read_only
 from nearkin.search.threads import blocks, run, thread_count
-from nearkin.store.rescaling import is_tame
+from nearkin.store.lookup import is_tame
 from nearkin.store.snapshot import Store
 
 _RUN_ROWS = 2**14

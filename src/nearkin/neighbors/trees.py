@@ -14,12 +14,10 @@ from nearkin.neighbors.base import MetricArgument
 from nearkin.neighbors.kernel_sums import DENSITY_KERNELS, DensityKernel
 from nearkin.neighbors.nearest import nearest
 from nearkin.neighbors.vote import object_array
-from nearkin.search.exact import read_only
-from nearkin.search.metric import Metric, resolve_metric
+from nearkin.search.metric import Metric, read_only, resolve_metric
 from nearkin.storage.pickling import HasState
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 
 
 class _TreeInterface(HasState):

@@ -10,7 +10,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES, UNIFORM
 from nearkin._compiled.votes import INVERSE_POWER, count_votes, share_places, weigh, weighted_means
 from nearkin.search.neighborhoods import EVERY_ROW, ranges, starts_of
-from nearkin.store.rescaling import HEAVIEST, is_tame
+from nearkin.store.lookup import HEAVIEST, is_tame
 from nearkin.store.voters import Voters
 
 _POWERS = {"distance": 1.0, "inverse_square": 2.0}

@@ -11,7 +11,7 @@ from nearkin._compiled.search.panels import ABSOLUTES
 from nearkin._compiled.search.scan import PANEL, TILE_QUERIES
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, aligned_empty
-from nearkin.search.exact import read_only
+from nearkin.search.metric import read_only
 from nearkin.search.neighborhoods import Neighborhoods, Request, assemble
 from nearkin.search.scan import Scan, tiled
 from nearkin.search.screen import Block, Margin, empty_candidates

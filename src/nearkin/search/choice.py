@@ -15,21 +15,15 @@ from nearkin.search.bits import BitScan
 from nearkin.search.byte_scan import ByteScan
 from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import Embedding, embed
-from nearkin.search.exact import formula_of
-from nearkin.search.exhaustive import Exhaustive, Precomputed
-from nearkin.search.filters import RowFilter
-from nearkin.search.in_place import InPlace
 from nearkin.search.incomplete import IncompleteScan
-from nearkin.search.index import BlockIndex, Index
+from nearkin.search.index import BlockIndex, Exhaustive, Index, InPlace, Precomputed
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import TreeIndex
-from nearkin.search.metric import Metric
-from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
+from nearkin.search.metric import Metric, formula_of
+from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, RowFilter
 from nearkin.search.outlying import OutlyingRowsApart, bound_on_ordinary_cells
-from nearkin.search.powers import LARGEST_P, PowerScan
 from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
-from nearkin.search.products import ProductScan
-from nearkin.search.scan import Scan, scan_cost
+from nearkin.search.scan import LARGEST_P, PowerScan, ProductScan, Scan, scan_cost
 
 ALGORITHMS = ("auto", "ball_tree", "brute", "in_place", "kd_tree")
 MOST_ROWS = 2**31 - 128

@@ -9,8 +9,7 @@ from nearkin._compiled.search.scan import PANEL
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin._locks import Lock
 from nearkin.search.embedding import Embedding, aligned_empty
-from nearkin.search.exact import as_float64
-from nearkin.search.metric import Metric
+from nearkin.search.metric import Metric, as_float64
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Block, Margin

@@ -13,11 +13,9 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.distance import EARTH_RADIUS_KM, TOO_FAR
-from nearkin._compiled.magnitudes import largest_bits
+from nearkin._compiled.distance import EARTH_RADIUS_KM, TOO_FAR, largest_bits
 from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES, pack_panels, unit_rows
-from nearkin.search.exact import formula_of, near_one, read_only
-from nearkin.search.metric import Metric
+from nearkin.search.metric import Metric, formula_of, near_one, read_only
 from nearkin.search.screen import Margin
 from nearkin.search.threads import blocks, run
 

@@ -10,8 +10,7 @@ from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.sparse import NO_ROW, STAGGER, STRIP, SparseRows, invert, scan_postings
 from nearkin.search.embedding import aligned_empty
-from nearkin.search.exact import as_lists
-from nearkin.search.metric import Metric
+from nearkin.search.metric import Metric, as_lists
 from nearkin.search.neighborhoods import EVERY_ROW, Request, starts_of
 from nearkin.search.screen import Margin, ScreenedIndex
 

@@ -18,8 +18,7 @@ from nearkin._compiled.search.kdtree import (
     split_subtrees,
 )
 from nearkin.search.embedding import Embedding, aligned_empty
-from nearkin.search.exact import as_float64, read_only
-from nearkin.search.metric import Metric
+from nearkin.search.metric import Metric, as_float64, read_only
 from nearkin.search.neighborhoods import Request
 from nearkin.search.screen import Margin, ScreenedIndex
 from nearkin.search.threads import blocks, run

@@ -14,8 +14,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.kdtree import LEAF
 from nearkin._compiled.search.panels import SQUARES
-from nearkin._compiled.search.scan import PANEL, TILE_QUERIES
-from nearkin._compiled.search.stages import scan_in_stages
+from nearkin._compiled.search.scan import PANEL, TILE_QUERIES, scan_in_stages
 from nearkin.search.embedding import aligned_empty
 from nearkin.search.kdtree import Splits
 from nearkin.search.neighborhoods import Neighborhoods, Request

@@ -1,18 +1,20 @@
 """The brute-force index: every row passes through a float32 register tile."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, PADDING_BASE, SQUARES
-from nearkin._compiled.search.scan import CHUNK, PANEL, TILE_QUERIES, panel_bases, scan
-from nearkin._compiled.search.wide import scan_wide
+from nearkin._compiled.search.powers import GREATEST_EXPONENT, LEAST_EXPONENT, POWER_ERROR, scan_powers
+from nearkin._compiled.search.scan import CHUNK, PANEL, TILE_QUERIES, panel_bases, scan, scan_wide
 from nearkin._compiled.simd import LANES
-from nearkin.search.embedding import Embedding, aligned_empty
+from nearkin.search.embedding import TOP_EXPONENT, Embedding, aligned_empty
+from nearkin.search.index import Index
 from nearkin.search.metric import Metric
-from nearkin.search.neighborhoods import Request
+from nearkin.search.neighborhoods import Neighborhoods, Request
 from nearkin.search.screen import Margin, ScreenedIndex
 
 _ROUNDING = 2.0**-24
@@ -146,3 +148,57 @@ def scattered_rows(count: int) -> IntArray:
     rows = np.add.outer(firsts, np.arange(PANEL, dtype=np.int32)).reshape(-1)
     rows[rows >= count] = -1
     return rows
+
+
+class ProductScan(Index):
+    """The embedding needs queries just shorter than 1. Scaling by a power of two changes no digit of a product."""
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan.points, scan.metric)
+        self._scan = scan
+
+    def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
+        powers = np.frexp(np.abs(queries := queries.astype(np.float64)).max(axis=1))[1]
+        powers += np.frexp(np.linalg.norm(np.ldexp(queries, -powers[:, None]), axis=1))[1]
+        with np.errstate(over="ignore"):
+            request = replace(request, radii=np.ldexp(request.radii, -powers))
+        found = self._scan.search(np.ldexp(queries, -powers[:, None], out=queries), request, n_jobs)
+        return replace(found, distances=np.ldexp(found.distances, np.repeat(powers, found.sizes)))
+
+
+# Beyond this, float32 has too little range for the powers, and the largest gap alone is a good bound.
+LARGEST_P = 16
+# A coordinate's relative error, and the subtraction's.
+_ERROR = 2.0**-22
+_SHARE = 2.0**-10
+
+
+class PowerScan(Scan):
+    """Sums approximate powers of the gaps. Clamping them can only lower a sum, which a loose screen may do."""
+
+    smallest_block = 1
+
+    def _pack(self, n_jobs: int | None) -> None:
+        super()._pack(n_jobs)
+        self._bases *= 0
+        self._shift = max(0, math.ceil(TOP_EXPONENT + 1 - GREATEST_EXPONENT / self.metric.p))
+        self.query_cost *= 2
+
+    def prepare(self, queries: AnyArray) -> tuple[FloatArray, Margin]:
+        """Each gap g is off by at most ``error * (2 |q| + |g|)``, and by what underflow loses."""
+        p, width = self.metric.p, self.embedding.width
+        vectors, norms = self.embedding.queries(queries, np.float32)
+        floor = 2.0**-120 + 2.0**-1070 * self.embedding.scale.max()
+        errors = (((2 * _ERROR * np.abs(vectors, dtype=np.float64) + floor) / 2.0**self._shift) ** p).sum(axis=1)
+        # (a + b)^p is at most a^p + b^p below p = 1, and (1 + s)^(p-1) a^p + (1 + 1/s)^(p-1) b^p above it, for any s.
+        excess = max(p - 1, 0)
+        rounding = 1 + (1 + p) * POWER_ERROR + (width + 8) * 2.0**-23
+        absolute = (1 + 1 / _SHARE) ** excess * errors + width * 2.0 ** (LEAST_EXPONENT + 1)
+        growth = (1 + _SHARE) ** excess * (1 + 2 * _ERROR) ** p * rounding
+        return vectors, Margin(np.zeros(len(norms)), np.where(np.isinf(norms), np.inf, absolute * rounding), growth - 1)
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        return (self.embedding.reach(distances) / 2.0**self._shift) ** self.metric.p
+
+    def collect(self, prepared: AnyArray, request: Request, part: slice, found: Candidates) -> None:
+        scan_powers(self.metric.p, self._shift, *self._part(part, found), prepared, found)

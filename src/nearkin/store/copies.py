@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, IntArray, Points
-from nearkin.search.filters import RowFilter
-from nearkin.search.neighborhoods import starts_of
+from nearkin.search.neighborhoods import RowFilter, starts_of
 from nearkin.search.threads import blocks
 
 _FEWEST_ROWS = 2000

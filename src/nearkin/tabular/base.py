@@ -23,8 +23,8 @@ from nearkin.neighbors.nearest import checked_k, named_rows, nearest
 from nearkin.neighbors.uncertainty import familiarities
 from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import ALGORITHMS, IndexChoice
-from nearkin.store.batch import Batch
 from nearkin.store.labels import ClassWeight
+from nearkin.store.snapshot import Batch
 from nearkin.tabular.arguments import TableInput
 from nearkin.tabular.explanation import TableExplanation
 from nearkin.tabular.question import Question

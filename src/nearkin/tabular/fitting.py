@@ -10,9 +10,8 @@ from nearkin.data.inference import ColumnTypes
 from nearkin.data.table import Table
 from nearkin.encoding.vectors import Encoding, LeftOut, fit_encoding, scaled, take_left_out
 from nearkin.neighbors.conformal import MOST_RECORDED
-from nearkin.store.batch import Batch
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.examples import TrainingRows
 from nearkin.tabular.prediction import Search
 from nearkin.tabular.sample import Sample

@@ -11,9 +11,8 @@ from nearkin.data.table import Table
 from nearkin.encoding.scorer import Scorer
 from nearkin.encoding.vectors import Encoding, LeftOut, dense, part_scores, scaled
 from nearkin.search.choice import build_index
-from nearkin.search.filters import RowFilter
 from nearkin.search.metric import resolve_metric
-from nearkin.search.neighborhoods import Request
+from nearkin.search.neighborhoods import Request, RowFilter
 
 MOST_QUERIES = 3000
 _FOLDS = 5

@@ -10,8 +10,7 @@ import numpy as np
 from nearkin._arrays import FloatArray
 from nearkin.encoding.scorer import Scorer
 from nearkin.encoding.vectors import Encoding, side_by_side
-from nearkin.store.batch import Batch
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 from nearkin.store.voters import Voters
 from nearkin.tabular.calibration import fit_calibration
 from nearkin.tabular.prediction import Classes, Rule, Search

@@ -17,9 +17,8 @@ from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
 from nearkin.storage.keys import from_state, to_state
-from nearkin.store.batch import Batch
 from nearkin.store.labels import ClassWeight, Labels
-from nearkin.store.snapshot import Store
+from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.calibration import Calibration
 from nearkin.tabular.prediction import Rule
 

@@ -13,10 +13,8 @@ from nearkin._compiled.search.cells import PANELS_AT_ONCE, Cells, Walk, walk_cel
 from nearkin._compiled.search.codes import CODE_PANEL
 from nearkin.search.approximate.partition import Codes, Partition, new_tile
 from nearkin.search.approximate.projection import padded_length
-from nearkin.search.exact import score_lists
-from nearkin.search.in_place import InPlace
-from nearkin.search.index import BlockIndex, Index
-from nearkin.search.metric import Metric
+from nearkin.search.index import BlockIndex, Index, InPlace
+from nearkin.search.metric import Metric, score_lists
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, nearest_of, ranges, starts_of
 
 BuildExact = Callable[[AnyArray, Metric, int | None], Index]

@@ -12,8 +12,7 @@ from nearkin.search.approximate.cell_index import BuildExact, CellIndex, Effort
 from nearkin.search.approximate.partition import Codes, Partition
 from nearkin.search.approximate.projection import FARTHEST, Projection, stored
 from nearkin.search.approximate.training import LEAST_RISE, MOST_TUNING_QUERIES, train
-from nearkin.search.in_place import is_searchable
-from nearkin.search.index import Index
+from nearkin.search.index import Index, is_searchable
 from nearkin.search.metric import Metric
 
 # Once this share of the rows has come or gone, the cells and the effort may no longer suit the rest.

@@ -11,8 +11,7 @@ from nearkin._arrays import AnyArray, FloatArray
 from nearkin._compiled.search.codes import CODE_ERROR, CODE_PANEL
 from nearkin._compiled.search.projection import FARTHEST, MATRIX_PANEL, multiply, place_rows
 from nearkin.search.embedding import aligned_empty
-from nearkin.search.exact import formula_of, read_only
-from nearkin.search.metric import Metric
+from nearkin.search.metric import Metric, formula_of, read_only
 
 # With more axes than this, 16-bit sums leave too few bits for the query.
 MOST_AXES = 1024

@@ -9,11 +9,9 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.search.approximate.cell_index import BuildExact, CellIndex, Effort
 from nearkin.search.approximate.partition import Partition
 from nearkin.search.approximate.projection import Projection, is_typical
-from nearkin.search.exact import score_lists
-from nearkin.search.filters import RowFilter
-from nearkin.search.in_place import InPlace, row_blocks
-from nearkin.search.metric import Metric
-from nearkin.search.neighborhoods import Neighborhoods, Request, nearest_of
+from nearkin.search.index import InPlace, row_blocks
+from nearkin.search.metric import Metric, score_lists
+from nearkin.search.neighborhoods import Neighborhoods, Request, RowFilter, nearest_of
 from nearkin.search.threads import blocks, run, serial_blas
 
 MOST_TUNING_QUERIES = 1000
