@@ -36,9 +36,31 @@ def test_lowess_takes_times_in_any_unit(stored, asked):
     assert_allclose(lowess(STEPS, stored, xvals=asked), [30])
 
 
+@pytest.mark.parametrize("dates", [DAYS, DAYS.astype("M8[ns]"), pd.Series(DAYS).dt.tz_localize("Asia/Tokyo")])
+def test_lowess_gives_dates_back_as_dates(dates):
+    line = lowess(WAVE[::-1], dates[::-1], 0.3)
+    assert list(pd.to_datetime(line[:, 0])) == list(pd.to_datetime(dates))
+    assert_allclose(line[:, 1].astype(float), lowess(WAVE, STEPS, 0.3)[:, 1])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda reach: LoessRegressor(bandwidth=reach),
+        lambda reach: nearkin.ShepardRegressor(radius=reach),
+        lambda reach: nearkin.RadiusNeighborsRegressor(reach),
+    ],
+)
+def test_a_distance_between_dates_needs_a_unit(make):
+    dates = pd.DataFrame({"week": DAYS})
+    with pytest.raises(ValueError, match='"6D"'):
+        make(6).fit(dates, WAVE)
+    expected = make(6).fit(STEPS[:, None], WAVE).predict(STEPS[:, None])
+    assert_allclose(make("6D").fit(dates, WAVE).predict(dates), expected, atol=1e-9)
+
+
 def test_lowess_keeps_the_unit_of_exog_for_numbers():
-    assert_allclose(lowess(WAVE, DAYS, 0.3), lowess(WAVE, DAYS.astype(float), 0.3))
-    assert_allclose(lowess(WAVE, DAYS, 0.3, delta=pd.Timedelta("5D")), lowess(WAVE, DAYS, 0.3, delta=5))
+    assert_array_equal(lowess(WAVE, DAYS, 0.3, delta=pd.Timedelta("5D")), lowess(WAVE, DAYS, 0.3, delta=5))
     assert_array_equal(lowess(DAYS, STEPS, xvals=[30]), DAYS[30:31])
     with pytest.raises(ValueError, match="xvals holds times"):
         lowess(WAVE, STEPS, xvals=DAYS)

@@ -170,7 +170,11 @@ def test_unsupported_terms_are_dropped_and_the_rest_kept(rows):
     y = t**2 - t + 2 * X[:, 3]
     model = LoessRegressor(1.5).fit(X, y)
     assert_allclose(model.predict(X), y, atol=1e-10)
-    assert np.isfinite(model.predict(X + 1, return_std=True)).all()
+    assert np.isfinite(model.predict(X, return_std=True)).all()
+    with pytest.warns(UserWarning, match="too few rows are in reach"):
+        predictions, errors = model.predict(X + 1, return_std=True)
+    assert np.isfinite(predictions).all()
+    assert np.isnan(errors).all()
 
 
 @given(st.integers(0, 9999), st.integers(1, 30), st.integers(1, 3), st.sampled_from(list(loess_oracle.KERNELS)))
@@ -294,3 +298,27 @@ def test_tiny_input():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         LoessRegressor(**settings).fit(np.eye(10, 30), range(10))
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.parametrize("kind", ["confidence", "prediction"])
+def test_a_band_inside_a_gap_holds_the_curve_or_is_withheld(degree, kind):
+    x = np.r_[0:40, 60:100].astype(float)
+    model = LoessRegressor(degree=degree, bandwidth=5).fit(
+        x[:, None], x + 0.3 * np.random.default_rng(0).normal(size=80)
+    )
+    grid = np.arange(39.5, 60)
+    with pytest.warns(UserWarning, match="too few rows are in reach"):
+        lower, upper = model.predict_interval(grid[:, None], level=0.999, kind=kind).T
+    # Within 5 of these points lie at least two rows.
+    is_given = (grid < 43) | (grid > 56)
+    assert_array_equal(np.isfinite(lower), is_given)
+    assert ((lower <= grid) & (grid <= upper))[is_given].all()
+
+
+def test_rows_on_a_line_give_a_band_only_on_that_line():
+    x = np.linspace(0, 1, 50)
+    model = LoessRegressor().fit(np.column_stack([x, 3 * x]), x + 0.1 * np.random.default_rng(0).normal(size=50))
+    with pytest.warns(UserWarning, match="1 of 2 queries"):
+        errors = model.predict([[0.31, 0.93], [0.31, 2.0]], return_std=True)[1]
+    assert_array_equal(np.isnan(errors), [False, True])

@@ -238,6 +238,17 @@ def check_distance(name: str, value: object, **allowed: bool) -> float:
     return check_positive(name, value if (seconds := span_in_seconds(value)) is None else seconds, **allowed)
 
 
+def refuse_bare_number_among_dates(estimator: BaseEstimator, name: str, value: object) -> None:
+    """Refuse a plain number as a distance between dates. It would count as seconds, where days are as likely meant."""
+    forms = getattr(estimator, "_time_forms", {}).values()
+    has_only_dates = sum(form["kind"] == "date" for form in forms) == estimator.n_features_in_
+    if has_only_dates and isinstance(value, numbers.Real) and 0 < float(value) < np.inf:
+        raise ValueError(
+            f'X holds dates, so {name} needs a unit. Pass "{value:g}D" for days, "{value:g}s" for seconds, '
+            "or a timedelta."
+        )
+
+
 def check_quantiles(quantiles: Data) -> FloatArray:
     levels = np.atleast_1d(quantiles)
     if levels.ndim != 1 or levels.dtype.kind != "f" or not len(levels) or not ((levels > 0) & (levels < 1)).all():

@@ -22,6 +22,7 @@ from nearkin.base.validation import (
     check_flag,
     check_points,
     check_positive,
+    refuse_bare_number_among_dates,
 )
 from nearkin.loess.local_polynomial import LocalFit, monomials
 from nearkin.loess.scales import Scales, in_range
@@ -38,7 +39,10 @@ _MOST_EXPLAINED = 50_000_000
 
 
 class LocalEstimator(LazyEstimator):
-    """The store holds scaled points, and their scales. Those and ``_settings`` stay as ``fit`` left them."""
+    """The base of the LOESS estimators. Their store holds the scaled rows, and the scales as its ``learned``.
+
+    The scales and ``_settings`` stay as ``fit`` left them, whatever rows are added or removed.
+    """
 
     span: float | str
     degree: int
@@ -63,14 +67,15 @@ class LocalEstimator(LazyEstimator):
     def _sharding(self) -> Sharding:
         if self.n_neighbors is None:
             raise ValueError("Sharded LOESS needs n_neighbors: a span or a bandwidth reaches a share of all the rows.")
-        # Where a bandwidth reaches no row, a classifier answers from them all.
-        required: Setting = (
-            {"bandwidth": None} if is_classifier(self) else {"robust_iterations": 0, "surface": "direct"}
-        )
+        # Any other value needs all the rows at once. Where a bandwidth reaches none, a classifier counts them all.
+        required: Setting = {"robust_iterations": 0, "surface": "direct"}
+        if is_classifier(self):
+            required = {"bandwidth": None}
         return Sharding(IndexChoice(), local_rows=self.n_neighbors, normalize=self.normalize, required=required)
 
     def _first_store(self, batch: Batch) -> Store[Scales]:
-        scales = Scales.of(batch.points[-(self.max_instances or len(batch.points)) :], self.normalize)
+        kept = batch.points[-self.max_instances :] if self.max_instances else batch.points
+        scales = Scales.of(kept, self.normalize)
         return Store(batch._replace(points=scales.apply(batch.points)), resolve_metric(), learned=scales)
 
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> FloatArray:
@@ -78,9 +83,13 @@ class LocalEstimator(LazyEstimator):
 
     def _adopt(self, store: Store[Scales]) -> None:
         settings = self._checked_settings(self.get_params(), store.width)
-        settings.window(len(store), store.learned.unit)
-        if self.span == "auto" and settings.span is not None and len(distinct := with_copies_merged(store)) > 2:
-            settings = replace(settings, span=self._best_span(distinct, settings))
+        refuse_bare_number_among_dates(self, "bandwidth", self.bandwidth)
+        settings.window(len(store), store.learned.unit)  # This refuses a neighbourhood that the rows cannot fill.
+        if self.span == "auto" and settings.span is not None:
+            # A copy of a row would predict it perfectly, and so favour the smallest span.
+            distinct = with_copies_merged(store)
+            if len(distinct) > 2:
+                settings = replace(settings, span=self._best_span(distinct, settings))
         self._settings, self._store = settings, store
 
     def _best_span(self, store: Store[Scales], settings: Settings) -> float:
@@ -99,10 +108,15 @@ class LocalEstimator(LazyEstimator):
             raise ValueError(f"degree must be 0, 1, 2 or 3; got {degree}.")
         if check_flag("normalize", params["normalize"]) and features > 1 and span_in_seconds(bandwidth):
             raise ValueError("A bandwidth in time needs one predictor, or normalize=False, since several are scaled.")
-        monomials(features, degree)
-        by_span = size is None and bandwidth is None
+        monomials(features, degree)  # This refuses a polynomial with too many terms.
+        if size is not None or bandwidth is not None:
+            span = None
+        elif span == "auto":
+            span = 1.0
+        else:
+            span = check_positive("span", span)
         return Settings(
-            span=None if not by_span else 1.0 if isinstance(span, str) else check_positive("span", span),
+            span=span,
             n_neighbors=None if size is None else check_count("n_neighbors", size),
             bandwidth=None if bandwidth is None else check_distance("bandwidth", bandwidth),
             kernel=check_choice("kernel", params["kernel"], KERNEL_CODES),
@@ -112,7 +126,7 @@ class LocalEstimator(LazyEstimator):
     def _points(self, X: Data, store: Store[Scales], *, copy: bool = False) -> FloatArray:
         return store.learned.apply(super()._points(X, store))
 
-    def _asked(self, X: Data, among: Data) -> tuple[Store[Scales], FloatArray]:
+    def _store_and_queries(self, X: Data, among: Data) -> tuple[Store[Scales], FloatArray]:
         """The rows that may answer, and the scaled queries."""
         if X is None:
             raise ValueError("X must be given. Only plain predictions, without among, are made by leave-one-out.")
@@ -127,22 +141,28 @@ class LocalEstimator(LazyEstimator):
             raise ValueError("With robust_iterations, leave-one-out needs a fit for each row. Use LeaveOneOutSearch.")
         return answers
 
-    def _smoother(self, store: Store[Scales], settings: Settings, spare: int) -> Smoother:
-        """With neighbourhoods sized as if ``spare`` rows were not there."""
+    def _smoother(self, store: Store[Scales], settings: Settings, left_out: int) -> Smoother:
+        """A smoother whose neighbourhoods are sized for a store with ``left_out`` fewer rows."""
+        # A store that `among` has narrowed may hold fewer rows than were asked for.
         if store.origins is not None and settings.n_neighbors:
             settings = replace(settings, n_neighbors=min(settings.n_neighbors, len(store)))
         windows = partial(settings.window, unit=store.learned.unit)
-        # A smoother may be cached in its snapshot, so it holds a twin: a cycle would keep old snapshots alive.
-        twin = store.cached("in range", lambda: in_range(store))
-        return Smoother(twin, windows(len(store) - spare), settings.degree, self.n_jobs, windows=windows)
+        # The smoother is cached in the store, so it gets a second snapshot. A cycle would keep old stores in memory.
+        rescaled = store.cached("in range", lambda: in_range(store))
+        return Smoother(rescaled, windows(len(store) - left_out), settings.degree, self.n_jobs, windows=windows)
 
     def _left_out(self, store: Store[Scales], most: int | None = None) -> Queries:
-        """Stored rows as queries that ignore themselves, each in the scales of a fit without it, unless in groups."""
+        """The stored rows, or a sample of ``most`` of them, as queries that each leave their own row out.
+
+        Each is measured in the scales of a fit without it. With groups, the fitted scales serve for all.
+        """
         rows = np.arange(len(store))
         asked = Queries(store.points, rows)
         if self.normalize and store.width > 1 and not store.has_groups:
             asked = replace(asked, stretch=store.learned.stretch_without_each(store.points))
-        return asked if most is None or len(rows) <= most else asked[np.random.default_rng(0).permutation(rows)[:most]]
+        if most is None or len(rows) <= most:
+            return asked
+        return asked[np.random.default_rng(0).permutation(rows)[:most]]
 
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[AnyArray | None]:
         store = self._snapshot().compact()
@@ -150,8 +170,13 @@ class LocalEstimator(LazyEstimator):
         for changes in settings:
             params = {**self.get_params(), **changes}
             checked = self._checked_settings(params, store.width)
-            chooses = params["span"] == "auto" and checked.span is not None
-            yield None if chooses or len(store) < 2 else self._predict_left_out(store, checked, asked)
+            refuse_bare_number_among_dates(self, "bandwidth", params["bandwidth"])
+            # An automatic span depends on the row that is left out, so only refitting can tell.
+            has_automatic_span = params["span"] == "auto" and checked.span is not None
+            if has_automatic_span or len(store) < 2:
+                yield None
+            else:
+                yield self._predict_left_out(store, checked, asked)
 
     def _check_explainable(self, queries: int, smoother: Smoother) -> None:
         if queries * smoother.reached > _MOST_EXPLAINED:
@@ -163,10 +188,10 @@ class LocalEstimator(LazyEstimator):
     def _neighbor_columns(
         self, store: Store[Scales], fit: LocalFit
     ) -> tuple[IntArray, dict[str, AnyArray], FloatArray]:
-        """The fit's entries in the order (query, distance, row): their rows, first columns and weights."""
-        order = np.lexsort((fit.rows, fit.distances, fit.owners))
+        """The neighbours' rows, an explanation's first columns, and the weights, sorted by query and distance."""
+        order = np.lexsort((fit.rows, fit.distances, fit.query_of_entry))
         rows, distances = fit.rows[order], fit.distances[order] * store.learned.unit
-        columns = {"query": fit.owners, "id": store.take("ids", rows), "distance": distances}
+        columns = {"query": fit.query_of_entry, "id": store.take("ids", rows), "distance": distances}
         return rows, columns, fit.influence[order]
 
     def _export(self) -> dict[str, Any]:
@@ -182,5 +207,6 @@ class LocalEstimator(LazyEstimator):
         if not (divisor > 0).all():
             raise ValueError(f"There must be a positive divisor for each of {store.width} predictors.")
         self._store = store.replace(learned=Scales(centre, divisor, check_positive("unit", state["unit"])))
+        # The saved settings pass the same checks as the parameters, which say "no interpolation" in another way.
         surface = {"surface": "interpolate"} if settings["tolerance"] else {"surface": "direct", "tolerance": 1.0}
         self._settings = self._checked_settings({**settings, **surface, "normalize": True}, store.width)

@@ -1,21 +1,131 @@
-"""Local logistic regression."""
+"""Local logistic regression: class probabilities from a logistic model that is fitted round each query."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._compiled.loess.local_logistic import Neighbors, fit_logistic, make_scratch
 from nearkin.base.contract import Setting
 from nearkin.base.explanation import Explanation
 from nearkin.base.lazy import LazyClassifier
 from nearkin.base.validation import check_positive
 from nearkin.loess.base import LocalEstimator
-from nearkin.loess.local_logistic import LocalLogistic
-from nearkin.loess.local_polynomial import monomials
+from nearkin.loess.local_polynomial import LocalFit, Want, frozen, monomials
 from nearkin.loess.scales import Scales
 from nearkin.loess.settings import Settings, best_span
-from nearkin.loess.smoother import Queries
+from nearkin.loess.smoother import Queries, Smoother
+from nearkin.search.threads import blocks, run
 from nearkin.store.snapshot import Store
+
+# A task for one thread does about this many multiplications.
+_TASK_WORK = 300_000_000
+# The starting values come from one fit to a sample of about this many rows.
+_STARTING_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class LocalLogistic:
+    """Fits a multinomial logistic model to each query's neighbours, by penalised maximum likelihood.
+
+    ``kernel`` is a smoother of degree 0, which finds the neighbours and their shares of the weight. The targets in its
+    store are codes, and ``class_of_code`` gives their positions among the ``classes``.
+    """
+
+    kernel: Smoother
+    class_of_code: IntArray
+    classes: int
+    degree: int
+    alpha: float
+
+    def probabilities(self, asked: Queries) -> FloatArray:
+        """Of shape (queries, classes). A query that reaches no row gets the classes' shares of all the rows."""
+        result = np.concatenate(run(lambda part: self._fit(asked[part])[2], self._tasks(asked), self.kernel.n_jobs))
+        return self._or_overall_shares(result, asked.left_out)
+
+    def explain(self, asked: Queries) -> tuple[LocalFit, FloatArray]:
+        """Neighbours and probabilities. Each class's kernel weights are rescaled to sum to its probability."""
+
+        def reweigh(part: slice) -> tuple[LocalFit, FloatArray]:
+            fit, shares, probabilities = self._fit(asked[part])
+            cells = fit.query_of_entry, self.labels(fit.rows)
+            fit.influence = probabilities[cells] * fit.influence / np.maximum(shares[cells], 1e-300)
+            return fit, probabilities
+
+        fits, probabilities = zip(*run(reweigh, self._tasks(asked), self.kernel.n_jobs), strict=True)
+        return LocalFit.join(fits), self._or_overall_shares(np.concatenate(probabilities), None)
+
+    def labels(self, rows: IntArray) -> IntArray:
+        """These rows' places among the classes."""
+        return self.class_of_code[self.kernel.store.take("targets", rows)]
+
+    def _tasks(self, asked: Queries) -> list[slice]:
+        terms = len(monomials(asked.points.shape[1], self.degree).parents)
+        work = (self.kernel.reached + terms) * self.classes * (terms * (4 * terms + 200) + 500)
+        return blocks(len(asked), _TASK_WORK // work, self.kernel.n_jobs, 8)
+
+    def _fit(self, asked: Queries) -> tuple[LocalFit, FloatArray, FloatArray]:
+        """The neighbours, their classes' shares of the weight, and the model's probabilities."""
+        fit = self.kernel.evaluate(asked, Want.INFLUENCE)
+        labels, weights = self.labels(fit.rows), np.maximum(fit.influence, 0)
+        shares = np.bincount(fit.query_of_entry * self.classes + labels, weights, len(asked) * self.classes).astype(
+            np.float64
+        )
+        shares = shares.reshape(len(asked), self.classes)
+        probabilities = shares.copy()
+        if self.degree:
+            neighbors = Neighbors(fit.starts, self.kernel.store.take_points(fit.rows), labels, weights)
+            no_planes = np.empty((0, self._starting_planes.shape[1]))
+            self._maximise(asked, neighbors, self.degree, self._starting_planes, probabilities, no_planes)
+        return fit, shares, probabilities
+
+    @cached_property
+    def _starting_planes(self) -> FloatArray:
+        """Each class's linear logit in one fit to all the rows, or NaN where neighbourhoods are narrow.
+
+        A wide neighbourhood that starts from these needs half as many Newton steps.
+        """
+        store = self.kernel.store
+        unknown = np.full((self.classes, 1 + store.width), np.nan)
+        rows = np.arange(0, len(store), 1 + len(store) // _STARTING_ROWS)
+        if 4 * self.kernel.reached <= len(store) or not (weights := store.take("weights", rows)).any():
+            return unknown
+        everyone = Neighbors(
+            np.array([0, len(rows)]), store.take_points(rows), self.labels(rows), weights / weights.sum()
+        )
+        shares = np.bincount(everyone.labels, everyone.weights, self.classes).astype(np.float64)
+        planes = np.zeros_like(unknown)
+        self._maximise(Queries(everyone.points[:1]), everyone, 1, unknown, shares[None], planes)
+        return planes
+
+    def _maximise(
+        self,
+        asked: Queries,
+        neighbors: Neighbors,
+        degree: int,
+        start: FloatArray,
+        shares: FloatArray,
+        planes: FloatArray,
+    ) -> None:
+        """Replace the classes' ``shares`` by the fitted probabilities. Unless it is empty, fill ``planes`` too."""
+        points = frozen(asked.points)
+        stretch = frozen(np.ones((1, points.shape[1])) if asked.stretch is None else asked.stretch)
+        parents, features, _ = monomials(points.shape[1], degree)
+        work = make_scratch(int(np.diff(neighbors.starts).max()), len(parents), self.classes)
+        fit_logistic(points, stretch, neighbors, parents, features, self.alpha, start, work, shares, planes)
+
+    def _or_overall_shares(self, probabilities: FloatArray, left_out: IntArray | None) -> FloatArray:
+        """Give the classes' shares of all the rows to each query that reached none."""
+        if len(lost := np.flatnonzero(~probabilities.any(axis=1))):
+            weights = self.kernel.store.column("weights")
+            labels = self.labels(np.arange(len(weights)))
+            probabilities[lost] = np.bincount(labels, weights, self.classes)
+            if left_out is not None:
+                probabilities[lost, labels[left_out[lost]]] -= weights[left_out[lost]]
+            probabilities[lost] += 1e-300  # If no row has weight, this makes the shares equal.
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
 
 # A logistic fit costs about twenty linear ones, so spans are compared on fewer rows than in regression.
 _SCORED_ROWS = 1000
@@ -93,7 +203,7 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         """
         if X is None and among is None:
             return self.classes_[self._each_left_out().argmax(axis=1)]
-        store, queries = self._asked(X, among)
+        store, queries = self._store_and_queries(X, among)
         return store.labels[0].classes[self._model(store).probabilities(Queries(queries)).argmax(axis=1)]
 
     def predict_proba(self, X: Data, among: Data = None) -> FloatArray:
@@ -106,7 +216,7 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         """
         if X is None and among is None:
             return self._each_left_out()
-        store, queries = self._asked(X, among)
+        store, queries = self._store_and_queries(X, among)
         return self._model(store).probabilities(Queries(queries))
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
@@ -117,19 +227,20 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         X, among
             As for ``predict``.
         """
-        store, queries = self._asked(X, among)
+        store, queries = self._store_and_queries(X, among)
         model = self._model(store)
         self._check_explainable(len(queries), model.kernel)
         fit, probabilities = model.explain(Queries(queries))
-        (rows, columns, weights), classes = self._neighbor_columns(store, fit), store.labels[0].classes
+        rows, columns, weights = self._neighbor_columns(store, fit)
+        classes = store.labels[0].classes
         columns.update(target=classes[model.labels(rows)], weight=weights)
         return Explanation(columns, classes[probabilities.argmax(axis=1)])
 
     def _model(self, store: Store[Scales]) -> LocalLogistic:
         return store.cached(("logistic", self.n_jobs), lambda: self._logistic(store, self._settings, 0))
 
-    def _logistic(self, store: Store[Scales], settings: Settings, spare: int) -> LocalLogistic:
-        kernel, labels = self._smoother(store, replace(settings, degree=0), spare), store.labels[0]
+    def _logistic(self, store: Store[Scales], settings: Settings, left_out: int) -> LocalLogistic:
+        kernel, labels = self._smoother(store, replace(settings, degree=0), left_out), store.labels[0]
         return LocalLogistic(kernel, labels.class_of_code, len(labels.classes), settings.degree, settings.alpha)
 
     def _checked_settings(self, params: Setting, features: int) -> Settings:

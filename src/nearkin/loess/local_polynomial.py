@@ -17,7 +17,7 @@ from nearkin.search.neighborhoods import Neighborhoods, ranges, starts_of
 from nearkin.search.threads import blocks, run
 
 MOST_TERMS = 2500
-# Multiplications in one task, which then takes a few hundredths of a second.
+# A task for one thread does about this many multiplications, which take a few hundredths of a second.
 _TASK_WORK = 100_000_000
 
 
@@ -26,22 +26,24 @@ class Want(Flag):
 
     VALUES = 0
     GRADIENTS = auto()
-    SPREAD = auto()
-    INFLUENCE = auto()
+    SPREAD = auto()  # The sums that standard errors and degrees of freedom are made from.
+    INFLUENCE = auto()  # Each neighbour's weight in the fitted value.
 
 
 @dataclass
 class LocalFit:
-    """Results for each query: NaN where it reaches no row, and empty where they were not wanted.
+    """The results for each query. They are NaN where it reaches no row, and empty where they were not wanted.
 
-    ``values`` is (queries, outputs) and ``gradients`` (queries, outputs, features). The columns of ``spread`` are
-    the influence of a row of unit weight at the query itself, sum(influence²) and sum(influence² / row weight).
-    ``rows``, ``distances`` and ``influence`` are ragged, with query i's entries at ``starts[i]:starts[i + 1]``.
+    A row's influence is its weight in the fitted value, which is the sum of influence x target.
     """
 
-    values: FloatArray
-    gradients: FloatArray
+    values: FloatArray  # Of shape (queries, outputs).
+    gradients: FloatArray  # Of shape (queries, outputs, features).
+    # Three numbers for each query: the influence that a row of weight 1 would have at the query itself, the sum of
+    # influence², and the sum of influence² / row weight. The last is the fit's variance in units of the noise's. It is
+    # NaN where the rows in reach show no slope towards the query.
     spread: FloatArray
+    # The neighbours of query i are the entries from starts[i] to starts[i + 1] of the next three arrays.
     starts: IntArray
     rows: IntArray
     distances: FloatArray
@@ -72,7 +74,7 @@ class LocalFit:
         return joined
 
     @property
-    def owners(self) -> IntArray:
+    def query_of_entry(self) -> IntArray:
         """The query of each entry."""
         return np.repeat(np.arange(len(self.values)), np.diff(self.starts))
 
@@ -106,12 +108,16 @@ def fit_lists(
     n_jobs: int | None,
     stretch: FloatArray | None = None,
 ) -> LocalFit:
-    """Fit on threads, each query among its own candidates, in any order. They must hold all ties for the last place."""
+    """Fit each query among its own list of candidate rows, on threads.
+
+    A list may be in any order, but it must hold every row that ties for the neighbourhood's last place.
+    """
     terms = monomials(queries.shape[1], degree)
 
     def fit(part: slice) -> LocalFit:
-        starts, own = lists.starts[part.start : part.stop + 1], None if stretch is None else stretch[part]
-        return fit_groups(stored, queries[part], 1, starts, lists.rows, window, terms, want, None, own)
+        starts = lists.starts[part.start : part.stop + 1]
+        its_stretch = None if stretch is None else stretch[part]
+        return fit_groups(stored, queries[part], 1, starts, lists.rows, window, terms, want, stretch=its_stretch)
 
     largest = task_size(len(lists.rows) / len(queries), stored, terms)
     return LocalFit.join(run(fit, blocks(len(queries), largest, n_jobs, 1 + largest // 50), n_jobs))
@@ -129,7 +135,10 @@ def fit_groups(
     left_out: IntArray | None = None,
     stretch: FloatArray | None = None,
 ) -> LocalFit:
-    """Fit on this thread. Each ``group`` queries in turn have the candidates ``rows[starts[g]:starts[g + 1]]``."""
+    """Fit on this thread, in groups of ``group`` consecutive queries that share their candidate rows.
+
+    The candidates of group g are ``rows[starts[g]:starts[g + 1]]``.
+    """
     features, outputs = stored.points.shape[1], stored.targets.shape[1]
     asked = Asked(
         frozen(queries),
@@ -143,6 +152,7 @@ def fit_groups(
     scratch = make_scratch(int((starts[1:] - starts[:-1]).max()), features, len(terms.parents), outputs)
     fit_local(stored, asked, window, terms, scratch, Answers(**vars(fit)))
     if Want.INFLUENCE in want:
+        # There was room for every candidate. Copying the used entries frees the rest.
         end = fit.starts[-1]
         fit.rows = fit.rows[:end].copy()
         fit.distances, fit.influence = fit.distances[:end].copy(), fit.influence[:end].copy()
@@ -168,7 +178,10 @@ def as_stored(
     """Rows in the form that the compiled fit takes."""
     columns = targets[:, None] if targets.ndim == 1 else targets
     return Stored(
-        frozen(points), frozen(columns), *(frozen(() if each is None else each) for each in (weights, robustness))
+        frozen(points),
+        frozen(columns),
+        frozen(() if weights is None else weights),
+        frozen(() if robustness is None else robustness),
     )
 
 
@@ -180,5 +193,5 @@ def task_size(reached: float, stored: Stored, terms: Terms, scanned: int = 0) ->
 
 
 def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> AnyArray:
-    """``read_only`` in one dtype: every mix of dtypes, layouts and flags would otherwise be compiled afresh."""
+    """A read-only, contiguous array of one dtype. Numba would compile again for any other dtype, layout or flag."""
     return read_only(np.asarray(values, dtype=dtype))

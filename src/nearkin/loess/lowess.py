@@ -1,4 +1,4 @@
-"""LOWESS as a function, with the signature of statsmodels."""
+"""Cleveland's LOWESS of 1979: robust local lines in one predictor, by R's rules and with statsmodels' signature."""
 
 import warnings
 
@@ -12,13 +12,15 @@ from nearkin._errors import RowError
 from nearkin.base.conversion import holds_times, in_seconds, read_times, span_in_seconds
 from nearkin.base.targets import TargetCodec, check_same_order
 from nearkin.base.validation import check_choice, check_count, check_finite, check_jobs, check_positive
-from nearkin.loess.robustness import bisquare_weights, residual_bound
-from nearkin.loess.scales import binary_unit, taming_exponents, unscaled
+from nearkin.loess.model import bisquare_weights, residual_bound
+from nearkin.loess.scales import binary_unit, safe_exponents, unscaled
 from nearkin.loess.sliding import LEAST_PIVOT, POLYNOMIALS, Windows, as_channels, offset_of, query_blocks
 from nearkin.search.threads import blocks, run
 
-# Rows within these shares of the bandwidth have a kernel weight of exactly 1, and any at all.
-_FLAT, _END = 0.001, 0.999
+# Rows within this share of the bandwidth have a kernel weight of exactly 1.
+_FLAT = 0.001
+# Rows beyond this share of it have none.
+_END = 0.999
 # A neighbourhood whose weighted deviation is at most this share of the range of x is given no slope.
 _LEAST_SPREAD = 0.001
 
@@ -27,7 +29,9 @@ def smooth(
     x: FloatArray, y: FloatArray, at: FloatArray | None, fraction: float, passes: int, delta: float, n_jobs: int | None
 ) -> FloatArray:
     """The smooth of ``y`` on sorted ``x``, at ``x`` or at the sorted values ``at``, after ``passes`` reweightings."""
-    y = np.ldexp(y, exponent) if (exponent := taming_exponents(np.abs(y).max())) else y
+    exponent = safe_exponents(np.abs(y).max())
+    if exponent:
+        y = np.ldexp(y, exponent)
     unit, offset = binary_unit(x), offset_of(y)
     x, centred = x / unit, y - offset
     size = min(len(x), max(2, int(fraction * len(x) + 1e-7)))
@@ -47,7 +51,10 @@ def smooth(
 
 
 def _anchors(x: FloatArray, delta: float) -> IntArray:
-    """The rows at which lines are fitted: each the last within ``delta`` of the one before, or else the next x."""
+    """The rows at which lines are fitted.
+
+    Each is the last row within ``delta`` of the one before or, if there is none, the row with the next value of x.
+    """
     if not delta:
         return np.flatnonzero(np.concatenate([[True], x[1:] > x[:-1]]))
     following = np.maximum(np.searchsorted(x, x + delta, "right") - 1, np.searchsorted(x, x, "right"))
@@ -80,8 +87,9 @@ class _Lines:
 
     @np.errstate(all="ignore")
     def _from_sums(self, windows: Windows, edges: list[IntArray], channels: FloatArray) -> FloatArray:
-        """NaN where the power sums are too coarse."""
-        (low, left, right, high), tricube = edges, POLYNOMIALS[TRICUBE]
+        """The fitted values from sliding power sums, or NaN where those are not accurate enough."""
+        low, left, right, high = edges
+        tricube = POLYNOMIALS[TRICUBE]
         pieces = (left, low, -1, tricube), (left, right, 1, POLYNOMIALS[UNIFORM]), (right, high, 1, tricube)
         moments = windows.moments(channels, 3, *pieces)
         total = moments[0, :, 0]
@@ -95,6 +103,7 @@ class _Lines:
         return np.where(pivot > LEAST_PIVOT * (high - low), values, np.nan)
 
     def _directly(self, which: IntArray, channels: FloatArray) -> FloatArray:
+        """The fitted values at some of the queries, computed row by row."""
         windows = Windows(self._x, self._queries[which], Window(TRICUBE, self._size, 0.0, 1.0))
         x, queries, widths, values = windows.x, windows.queries, windows.widths, np.empty(len(which))
         first, last = windows.beyond(np.nextafter(-widths, -np.inf)), windows.beyond(widths)
@@ -143,8 +152,8 @@ def lowess(
     -------
     ndarray
         By default, shape (rows kept, 2): the sorted x values and their smoothed y. With ``return_sorted=False`` or
-        with ``xvals``, the smoothed values alone in the order given, with NaN for dropped rows. Among numbers, times
-        of ``exog`` count in the unit of its dtype, and dates of ``endog`` in days.
+        with ``xvals``, the smoothed values alone in the order given, with NaN for dropped rows. Dates and other
+        times come back as such, so the two columns then form an array of objects.
 
     Examples
     --------
@@ -154,8 +163,9 @@ def lowess(
     array([8., 9.])
     """
     check_same_order(exog, endog)
-    codec, times = TargetCodec.of(endog), read_times("exog", exog) if holds_times(exog) else None
-    # Numbers that stand for times, in the arguments and in the result, are in the unit that exog is stored in.
+    codec = TargetCodec.of(endog)
+    times = read_times("exog", exog) if holds_times(exog) else None
+    # As in statsmodels, a plain number for `delta` or `xvals` counts in the unit that the times are stored in.
     unit = 1.0 if times is None else _unit_of(exog)
     y = _vector(codec.encode(endog), "endog")
     x = _vector(exog if times is None else in_seconds(times).reshape(np.shape(exog)) / unit, "exog")
@@ -190,7 +200,7 @@ def lowess(
     if at is None:
         fitted = smoothed(None, rows)
         if return_sorted:
-            return np.column_stack([x[rows], fitted])
+            return _side_by_side(x[rows] if times is None else np.asarray(exog)[rows], codec.decode(fitted))
         result = np.full(len(x), np.nan)
         result[rows] = fitted
         return codec.decode(result)
@@ -201,8 +211,19 @@ def lowess(
     return codec.decode(result)
 
 
+def _side_by_side(x: AnyArray, y: AnyArray) -> AnyArray:
+    """Two columns in one array, whose cells are objects unless both columns hold floats."""
+    if x.dtype.kind == "f" and y.dtype.kind == "f":
+        return np.column_stack([x, y])
+    pairs = np.empty((len(x), 2), dtype=object)
+    # Without the lists, NumPy would turn times in nanoseconds into integers.
+    pairs[:, 0] = list(x)
+    pairs[:, 1] = list(y)
+    return pairs
+
+
 def _unit_of(times: Data) -> float:
-    """In seconds. A month or a year is its mean length."""
+    """The seconds in the unit that these times are stored in. A month or a year has its mean length."""
     dtype = getattr(times, "dtype", None)
     dtype = np.dtype(f"m8[{dtype.unit}]") if dtype is not None and hasattr(dtype, "unit") else np.asarray(times).dtype
     if dtype.kind not in "Mm":

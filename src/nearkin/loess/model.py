@@ -12,29 +12,46 @@ from scipy.linalg import norm
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.loess.local_polynomial import LocalFit, Want
-from nearkin.loess.robustness import bisquare_weights, residual_bound
 from nearkin.loess.smoother import Smoother
 from nearkin.loess.surface import Surface
 from nearkin.search.threads import blocks
 
+
+def residual_bound(residuals: FloatArray, targets: FloatArray) -> float:
+    """The size from which a residual gets no robustness weight: six times the median size."""
+    sizes = np.abs(residuals)
+    median, mean = float(np.median(sizes)), float(sizes.mean())
+    typical = float(np.median(np.abs(targets[:: 1 + len(targets) // 1000])))
+    # Where most rows are fitted exactly the median says nothing of the others, and passes would swing to and fro.
+    mostly_exact = median <= 1e-7 * mean and median <= 1e-10 * typical
+    return 6 * max(mean if mostly_exact else median, 1e-14 * typical, 1e-300)
+
+
+def bisquare_weights(residuals: FloatArray, bound: float) -> FloatArray:
+    """Cleveland's robustness weights, (1 - (residual / bound)²)², with R's cut-offs near 0 and 1."""
+    shares = np.minimum(np.abs(residuals), bound) / bound
+    return np.where(shares <= 0.001, 1.0, np.where(shares > 0.999, 0.0, (1 - shares**2) ** 2))
+
+
 # Up to this many rows, tr M² comes from M itself.
 DENSE_ROWS = 3000
+# Beyond that, it is estimated from this many random vectors.
 _PROBES = 7
-# Where the fit spends less than this share of the rows, tr M² is tr M to about a thousandth.
+# Where the fit has fewer effective parameters than this share of the rows, tr M² is tr M to about a thousandth.
 _FEW_PARAMETERS = 0.005
 _INFLUENCES_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
 class Loess:
-    """Everything is computed on first use. ``tolerance`` asks for an interpolated surface."""
+    """A LOESS fit and its statistics, each computed on first use. A ``tolerance`` asks for an interpolated surface."""
 
     exact: Smoother
     passes: int = 0
     tolerance: float | None = None
 
     def evaluate(self, queries: FloatArray, want: Want = Want.VALUES) -> list[LocalFit]:
-        """One fit for all outputs; or with robust passes, whose weights differ by output, one fit for each."""
+        """One fit for all the outputs. With robust passes the weights differ by output, so each gets its own fit."""
         surfaces = [surface for surface, _ in self._robust] if self.passes else [self._plain]
         return [surface.evaluate(queries, want) for surface in surfaces]
 
@@ -56,12 +73,12 @@ class Loess:
 
     @cached_property
     def trace(self) -> float:
-        """tr L."""
+        """The effective number of parameters, tr L."""
         return float(self._at_rows.spread[:, 0] @ self._weights)
 
     @cached_property
     def residual_df(self) -> float:
-        """tr M; NaN where the fit passes through every row, and so leaves nothing to tell the noise from."""
+        """The residual degrees of freedom, tr M. It is NaN where the fit passes through every row."""
         result = len(self._rows) - 2 * self.trace + float(self._at_rows.spread[:, 1].sum())
         return result if result > 1e-9 * len(self._rows) else math.nan
 
@@ -89,6 +106,7 @@ class Loess:
 
     @cached_property
     def _plain(self) -> Smoother | Surface:
+        """The fit without robustness weights."""
         return self.exact if self.tolerance is None else Surface(self.exact, self.tolerance)
 
     @cached_property
@@ -108,6 +126,7 @@ class Loess:
 
     @cached_property
     def _at_rows(self) -> LocalFit:
+        """The plain fit at each stored row that has weight."""
         return self._plain.evaluate(self._points, Want.SPREAD)
 
     @cached_property
@@ -126,25 +145,29 @@ class Loess:
         return fits
 
     def _pseudo_values(self, output: int) -> FloatArray:
-        """Targets with outliers drawn in, whose plain fit has about the variance of the robust one."""
+        """R's pseudo-values: targets with the outliers drawn in, whose plain fit varies as the robust fit does."""
         surface, robustness = self._robust[output]
-        values, kept = self.exact.stored.targets[:, output].copy(), robustness[self._rows]
-        fitted, roots = surface.evaluate(self._points).values[:, 0], np.sqrt(self._weights)
+        robustness = robustness[self._rows]
+        values = self.exact.stored.targets[:, output].copy()
+        fitted = surface.evaluate(self._points).values[:, 0]
         residuals = values[self._rows] - fitted
-        shares = np.where(kept > 0, residuals * roots, 0) / residual_bound(
-            residuals * roots, values[self._rows] * roots
-        )
-        slope = np.mean(np.sqrt(kept) * (1 - 5 * shares**2))
-        values[self._rows] = fitted + kept * residuals / (slope if slope > 0 else 1.0)
+        root_weights = np.sqrt(self._weights)
+        bound = residual_bound(residuals * root_weights, values[self._rows] * root_weights)
+        scaled_residuals = np.where(robustness > 0, residuals * root_weights, 0) / bound
+        # This is the mean derivative of the bisquare's influence function.
+        slope = np.mean(np.sqrt(robustness) * (1 - 5 * scaled_residuals**2))
+        values[self._rows] = fitted + robustness * residuals / (slope if slope > 0 else 1.0)
         return values
 
     def _second_trace(self) -> float:
+        """The exact tr M², from the dense matrix I - L."""
         rows, points = self._rows, self._points
-        places, complement = np.zeros(len(self.exact.stored.points), np.int64), np.eye(len(rows))
+        complement = np.eye(len(rows))
+        places = np.zeros(len(self.exact.stored.points), np.int64)
         places[rows] = np.arange(len(rows))
         for part in blocks(len(rows), _INFLUENCES_AT_ONCE // self.exact.reached):
             fit = self.exact.evaluate(points[part], Want.INFLUENCE)
-            complement[part.start + fit.owners, places[fit.rows]] -= fit.influence
+            complement[part.start + fit.query_of_entry, places[fit.rows]] -= fit.influence
         return float(norm((complement @ complement.T).ravel()) ** 2)
 
     def _estimate_second_trace(self) -> float:
@@ -159,7 +182,7 @@ class Loess:
             chosen, signs = random.choice(rows, sampled, replace=False), random.choice([-1.0, 1.0], sampled)
             probe[chosen] = signs
             fit = self.exact.evaluate(stored.points[chosen], Want.INFLUENCE)
-            probe -= np.bincount(fit.rows, fit.influence * signs[fit.owners], len(probe))
+            probe -= np.bincount(fit.rows, fit.influence * signs[fit.query_of_entry], len(probe))
         images = probes[rows] - self._plain.refitted(probes).evaluate(self._points).values
         difference = (np.sum(images**2) - np.sum(probes**2)) * len(rows) / (sampled * _PROBES)
         return max(self.residual_df + float(difference), self.residual_df**2 / len(rows))

@@ -1,7 +1,6 @@
 """Locally weighted regression."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Literal, overload
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._errors import warn_caller
 from nearkin.base.contract import Setting
 from nearkin.base.explanation import Explanation, target_columns
 from nearkin.base.targets import Regressor
@@ -40,6 +40,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
     bandwidth : float, optional
         A fixed bandwidth, in units of ``scale_``, instead of the distance to the neighbourhood's last row. Without
         ``n_neighbors`` the kernel weighs all rows, and a query that it leaves with none is predicted as NaN.
+        For a predictor of dates, give a ``timedelta`` or text such as ``"60D"``.
     kernel : {"tricube", "gaussian", "epanechnikov", "biweight", "triangular", "uniform"}, default="tricube"
         How weight falls with distance.
     robust_iterations : int, default=0
@@ -126,13 +127,15 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         model, queries = self._model_and_queries(X, among)
         if not return_std:
             return self._target.decode(_answers(model.exact, model.predict(queries)))
-        predictions, errors = (_answers(model.exact, each) for each in _warned(model).predict_with_error(queries))
+        predictions, errors = (_answers(model.exact, each) for each in _predict_with_error(model, queries))
         return self._target.decode(predictions), self._target.decode_differences(errors)
 
     def predict_interval(
         self, X: Data, level: float = 0.9, kind: str = "prediction", sample_weight: Data = None
     ) -> FloatArray:
         """Lower and upper ends of pointwise t intervals, of shape (queries, 2) or (queries, outputs, 2).
+
+        They are NaN, with a warning, where too few rows are in reach to show the slope between them and the query.
 
         Parameters
         ----------
@@ -144,14 +147,18 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         sample_weight : array-like of shape (queries,), optional
             The new observations' weights, 1 by default. A row's noise has variance ``residual_scale_**2 / weight``.
         """
-        (model, queries), level = self._model_and_queries(X), check_level(level)
+        model, queries = self._model_and_queries(X)
+        level = check_level(level)
         check_choice("kind", kind, ("prediction", "confidence"))
         weights = check_row_weights(sample_weight, len(queries))
         exponents = model.exact.store.learned.targets
-        centres, errors = (unscaled(each, exponents) for each in _warned(model).predict_with_error(queries))
+        centres, errors = (unscaled(each, exponents) for each in _predict_with_error(model, queries))
         if kind == "prediction":
-            with np.errstate(divide="ignore"):
-                errors = np.hypot(errors, _noise(model) / (1 if weights is None else np.sqrt(weights)[:, None]))
+            noise = _noise(model)
+            if weights is not None:
+                with np.errstate(divide="ignore"):
+                    noise = noise / np.sqrt(weights)[:, None]
+            errors = np.hypot(errors, noise)
         return self._target.decode(_shaped(model.exact, t_interval(centres, errors, model.df, level)))
 
     def gradient(self, X: Data) -> FloatArray:
@@ -163,8 +170,10 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         ----------
         X : array-like of shape (queries, features)
         """
-        store, queries = self._asked(X, None)
-        model, (fractions, exponents) = self._model(store), np.frexp(store.learned.divisor)
+        store, queries = self._store_and_queries(X, None)
+        model = self._model(store)
+        # The divisors' powers of two are undone together with the targets', so that no step overflows needlessly.
+        fractions, exponents = np.frexp(store.learned.divisor)
         slopes = np.concatenate([fit.gradients for fit in model.evaluate(queries, Want.GRADIENTS)], axis=1) / fractions
         return _shaped(model.exact, unscaled(slopes, model.exact.store.learned.targets.reshape(-1, 1) + exponents))
 
@@ -178,7 +187,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         X, among
             As for ``predict``.
         """
-        store, queries = self._asked(X, among)
+        store, queries = self._store_and_queries(X, among)
         model = self._model(store)
         self._check_explainable(len(queries), model.exact)
         fits, parts = model.evaluate(queries, Want.INFLUENCE), []
@@ -216,7 +225,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         return _shaped(model.exact, model.robustness)
 
     def __dir__(self) -> list[str]:
-        """Without the statistics. A notebook's display reads every attribute listed, and these can take minutes."""
+        """Leave the statistics out. A notebook's display reads every listed attribute, and these can take minutes."""
         costly = {"residual_scale_", "trace_hat_", "df_", "robustness_weights_"}
         return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
 
@@ -228,7 +237,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         )
 
     def _model_and_queries(self, X: Data, among: Data = None) -> tuple[Loess, FloatArray]:
-        store, queries = self._asked(X, among)
+        store, queries = self._store_and_queries(X, among)
         return self._model(store), queries
 
     def _checked_settings(self, params: Setting, features: int) -> Settings:
@@ -255,26 +264,35 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
 
 
 def _shaped(smoother: Smoother, values: FloatArray) -> FloatArray:
-    """Without the axis of the outputs, if the targets came without one."""
+    """The values without their axis of outputs, if the targets had no such axis."""
     return values if smoother.store.target_shape else values[:, 0]
 
 
 def _answers(smoother: Smoother, values: FloatArray) -> FloatArray:
-    """In the shape and the units of the user's targets."""
+    """The values in the shape and the units of the user's targets."""
     return _shaped(smoother, unscaled(values, smoother.store.learned.targets))
 
 
 def _noise(model: Loess) -> FloatArray:
-    """The deviation of a row of weight 1, of shape (1, outputs)."""
+    """The standard deviation of the noise in a row of weight 1, of shape (1, outputs)."""
     exponents = model.exact.store.learned
     return unscaled(model.residual_scale[None], exponents.targets + exponents.weights // 2)
 
 
-def _warned(model: Loess) -> Loess:
+def _predict_with_error(model: Loess, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Predictions and their standard errors, with a warning that says why if any error is NaN."""
+    predictions, errors = model.predict_with_error(queries)
+    unknown = np.flatnonzero(np.isnan(errors).any(axis=1))
     if math.isnan(model.residual_df):
-        warnings.warn(
+        warn_caller(
             "The fit passes through every row, so the noise cannot be estimated and standard errors are NaN. "
             "Widen the neighbourhood or lower the degree.",
-            stacklevel=3,
+            UserWarning,
         )
-    return model
+    elif len(unknown):
+        warn_caller(
+            f"At {len(unknown):,} of {len(queries):,} queries, too few rows are in reach to show how the target "
+            "changes there, so they get no standard error or band. A wider span or bandwidth reaches more rows.",
+            UserWarning,
+        )
+    return predictions, errors

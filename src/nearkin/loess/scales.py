@@ -1,4 +1,8 @@
-"""The units in which LOESS measures distance: R's trimmed standard deviations, and powers of two against overflow."""
+"""The units that LOESS computes in.
+
+Predictors are divided by their trimmed standard deviations, as in R. Huge or tiny targets and weights are multiplied by
+powers of two, which prevents overflow and rounds nothing.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +16,13 @@ from nearkin.store.snapshot import Store
 
 # Scaled coordinates are clipped to this, so that no squared distance overflows.
 _FARTHEST = 1e150
-# Weights and targets within this power of two, either way, are safe to multiply, square and sum.
-_TAME = 400
+# Weights and targets between 2**-400 and 2**400 are safe to multiply, square and sum.
+_SAFE_EXPONENT = 400
 
 
 @dataclass(frozen=True)
 class Scales:
-    """Coordinates are ``(X - centre) / divisor``; a distance between them, times ``unit``, is the one users see."""
+    """Coordinates are ``(X - centre) / divisor``. A distance between them, times ``unit``, is the one users see."""
 
     centre: FloatArray
     divisor: FloatArray
@@ -26,7 +30,7 @@ class Scales:
 
     @classmethod
     def of(cls, X: FloatArray, normalize: bool) -> "Scales":
-        """R's scales. Unless several predictors are normalised, they round nothing."""
+        """R's scales where several predictors are normalised, and otherwise one power of two for all of them."""
         if not normalize or X.shape[1] == 1:
             unit = binary_unit(X)
             return cls(np.zeros(X.shape[1]), np.full(X.shape[1], unit), unit)
@@ -43,6 +47,7 @@ class Scales:
         for feature, values in enumerate(points.T):
             order = np.argsort(values)
             column = values[order]
+            # This follows `_deviation`: the trimmed deviation, or else that of the whole column, or else 1.
             trimmed = _deviations_without_each(column, math.ceil(0.1 * (len(column) - 1)))
             if not trimmed.all():
                 trimmed = np.where(trimmed > 0, trimmed, _deviations_without_each(column, 0))
@@ -61,19 +66,24 @@ class Exponents(NamedTuple):
 def in_range(store: Store) -> Store[Exponents]:
     """A new snapshot of the same rows, with weights and targets that no step of a fit can overflow or underflow."""
     largest = {name: np.max([each.largest[name] for each in store.segments], axis=0) for name in Exponents._fields}
-    exponents = {name: taming_exponents(sizes) for name, sizes in largest.items()}
+    exponents = {name: safe_exponents(sizes) for name, sizes in largest.items()}
     columns = {name: np.ldexp(store.column(name), its) for name, its in exponents.items() if its.any()}
-    return (store.with_columns(**columns) if columns else store).replace(learned=Exponents(**exponents))
+    if columns:
+        store = store.with_columns(**columns)
+    return store.replace(learned=Exponents(**exponents))
 
 
-def taming_exponents(largest: FloatArray) -> IntArray:
-    """Even powers of two that bring the largest of some values into range; 0 for ordinary ones."""
+def safe_exponents(largest: FloatArray) -> IntArray:
+    """The exponents of two that bring values of these sizes into the safe range, or 0 if they are there already.
+
+    They are even, so that a square root has a whole exponent too.
+    """
     exponents = np.frexp(np.float64(largest))[1] // 2 * 2
-    return np.where(exponents < -_TAME, -exponents, np.minimum(_TAME - exponents, 0))
+    return np.where(exponents < -_SAFE_EXPONENT, -exponents, np.minimum(_SAFE_EXPONENT - exponents, 0))
 
 
 def unscaled(values: FloatArray, exponents: IntArray) -> FloatArray:
-    """Answers, a row for each query, from targets that were multiplied by ``2**exponents``."""
+    """Undo the multiplication of the targets by ``2**exponents``, in answers that have a row for each query."""
     if exponents.any():
         with np.errstate(over="ignore"):
             values = np.ldexp(values, -exponents)
@@ -86,17 +96,23 @@ def binary_unit(X: FloatArray) -> float:
     """A power of two near the spread of most of the rows."""
     sample = np.sort(X[:: 1 + len(X) // 1000], axis=0).astype(np.float64) / 2
     cut = len(sample) // 10
-    spread = np.max(sample[-1 - cut] - sample[cut]) or np.max(X.max(axis=0) / 2 - X.min(axis=0) / 2) or np.abs(X).max()
+    spread = np.max(sample[-1 - cut] - sample[cut])
+    if not spread:  # Most rows are equal, so the whole range serves or, if that is zero too, the size of the values.
+        spread = np.max(X.max(axis=0) / 2 - X.min(axis=0) / 2) or np.abs(X).max()
     return math.ldexp(1.0, math.frexp(spread)[1] - 1)
 
 
 def _deviation(column: FloatArray) -> float:
-    """Of a sorted column without a tenth at each end; of all of it if the rest is constant; 1 if all is."""
+    """The standard deviation of a sorted column without a tenth of its rows at each end.
+
+    If those rows are all equal, it is that of the whole column. If the whole column is constant, it is 1.
+    """
     cut = math.ceil(0.1 * len(column))
     return _sample_deviation(column[cut : len(column) - cut]) or _sample_deviation(column) or 1.0
 
 
 def _sample_deviation(column: FloatArray) -> float:
+    """The standard deviation of a sorted column. Scaling it first keeps the squares from overflowing."""
     if len(column) < 2 or column[0] == column[-1]:
         return 0.0
     half_range = column[-1] / 2 - column[0] / 2
@@ -104,6 +120,7 @@ def _sample_deviation(column: FloatArray) -> float:
 
 
 def _deviations_without_each(column: FloatArray, cut: int) -> FloatArray:
+    """For each row of a sorted column, the deviation of the others without ``cut`` rows at each end."""
     kept = column[cut : len(column) - cut]
     count, whole = len(kept), _sample_deviation(kept)
     if count < 3 or not whole:

@@ -1,4 +1,9 @@
-"""Local polynomials in one predictor from sliding power sums, in time that does not grow with the neighbourhood."""
+"""Local polynomials in one predictor, in time that does not grow with the size of the neighbourhood.
+
+On each side of a query, a compact kernel is a polynomial in x. So the normal equations need only sums of powers of x
+over a window, and those can be updated as the window slides along the sorted rows. A "channel" is a column whose
+products with those powers are summed: the row weights, or the weighted targets of one output.
+"""
 
 from functools import cached_property
 
@@ -20,7 +25,8 @@ POLYNOMIALS = {
     BIWEIGHT: (1, 0, -2, 0, 1),
     TRICUBE: (1, 0, 0, -3, 0, 0, 3, 0, 0, -1),
 }
-# Power sums are good to about 1e-15 of a window's total row weight. A fit must not hinge on a smaller share than this.
+# Power sums are accurate to about 1e-15 of a window's total weight. A fit with a pivot below this share of that weight
+# would lose too many digits, so it is computed row by row instead.
 LEAST_PIVOT = 1e-5
 
 
@@ -48,7 +54,11 @@ class Windows:
     def moments(
         self, channels: FloatArray, orders: int, *pieces: tuple[IntArray, IntArray, int, tuple[float, ...]]
     ) -> FloatArray:
-        """Sums of channel x kernel x u**order, as (order, query, channel). A piece is (inner, outer, side, kernel)."""
+        """The sums of channel x kernel x u**order, of shape (orders, queries, channels), where u = offset / bandwidth.
+
+        Each piece is a stretch of the window on which the kernel is one polynomial. It gives each query's inner and
+        outer row, the side (-1 for left and 1 for right), and the polynomial's coefficients.
+        """
         moments = np.zeros((orders, len(self.queries), CHANNELS))
         for inner, outer, side, polynomial in pieces:
             sums = np.empty(2 * (orders + len(polynomial)) * CHANNELS)
@@ -59,7 +69,10 @@ class Windows:
 
 
 def query_blocks(queries: int, size: int) -> list[slice]:
-    """Tasks that repay summing a window afresh. They ignore the threads, which so cannot change the rounding."""
+    """Blocks of queries, long enough to repay summing the first window of each from scratch.
+
+    Their length does not depend on the number of threads, so neither does the rounding.
+    """
     return blocks(queries, int(np.clip(size // 2, 10_000, 100_000)))
 
 
@@ -78,19 +91,22 @@ def offset_of(targets: FloatArray) -> FloatArray:
 
 def can_slide(window: Window, features: int, want: Want) -> bool:
     """Whether ``SlidingSums`` serves this kind of fit."""
-    mixed = window.size > 0 and window.bandwidth > 0
-    return features == 1 and window.kernel != GAUSSIAN and not mixed and Want.INFLUENCE not in want
+    has_count_and_bandwidth = window.size > 0 and window.bandwidth > 0
+    return features == 1 and window.kernel != GAUSSIAN and not has_count_and_bandwidth and Want.INFLUENCE not in want
 
 
 class SlidingSums:
     """The stored rows in order of x, as the channels whose sums a fit needs."""
 
     def __init__(self, stored: Stored, order: IntArray) -> None:
-        self._stored, self._order, self._x = stored, order, stored.points[:, 0].take(order)
+        self._stored = stored
+        self._order = order
+        self._x = stored.points[:, 0].take(order)
         self._offset = offset_of(stored.targets)
         self._weights = np.ones(len(order))
         for factor in (stored.weights, stored.robustness):
-            self._weights *= factor if len(factor) else 1.0
+            if len(factor):
+                self._weights *= factor
         weights = self._weights.take(order)
         columns = [weights, *((stored.targets.take(order, axis=0) - self._offset).T * weights)]
         self._channels = [as_channels(*columns[at : at + CHANNELS]) for at in range(0, len(columns), CHANNELS)]
@@ -99,7 +115,10 @@ class SlidingSums:
     def fit(
         self, at: FloatArray, window: Window, degree: int, want: Want, left_out: IntArray | None, n_jobs: int | None
     ) -> LocalFit:
-        """Fit at sorted values. Results are NaN where the sums are too coarse. A row left out must lie at its query."""
+        """Fit at the sorted values ``at``. A result is NaN where the sums are not accurate enough for it.
+
+        A row that a query leaves out must lie at that query.
+        """
         if left_out is not None and window.size:
             window = window._replace(size=window.size + 1)
         squares = self._squares if Want.SPREAD in want else None
@@ -126,31 +145,38 @@ class SlidingSums:
         squares: FloatArray | None,
     ) -> LocalFit:
         windows, kernel, outputs = Windows(self._x, at, window), POLYNOMIALS[window.kernel], len(self._offset)
-        reach = windows.widths * (1 - EDGE if window.kernel != UNIFORM else 1 if window.size else 1 + EDGE)
+        # A row at the very edge counts under the uniform kernel and under no other, whatever the rounding.
+        if window.kernel != UNIFORM:
+            reach = windows.widths * (1 - EDGE)
+        elif window.size:
+            reach = windows.widths
+        else:
+            reach = windows.widths * (1 + EDGE)
         low, middle, high = windows.beyond(np.nextafter(-reach, -np.inf)), windows.edge(0.0), windows.beyond(reach)
 
         def moments(channels: FloatArray, polynomial: tuple[float, ...]) -> FloatArray:
             sides = (middle, low, -1, polynomial), (middle, high, 1, polynomial)
             return np.moveaxis(windows.moments(channels, 2 * degree + 1, *sides), 2, 0)
 
-        plain, *targeted = [sums for each in self._channels for sums in moments(each, kernel)][: 1 + outputs]
+        weight_sums, *target_sums = [sums for each in self._channels for sums in moments(each, kernel)][: 1 + outputs]
         if left_out is not None:
-            plain[0] -= self._weights[left_out]
-            for sums, own in zip(targeted, (self._stored.targets[left_out] - self._offset).T, strict=True):
+            weight_sums[0] -= self._weights[left_out]
+            for sums, own in zip(target_sums, (self._stored.targets[left_out] - self._offset).T, strict=True):
                 sums[0] -= self._weights[left_out] * own
         mass = (1 + 1e-9) * self._running_weight[high] - self._running_weight[low]
-        inverse, trusted = _invert(plain, degree + 1, LEAST_PIVOT * mass)
+        inverse, trusted = _invert(weight_sums, degree + 1, LEAST_PIVOT * mass)
         if window.kernel == UNIFORM and window.size:
-            trusted &= high - low == window.size  # Rows tied for the last places would share them.
+            trusted &= high - low == window.size  # Sums cannot share the last places among tied rows.
 
         fit = LocalFit.blank(len(at), outputs, 1, want)
-        for output, sums in enumerate(targeted):
+        for output, sums in enumerate(target_sums):
             fit.values[:, output] = self._offset[output] + (inverse[0] * sums[: degree + 1]).sum(axis=0)
             if Want.GRADIENTS in want:
                 slopes = (inverse[1] * sums[: degree + 1]).sum(axis=0) / windows.widths if degree else 0.0
                 fit.gradients[:, output, 0] = slopes
         if squares is not None:
-            fit.spread[:, 0], pairs = inverse[0, 0], list(np.ndindex(inverse.shape[:2]))
+            fit.spread[:, 0] = inverse[0, 0]
+            pairs = list(np.ndindex(inverse.shape[:2]))
             for column, sums in enumerate(moments(squares, tuple(np.convolve(kernel, kernel).tolist()))[:2], 1):
                 fit.spread[:, column] = sum(inverse[0, i] * inverse[0, j] * sums[i + j] for i, j in pairs)
             trusted &= ((fit.spread > 0) & (fit.spread < np.inf)).all(axis=1)
@@ -164,9 +190,11 @@ def _invert(moments: FloatArray, size: int, least: FloatArray) -> tuple[FloatArr
     trusted = np.ones(moments.shape[1], bool)
     for step in range(size):  # Gauss-Jordan elimination in place, for all queries at once.
         trusted &= matrix[step, step] > least
-        scale, matrix[step, step] = 1 / matrix[step, step], 1.0
+        scale = 1 / matrix[step, step]
+        matrix[step, step] = 1.0
         matrix[step] *= scale
         for row in set(range(size)) - {step}:
-            multiple, matrix[row, step] = matrix[row, step].copy(), 0.0
+            multiple = matrix[row, step].copy()
+            matrix[row, step] = 0.0
             matrix[row] -= multiple * matrix[step]
     return matrix, trusted

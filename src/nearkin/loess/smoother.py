@@ -1,8 +1,9 @@
 """Exact local regression on a snapshot of rows, by whichever route is quickest for the queries at hand.
 
-- One predictor and many queries: sliding power sums.
-- Small neighbourhoods and few queries, or many predictors: the search index.
-- Otherwise the queries are sorted into cells, and each cell narrows down the rows that its parts must measure.
+- With one predictor and many queries, the fits come from sliding power sums.
+- With small neighbourhoods, and either few queries or many predictors, the search index finds each query's rows.
+- Otherwise nearby queries are sorted into cells. Each cell keeps only the rows that one of its queries may reach, so
+  that its queries need not measure the others.
 """
 
 import math
@@ -34,19 +35,21 @@ from nearkin.search.threads import blocks, run, thread_count
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
-# Queries in the smallest cell, which share one list of candidates, and in the largest that is one task.
-_GROUP, _LEAF = 16, 512
+# The smallest cell holds this many queries, which share one list of candidate rows.
+_GROUP = 16
+# The largest cell that one thread takes as a task holds this many.
+_LEAF = 512
 # With more predictors than this, a cell of queries is about as wide as a neighbourhood.
 _CELL_FEATURES = 4
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Scaled query points. For leave-one-out, each may ignore a stored row and stretch the features its own way."""
+    """Scaled query points, with what leave-one-out needs to equal a refit without each row."""
 
     points: FloatArray
-    left_out: IntArray | None = None
-    stretch: FloatArray | None = None
+    left_out: IntArray | None = None  # The stored row that each query ignores.
+    stretch: FloatArray | None = None  # Each query's factors on the features, since the scales change without that row.
 
     def __len__(self) -> int:
         return len(self.points)
@@ -56,30 +59,28 @@ class Queries:
         return Queries(self.points[which], left_out, None if self.stretch is None else self.stretch[which])
 
     @property
-    def spare(self) -> int:
-        return int(self.left_out is not None)
+    def rows_left_out(self) -> int:
+        return 0 if self.left_out is None else 1
 
     @property
-    def slack(self) -> float:
+    def distortion(self) -> float:
         """The greatest factor by which stretching changes the ratio of two distances."""
-        return (
-            1.0 if self.stretch is None else max(1.0, float(self.stretch.max())) / min(1.0, float(self.stretch.min()))
-        )
+        if self.stretch is None:
+            return 1.0
+        return max(1.0, float(self.stretch.max())) / min(1.0, float(self.stretch.min()))
 
 
 @dataclass(frozen=True)
 class Smoother:
-    """Local polynomials of one degree over one kind of window. ``targets`` stand in for the store's own.
-
-    ``windows`` gives the window among so many rows, for leaving out groups of different sizes.
-    """
+    """Fits local polynomials of one degree to the rows of a store."""
 
     store: Store
     window: Window
     degree: int
     n_jobs: int | None = None
-    targets: FloatArray | None = None
+    targets: FloatArray | None = None  # If given, these take the place of the store's own targets.
     robustness: FloatArray | None = None
+    # This gives the window for a number of rows. A span holds fewer rows once a whole group is left out.
     windows: Callable[[int], Window] | None = None
 
     def refitted(self, targets: FloatArray, robustness: FloatArray | None = None) -> "Smoother":
@@ -96,8 +97,12 @@ class Smoother:
     def _evaluate(self, asked: Queries, want: Want) -> LocalFit:
         count, features = asked.points.shape
         rows = len(self.store)
-        measured = self.reached + 300 + (rows // 2 if 30 * self.reached > rows else 0)
-        if can_slide(self.window, features, want) and count * measured > 20 * rows + 1e6:
+        # The two costs are rough, and count rows that are read. A wide neighbourhood is found by scanning the rows.
+        cost_per_query = self.reached + 300
+        if 30 * self.reached > rows:
+            cost_per_query += rows // 2
+        cost_of_sliding = 20 * rows + 1e6
+        if can_slide(self.window, features, want) and count * cost_per_query > cost_of_sliding:
             return self._slide(asked, want)
         return self._fit_directly(asked, want)
 
@@ -142,9 +147,9 @@ class Smoother:
         at = ordered.points[:, 0]
         fit = self._sliding_sums.fit(at, self.window, self.degree, want, ordered.left_out, self.n_jobs)
         if len(coarse := np.flatnonzero(np.isnan(fit.values).any(axis=1))):
-            # Coarse sums are typical of a few much repeated values, which need fitting only once each.
+            # The sums usually fail where x has only a few distinct values. Each of those is then fitted just once.
             _, firsts, copies = np.unique(at[coarse], return_index=True, return_inverse=True)
-            if asked.spare:
+            if asked.left_out is not None:
                 firsts = copies = np.arange(len(coarse))
             fit = fit.patched(coarse, self._fit_directly(ordered[coarse[firsts]], want).take(copies))
         return fit.take(_inverse(order))
@@ -158,38 +163,45 @@ class Smoother:
             )
         else:
             fit = self._fit_among(np.arange(rows), asked, want)
-        limited = self.window.bandwidth > 0 and self.window.kernel != GAUSSIAN
-        if not limited and len(lost := np.flatnonzero(np.isnan(fit.values[:, 0]))):
-            # A neighbourhood of weightless rows is taken again from those that have weight.
+        has_fixed_reach = self.window.bandwidth > 0 and self.window.kernel != GAUSSIAN
+        if not has_fixed_reach and len(lost := np.flatnonzero(np.isnan(fit.values[:, 0]))):
+            # Where all the neighbours have weight 0, the neighbourhood is taken from the rows that have weight.
             fit = fit.patched(lost, self._fit_among(np.flatnonzero(self.store.column("weights")), asked[lost], want))
         return fit
 
     def _look_up(self, asked: Queries) -> Lookup:
-        size, lookup = self.window.size, Lookup(self.store, asked.points, n_jobs=self.n_jobs, left_out=asked.left_out)
+        """The search that finds every row in reach of each query."""
+        size = self.window.size
+        lookup = Lookup(self.store, asked.points, n_jobs=self.n_jobs, left_out=asked.left_out)
         if size and asked.stretch is None:
             return replace(lookup, k=size, ties=True)
-        last: FloatArray | float = 0.0
-        if size or self.window.kernel == GAUSSIAN:
-            k = max(size, 1)
-            last = np.concatenate([found.kth_distances(k) for _, found in replace(lookup, k=k).rows()])
-        return replace(lookup, radius=(last if size else self._radius(last)) * asked.slack * (1 + EDGE))
+        radius: FloatArray | float = self.window.bandwidth
+        if size:
+            radius = _kth_distances(lookup, size)
+        elif self.window.kernel == GAUSSIAN:
+            radius = self._radius(_kth_distances(lookup, 1))
+        # The index knows nothing of a query's own scales, so the radius is widened to hold all that they could reach.
+        return replace(lookup, radius=radius * asked.distortion * (1 + EDGE))
 
     def _fit_found(self, asked: Queries, found: Neighborhoods, want: Want) -> LocalFit:
-        rows, store, lists = found.rows, self.store, (self.window, self.degree, want, self.n_jobs, asked.stretch)
+        """Fit to the rows that the index found. If they are few, only they are copied out of the store."""
+        rows, store = found.rows, self.store
+        settings = self.window, self.degree, want, self.n_jobs, asked.stretch
         if self.targets is not None or 4 * len(rows) > len(store):
-            return fit_lists(self.stored, asked.points, found, *lists)
+            return fit_lists(self.stored, asked.points, found, *settings)
         stored = as_stored(store.take_points(rows), store.take("targets", rows), store.take("weights", rows))
-        fit = fit_lists(stored, asked.points, found.with_rows(np.arange(len(rows))), *lists)
+        fit = fit_lists(stored, asked.points, found.with_rows(np.arange(len(rows))), *settings)
         fit.rows = rows[fit.rows]
         return fit
 
     def _radius(self, nearest: FloatArray | float) -> FloatArray | float:
-        """How far a fixed bandwidth reaches."""
+        """How far a fixed bandwidth reaches. A Gaussian reaches until it is negligible beside the ``nearest`` row."""
         if self.window.kernel == GAUSSIAN:
             return np.hypot(nearest, math.sqrt(GAUSSIAN_REACH) * self.window.bandwidth)
         return self.window.bandwidth
 
     def _fit_among(self, rows: IntArray, asked: Queries, want: Want) -> LocalFit:
+        """Fit without the index, to the given rows. Many queries in few dimensions are first sorted into cells."""
         count, features = asked.points.shape
         if count < 4 * _GROUP or features > 2 * _CELL_FEATURES or len(rows) < max(256, 2 * self.reached):
             largest = self._task_size(self.reached, len(rows))
@@ -209,23 +221,25 @@ class Smoother:
         return LocalFit.join(run(fit, list(self._cells(ordered, rows, largest)), self.n_jobs)).take(_inverse(order))
 
     def _cells(self, asked: Queries, rows: IntArray, largest: int) -> Iterator[tuple[Queries, IntArray]]:
-        """Cut queries that lie in cells into tasks, each with the rows that it may reach."""
+        """Cut sorted queries into quarters until each is small enough for a task. Yield each with its candidates."""
         if len(asked) <= min(largest, self._task_size(max(self.reached, len(rows) // 20), len(rows) // 4)):
             yield asked, rows
             return
         quarter = 2 ** math.ceil(math.log2(max(1, len(asked) / 4)))
-        worthwhile = quarter > _GROUP and len(rows) > 3 * self.reached
-        starts, kept = self._narrow(asked, rows, quarter) if worthwhile else (rows, rows)
+        should_narrow = quarter > _GROUP and len(rows) > 3 * self.reached
+        if should_narrow:
+            starts, kept = self._narrow(asked, rows, quarter)
         for part, first in enumerate(range(0, len(asked), quarter)):
-            own = kept[starts[part] : starts[part + 1]] if worthwhile else rows
-            # Cells share a list until theirs is much shorter, which bounds the memory that all the lists take.
-            yield from self._cells(
-                asked[first : first + quarter], own.copy() if 2 * len(own) < len(rows) else rows, largest
-            )
+            candidates = rows
+            # A cell gets a list of its own only if that is much shorter, which bounds the memory of all the lists.
+            if should_narrow and 2 * (starts[part + 1] - starts[part]) < len(rows):
+                candidates = kept[starts[part] : starts[part + 1]].copy()
+            yield from self._cells(asked[first : first + quarter], candidates, largest)
 
     def _narrow(self, asked: Queries, rows: IntArray, group: int) -> tuple[IntArray, IntArray]:
+        """For each run of ``group`` queries, those of the rows that one of them may reach, as starts and rows."""
         points, candidates = frozen(asked.points), frozen(rows, np.int64)
-        return narrow(self.stored.points, candidates, points, group, self.window, asked.spare, asked.slack)
+        return narrow(self.stored.points, candidates, points, group, self.window, asked.rows_left_out, asked.distortion)
 
     def _fit(self, asked: Queries, group: int, starts: IntArray, rows: IntArray, want: Want) -> LocalFit:
         terms = monomials(asked.points.shape[1], self.degree)
@@ -237,7 +251,12 @@ class Smoother:
         return task_size(reached, self.stored, monomials(self.stored.points.shape[1], self.degree), scanned)
 
 
+def _kth_distances(lookup: Lookup, k: int) -> FloatArray:
+    return np.concatenate([found.kth_distances(k) for _, found in replace(lookup, k=k).rows()])
+
+
 def _inverse(order: IntArray) -> IntArray:
+    """The permutation that undoes ``order``."""
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return places

@@ -15,12 +15,15 @@ from nearkin.loess.local_polynomial import LocalFit, Want
 from nearkin.loess.smoother import Smoother
 
 MOST_FEATURES = 3
-# A cell's state along one axis. It must pass twice running, since one midpoint can be right by chance.
+# How well a cell interpolates along one axis. It is settled only after two good midpoints in a row, since one can be
+# right by chance.
 _ROUGH, _CLOSE, _SETTLED = range(3)
+# The grid is laid out from a sample of this many rows.
 _SAMPLE = 20_000
 # Midpoints must be within this share of the tolerance, since a kink can put the worst error elsewhere in a cell.
-# On a line the fit is at its most jagged, and knots are at their cheapest.
-_MARGIN, _MARGIN_ON_A_LINE = 1.0, 0.15
+_MARGIN = 1.0
+# With one predictor the fit is most jagged and more knots cost least, so the share is smaller.
+_MARGIN_ON_A_LINE = 0.15
 
 
 @dataclass
@@ -64,12 +67,13 @@ class Surface:
             return self.exact.evaluate(queries, want)
         cells = grid.locate(queries)
         lowest, highest = ([knots[end] for knots in grid.knots] for end in (0, -1))
-        smooth = (grid.states == _SETTLED).all(axis=-1)[cells] & ((lowest <= queries) & (queries <= highest)).all(
-            axis=1
-        )
+        is_settled = (grid.states == _SETTLED).all(axis=-1)[cells]
+        is_inside = ((lowest <= queries) & (queries <= highest)).all(axis=1)
         corners = list(grid.corners(queries.clip(lowest, highest), cells))
         outputs = grid.table.shape[-1] - 3
-        table = grid.table.reshape(-1, outputs + 3)[:, : None if Want.SPREAD in want else outputs]
+        table = grid.table.reshape(-1, outputs + 3)
+        if Want.SPREAD not in want:
+            table = table[:, :outputs]
         blend = np.asarray(sum(table.take(places, axis=0) * weights[:, None] for places, weights in corners))
         fit = LocalFit.blank(len(queries), outputs, queries.shape[1], want)
         fit.values = blend[:, :outputs]
@@ -77,7 +81,7 @@ class Surface:
             fit.spread = blend[:, outputs:]
         if Want.INFLUENCE in want:
             self._blend_influence(grid, queries, corners, fit)
-        rough = np.flatnonzero(~smooth)
+        rough = np.flatnonzero(~(is_settled & is_inside))
         return fit.patched(rough, self.exact.evaluate(queries[rough], want)) if len(rough) else fit
 
     def _blend_influence(
@@ -91,14 +95,14 @@ class Surface:
             vertices = np.column_stack([knots[step] for knots, step in zip(grid.knots, steps, strict=True)])
             corner = self.exact.evaluate(vertices, Want.INFLUENCE)
             blend += sparse.csr_array(
-                (corner.influence * weights[corner.owners], corner.rows, corner.starts), blend.shape
+                (corner.influence * weights[corner.query_of_entry], corner.rows, corner.starts), blend.shape
             )
         fit.starts, fit.rows, fit.influence = blend.indptr.astype(np.int64), blend.indices.astype(np.int64), blend.data
-        fit.distances = np.linalg.norm(points[fit.rows] - queries[fit.owners], axis=1)
+        fit.distances = np.linalg.norm(points[fit.rows] - queries[fit.query_of_entry], axis=1)
 
     @functools.cached_property
     def _grid(self) -> _Grid | None:
-        """``None`` where even the coarsest grid would cost about as much as fitting at every row."""
+        """The refined grid, or ``None`` if even the coarsest would cost about as much as fitting at every row."""
         points, targets, rows = self.exact.stored.points, self.exact.stored.targets, len(self.exact.store)
         sample = points[np.random.default_rng(0).choice(rows, min(rows, _SAMPLE), replace=False)]
         intervals = math.ceil(4 * (rows / self.exact.reached) ** (1 / points.shape[1])) + 4
@@ -115,29 +119,37 @@ class Surface:
         size = np.abs(targets).max(axis=0) + 1e-300
         margin = _MARGIN if len(knots) > 1 else _MARGIN_ON_A_LINE
         allowed = size * (margin * self.tolerance * (targets / size).std(axis=0) + 1e-13)
-        idle, axes = 0, itertools.cycle(range(len(knots)))
-        while idle < len(knots):
-            idle = 0 if self._refine(grid, next(axes), sample, rows / len(sample), allowed) else idle + 1
+        # The axes are refined in turn, until none of them gains a knot.
+        axes = itertools.cycle(range(len(knots)))
+        unchanged = 0
+        while unchanged < len(knots):
+            has_grown = self._refine(grid, next(axes), sample, rows / len(sample), allowed)
+            unchanged = 0 if has_grown else unchanged + 1
         return grid
 
     def _refine(self, grid: _Grid, axis: int, sample: FloatArray, rows_each: float, allowed: FloatArray) -> bool:
-        """Halve the intervals of one axis in which that costs fewer fits than their unsettled cells hold rows."""
+        """Halve some intervals of one axis, and say whether there were any.
+
+        Queries in a cell that is not settled are fitted exactly. So an interval is worth halving if its unsettled cells
+        hold more rows than the new knot needs fits. Each row of the sample stands for ``rows_each`` stored rows.
+        """
         knots, cells = grid.knots[axis], grid.locate(sample)
         unsettled = grid.states[(*cells, axis)] != _SETTLED
-        waiting = rows_each * np.bincount(cells[axis][unsettled], minlength=len(knots) - 1)
+        unsettled_rows = rows_each * np.bincount(cells[axis][unsettled], minlength=len(knots) - 1)
         middles = knots[:-1] / 2 + knots[1:] / 2
-        cost = math.prod(map(len, grid.knots)) / len(knots)
-        split = np.flatnonzero((waiting > 2 * cost) & (knots[:-1] < middles) & (middles < knots[1:]))
+        fits_per_knot = math.prod(map(len, grid.knots)) / len(knots)
+        split = np.flatnonzero((unsettled_rows > 2 * fits_per_knot) & (knots[:-1] < middles) & (middles < knots[1:]))
         if not len(split):
             return False
         fits = self._fit_crossings([middles[split] if each == axis else other for each, other in enumerate(grid.knots)])
         errors = np.abs(grid.table.take(split, axis) / 2 + grid.table.take(split + 1, axis) / 2 - fits)
         errors[..., :-3] /= allowed
-        errors[..., -3:] /= 20 * self.tolerance * fits[..., -3:] + 1e-300  # Variances: ten times that in their roots.
+        # A standard error may be off by ten times the tolerance, which is twenty times for a variance.
+        errors[..., -3:] /= 20 * self.tolerance * fits[..., -3:] + 1e-300
         worst = errors.max(axis=-1)
-        for other in set(range(worst.ndim)) - {axis}:  # From the edges of the cells to the cells.
+        for other in set(range(worst.ndim)) - {axis}:  # A cell's error is the worst on its edges.
             worst = np.maximum(np.delete(worst, 0, other), np.delete(worst, -1, other))
-        # The bandwidth zigzags from row to row, and so does the fit: the next intervals' midpoints are evidence too.
+        # The bandwidth zigzags from row to row, and so does the fit. The adjacent intervals must therefore pass too.
         worst = maximum_filter1d(np.nan_to_num(worst, nan=np.inf), 3, axis)
         passed_before = grid.states[..., axis].take(split, axis) != _ROUGH
         grid.states[..., axis][(slice(None),) * axis + (split,)] = np.where(

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.base.contract import Setting
+from nearkin.base.validation import refuse_bare_number_among_dates
 from nearkin.neighbors.base import MetricArgument, Weights
 from nearkin.neighbors.combiners import left_out_by_class
 from nearkin.neighbors.nearest import RadiusNeighborsMixin
@@ -28,6 +29,10 @@ class _RadiusVoters(RadiusNeighborsMixin):
         super()._check_settings()
         self._checked_weights(self.weights)
         check_ties(self.ties)
+
+    def _adopt(self, store: Store) -> None:
+        refuse_bare_number_among_dates(self, "radius", self.radius)
+        super()._adopt(store)
 
     def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
         radius = self._checked_radius(setting.get("radius", self.radius))

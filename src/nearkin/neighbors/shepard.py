@@ -10,7 +10,7 @@ import numpy as np
 from nearkin._arrays import FloatArray, IntArray, State
 from nearkin.base.contract import Setting
 from nearkin.base.copies import with_copies_grouped, with_copies_merged
-from nearkin.base.validation import check_count, check_distance, check_positive
+from nearkin.base.validation import check_count, check_distance, check_positive, refuse_bare_number_among_dates
 from nearkin.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.neighbors.combiners import ClassVote, Mean, estimate_each
 from nearkin.neighbors.inverse_distance import InverseDistance
@@ -27,6 +27,7 @@ class _InverseDistanceVoters(NeighborsBase):
     """The rows in reach vote, by default all of them."""
 
     power: float | str
+    radius: float | None
     ties: str
     leaf_size = 30
     _swept = frozenset({"power", *_REACH})
@@ -41,6 +42,7 @@ class _InverseDistanceVoters(NeighborsBase):
         return not self._reach({}).streams(Lookup(store, None))
 
     def _adopt(self, store: Store) -> None:
+        refuse_bare_number_among_dates(self, "radius", self.radius)
         super()._adopt(store)
         power = _checked_power(self.power)
         self.power_ = self._best_power(store, self._reach({})) if power is None else power

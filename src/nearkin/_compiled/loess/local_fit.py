@@ -29,6 +29,8 @@ from nearkin._compiled.simd import at_most, greater, lane, load, root, store, tr
 _CHUNK = 256
 # Rows that span less than this share of their distance from the query support no slope.
 _LEAST_EXTENT = 1e-10
+# A fit reproduces a straight line if the errors of its terms cancel to within this share of their sizes.
+_LINE_TOLERANCE = 1e-5
 
 
 class Terms(NamedTuple):
@@ -170,6 +172,8 @@ def fit_local(stored: Stored, asked: Asked, window: Window, terms: Terms, work: 
             if not orthonormal:
                 solve_upper(work.factor, work.order, rank, work.solution)
             _trace(rank, count, anchor, rows, query, len(stored.weights) > 0, work, answers)
+            if len(answers.spread) and not _supports_query(point, rank < size, count, work):
+                answers.spread[query, 2] = np.nan
 
 
 @subroutine()
@@ -328,3 +332,26 @@ def _trace(
                 answers.influence[end] = influence[i]
                 end += 1
         answers.starts[query + 1] = end
+
+
+@subroutine()
+def _supports_query(point: FloatArray, has_dropped_terms: bool, count: int, work: Scratch) -> bool:
+    """Whether the rows in reach show how the target changes on the way from them to the query.
+
+    One distant row does not, nor do rows on a line that misses the query. The fit then takes that slope for zero, and
+    its variance says nothing about the error. The test is whether the influences that ``_trace`` left in the scratch
+    space would reproduce a straight line along each feature.
+    """
+    influence = work.squared
+    for feature in range(len(point)):
+        if has_dropped_terms or work.units[feature] == 0.0:
+            error = size = 0.0
+            for i in range(count):
+                offset = work.table[feature, work.picked[i]] - point[feature]
+                error += influence[i] * offset
+                if work.weights[i] > 0.0:
+                    size += abs(offset) * max(abs(influence[i]), 1.0 / count)
+            # Values that are equal but for rounding must not count as a gap.
+            if abs(error) > _LINE_TOLERANCE * size + 1e-14 * abs(point[feature]):
+                return False
+    return True
