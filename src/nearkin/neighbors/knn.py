@@ -9,9 +9,16 @@ from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray
 from nearkin.base.contract import Setting
 from nearkin.base.validation import check_quantiles
 from nearkin.neighbors.base import MetricArgument, Weights
-from nearkin.neighbors.conformal import ROWS_NEEDED, Evidence, Record
+from nearkin.neighbors.conformal import (
+    ROWS_NEEDED,
+    Evidence,
+    Record,
+    familiarities,
+    label_sets,
+    left_out_records,
+    with_uncertainty,
+)
 from nearkin.neighbors.nearest import KNeighborsMixin, checked_k
-from nearkin.neighbors.uncertainty import familiarities, label_sets, left_out_records, with_uncertainty
 from nearkin.neighbors.vote import Weighting
 from nearkin.neighbors.voting import VotingClassifier, VotingRegressor, check_ties
 from nearkin.store.labels import ClassWeight

@@ -18,9 +18,8 @@ from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Schema
 from nearkin.data.table import Table
 from nearkin.encoding.vectors import Encoding
-from nearkin.neighbors.conformal import Evidence, Record
+from nearkin.neighbors.conformal import Evidence, Record, familiarities
 from nearkin.neighbors.nearest import checked_k, named_rows, nearest
-from nearkin.neighbors.uncertainty import familiarities
 from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import ALGORITHMS, IndexChoice
 from nearkin.store.labels import ClassWeight

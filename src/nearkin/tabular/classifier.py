@@ -9,7 +9,7 @@ from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.base.lazy import LazyClassifier
 from nearkin.base.validation import check_level
 from nearkin.data.conditions import Where
-from nearkin.neighbors.uncertainty import label_sets, truths
+from nearkin.neighbors.conformal import label_sets, truths
 from nearkin.store.labels import ClassWeight
 from nearkin.tabular.base import TableModel
 from nearkin.tabular.explanation import TableExplanation

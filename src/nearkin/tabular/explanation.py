@@ -10,7 +10,7 @@ import pandas as pd
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.base.explanation import SHOWN_QUERIES, SHOWN_ROWS, Explanation, Section, cell_text, target_columns
 from nearkin.encoding.shares import distance_columns
-from nearkin.neighbors.uncertainty import label_sets
+from nearkin.neighbors.conformal import label_sets
 from nearkin.tabular.comparables import Comparables, column_effects, find_comparables, stand_ins
 from nearkin.tabular.question import Question
 from nearkin.tabular.state import stored_cells

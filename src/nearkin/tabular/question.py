@@ -13,8 +13,7 @@ from nearkin.base.lazy import allowed_rows
 from nearkin.data.column import Column
 from nearkin.data.conditions import Where, matching_rows
 from nearkin.data.table import Table, find_column
-from nearkin.neighbors.conformal import MOST_RECORDED, Evidence, Record
-from nearkin.neighbors.uncertainty import truths
+from nearkin.neighbors.conformal import MOST_RECORDED, Evidence, Record, truths
 from nearkin.store.lookup import Lookup
 from nearkin.tabular.prediction import Classes, Search
 from nearkin.tabular.state import TableStore, calibrated, stored_cells

@@ -9,7 +9,7 @@ from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.base.targets import Regressor
 from nearkin.base.validation import check_choice, check_quantiles
 from nearkin.data.conditions import Where
-from nearkin.neighbors.uncertainty import with_uncertainty
+from nearkin.neighbors.conformal import with_uncertainty
 from nearkin.tabular.base import TableModel
 from nearkin.tabular.explanation import TableExplanation
 

@@ -73,7 +73,7 @@ class TableState:
             "schema": self.schema.state(),
             "encoding": self.encoding.state(),
             "rule": to_state(self.rule, _RULE_KEYS),
-            "record": self.record.state(),
+            "record": self.record.export(),
             "calibration": to_state(self.calibration, _CALIBRATION_KEYS),
             "class_weight": self.class_weight,
             "notes": list(self.notes),
@@ -92,7 +92,7 @@ class TableState:
         if ridges is not None and not (ridges.shape == encoding.multipliers.shape and (ridges > 0).all()):
             raise ValueError("The ridges do not match the columns.")
         calibration = from_state(Calibration, state["calibration"], _CALIBRATION_KEYS)
-        fitted = check_count("rows", state["fitted_rows"]), rule, Record.restored(state["record"], rows), calibration
+        fitted = check_count("rows", state["fitted_rows"]), rule, Record.restore(state["record"], rows), calibration
         history = check_count("changes", state["changes"], 0), bool(state["has_new_class"])
         return cls(schema, encoding, *fitted, state["class_weight"], tuple(map(str, state["notes"])), *history)
 

@@ -10,8 +10,7 @@ from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Schema
 from nearkin.data.table import Table
 from nearkin.encoding.vectors import Encoding
-from nearkin.neighbors.conformal import Evidence, Record
-from nearkin.neighbors.uncertainty import truths
+from nearkin.neighbors.conformal import Evidence, Record, truths
 from nearkin.search.choice import IndexChoice
 from nearkin.store.labels import ClassWeight, Labels
 from nearkin.tabular.calibration import Calibration, fit_calibration
