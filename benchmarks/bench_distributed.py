@@ -1,15 +1,13 @@
 """Sharded on one and on two one-thread worker processes: the time of a scan-bound job, and the bytes that move."""
 
-import dask
 import dask.array as da
 import numpy as np
 import psutil
-from dask.distributed import Client
 
 from benchmarks.harness import best_time, print_header, print_row
 from nearkin import KNeighborsRegressor, LoessRegressor, NearestNeighbors, ShepardRegressor
 from nearkin.distributed import Sharded
-from nearkin.distributed.cluster import LESS_HOUSEKEEPING, local_options
+from nearkin.distributed.cluster import start_local_cluster
 
 ROWS, WIDTH, QUERIES, SHARDS, K = 400_000, 64, 8_000, 4, 10
 
@@ -52,21 +50,17 @@ def main():
         return seconds, 1e3 * best_time(lambda: model.kneighbors(queries[:1]), 5)[0]
 
     title = f"{ROWS:,} x {WIDTH} Gaussian float32 in {SHARDS} shards, {QUERIES:,} queries, k = {K}"
-    print_header(title, "Dask's settings", "one thread (s)", "two (s)", "speed-up", "a single query (ms)")
+    print_header(title, "search", "one thread (s)", "two (s)", "speed-up", "a single query (ms)")
     (one, latency), (two, _) = timed(search), timed(search.set_params(n_jobs=2))
     print_row("no Dask", one, two, f"{one / two:.2f}x", latency)
-    for name, settings in (("Dask's defaults", {}), ("those of nearkin's own cluster", LESS_HOUSEKEEPING)):
-        times = []
-        for workers in (1, 2):
-            with (
-                dask.config.set(settings),
-                Client(n_workers=workers, threads_per_worker=1, **local_options()) as client,
-            ):
-                seconds, latency = timed(Sharded(NearestNeighbors(n_neighbors=K), client).fit(points))
-                times.append(seconds)
-                if settings and workers == 2:
-                    moved = traffic(client)
-        print_row(name, *times, f"{times[0] / times[1]:.2f}x", latency)
+    times = []
+    for workers in (1, 2):
+        with start_local_cluster(n_workers=workers, threads_per_worker=1) as client:
+            seconds, latency = timed(Sharded(NearestNeighbors(n_neighbors=K), client).fit(points))
+            times.append(seconds)
+            if workers == 2:
+                moved = traffic(client)
+    print_row("`Sharded`", *times, f"{times[0] / times[1]:.2f}x", latency)
     print_header(f"Bytes moved per query: 2 workers, {SHARDS} shards, 16 columns", "model", "bytes")
     for model, count in moved:
         print_row(f"`{model}`", f"{count:,.0f}")

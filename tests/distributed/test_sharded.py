@@ -24,7 +24,8 @@ from nearkin import (
     ShepardClassifier,
     ShepardRegressor,
 )
-from nearkin.distributed import Sharded, estimates, shards
+from nearkin.distributed import Sharded, shards
+from nearkin.distributed import chunks as estimates
 from tests.search.test_recall import clustered, recall_of
 
 SIZES = (0, 3, 150, 0, 1, 86, 0)
@@ -152,7 +153,7 @@ def test_classifiers(client, estimator, weights):
     ],
 )
 def test_loess(client, monkeypatch, settings, columns, weights):
-    monkeypatch.setattr(shards, "_ENTRIES_PER_WAVE", 25 * settings["n_neighbors"])
+    monkeypatch.setattr(shards, "_NEIGHBORS_AT_ONCE", 25 * settings["n_neighbors"])
     sharded, single = both(client, LoessRegressor(**settings), Y[:, 0], weights, X[:, :columns])
     queries = QUERIES[:, :columns]
     assert_allclose(sharded.predict(queries), single.predict(queries), rtol=1e-10)
@@ -282,8 +283,8 @@ def test_refusals(client, estimator, message):
 
 
 DEFAULT_CLUSTER = """
-import psutil
-from dask.distributed import deploy
+import psutil, socket, ssl
+from dask.distributed import Security, deploy
 from nearkin import ShepardRegressor
 from nearkin.distributed import Sharded
 
@@ -292,12 +293,28 @@ model = Sharded(ShepardRegressor()).fit([[0], [3]], [10, 20])
 print(round(model.predict([[1]])[0]))
 processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
 print({each.laddr.ip for process in processes for each in process.net_connections()})
+
+def is_greeted(address, key):
+    """Dask speaks first to those whom it admits. The visitor trusts the cluster, and offers its own key."""
+    context = key.get_connection_args("client")["ssl_context"]
+    context.verify_mode = ssl.CERT_NONE
+    port = int(address.rpartition(":")[2])
+    try:
+        with context.wrap_socket(socket.create_connection(("127.0.0.1", port), timeout=60)) as connection:
+            return bool(connection.recv(1))
+    except (ssl.SSLError, ConnectionError):
+        return False
+
+client, stranger = model.client_, Security.temporary()
+for address in (client.scheduler.address, *client.nthreads()):
+    print(is_greeted(address, client.security), is_greeted(address, stranger))
+client.close()
 """
 
 
-def test_default_cluster_is_on_loopback_alone():
+def test_the_default_cluster_is_on_loopback_and_admits_only_its_own_client():
     result = subprocess.run([sys.executable, "-c", DEFAULT_CLUSTER], capture_output=True, text=True, check=True)
-    assert result.stdout.split() == ["12", "{'127.0.0.1'}"]
+    assert result.stdout.split() == ["12", "{'127.0.0.1'}", *["True", "False"] * 2]
 
 
 def test_import_without_dask_names_the_extra():

@@ -125,13 +125,13 @@ def _with_keys(table: Sheet, keys: dict[str, str]) -> Sheet:
 @contextlib.contextmanager
 def _connected(scheduler: str | None) -> Iterator[Any]:
     try:
-        from nearkin.distributed.cluster import open_client
+        from nearkin.distributed.cluster import open_client, start_local_cluster
     except ImportError as error:
         raise InputError(str(error)) from None
     from dask.distributed import KilledWorker
 
     try:
-        client = open_client(scheduler)
+        client = start_local_cluster() if scheduler is None else open_client(scheduler)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {scheduler or 'this machine'}: {error}") from None
     try:

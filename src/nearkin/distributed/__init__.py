@@ -1,4 +1,4 @@
-"""More stored rows, or more queries, than one machine holds. It needs the ``dask`` extra."""
+"""Work with more stored rows, or more queries, than one machine can hold. This needs the ``dask`` extra."""
 
 try:
     import dask.array
@@ -6,8 +6,7 @@ try:
     import dask.distributed  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "nearkin.distributed needs Dask, which comes with the extra nearkin[dask]. "
-        'In a clone of nearkin, run: pip install ".[dask]"'
+        'nearkin.distributed needs Dask. In the folder that holds the source of nearkin, run: pip install ".[dask]"'
     ) from error
 
 from nearkin.distributed.partitions import predict_partitions

@@ -1,4 +1,4 @@
-"""One model, and more queries than a machine holds."""
+"""Apply one fitted model to more queries than a machine can hold."""
 
 import copy
 import uuid
@@ -54,45 +54,52 @@ def predict_partitions(model: BaseEstimator, X: Data, method: str = "predict") -
         check_is_fitted(model)
     # The copy keeps a later add, remove or fit from changing a result that has not been computed yet.
     shared = dask.delayed(copy.copy(model), name=f"model-{uuid.uuid4().hex}", traverse=False)
-    empty = _empty_answer(model, method, X)
-    if isinstance(X, da.Array):
-        axes = "ikl"[: empty.ndim]
-        widths = dict(zip(axes[1:], empty.shape[1:], strict=True))
-        operands = with_whole_rows(X), "ij", shared, None, method, None, _Empty(empty), None
-        return da.blockwise(_of_block, axes, *operands, new_axes=widths, concatenate=True, meta=empty)
+    empty = _answer_for_no_rows(model, method, X)
     is_by_class = method.endswith("proba") and hasattr(model, "classes_")
-    template = _Empty(empty, model.classes_ if is_by_class else None)
-    meta = _of_partition(X._meta, None, method, template)
-    return X.map_partitions(_of_partition, shared, method, template, meta=meta, enforce_metadata=False)
+    answerer = _BlockAnswerer(method, empty, model.classes_ if is_by_class else None)
+    if isinstance(X, da.Array):
+        # In Dask's index notation, i runs over the rows, j over the columns, and k and l over an answer's own axes.
+        axes = "ikl"[: empty.ndim]
+        new_axes = dict(zip(axes[1:], empty.shape[1:], strict=True))
+        operands = with_whole_rows(X), "ij", shared, None
+        return da.blockwise(answerer.of_array, axes, *operands, new_axes=new_axes, concatenate=True, meta=empty)
+    meta = answerer.of_frame(X._meta, model)
+    return X.map_partitions(answerer.of_frame, shared, meta=meta, enforce_metadata=False)
 
 
-class _Empty:
-    """The answer for no rows, and the names of its columns."""
+class _BlockAnswerer:
+    """Calls a model's method on a block. Models refuse a block without rows, so that gets the answer ``empty``."""
 
-    def __init__(self, answer: AnyArray, columns: AnyArray | None = None) -> None:
-        self.answer, self.columns = answer, columns
+    def __init__(self, method: str, empty: AnyArray, column_names: AnyArray | None) -> None:
+        self.method = method
+        self.empty = empty
+        self.column_names = column_names
+
+    def of_array(self, block: Data, model: BaseEstimator) -> AnyArray:
+        if not block.shape[0]:
+            return self.empty
+        return np.asarray(getattr(model, self.method)(block))
+
+    def of_frame(self, frame: pd.DataFrame, model: BaseEstimator) -> pd.Series | pd.DataFrame:
+        answer = self.of_array(frame, model)
+        if answer.ndim == 1:
+            return pd.Series(answer, frame.index, name="prediction")
+        width = int(np.prod(answer.shape[1:]))
+        return pd.DataFrame(answer.reshape(len(answer), width), frame.index, self.column_names)
 
 
-def _empty_answer(model: BaseEstimator, method: str, X: Data) -> AnyArray:
+def _answer_for_no_rows(model: BaseEstimator, method: str, X: Data) -> AnyArray:
+    """An empty array with the type and shape of the answers, which are learned by asking about the first row."""
     for block in row_blocks(X):
-        if (row := dask.delayed(_first_row)(block).compute()).shape[0]:
-            answer = getattr(model, method)(row)
-            if isinstance(answer, list | tuple) or np.ndim(answer) not in (1, 2, 3):
-                raise ValueError(f"{method} must give one array, with a row for each query.")
-            return np.asarray(answer)[:0]
+        row = dask.delayed(_first_row)(block).compute()
+        if not row.shape[0]:
+            continue
+        answer = getattr(model, method)(row)
+        if isinstance(answer, list | tuple) or np.ndim(answer) not in (1, 2, 3):
+            raise ValueError(f"{method} must give one array, with a row for each query.")
+        return np.asarray(answer)[:0]
     raise ValueError("X has no rows; at least one is needed.")
 
 
 def _first_row(block: Data) -> Data:
     return block.iloc[:1] if hasattr(block, "iloc") else block[:1]
-
-
-def _of_block(block: Data, model: BaseEstimator, method: str, empty: _Empty) -> AnyArray:
-    return np.asarray(getattr(model, method)(block)) if block.shape[0] else empty.answer
-
-
-def _of_partition(frame: pd.DataFrame, model: BaseEstimator, method: str, empty: _Empty) -> pd.Series | pd.DataFrame:
-    answer = _of_block(frame, model, method, empty)
-    if answer.ndim == 1:
-        return pd.Series(answer, frame.index, name="prediction")
-    return pd.DataFrame(answer.reshape(len(answer), int(np.prod(answer.shape[1:]))), frame.index, empty.columns)

@@ -1,28 +1,42 @@
-"""An estimator whose stored rows stay on the workers of a Dask cluster."""
+"""An estimator whose stored rows stay on the workers of a Dask cluster.
+
+The wrapped estimator runs its own code on the client. Only its store differs: it is a ``Shards``.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from dask import is_dask_collection
-from dask.distributed import Future
-from sklearn.base import BaseEstimator, clone, is_classifier
+from dask.distributed import Client, Future
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import AnyArray, Data, Points
+from nearkin._arrays import AnyArray, Data, FloatArray, Points
 from nearkin._errors import RowError
-from nearkin.base.contract import Responses
+from nearkin.base.contract import Responses, Shardable, TunesRecall
 from nearkin.base.explanation import Explanation
-from nearkin.distributed.chunks import blocks_in_turn, computed_together, stacked
-from nearkin.distributed.cluster import Connection, connect
-from nearkin.distributed.faults import explaining_losses
-from nearkin.distributed.models import fit_over_shards, local_fits, shardable_clone
+from nearkin.distributed.chunks import (
+    computed_together,
+    concatenated,
+    estimated_metric,
+    estimated_scales,
+    given_metric,
+    load_chunks,
+    row_blocks,
+)
+from nearkin.distributed.cluster import Connection, connect, explaining_lost_rows, submit, worker_threads
+from nearkin.distributed.shards import Shards
+from nearkin.store.snapshot import Store
 
-_LEARNED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "recall_", "scale_")
+# The fitted attributes of the estimator that Sharded shows as its own.
+_FORWARDED = ("classes_", "effective_metric_", "feature_names_in_", "n_features_in_", "power_", "recall_", "scale_")
+_MAX_EXPLAINED_NEIGHBORS = 5_000_000
 
 
 def _if_estimator_has(method: str) -> Callable[..., Any]:
@@ -43,7 +57,7 @@ class Sharded(BaseEstimator):
         It is left unfitted.
     client : Client, cluster or str, optional
         A Dask client, a cluster, or a scheduler's address. By default the current client or, if there is none,
-        a ``LocalCluster`` on 127.0.0.1.
+        a private ``LocalCluster`` on this machine.
 
     Attributes
     ----------
@@ -68,7 +82,8 @@ class Sharded(BaseEstimator):
     """
 
     def __init__(self, estimator: BaseEstimator, client: Connection = None) -> None:
-        self.estimator, self.client = estimator, client
+        self.estimator = estimator
+        self.client = client
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
@@ -88,7 +103,7 @@ class Sharded(BaseEstimator):
         check_is_fitted(self)
         return self._shards.take("ids", np.arange(len(self._shards)))
 
-    @explaining_losses()
+    @explaining_lost_rows()
     def fit(
         self,
         X: Data,
@@ -118,15 +133,17 @@ class Sharded(BaseEstimator):
         """
         if groups is not None:
             raise ValueError("Sharded takes no groups: it leaves out single rows only. Fit on one machine for that.")
-        model, client = shardable_clone(self.estimator), connect(self.client)
-        queries = client.compute(tuning_queries).result() if is_dask_collection(tuning_queries) else tuning_queries
-        shards = fit_over_shards(client, model, queries, X=X, y=y, sample_weight=sample_weight, ids=ids)
-        for name in _LEARNED:
-            if hasattr(model, name):
-                setattr(self, name, getattr(model, name))
-            elif hasattr(self, name):
-                delattr(self, name)
-        self._model, self._shards, self.client_, self.n_samples_fit_ = model, shards, client, len(shards)
+        model = _shardable_clone(self.estimator)
+        client = connect(self.client)
+        if is_dask_collection(tuning_queries):
+            tuning_queries = client.compute(tuning_queries).result()
+        self._shards = _fit_on_shards(client, model, tuning_queries, X=X, y=y, sample_weight=sample_weight, ids=ids)
+        for name in _FORWARDED:
+            vars(self).pop(name, None)
+        vars(self).update({name: getattr(model, name) for name in _FORWARDED if hasattr(model, name)})
+        self._model = model
+        self.client_ = client
+        self.n_samples_fit_ = len(self._shards)
         return self
 
     @_if_estimator_has("predict")
@@ -210,6 +227,7 @@ class Sharded(BaseEstimator):
         X, radius, return_distance, sort_results, among, return_ids
             As for the estimator.
         """
+        # A radius for each query cannot be cut to match the chunks, so the queries are then fetched at once.
         queries = self._fetched(X) if np.ndim(radius) else X
         return self._ask(
             "radius_neighbors", queries, radius, return_distance, sort_results, among=among, return_ids=return_ids
@@ -237,32 +255,136 @@ class Sharded(BaseEstimator):
         """
         measure = accuracy_score if is_classifier(self.estimator) else r2_score
         check_is_fitted(self)
-        given = {"X": X, "y": y, "sample_weight": sample_weight}
-        with computed_together(self.client_, given) as computed:
+        inputs = {"X": X, "y": y, "sample_weight": sample_weight}
+        predictions = None if is_dask_collection(X) else self.predict(X)
+        with computed_together(self.client_, inputs) as computed:
             for name, futures in computed.items():
-                blocks = map(Future.result, futures)
-                given[name] = stacked([self.predict(each) if name == "X" else each for each in blocks if each.shape[0]])
-        predictions = given["X"] if is_dask_collection(X) else self.predict(X)
-        return float(measure(given["y"], predictions, sample_weight=given["sample_weight"]))
+                blocks = (block for block in map(Future.result, futures) if block.shape[0])
+                if name == "X":
+                    predictions = concatenated([self.predict(block) for block in blocks])
+                else:
+                    inputs[name] = concatenated(list(blocks))
+        return float(measure(inputs["y"], predictions, sample_weight=inputs["sample_weight"]))
 
     def _fetched(self, data: Data) -> Data:
         check_is_fitted(self)
         return self.client_.compute(data).result() if is_dask_collection(data) else data
 
-    @explaining_losses()
+    @explaining_lost_rows()
     def _ask(self, method: str, X: Data, *arguments: Data, **options: Data) -> Any:
+        """Call a method of the estimator, on one block of the queries at a time."""
         check_is_fitted(self)
-        model, options = self._model, {name: self._fetched(each) for name, each in options.items()}
-        answer = partial(local_fits, model, method) if model._sharding().local_rows else getattr(model, method)
+        options = {name: self._fetched(value) for name, value in options.items()}
+        if self._model._sharding().local_rows:
+            answer = partial(_loess_on_shards, self._model, method)
+        else:
+            answer = getattr(self._model, method)
         if not is_dask_collection(X):
             return answer(X, *arguments, **options)
-        parts, first = [], 0
-        for block in blocks_in_turn(self.client_, X):
+        answers = []
+        first = 0
+        for delayed in row_blocks(X):
+            block = self.client_.compute(delayed).result()
+            if not block.shape[0]:
+                continue
             try:
-                parts.append(answer(block, *arguments, **options))
+                answers.append(answer(block, *arguments, **options))
             except RowError as error:
                 raise error.renumbered(first + error.row) from None
             first += block.shape[0]
-        if not parts:
+        if not answers:
             raise ValueError("X has no rows; at least one is needed.")
-        return stacked(parts)
+        return concatenated(answers)
+
+
+def _shardable_clone(estimator: BaseEstimator) -> Shardable:
+    """An unfitted copy. Whatever shards cannot answer as one machine does is refused here, before any work."""
+    answers_queries = is_classifier(estimator) or is_regressor(estimator) or hasattr(estimator, "radius_neighbors")
+    if not isinstance(estimator, Shardable) or hasattr(estimator, "transform") or not answers_queries:
+        raise ValueError(
+            "Sharded serves nearkin's NearestNeighbors and its k-NN, radius, Shepard and LOESS estimators; got "
+            f"{type(estimator).__module__}.{type(estimator).__name__}. For many queries, use predict_partitions."
+        )
+    settings = estimator.get_params(deep=False)
+    for name, value in {"max_instances": None, **estimator._sharding().required}.items():
+        if settings.get(name, value) != value:
+            raise ValueError(f"Sharded needs {name}={value!r}; got {settings[name]!r}.")
+    model: Shardable = clone(estimator)
+    model._check_settings()
+    return model
+
+
+def _fit_on_shards(client: Client, model: Shardable, tuning_queries: Data, **inputs: Data) -> Shards:
+    """Make the shards, and give them to the model as its store."""
+    if tuning_queries is not None and not isinstance(model, TunesRecall):
+        raise ValueError(f"tuning_queries needs an estimator with a recall, which {type(model).__name__} lacks.")
+    plan = model._sharding()
+    choice = plan.choice
+    metric = given_metric(plan)
+    validator = clone(model)
+    if choice.is_in_place:  # The workers must convert and check their rows, which a search in place would skip.
+        validator.set_params(algorithm="auto")
+    if not get_tags(model).target_tags.required:
+        inputs = {"X": inputs["X"], "ids": inputs["ids"]}
+    chunks = load_chunks(client, validator, metric, **inputs)
+    vars(model).update(chunks.summaries[0].input_attributes)
+
+    is_loess = plan.local_rows is not None
+    scales = estimated_scales(client, chunks, plan.normalize) if is_loess else None
+    if metric is None:
+        metric = estimated_metric(client, chunks, plan)
+    if tuning_queries is not None and isinstance(model, TunesRecall):
+        choice = model._choice_for(tuning_queries, Store(chunks.summaries[0].batch, metric, choice))
+    shards = Shards(client, chunks, metric, choice, scales)
+    model._adopt(shards)
+    if is_loess:
+        shards.build_index(validator.n_jobs)
+    return shards
+
+
+def _loess_on_shards(
+    model: Shardable, method: str, X: Data, return_std: bool = False, among: Data = None
+) -> AnyArray | Explanation:
+    """Answer with LOESS, whose local fits need the neighbours' coordinates.
+
+    The neighbours of a batch of queries are collected on one worker, which fits to them as it would to all the rows.
+    """
+    if return_std:
+        raise ValueError("Standard errors need a fit at every stored row, which Sharded does not make.")
+    queries = model._check_points(X, reset=False)
+    lookup = model._lookup(X, among)
+    shards = lookup.store
+    assert isinstance(shards, Shards)
+    k = min(model._sharding().local_rows or 0, len(shards))
+    if method == "explain" and len(queries) * k > _MAX_EXPLAINED_NEIGHBORS:
+        raise ValueError(
+            f"Sharded explains at most {_MAX_EXPLAINED_NEIGHBORS // k:,} queries at once with {k} neighbours."
+        )
+    lookup = replace(lookup, k=k, ties=True)
+    # Explanations cannot be joined afterwards, so their queries form one batch.
+    batches = [(slice(0, None), lookup.all())] if method == "explain" else lookup.rows()
+    local_model = clone(model).set_params(n_neighbors=k)
+    answers = []
+    for span, neighbors in batches:
+        rows = neighbors.rows
+        if shards.has_zero_weights:
+            # Where all the neighbours weigh nothing, LOESS falls back on the nearest rows that have some weight.
+            weighted = np.flatnonzero(shards.column("weights"))
+            fallback = lookup.part(span).among(weighted).all()
+            rows = np.concatenate([rows, weighted[fallback.rows]])
+        task = partial(_answer_from_store, local_model, method, queries[span], span.start)
+        answers.append(submit(shards.client, task, shards.collected(np.unique(rows))))
+    results = shards.client.gather(answers)
+    return results[0] if len(results) == 1 else np.concatenate(results)
+
+
+def _answer_from_store(
+    model: BaseEstimator, method: str, queries: FloatArray, first: int, store: Store
+) -> AnyArray | Explanation:
+    """This runs on a worker. ``first`` is the number of the first query, for error messages."""
+    local = clone(model).set_params(n_jobs=worker_threads(model.n_jobs))
+    local._adopt(store)
+    try:
+        return getattr(local, method)(queries)
+    except RowError as error:
+        raise error.renumbered(first + error.row) from None
