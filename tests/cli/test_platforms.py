@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer.core
 
-from nearkin.cli import cluster
+from nearkin._atomic import replacing_folder
 from nearkin.cli.app import main
 
 
@@ -24,15 +25,15 @@ def windows_replace(monkeypatch):
 
 def test_results_take_the_place_of_an_empty_folder(windows_replace, folder):
     (folder / "out").mkdir()
-    with cluster._replacing_folder(folder / "out") as draft:
+    with replacing_folder(folder / "out") as draft:
         (draft / "part").write_text("results")
     assert [path.read_text() for path in folder.glob("*/part")] == [(folder / "out" / "part").read_text()]
 
 
 def test_results_that_cannot_take_their_place_are_kept(windows_replace, folder):
     with (
-        pytest.raises(ValueError, match="The results are in") as error,
-        cluster._replacing_folder(folder / "out") as draft,
+        pytest.raises(OSError, match="The results are in") as error,
+        replacing_folder(folder / "out") as draft,
     ):
         (draft / "part").write_text("results")
         (folder / "out" / "another").mkdir(parents=True)
@@ -50,3 +51,10 @@ def test_a_closed_pipe_ends_the_command_quietly(monkeypatch, capsys, folder):
     with pytest.raises(SystemExit) as ending:
         main(["similar", "a.csv", "--like", "x=1"])
     assert ending.value.code == 1 and not capsys.readouterr().err
+
+
+def test_a_star_is_not_expanded_into_file_names(monkeypatch):
+    given = {}
+    monkeypatch.setattr(typer.core.TyperGroup, "main", lambda *_, **options: given.update(options))
+    main(["--version"])
+    assert given["windows_expand_args"] is False

@@ -295,7 +295,7 @@ processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
 print({each.laddr.ip for process in processes for each in process.net_connections()})
 
 def is_greeted(address, key):
-    """Dask speaks first to those whom it admits. The visitor trusts the cluster, and offers its own key."""
+    # Dask speaks first to those whom it admits. The visitor trusts the cluster, and offers its own key.
     context = key.get_connection_args("client")["ssl_context"]
     context.verify_mode = ssl.CERT_NONE
     port = int(address.rpartition(":")[2])

@@ -1,9 +1,8 @@
-"""The commands, and the one place where an error becomes a message and an exit code."""
+"""The list of commands, and the one place where an error becomes a message and an exit code."""
 
 import atexit
 import functools
 import gc
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -31,10 +30,12 @@ app = typer.Typer(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0 on success, and with 2 on bad input."""
     if arguments is None:
-        # The process is ours. Imports make objects that live on, and walking them would take a fifth of a short run.
+        # Imports make many objects that live until the end. Without these two lines, the garbage collector would
+        # spend a fifth of a short run on them.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
-    app(arguments, prog_name="nearkin")
+    # On Windows, Typer would otherwise replace an argument such as "*" with the names of files.
+    app(arguments, prog_name="nearkin", windows_expand_args=False)
 
 
 def _show_version(wanted: bool) -> None:
@@ -50,26 +51,23 @@ def _options(
     pass
 
 
-def _in_shell_terms(warning: Warning | str) -> str:
-    return str(warning).replace("call refit()", "run nearkin refit")
-
-
 def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    """Make the command show the library's warnings as notes, and bad input as a message with no traceback."""
+
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         try:
-            with terminal.session(), warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: terminal.note(_in_shell_terms(message))
+            with terminal.showing_notes():
                 command(**arguments)
             return
-        except BrokenPipeError:  # Typer ends quietly, as `| head` expects.
+        except BrokenPipeError:  # Typer then ends quietly, as `| head` expects.
             raise
         except OSError as error:
             message = f"{error.filename}: {error.strerror}." if error.filename and error.strerror else str(error)
         except ValueError as error:
             message = str(error)
         except TypeError as error:
-            if not arguments.get("settings"):
+            if not arguments.get("settings"):  # Without --set, a TypeError is a bug and deserves its traceback.
                 raise
             message = f"A value given to --set is of the wrong type: {error}"
         except MemoryError as error:

@@ -1,10 +1,7 @@
 """Predict a folder of Parquet files on a Dask cluster, with a file to each task."""
 
 import contextlib
-import os
 import re
-import shutil
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +11,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from nearkin._atomic import replacing_folder
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination
 from nearkin.cli.output import beside, check_destination, check_outputs, emit
@@ -97,7 +95,7 @@ def predict_folder(
         if output is None or not to_folder:
             emit(_as_one_table(_in_order(client, job, names)), destination, "Predicting")
             return
-        with _replacing_folder(output.resolve()) as draft, terminal.progress("Predicting") as advance:
+        with replacing_folder(output) as draft, terminal.progress("Predicting") as advance:
             for done in _in_order(client, replace(job, output=draft), names):
                 advance(done.rows)
 
@@ -173,21 +171,3 @@ def _as_one_table(files: Iterator[_Done]) -> Iterator[pl.DataFrame]:
             yield beside(pl.DataFrame([cells[name] for name in columns]), results)
     if not columns:
         yield beside(*done.batches[0])
-
-
-@contextlib.contextmanager
-def _replacing_folder(folder: Path) -> Iterator[Path]:
-    """A draft that takes the folder's place only once it is whole."""
-    draft = folder.with_name(f".{folder.name}-{uuid.uuid4().hex}")
-    draft.mkdir()
-    try:
-        yield draft
-    except BaseException:
-        shutil.rmtree(draft, ignore_errors=True)
-        raise
-    try:
-        if folder.is_dir():
-            folder.rmdir()  # Windows replaces no folder, even an empty one.
-        os.replace(draft, folder)
-    except OSError as error:
-        raise InputError(f"Cannot replace {folder}: {error.strerror}. The results are in {draft}.") from None

@@ -1,1 +1,1 @@
-"""Compile ahead of use, for a wheel or a container image, by running small jobs through the public API."""
+"""Compile the hot loops ahead of their use, for a wheel or a container image, by running small example jobs."""

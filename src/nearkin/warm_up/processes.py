@@ -1,6 +1,7 @@
-"""Run the jobs in processes, since one process compiles one function at a time.
+"""Run the jobs in several processes, since one process compiles only one function at a time.
 
-Libraries are imported only inside functions: a worker must first learn its CPU and its number of threads.
+Numba and NumPy read their settings from the environment when they are imported. A worker process must set those
+first, so this module imports them only inside functions.
 """
 
 import multiprocessing
@@ -13,21 +14,25 @@ from typing import NamedTuple, TypeVar
 
 Task = TypeVar("Task")
 
-# Each takes some hundreds of megabytes, and more would only wait for each other's code.
-_MOST_WORKERS = 6
+# Each worker takes some hundreds of megabytes, and any more would only wait for each other's code.
+_MAX_WORKERS = 6
 
 
 class MachineCode(NamedTuple):
-    """What some jobs ran, and where it is cached."""
+    """The compiled functions that some jobs ran, and the files in which their code is cached.
 
-    variants: set[bytes]  # Each is a function's full name and a signature, pickled, since signatures import Numba.
+    Each variant is a function's full name with one signature. It is pickled, because opening a signature imports Numba.
+    """
+
+    variants: set[bytes]
     files: set[Path]
 
 
 def warm_up(jobs: Sequence[Callable[[], None]], *, portable: bool = False) -> set[Path]:
-    """Fill the cache with what the jobs use, and return those files.
+    """Fill the cache with the code that the jobs use, and return the files that hold it.
 
-    With ``portable``, the same is then compiled for each level of x86-64, though this CPU may be unable to run it.
+    With ``portable``, the same functions are then compiled for each level of x86-64. They are not run, since this CPU
+    may lack their instructions.
     """
     variants, files = _in_workers(_run, jobs, {})
     if portable:
@@ -42,20 +47,21 @@ def warm_up(jobs: Sequence[Callable[[], None]], *, portable: bool = False) -> se
 def _in_workers(work: Callable[[Task], MachineCode], tasks: Sequence[Task], settings: dict[str, str]) -> MachineCode:
     from joblib import cpu_count
 
-    count = min(cpu_count(), _MOST_WORKERS, len(tasks))
-    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _configure, (settings,)) as pool:
+    count = min(cpu_count(), _MAX_WORKERS, len(tasks))
+    fresh_processes = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(count, fresh_processes, initializer=_set_environment, initargs=(settings,)) as pool:
         variants, files = zip(*pool.map(work, tasks), strict=True)
     return MachineCode(set().union(*variants), set().union(*files))
 
 
-def _configure(settings: dict[str, str]) -> None:
+def _set_environment(settings: dict[str, str]) -> None:
     # The workers fill the cores already, and idle threads would spin.
     os.environ.update(settings, OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
 def _run(job: Callable[[], None]) -> MachineCode:
     job()
-    return _in_use()
+    return _code_in_use()
 
 
 def _compile(variant: bytes) -> MachineCode:
@@ -63,10 +69,10 @@ def _compile(variant: bytes) -> MachineCode:
 
     name, signature = pickle.loads(variant)
     functions()[name].compile(signature)
-    return _in_use()
+    return _code_in_use()
 
 
-def _in_use() -> MachineCode:
+def _code_in_use() -> MachineCode:
     from nearkin._compiled.cache import files_in_use
     from nearkin._compiled.inventory import functions
 
