@@ -1,4 +1,4 @@
-"""``KernelDensity``."""
+"""Kernel density estimation, with scikit-learn's interface."""
 
 from typing import Any, Self
 
@@ -84,15 +84,14 @@ class KernelDensity(HasState, BaseEstimator):
         """
         algorithm = check_choice("algorithm", self.algorithm, ("auto", "ball_tree", "kd_tree"))
         check_flag("breadth_first", self.breadth_first)
-        is_plain = self.metric in KDTree.valid_metrics
-        if algorithm == "kd_tree" and not is_plain:
+        suits_kd_tree = self.metric in KDTree.valid_metrics
+        if algorithm == "kd_tree" and not suits_kd_tree:
             raise ValueError(f"invalid metric for KDTree: {self.metric!r}. Use algorithm='auto'.")
         with all_or_nothing(self):
             points = check_points(self, X, reset=True)
-            self.bandwidth_ = checked_kernel(
-                self.kernel, self._bandwidth(*points.shape), self.atol, self.rtol
-            ).bandwidth
-            kind = KDTree if is_plain and algorithm != "ball_tree" else BallTree
+            kernel = checked_kernel(self.kernel, self._bandwidth(*points.shape), self.atol, self.rtol)
+            self.bandwidth_ = kernel.bandwidth
+            kind = KDTree if suits_kd_tree and algorithm != "ball_tree" else BallTree
             leaf_size = check_count("leaf_size", self.leaf_size)
             self.tree_ = kind(points, leaf_size, self.metric, sample_weight, **(self.metric_params or {}))
         return self
@@ -108,7 +107,9 @@ class KernelDensity(HasState, BaseEstimator):
         check_is_fitted(self)
         queries, weights = check_points(self, X, reset=False), self.tree_.sample_weight
         logs = self.tree_.kernel_density(queries, self.bandwidth_, self.kernel, self.atol, self.rtol, return_log=True)
-        return logs - (np.log(len(self.tree_.data)) if weights is None else logsumexp(np.log(weights[weights > 0])))
+        if weights is None:
+            return logs - np.log(len(self.tree_.data))
+        return logs - logsumexp(np.log(weights[weights > 0]))
 
     def score(self, X: Data, y: Data = None) -> float:
         """The log-likelihood of the queries: the sum of ``score_samples``.
@@ -148,8 +149,9 @@ class KernelDensity(HasState, BaseEstimator):
     def _bandwidth(self, rows: int, width: int) -> float:
         if not isinstance(self.bandwidth, str):
             return self.bandwidth
-        is_scott = check_choice("bandwidth", self.bandwidth, ("scott", "silverman")) == "scott"
-        return float((rows if is_scott else rows * (width + 2) / 4) ** (-1 / (width + 4)))
+        if check_choice("bandwidth", self.bandwidth, ("scott", "silverman")) == "scott":
+            return float(rows ** (-1 / (width + 4)))
+        return float((rows * (width + 2) / 4) ** (-1 / (width + 4)))
 
     def _export(self) -> dict[str, Any]:
         return {"tree": self.tree_, "bandwidth": self.bandwidth_}

@@ -99,7 +99,7 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         X : array-like or sparse matrix of shape (queries, columns)
             The queries.
         """
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        return self.kneighbors_graph(X, self._entries_per_row, self.mode)
 
     def fit_transform(self, X: Data, y: Data = None, **fit_params: Data) -> Points:
         """``fit`` and ``transform``. Each row is among its own neighbours, however many copies it has.
@@ -109,8 +109,12 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         X, y, **fit_params
             As for ``fit``.
         """
-        k = self.fit(X, y, **fit_params).n_neighbors + (self.mode == "distance")
-        return _graph_with_own_rows(self, X, k, self.mode)
+        return _graph_with_own_rows(self.fit(X, y, **fit_params), X, self._entries_per_row, self.mode)
+
+    @property
+    def _entries_per_row(self) -> int:
+        """A graph of distances has one more, since each stored row is its own nearest neighbour."""
+        return self.n_neighbors + 1 if self.mode == "distance" else self.n_neighbors
 
 
 class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
@@ -236,9 +240,10 @@ def radius_neighbors_graph(
 
 
 def _graph_with_own_rows(search: KNeighborsMixin, X: Data, k: int, mode: str) -> Points:
-    """For the rows that the search was fitted on. Earlier copies of a row would otherwise take its place."""
+    """The graph of the rows that the search was fitted on, in which each row is among its own neighbours."""
     distances, rows = search.kneighbors(X, k)
     own = np.arange(len(rows)) - (len(rows) - search.n_samples_fit_)
+    # A row with k or more earlier copies is not found for itself, so it takes the place of the last of them.
     crowded = (own >= 0) & (distances[:, -1] == 0) & (rows != own[:, None]).all(axis=1)
     rows[crowded, -1] = own[crowded]
     return matrix_graph(distances, rows, search.n_samples_fit_, mode)
@@ -255,4 +260,6 @@ def _search(X: Data, mode: str, include_self: bool | str, n_jobs: int | None, **
         search, X = X, X._snapshot().points
     else:
         search = NearestNeighbors(n_jobs=n_jobs, **metric).fit(X)
-    return search, X if (mode == "connectivity" if include_self == "auto" else include_self) else None
+    if include_self == "auto":
+        include_self = mode == "connectivity"
+    return search, X if include_self else None

@@ -1,4 +1,4 @@
-"""``KNNImputer``."""
+"""Fill missing numbers from the nearest rows that have them, with scikit-learn's interface."""
 
 import numbers
 from collections.abc import Callable, Iterator
@@ -21,35 +21,42 @@ from nearkin.storage.pickling import HasState
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Batch, Store
 
-_MOST_SHARED = 256
+# The first search lists at most this many neighbours of each query.
+_MOST_LISTED = 256
 
 
 def nearest_donors(
     asked: Lookup, wanted: BoolArray, present: BoolArray, k: int
 ) -> Iterator[tuple[int, IntArray, FloatArray, IntArray]]:
-    """Yield a column, some queries that want it, and their donors' distances and rows, of shape (queries, k or fewer).
+    """Find the donors for each missing cell: the k nearest rows that have a value in its column.
 
-    ``wanted`` marks the queries' cells, and ``present`` those of the stored rows. One longer list for each query serves
-    most of its cells; the rest are searched for among the rows that have their column.
+    ``wanted`` marks the queries' missing cells, and ``present`` the stored rows' filled ones. Each result is a column,
+    some of the queries that want it, and their donors' distances and rows, of shape (queries, k or fewer).
     """
+    # One search, with a margin for the neighbours that lack a column, finds the donors of most cells at once.
     counts = present.sum(axis=0)
-    share = np.quantile(counts[wanted.any(axis=0)], 0.25) / len(present)
-    length = min(len(present), max(k, min(int((k + 2 * k**0.5 + 2) / share), _MOST_SHARED)))
-    unserved = wanted.copy()
+    share_present = np.quantile(counts[wanted.any(axis=0)], 0.25) / len(present)
+    length = int((k + 2 * k**0.5 + 2) / share_present)
+    length = min(len(present), max(k, min(length, _MOST_LISTED)))
+    remaining = wanted.copy()
     for span, found in replace(asked, k=length).rows():
         distances, rows = found.as_matrices()
         for column in np.flatnonzero(wanted[span].any(axis=0)):
-            queries, needed = np.flatnonzero(wanted[span, column]), min(k, counts[column])
-            gives = present[:, column][rows[queries]]
-            is_served = gives.sum(axis=1) >= needed
-            if is_served.any():
-                queries, gives = queries[is_served], gives[is_served]
-                taken = gives & (gives.cumsum(axis=1) <= needed)
-                unserved[span.start + queries, column] = False
-                near = (each[queries][taken].reshape(-1, needed) for each in (distances, rows))
-                yield int(column), span.start + queries, next(near), next(near)
-    for column in np.flatnonzero(unserved.any(axis=0)):
-        queries, donors = np.flatnonzero(unserved[:, column]), np.flatnonzero(present[:, column])
+            queries = np.flatnonzero(wanted[span, column])
+            needed = min(k, counts[column])
+            is_donor = present[:, column][rows[queries]]
+            has_enough = is_donor.sum(axis=1) >= needed
+            if has_enough.any():
+                queries, is_donor = queries[has_enough], is_donor[has_enough]
+                is_taken = is_donor & (is_donor.cumsum(axis=1) <= needed)
+                remaining[span.start + queries, column] = False
+                donor_distances = distances[queries][is_taken].reshape(-1, needed)
+                donor_rows = rows[queries][is_taken].reshape(-1, needed)
+                yield int(column), span.start + queries, donor_distances, donor_rows
+
+    # The cells that remain get a search of their own, among the rows that have their column.
+    for column in np.flatnonzero(remaining.any(axis=0)):
+        queries, donors = np.flatnonzero(remaining[:, column]), np.flatnonzero(present[:, column])
         for span, found in replace(asked.part(queries).among(donors), k=min(k, len(donors))).rows():
             distances, rows = found.as_matrices()
             yield int(column), queries[span], distances, donors[rows]
@@ -129,7 +136,7 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         if not (callable(self.weights) or self.weights is None):
             check_choice("weights", self.weights, ("uniform", "distance"))
         with all_or_nothing(self):
-            self._hold(self._checked(X, reset=True, copy=True))
+            self._store_rows(self._checked(X, reset=True, copy=True))
         return self
 
     def transform(self, X: Data) -> AnyArray:
@@ -190,10 +197,10 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         return np.isnan(table) if self._is_marked_by_nan else table == self.missing_values
 
     def _as_searched(self, table: AnyArray, missing: BoolArray) -> FloatArray:
-        """A callable sees the user's own marks."""
+        """The rows with NaN in each missing cell. A user's own metric gets them with their marks as they were."""
         return np.ascontiguousarray(table if callable(self.metric) else np.where(missing, np.nan, table), np.float64)
 
-    def _hold(self, table: AnyArray) -> None:
+    def _store_rows(self, table: AnyArray) -> None:
         if callable(self.metric):
             metric = Metric("callable", function=self.metric, options={"missing_values": self.missing_values})
         else:
@@ -213,6 +220,7 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         if self.weights != "distance":
             return is_known.astype(np.float64)
         with np.errstate(invalid="ignore"):
+            # Weights relative to the nearest donor's stay finite, and an exact match then takes all the weight.
             return np.where(distances == distances[:, :1], is_known, distances[:, :1] / distances)
 
     def _export(self) -> dict[str, Any]:
@@ -222,4 +230,4 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
     def _restore(self, state: State) -> None:
         table = saved_array(state, "points", None, self.n_features_in_, finite=False)
         check_finite(table, "X", allow_nan=self._is_marked_by_nan)
-        self._hold(table)
+        self._store_rows(table)

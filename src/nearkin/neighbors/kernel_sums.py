@@ -1,4 +1,8 @@
-"""Kernel density: the sum over the rows near enough to change it."""
+"""The sums behind a kernel density. Each takes in only the rows that are near enough to change it.
+
+A few queries search for their rows and list them. Many queries pass over tiles, which are small groups of nearby rows,
+and skip each tile whose bounding box is out of reach.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,8 +28,8 @@ DENSITY_KERNELS = {
 _LEAST_TOLERANCE = 1e-14
 _CELLS_PER_TASK = 2**28
 _FEWEST_TILED_PAIRS = 2**16
-# Between these sizes no square overflows, and none that matters underflows.
-_TAME = 1e100
+# Between this size and its inverse, no square overflows and none that matters underflows.
+_SAFE_SIZE = 1e100
 # Beyond so many bandwidths, the rounding of a squared distance shows in the sum of the tiles.
 _FARTHEST_TILED = 1e3
 
@@ -44,20 +48,25 @@ class DensityKernel:
         weighted = store.cached("weighted", lambda: _without_weightless(store, largest))
         store = store if weighted is None else weighted
         code, weights = DENSITY_KERNELS[self.name], store.column("weights")
+        # Each sum is taken relative to the kernel's value at the nearest row, so that a far query does not underflow.
+        # `peaks` holds the logarithms of those values.
         nearest, peaks = np.zeros((2, len(queries)))
         reaches = np.full(len(queries), self.bandwidth)
         if code in (GAUSSIAN, EXPONENTIAL):
             found = Lookup(store, queries, 1, n_jobs=n_jobs).all()
             # Beyond its reach, all the weight together is negligible beside the nearest row's.
             fall = np.log(weights.sum() / max(self.tolerance, _LEAST_TOLERANCE)) - np.log(weights[found.rows])
-            nearest[:], fall = found.distances, np.maximum(fall, 1)
+            fall = np.maximum(fall, 1)
+            nearest[:] = found.distances
             with np.errstate(over="ignore"):
                 if code == GAUSSIAN:
-                    peaks, reaches = (nearest / reaches) ** 2 / -2, np.hypot(nearest, reaches * np.sqrt(2 * fall))
+                    peaks = -0.5 * (nearest / self.bandwidth) ** 2
+                    reaches = np.hypot(nearest, self.bandwidth * np.sqrt(2 * fall))
                 else:
-                    peaks, reaches = nearest / -reaches, nearest + reaches * fall
+                    peaks = -nearest / self.bandwidth
+                    reaches = nearest + self.bandwidth * fall
         sums = np.zeros(len(queries))
-        is_tiled = (nearest < _FARTHEST_TILED * self.bandwidth) & (np.abs(queries).max(axis=1) < _TAME)
+        is_tiled = (nearest < _FARTHEST_TILED * self.bandwidth) & (np.abs(queries).max(axis=1) < _SAFE_SIZE)
         is_tiled &= self._suits_tiles(store, len(queries))
         for which, add_up in ((is_tiled, self._tiled_sums), (~is_tiled, self._listed_sums)):
             if which.any():
@@ -69,9 +78,13 @@ class DensityKernel:
     def _suits_tiles(self, store: Store, queries: int) -> bool:
         metric = store.metric
         is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
-        if not (is_euclidean and 1 / _TAME < self.bandwidth < _TAME and queries * len(store) >= _FEWEST_TILED_PAIRS):
+        if not (
+            is_euclidean
+            and 1 / _SAFE_SIZE < self.bandwidth < _SAFE_SIZE
+            and queries * len(store) >= _FEWEST_TILED_PAIRS
+        ):
             return False
-        return store.cached("is_tame", lambda: bool(np.abs(store.points).max() < _TAME))
+        return store.cached("has safe sizes", lambda: bool(np.abs(store.points).max() < _SAFE_SIZE))
 
     def _listed_sums(self, asked: Lookup, nearest: FloatArray) -> FloatArray:
         sums, code = np.zeros(len(asked)), DENSITY_KERNELS[self.name]
@@ -96,7 +109,7 @@ class DensityKernel:
         return np.concatenate(run(add_up, blocks(len(queries), most, asked.n_jobs, 16), asked.n_jobs))
 
     def _log_integral(self, width: int) -> float:
-        """Of the kernel with a peak of 1, over Euclidean space."""
+        """The logarithm of the integral over Euclidean space of this kernel, with its peak scaled to 1."""
         ball = width / 2 * math.log(math.pi) - math.lgamma(width / 2 + 1)
         if self.name == "cosine":
             return ball + math.log(width * _cosine_moment(width)) + width * math.log(self.bandwidth)
@@ -123,7 +136,7 @@ def _cosine_moment(width: int) -> float:
 
 
 def _without_weightless(store: Store, largest: float) -> Store | None:
-    """A store whose weights lie in (0, 1], unless this is one."""
+    """The rows that have weight, with the weights scaled into (0, 1]; or ``None`` if that would change nothing."""
     weights = store.column("weights") / largest
     if largest == 1 and weights.all():
         return None

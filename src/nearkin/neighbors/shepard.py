@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray, State
 from nearkin.base.contract import Setting
-from nearkin.base.copies import with_copies_grouped, with_copies_merged
+from nearkin.base.copies import evenly_drawn, with_copies_grouped, with_copies_merged
 from nearkin.base.validation import check_count, check_distance, check_positive, refuse_bare_number_among_dates
 from nearkin.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.neighbors.combiners import ClassVote, Mean, estimate_each
@@ -20,7 +20,12 @@ from nearkin.store.labels import ClassWeight
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
+# The parameters that say which rows vote.
 _REACH = ("n_neighbors", "radius", "min_neighbors")
+_USUAL_POWER = 2.0
+_COARSE_POWERS = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
+# Leave-one-out for the power measures about this many pairs of rows.
+_PAIRS_PER_TRIAL = 2**25
 
 
 class _InverseDistanceVoters(NeighborsBase):
@@ -48,22 +53,28 @@ class _InverseDistanceVoters(NeighborsBase):
         self.power_ = self._best_power(store, self._reach({})) if power is None else power
 
     def _reach(self, setting: Setting) -> InverseDistance:
-        """Who votes, whatever the power."""
+        """The weighting that says which rows vote. Its power is a placeholder, which ``_weighting`` replaces."""
         k, radius, quorum = (setting.get(name, getattr(self, name)) for name in _REACH)
         k = None if k is None else check_count("n_neighbors", k)
         if radius is not None:
             radius = check_distance("radius", radius, allow_zero=True, allow_infinity=True)
         if check_count("min_neighbors", quorum) > (k or math.inf):
             raise ValueError(f"min_neighbors = {quorum} exceeds n_neighbors = {k}, so no query could be answered.")
-        return InverseDistance(2.0, k, None if radius == math.inf else radius, check_ties(self.ties), int(quorum))
+        if radius == math.inf:
+            radius = None
+        return InverseDistance(_USUAL_POWER, k, radius, check_ties(self.ties), int(quorum))
 
     def _weighting(self, asked: Lookup, setting: Setting) -> InverseDistance:
-        reach, power = self._reach(setting), _checked_power(setting.get("power", self.power))
+        reach = self._reach(setting)
+        power = _checked_power(setting.get("power", self.power))
         if power is None:
+            # The fitted power serves, unless tuning is trying another reach.
             is_as_fitted = isinstance(self.power, str) and reach == self._reach({})
             power = self.power_ if is_as_fitted else self._best_power(asked.store, reach)
-        is_capped = reach.k is not None and reach.radius is None and asked.store.metric.name != "precomputed"
-        return replace(reach, weights=power, k=checked_k(reach.k, asked) if is_capped else reach.k)
+        # Beside a radius, or in a precomputed graph, k is only an upper limit. Otherwise k rows must exist.
+        if reach.k is not None and reach.radius is None and asked.store.metric.name != "precomputed":
+            reach = replace(reach, k=checked_k(reach.k, asked))
+        return replace(reach, weights=power)
 
     def _best_power(self, store: Store, reach: InverseDistance) -> float:
         combiner = ClassVote(getattr(self, "class_weight", None)) if store.labels else Mean()
@@ -85,8 +96,8 @@ class ShepardRegressor(_InverseDistanceVoters, VotingRegressor):
     Parameters
     ----------
     power : float or "auto", default=2
-        Larger powers listen to nearer rows; 0 gives the plain mean. ``"auto"`` takes the power between 0.25 and 32
-        with the least leave-one-out squared error.
+        A larger power gives the nearest rows more of the weight, and 0 gives the plain mean. ``"auto"`` takes the
+        power between 0.25 and 32 with the least leave-one-out squared error.
     n_neighbors : int, optional
         Use only this many of the nearest rows. By default, all.
     radius : float, optional
@@ -185,7 +196,7 @@ class ShepardClassifier(_InverseDistanceVoters, VotingClassifier):
 
 
 def _checked_power(power: float | str) -> float | None:
-    """``None`` for "auto"."""
+    """The power as a number, or ``None`` if it is "auto"."""
     if isinstance(power, str):
         if power != "auto":
             raise ValueError(f"power must be a non-negative number or 'auto'; got {power!r}.")
@@ -193,13 +204,9 @@ def _checked_power(power: float | str) -> float | None:
     return check_positive("power", power, allow_zero=True)
 
 
-_USUAL = 2.0
-_LADDER = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
-_PAIRS_PER_TRIAL = 2**25
-
-
 def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote, n_jobs: int | None) -> float:
-    """The best power on a coarse ladder, refined between its neighbours. Among equals, the one nearest to 2."""
+    """The power with the least leave-one-out error. A coarse grid is tried, and then finer steps beside its best."""
+    # A copy of a row would predict it perfectly at any power, so copies are left out together.
     store = with_copies_grouped(store) if reach.k or reach.quorum > 1 else with_copies_merged(store)
     rows = trial_rows(len(store), 16 * reach.k if reach.k else len(store))
     asked = Lookup.of_stored(store, n_jobs, rows)
@@ -210,10 +217,12 @@ def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote,
     def best_of(powers: FloatArray) -> int:
         estimates = estimate_each(asked, combiner, [replace(reach, weights=float(power)) for power in powers])
         errors = np.array([weights @ error(store, rows, each) for each in estimates])
-        return int(np.where(errors <= errors.min() * (1 + 1e-9) + 1e-24, np.abs(powers - _USUAL), np.inf).argmin())
+        # Of powers whose errors differ only by rounding, the one nearest to the usual power wins.
+        is_best = errors <= errors.min() * (1 + 1e-9) + 1e-24
+        return int(np.where(is_best, np.abs(powers - _USUAL_POWER), np.inf).argmin())
 
-    at = best_of(_LADDER)
-    low, middle, high = _LADDER[np.clip([at - 1, at, at + 1], 0, len(_LADDER) - 1)]
+    at = best_of(_COARSE_POWERS)
+    low, middle, high = _COARSE_POWERS[np.clip([at - 1, at, at + 1], 0, len(_COARSE_POWERS) - 1)]
     finer = np.unique([np.linspace(low, middle, 6), np.linspace(middle, high, 6)]).round(2)
     return float(finer[best_of(finer)])
 
@@ -221,11 +230,11 @@ def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote,
 def trial_rows(rows: int, neighbors: int) -> IntArray:
     """The rows to leave out in turn: all, or a fixed sample where that would be slow."""
     count = min(max(_PAIRS_PER_TRIAL // neighbors, 500), 20_000)
-    return np.arange(rows) if count >= rows else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+    return evenly_drawn(rows, count)
 
 
 def _squared_error(store: Store, rows: IntArray, means: list[FloatArray]) -> FloatArray:
-    """By row. Those out of reach, which are so at every power, do not count."""
+    """Each row's squared error. It is 0 for a row with no neighbour in reach, which has none at any power."""
     truth = store.take("targets", rows).reshape(len(rows), -1)
     # Each output counts in units of its own spread, which is found without squaring a huge number.
     sizes = np.abs(truth).max(axis=0) + np.finfo(float).tiny
@@ -235,7 +244,7 @@ def _squared_error(store: Store, rows: IntArray, means: list[FloatArray]) -> Flo
 
 
 def _brier_score(vote: ClassVote, store: Store, rows: IntArray, tables: list[FloatArray]) -> FloatArray:
-    """By row, each weighed by its class."""
+    """Each row's Brier score, times the weight of its class."""
     scores = np.zeros(len(rows))
     for output, table in enumerate(tables):
         classes = store.classes_of(rows, output)

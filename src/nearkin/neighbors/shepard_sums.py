@@ -1,4 +1,8 @@
-"""Shepard's method over all rows, as sums that runs of rows, threads and machines each add their part to."""
+"""Shepard's method over all the rows, without listing their weights.
+
+The rows are cut into runs. Each run gives partial sums for every query, and those are merged in a fixed order, whether
+they come from one thread, from several or from other machines.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,18 +23,25 @@ from nearkin.search.threads import blocks, run, thread_count
 from nearkin.store.lookup import is_tame
 from nearkin.store.snapshot import Store
 
+# A run has at most this many rows and cells, so that it stays in the cache while the queries pass over it.
 _RUN_ROWS = 2**14
 _CELLS_PER_RUN = 2**19
 _CELLS_PER_TASK = 2**27
 _PAIRS_PER_MATRIX = 2**18
-# With coordinates this tame, a squared distance is zero only between equal points, and no product of two overflows.
-_TAME_COORDINATE, _TAME_FACTOR = 2.0**150, 2.0**80
+# The compiled loops take coordinates that are zero, or within this factor of 1. A squared distance is then zero only
+# between equal points, and the product of two cannot overflow.
+_SAFE_COORDINATE = 2.0**150
+# They take weights and targets within this factor of 1.
+_SAFE_FACTOR = 2.0**80
 _NORMS = {1.0: ABSOLUTES, 2.0: SQUARES, math.inf: LARGEST}
 
 
 class Sums(NamedTuple):
-    """``totals[q]`` sums terms with the factor (units[q] / d)^power. With the nearest distance as its unit, no factor
-    overflows, and rows that coincide with the query take all the weight."""
+    """Each query's partial sums, in which a row at distance d has the weight (unit / d)^power.
+
+    A query's unit is its distance to the nearest row so far. No weight can then overflow, and rows that coincide with
+    the query take all the weight.
+    """
 
     units: FloatArray
     totals: FloatArray
@@ -47,7 +58,7 @@ class Sums(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Stored rows from slot ``first`` on. Removed ones have no weight."""
+    """Consecutive stored rows, from position ``first`` on. Those that have been removed have weight 0."""
 
     first: int
     points: Points
@@ -56,7 +67,7 @@ class _Run(NamedTuple):
 
 
 class ClassWeights(NamedTuple):
-    """Where one output's labels count: the class of each code, and the weight of each class."""
+    """For one output of a classifier: the class that each stored code stands for, and the weight of each class."""
 
     output: int
     of_code: IntArray
@@ -65,7 +76,10 @@ class ClassWeights(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep(ABC):
-    """A sum over all rows for each query, but for the query's ``own`` row (or -1)."""
+    """One pass over all the rows, which sums something for each query.
+
+    A query skips its ``own`` row, which is -1 if it has none.
+    """
 
     queries: Points
     own: IntArray
@@ -80,7 +94,10 @@ class Sweep(ABC):
         return reduce(partial(Sums.merged, power=self.power), parts)
 
     def over(self, store: Store, n_jobs: int | None, first: int = 0) -> Sums:
-        """The sums. Runs are merged in their order, so threads cannot change them."""
+        """The sums over a store whose rows are numbered from ``first``.
+
+        Runs are merged in their order, so the number of threads cannot change the result.
+        """
         if first:
             return replace(self, own=np.maximum(self.own - first, -1)).over(store, n_jobs)
         runs = list(_runs(store.compact() if self.own.max() >= 0 else store))
@@ -88,7 +105,9 @@ class Sweep(ABC):
         n_jobs = 1 if store.metric.function else n_jobs
         cost = len(runs[0].weights) * self._cost_per_pair(store)
         spans = blocks(len(self.own), max(LANES, _CELLS_PER_TASK // cost), n_jobs, max(LANES, 2**20 // cost))
-        parts, at_once = [self.part(span) for span in spans], max(1, 8 * thread_count(n_jobs) // len(spans))
+        parts = [self.part(span) for span in spans]
+        # Only enough runs to keep the threads busy are summed at once, since their results take memory.
+        at_once = max(1, 8 * thread_count(n_jobs) // len(spans))
         done: dict[int, Sums] = {}
         for start in range(0, len(runs), at_once):
             tasks = [(at, rows) for rows in runs[start : start + at_once] for at in range(len(parts))]
@@ -97,15 +116,15 @@ class Sweep(ABC):
                 done[at] = done[at].merged(sums, self.power) if at in done else sums
         return Sums(*map(np.concatenate, zip(*done.values(), strict=True)))
 
-    @np.errstate(over="ignore", invalid="ignore")  # The caller sees to sums that leave the range.
+    @np.errstate(over="ignore", invalid="ignore")  # If a sum overflows, the caller rescales the rows and asks again.
     def _over_run(self, metric: Metric, rows: _Run) -> Sums:
         if self.classes is not None:
             labels = np.maximum(self.classes.of_code[rows.targets[:, self.classes.output]], 0)
             rows = rows._replace(weights=rows.weights * self.classes.weights[labels], targets=labels)
-        return self._take(metric, rows)
+        return self._sum_run(metric, rows)
 
     def _cost_per_pair(self, store: Store) -> int:
-        """In cells that the vector loops could take in the same time."""
+        """The time for one query and one row, in units of the time that the compiled loops take for one cell."""
         width = _cells_per_row(store)
         return 8 * width + 200 if store.is_sparse or _norm_of(store.metric) == GIVEN else width + 2
 
@@ -117,26 +136,28 @@ class Sweep(ABC):
             yield part, all_distances(metric, rows.points, part.queries)
 
     @abstractmethod
-    def _take(self, metric: Metric, rows: _Run) -> Sums:
+    def _sum_run(self, metric: Metric, rows: _Run) -> Sums:
         """The sums over one run."""
 
 
 class InversePowers(Sweep):
     """Totals of shape (queries, classes), or (queries, outputs + 1): weight x each target, and then the weight."""
 
-    def _take(self, metric: Metric, rows: _Run) -> Sums:
+    def _sum_run(self, metric: Metric, rows: _Run) -> Sums:
         channels = rows.targets[0].size + 1 if self.classes is None else len(self.classes.weights)
         sums = Sums(np.full(len(self.own), np.nan), np.empty((len(self.own), channels)))
 
         def fill(which: AnyArray, part: Sums) -> None:
             sums.units[which], sums.totals[which] = part
 
+        # Each query goes to the quickest loop that can serve it. Its unit stays NaN until one has.
         norm = GIVEN if sparse.issparse(rows.points) else _norm_of(metric)
-        if norm != GIVEN and is_tame(points := np.asarray(rows.points, dtype=np.float64), _TAME_COORDINATE):
-            rows, tame = rows._replace(points=points), _tame_rows(self.queries)
+        if norm != GIVEN and is_tame(points := np.asarray(rows.points, dtype=np.float64), _SAFE_COORDINATE):
+            rows = rows._replace(points=points)
+            is_safe = _is_in_safe_range(self.queries)
             if self._is_plain(metric, rows):
-                fill(tame, _inverse_squares(rows, self.queries[tame]))
-            if (left := tame & np.isnan(sums.units)).any():
+                fill(is_safe, _inverse_squares(rows, self.queries[is_safe]))
+            if (left := is_safe & np.isnan(sums.units)).any():
                 fill(left, _inverse_powers(self.part(left), norm, metric, rows, self.queries[left], channels))
         if (left := np.isnan(sums.units)).any():
             matrices = self.part(left)._matrices(metric, rows)
@@ -148,7 +169,7 @@ class InversePowers(Sweep):
         """Whether this is the usual case, 1/d² on one output, which has a loop of its own."""
         is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
         is_usual = self.power == 2 and self.classes is None and rows.targets[0].size == 1 and self.own.max() < 0
-        return is_euclidean and is_usual and is_tame(rows.weights, _TAME_FACTOR) and is_tame(rows.targets, _TAME_FACTOR)
+        return is_euclidean and is_usual and is_tame(rows.weights, _SAFE_FACTOR) and is_tame(rows.targets, _SAFE_FACTOR)
 
 
 class ClassDistances(Sweep):
@@ -157,7 +178,7 @@ class ClassDistances(Sweep):
     def _cost_per_pair(self, store: Store) -> int:
         return 8 * _cells_per_row(store) + 200
 
-    def _take(self, metric: Metric, rows: _Run) -> Sums:
+    def _sum_run(self, metric: Metric, rows: _Run) -> Sums:
         assert self.classes is not None
         slots = np.arange(len(rows.weights))
         members = sparse.csr_array(
@@ -171,17 +192,19 @@ class ClassDistances(Sweep):
 
 
 def _inverse_squares(rows: _Run, queries: FloatArray) -> Sums:
-    """The unit is NaN where a row coincides with the query."""
+    """The sums for weights of 1/d². The unit is NaN for a query that coincides with a row, which this cannot serve."""
     grouped = _in_groups(queries, np.float64)
     totals: FloatArray = np.empty((len(grouped), 2, LANES))
     products = rows.weights * rows.targets.reshape(-1)
     shepard.sum_inverse_squares(read_only(rows.points), read_only(rows.weights), products, grouped, totals)
     totals = _ungrouped(totals, len(queries))
-    return Sums(np.where(np.isfinite(totals[:, 1]), np.where(totals[:, 1] > 0, 1.0, np.inf), np.nan), totals)
+    units = np.where(totals[:, 1] > 0, 1.0, np.inf)
+    units[~np.isfinite(totals[:, 1])] = np.nan
+    return Sums(units, totals)
 
 
 def _inverse_powers(sweep: Sweep, norm: int, metric: Metric, rows: _Run, queries: FloatArray, channels: int) -> Sums:
-    """For GIVEN, each query is its distances to the run."""
+    """The sums for any power. If ``norm`` is ``GIVEN``, each row of ``queries`` holds its distances to the run."""
     points: FloatArray = np.empty((0, 0))
     factors: FloatArray = np.empty(0)
     unit = 1.0
@@ -225,29 +248,30 @@ def _cells_per_row(store: Store) -> int:
 
 
 def _norm_of(metric: Metric) -> int:
+    """The compiled loop's code for this metric, or ``GIVEN`` if the distances must be computed for it."""
     if metric.name in ("great_circle", "haversine"):
         return ARCS
     if metric.name in ("minkowski", "sqeuclidean") and (
-        metric.weights is None or is_tame(metric.weights, _TAME_FACTOR)
+        metric.weights is None or is_tame(metric.weights, _SAFE_FACTOR)
     ):
         return _NORMS.get(metric.p, GIVEN)
     return GIVEN
 
 
-def _tame_rows(queries: AnyArray) -> AnyArray:
+def _is_in_safe_range(queries: AnyArray) -> AnyArray:
     sizes = np.abs(queries, dtype=np.float64)
-    return ((sizes == 0) | ((sizes >= 1 / _TAME_COORDINATE) & (sizes <= _TAME_COORDINATE))).all(axis=1)
+    return ((sizes == 0) | ((sizes >= 1 / _SAFE_COORDINATE) & (sizes <= _SAFE_COORDINATE))).all(axis=1)
 
 
 def _with_cosines(angles: AnyArray, turn: float) -> FloatArray:
-    """As a sine from the pole, the cosine is exactly zero there."""
+    """Latitudes, longitudes and the latitudes' cosines. Computed as a sine, the cosine is exactly zero at a pole."""
     angles = angles.astype(np.float64, copy=False)
     return np.column_stack([angles, np.sin((turn / 4 - np.abs(angles[:, 0])) * (2 * math.pi / turn))])
 
 
 def _in_groups(table: AnyArray, dtype: type) -> AnyArray:
-    """Shape (groups, columns, LANES), padded with zeros."""
-    padded: AnyArray = np.zeros((-(-len(table) // LANES) * LANES, table.shape[1]), dtype)
+    """The rows in groups of one to each SIMD lane, of shape (groups, columns, LANES), padded with zeros."""
+    padded: AnyArray = np.zeros((math.ceil(len(table) / LANES) * LANES, table.shape[1]), dtype)
     padded[: len(table)] = table
     return padded.reshape(-1, LANES, table.shape[1]).transpose(0, 2, 1).copy()
 

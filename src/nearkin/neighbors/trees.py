@@ -21,6 +21,8 @@ from nearkin.store.snapshot import Batch, Store
 
 
 class _TreeInterface(HasState):
+    """What the two trees share. They differ only in the metrics that they accept."""
+
     valid_metrics: ClassVar[list[str]]
 
     def __init__(
@@ -39,7 +41,7 @@ class _TreeInterface(HasState):
             raise ValueError(f"metric {metric!r} is not valid for {type(self).__name__}. Use one of {options}.")
         if callable(metric) and not isinstance(metric(points[0], points[-1], **kwargs), numbers.Real | np.ndarray):
             raise TypeError("Custom distance function must accept two vectors and return a float.")
-        self._hold(points, resolve_metric(metric, 2, kwargs, points), sample_weight, leaf_size)
+        self._store_rows(points, resolve_metric(metric, 2, kwargs, points), sample_weight, leaf_size)
         self._store.build_index(None)
 
     @property
@@ -178,7 +180,7 @@ class _TreeInterface(HasState):
         arguments = metric.export()["params"] | ({"p": metric.p} if metric.name == "minkowski" else {})
         return tuple(kind(self.data, self._leaf_size, metric.function or metric.name, **arguments).get_arrays())
 
-    def _hold(self, points: FloatArray, metric: Metric, sample_weight: Data, leaf_size: int) -> None:
+    def _store_rows(self, points: FloatArray, metric: Metric, sample_weight: Data, leaf_size: int) -> None:
         metric.check(points)
         self.sample_weight, self._leaf_size = check_row_weights(sample_weight, len(points)), int(leaf_size)
         weights = np.broadcast_to(1.0, len(points)) if self.sample_weight is None else self.sample_weight
@@ -198,7 +200,7 @@ class _TreeInterface(HasState):
 
     def _restore(self, state: State) -> None:
         points = _checked(saved_array(state, "points", None, None))
-        self._hold(points, Metric.restore(state["metric"]), state["weights"], state["leaf_size"])
+        self._store_rows(points, Metric.restore(state["metric"]), state["weights"], state["leaf_size"])
 
 
 class KDTree(_TreeInterface):
@@ -264,7 +266,8 @@ def checked_kernel(name: str, bandwidth: float, atol: float, rtol: float) -> Den
 
 
 def _checked(X: Data, copy: bool = False) -> FloatArray:
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f":  # Quicker than a single query.
+    # scikit-learn's check takes longer than a single query, so a plain array of floats skips it.
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f":
         points = np.array(X, np.float64, order="C", copy=copy or None)
     else:
         points = check_array(X, dtype=np.float64, order="C", copy=copy, ensure_all_finite=False)
