@@ -77,7 +77,7 @@ def test_fit_over_given_neighborhoods():
     fit = fit_lists(as_stored(X, y, weights), X[:9], found, Window(TRICUBE, 25, 0.0, 1.0), 2, Want.INFLUENCE, None)
     expected = loess_oracle.operators(X, X[:9], 2, weights, normalize=False, n_neighbors=25)[0]
     assert_allclose(fit.values[:, 0], expected @ y)
-    assert_allclose(fit.influence, expected[fit.owners, fit.rows])
+    assert_allclose(fit.influence, expected[fit.query_of_entry, fit.rows])
 
 
 @pytest.mark.parametrize(("features", "span"), [(1, 0.3), (1, 0.006), (2, 0.02)])

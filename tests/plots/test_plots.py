@@ -46,6 +46,8 @@ DRAWINGS = [
     ("error_map", lambda: (kriging(), X), [EAST, NORTH, "standard error"]),
     ("variogram", lambda: (kriging(),), ["spherical variogram", "Nugget 0.1; partial sill 1; range 0.3"]),
     ("smooth", lambda: (nearkin.LoessRegressor().fit(X[[EAST]], NUMBERS), X[EAST], NUMBERS), [EAST, TARGET]),
+    ("local_fit", lambda: (nearkin.LoessRegressor().fit(X[[EAST]], NUMBERS), X[EAST], NUMBERS, 0.5), [EAST, TARGET]),
+    ("neighborhood", lambda: (X, LABELS, [0.5, 0.5]), [EAST, NORTH, LOW]),
     ("rbf_units", lambda: (rbf(X),), [EAST, NORTH]),
     ("rbf_units", lambda: (rbf(X[[EAST]]), X[[EAST]], NUMBERS), [EAST, TARGET]),
     ("leave_one_out_curve", lambda: (search(),), ["n_neighbors", "weights=distance"]),

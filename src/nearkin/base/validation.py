@@ -242,7 +242,9 @@ def refuse_bare_number_among_dates(estimator: BaseEstimator, name: str, value: o
     """Refuse a plain number as a distance between dates. It would count as seconds, where days are as likely meant."""
     forms = getattr(estimator, "_time_forms", {}).values()
     has_only_dates = sum(form["kind"] == "date" for form in forms) == estimator.n_features_in_
-    if has_only_dates and isinstance(value, numbers.Real) and 0 < float(value) < np.inf:
+    if not has_only_dates or span_in_seconds(value) is not None:
+        return
+    if isinstance(value, numbers.Real) and 0 < float(value) < np.inf:
         raise ValueError(
             f'X holds dates, so {name} needs a unit. Pass "{value:g}D" for days, "{value:g}s" for seconds, '
             "or a timedelta."

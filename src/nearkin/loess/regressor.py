@@ -229,6 +229,15 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         costly = {"residual_scale_", "trace_hat_", "df_", "robustness_weights_"}
         return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
 
+    def _weighted_neighbors(self, query: Data) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The points and targets in one query's local fit, and their kernel, row and robustness weights multiplied."""
+        store, point = self._store_and_queries(query, None)
+        model = self._model(store)
+        # At degree 0, a row's influence is simply its share of the weight.
+        fit = replace(model.exact, degree=0, robustness=model.robustness[:, 0]).evaluate(point, Want.INFLUENCE)
+        points = store.take_points(fit.rows) * store.learned.divisor + store.learned.centre
+        return points, store.take("targets", fit.rows), fit.influence
+
     def _model(self, store: Store[Scales] | None = None) -> Loess:
         store, settings = store or self._snapshot(), self._settings
         return store.cached(

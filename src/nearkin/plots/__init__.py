@@ -4,6 +4,7 @@ from nearkin.plots._curves import bias_variance, distance_concentration, learnin
 from nearkin.plots._evidence import attribute_weights, neighbors
 from nearkin.plots._fits import rbf_units, smooth
 from nearkin.plots._held_out import calibration, confusion, residuals
+from nearkin.plots._neighborhoods import local_fit, neighborhood
 from nearkin.plots._regions import decision_surface, error_map, interpolated_map, voronoi
 from nearkin.plots._variogram import variogram
 
@@ -18,6 +19,8 @@ __all__ = [
     "interpolated_map",
     "learning_curve",
     "leave_one_out_curve",
+    "local_fit",
+    "neighborhood",
     "neighbors",
     "rbf_units",
     "residuals",

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin.base.conversion import DAY
 from nearkin.data.table import Column, Table, read_column, to_table
 
 
@@ -21,9 +22,8 @@ class Slice:
 
     @property
     def points(self) -> FloatArray:
-        """The drawn columns, of shape (rows, columns). Dates are days since 1970, as matplotlib counts them."""
-        columns = [self.table[name] for name in self.names]
-        return np.column_stack([each.seconds() / 86_400 if is_date(each) else each.numbers() for each in columns])
+        """The drawn columns, of shape (rows, columns)."""
+        return np.column_stack([drawn_values(self.table[name]) for name in self.names])
 
     @property
     def note(self) -> str | None:
@@ -33,17 +33,24 @@ class Slice:
         """Whole rows for the model, in the form that it was fitted on."""
         cells = {name: _typical(column).repeat(len(points)) for name, column in self.table.columns.items()}
         for name, values in zip(self.names, points.T, strict=True):
-            cells[name] = (values * 86_400e6).astype("datetime64[us]") if is_date(self.table[name]) else values
+            if is_date(self.table[name]):
+                cells[name] = np.round(values * DAY * 1e6).astype("datetime64[us]")
+            else:
+                cells[name] = values
         frame = pd.DataFrame(cells)
         return frame if hasattr(self.model, "feature_names_in_") else frame.to_numpy()
 
 
 def slice_of(model: BaseEstimator | None, X: Data, columns: Sequence[str | int] | None, count: int) -> Slice:
     """The named ``columns`` of X, or else the ``count`` numeric ones that the model weighs most, or else the first."""
-    table = to_table(np.asarray(X)[:, None] if isinstance(X, list | np.ndarray) and np.ndim(X) == 1 else X)
+    if isinstance(X, list | np.ndarray) and np.ndim(X) == 1:
+        X = np.asarray(X)[:, None]
+    table = to_table(X)
     known = [str(name) for name in getattr(model, "feature_names_in_", [])]
     if not table.named and len(known) == len(table.columns):
-        columns = columns and [known[each] if isinstance(each, int) else each for each in columns]
+        # An array takes the names of the columns that the model was fitted on.
+        if columns is not None:
+            columns = [known[each] if isinstance(each, int) else each for each in columns]
         table = Table(dict(zip(known, table.columns.values(), strict=True)), table.rows)
     if columns is None:
         weights = getattr(model, "attribute_weights_", {})
@@ -64,6 +71,11 @@ def target_of(y: Data, rows: int) -> Column:
     if values.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must have shape ({rows},), a value for each row of X; got {values.shape}.")
     return read_column(str(name or getattr(y, "columns", ["y"])[0]), values.ravel())
+
+
+def drawn_values(column: Column) -> FloatArray:
+    """A column as the numbers on an axis. Dates are days since 1970, as matplotlib counts them."""
+    return column.seconds() / DAY if is_date(column) else column.numbers()
 
 
 def is_date(column: Column) -> bool:

@@ -18,25 +18,24 @@ from matplotlib.container import Container
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from nearkin._arrays import FloatArray
+from nearkin._arrays import AnyArray, FloatArray
 from nearkin._text import printable
 
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#d55e00",
-    "#cc79a7",
-    "#56b4e9",
-    "#f0e442",
-)
-INK, GREY = "#222222", "#8a8a8a"
+BLUE = "#0072b2"
+ORANGE = "#e69f00"
+GREEN = "#009e73"
+RED = "#d55e00"
+PURPLE = "#cc79a7"
+SKY = "#56b4e9"
+YELLOW = "#f0e442"
+INK = "#222222"
+GREY = "#8a8a8a"
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
 FIGURE_SIZE = (6.0, 4.2)
 
 _CLASS_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, INK)
-# Nine markers against eight colours: no pair repeats within 72 classes.
+# There are nine markers and eight colours, so no pair of them repeats within 72 classes.
 _CLASS_MARKERS = "os^DvPX<>"
 _MANY_POINTS = 500
 
@@ -118,6 +117,15 @@ def legend(
             handle.set_sizes([30])
 
 
+def legend_entries(ax: Axes) -> list[Entry]:
+    """The entries of the axes' legend so far, so that a further drawing can add its own."""
+    box = ax.get_legend()
+    if box is None:
+        return []
+    pairs = zip(box.legend_handles, box.get_texts(), strict=True)
+    return [(handle, text.get_text()) for handle, text in pairs if handle is not None]
+
+
 def colour_bar(ax: Axes, colours: ScalarMappable, name: object, extend: str = "neither") -> None:
     """A labelled scale beside the axes, as tall as they are drawn."""
     bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.035, 1)), extend=extend)
@@ -133,6 +141,16 @@ def class_style(position: int) -> dict[str, Any]:
     }
 
 
+def scatter_classes(ax: Axes, points: FloatArray, labels: AnyArray, classes: AnyArray) -> list[Entry]:
+    """Draw each point in the colour and marker of its class, and return the classes' entries for a legend."""
+    entries: list[Entry] = []
+    for position, name in enumerate(classes):
+        own = points[labels == name]
+        look = class_style(position) | dots(len(points))
+        entries.append((ax.scatter(own[:, 0], own[:, 1], zorder=2, **look), name))
+    return entries
+
+
 def class_tints(count: int) -> FloatArray:
     """Pale RGB versions of the class colours, for regions behind the markers."""
     return 0.68 + 0.32 * np.array([to_rgb(class_style(position)["color"]) for position in range(count)])
@@ -140,10 +158,15 @@ def class_tints(count: int) -> FloatArray:
 
 def dots(count: int, edge: str = "white") -> dict[str, Any]:
     """Scatter options under which ``count`` points stay legible, and a vector file stays small."""
-    many = count > _MANY_POINTS
+    if count <= _MANY_POINTS:
+        edge_width = 0.5
+    elif edge != "white" and count <= 10 * _MANY_POINTS:
+        edge_width = 0.25
+    else:
+        edge_width = 0.0
     return {
-        "s": float(np.clip(900 / np.sqrt(max(count, 1)) / 2, 3, 30)),
+        "s": float(np.clip(450 / np.sqrt(max(count, 1)), 3, 30)),
         "edgecolors": edge,
-        "linewidths": 0.5 if not many else 0 if edge == "white" or count > 10 * _MANY_POINTS else 0.25,
-        "rasterized": many,
+        "linewidths": edge_width,
+        "rasterized": count > _MANY_POINTS,
     }
