@@ -53,8 +53,8 @@ def test_examples_in_docstrings_give_what_they_show(source, empty_folder):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     names = vars(importlib.import_module(module_of(source)))
     for node in ast.walk(ast.parse(text_of(source))):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef) and (text := ast.get_docstring(node)):
-            runner.run(doctest.DocTestParser().get_doctest(text, names, node.name, str(source), node.lineno))
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and (text := ast.get_docstring(node)):
+            runner.run(doctest.DocTestParser().get_doctest(text, names, source.name, str(source), 0))
     assert runner.tries > 0
     assert runner.failures == 0
 

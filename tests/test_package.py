@@ -15,6 +15,7 @@ import nearkin
 assert "numpy" not in sys.modules
 from nearkin import *
 inspect.getmembers(nearkin)
+assert {"plots", "diagnostics"} <= set(dir(nearkin))
 assert "dask" not in sys.modules
 print(nearkin.diagnostics.__name__, nearkin.plots.__name__, nearkin.distributed.__name__)
 """

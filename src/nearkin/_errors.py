@@ -46,7 +46,9 @@ class RowError(ValueError):
         source : str, optional
             Where it is called so, such as the name of a file.
         """
-        before = f"{source}{': ' if self.before else ', '}{self.before}" if source else self.before
+        before = self.before
+        if source:
+            before = f"{source}: {before}" if before else f"{source}, "
         return type(self)(before, row, self.column, self.after)
 
 

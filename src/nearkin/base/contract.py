@@ -51,7 +51,10 @@ class ChangesRows(Protocol):
 
 @runtime_checkable
 class LeavesOneOut(Protocol):
-    """Answers for each training row as if fitted without it, for many values of the ``_swept`` parameters at once."""
+    """Answers for each training row as if it had been fitted without that row.
+
+    ``_swept`` names the parameters for which it can try many values at once, without fitting again.
+    """
 
     _swept: frozenset[str]
 
@@ -113,7 +116,7 @@ class Shardable(Protocol):
         """Refuse bad parameters before any work."""
 
     def _sharding(self) -> Sharding:
-        """Or an error, if shards cannot serve these parameters."""
+        """How the shards must measure and index their rows. It raises if they cannot serve these parameters."""
 
     def _check_points(self, X: Data, *, reset: bool) -> Points:
         """Checked rows, before any scaling."""
@@ -122,7 +125,7 @@ class Shardable(Protocol):
         """Check some of the rows, and record their width and names."""
 
     def _adopt(self, store: Store) -> None:
-        """Settle what is left to choose, and answer from this store, wherever its rows lie."""
+        """Finish the fit: choose any automatic settings, and keep this store, whose rows may lie on other machines."""
 
     def _lookup(self, X: Data, among: Data = None) -> Lookup:
         """Checked queries for the rows that may answer them."""

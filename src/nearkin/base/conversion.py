@@ -5,7 +5,7 @@ import math
 import re
 import sys
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
 import numpy as np
@@ -82,13 +82,13 @@ def first_filled_cell(values: AnyArray) -> object:
 
 
 def unmasked(values: Data) -> Data:
-    """Converting a masked array would pass off whatever lies under its mask as data."""
+    """A masked array with NaN in its masked cells. A plain conversion would take whatever lies there for data."""
     if not (isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)):
         return values
     return np.where(values.mask, np.nan, values.data.astype(np.float64 if values.dtype.kind in "biuf" else object))
 
 
-def as_row(estimator: object, X: Data) -> Data:
+def as_row(estimator: object, X: Any) -> Data:
     """One record as a table, if it has a value for each of the estimator's columns: a dict, or a frame's row."""
     names = getattr(estimator, "feature_names_in_", None)
     if names is None or not hasattr(X, "keys") or getattr(X, "ndim", 1) != 1:
@@ -99,16 +99,20 @@ def as_row(estimator: object, X: Data) -> Data:
     return pd.DataFrame([{name: X[name] for name in names}]) if is_record else X
 
 
-def with_times_in_seconds(estimator: BaseEstimator, X: Data, reset: bool) -> Data:
+def with_times_in_seconds(estimator: BaseEstimator, X: Any, reset: bool) -> Data:
     """Dates and durations as seconds, whatever their unit. The estimator remembers their time zones."""
     table = nw.from_native(X, eager_only=True, pass_through=True)
     columns: dict[int, Data] = {}
+    names: dict[int, str] = {}
     if isinstance(table, nw.DataFrame):
-        suspects = (at for at, dtype in enumerate(table.schema.values()) if not dtype.is_numeric())
-        columns = {at: cells for at in suspects if holds_times(cells := table[:, at].to_native())}
-    elif _may_hold_times(X) and (X := X if isinstance(X, np.ndarray) else np.array(X, dtype=object)).ndim == 2:
-        columns = {at: cells for at, cells in enumerate(X.T) if holds_times(cells)}
-    names = dict(enumerate(map(str, table.columns))) if isinstance(table, nw.DataFrame) else {}
+        names = dict(enumerate(map(str, table.columns)))
+        columns = {
+            at: table[:, at].to_native() for at, dtype in enumerate(table.schema.values()) if not dtype.is_numeric()
+        }
+    elif _may_hold_times(X):
+        X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+        columns = dict(enumerate(X.T)) if X.ndim == 2 else {}
+    columns = {at: cells for at, cells in columns.items() if holds_times(cells)}
     forms = {} if reset else getattr(estimator, "_time_forms", {})
     times = {at: read_times(names.get(at, f"x{at}"), cells, forms.get(at)) for at, cells in columns.items()}
     if reset:
@@ -123,6 +127,7 @@ def with_times_in_seconds(estimator: BaseEstimator, X: Data, reset: bool) -> Dat
 
 
 def _may_hold_times(X: Data) -> bool:
+    """A quick test of an array, or of the first row of a list."""
     if isinstance(X, list | tuple):
         return (
             bool(X) and isinstance(X[0], list | tuple | np.ndarray) and np.ndim(X[0]) == 1 and any(map(is_time, X[0]))
@@ -151,6 +156,7 @@ def _coordinate_named(name: str) -> str | None:
 
 
 def warn_of_rounded_integers(X: Data, points: Points) -> None:
+    """Warn if a column of integers is too large for float64 to hold exactly."""
     if sparse.issparse(points) or points.dtype != np.float64 or getattr(X, "dtype", None) == np.float64:
         return
     if not max(np.fmax.reduce(points, axis=None), -np.fmin.reduce(points, axis=None)) >= _EXACT_INTEGERS:
@@ -214,8 +220,9 @@ def vectors_of(column: "pl.Series", name: str | None) -> AnyArray:
         raise ValueError(f"{'X' if name is None else f'Column {name!r}'} holds lists of {inner}, not of numbers.")
     width = _common_length(lists.len().fill_null(0).to_numpy(), name)
     values = lists.explode()
-    is_plain = not inner.is_decimal() and (inner.is_float() or not values.null_count())
-    return (values if is_plain else values.cast(pl.Float64)).to_numpy().reshape(len(column), width)
+    if inner.is_decimal() or (values.null_count() and not inner.is_float()):
+        values = values.cast(pl.Float64)
+    return values.to_numpy().reshape(len(column), width)
 
 
 def _stacked(cells: AnyArray, name: str | None) -> AnyArray:
@@ -224,6 +231,7 @@ def _stacked(cells: AnyArray, name: str | None) -> AnyArray:
 
 
 def _common_length(lengths: AnyArray, name: str | None) -> int:
+    """The length that all the vectors have. An error names the first row that differs from most."""
     if not lengths.all():
         raise RowError("There is no vector at ", int(lengths.argmin()), name, ".")
     width = int(np.bincount(lengths, minlength=1).argmax())

@@ -1,4 +1,4 @@
-"""What the eager models share: they keep a few coefficients instead of the rows."""
+"""What the eager models share, which keep a few coefficients instead of the rows: checks, explanations and weights."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +12,8 @@ from nearkin._errors import RowError
 from nearkin.base.explanation import Explanation, target_columns
 from nearkin.base.validation import check_choice, check_row_weights
 
+MOST_EXPLAINED = 20_000_000
+
 
 def check_answers(values: FloatArray, what: str = "prediction") -> FloatArray:
     """``values``, which have a row for each query, if all are finite."""
@@ -22,19 +24,18 @@ def check_answers(values: FloatArray, what: str = "prediction") -> FloatArray:
 
 
 def check_coefficients(*arrays: FloatArray) -> None:
+    """Refuse a fit whose coefficients have overflowed."""
     if not all(np.isfinite(each).all() for each in arrays):
         raise ValueError("The model's coefficients cannot be represented in float64. Rescale y.")
 
 
 def check_span(points: FloatArray) -> FloatArray:
     """``points``, if the distances between them are finite."""
-    is_huge = max(float(points.max()), -float(points.min())) > 1e300  # Far quicker than each column's extremes.
+    # Each column's range is slow to find, so it is looked at only if some value is huge.
+    is_huge = max(float(points.max()), -float(points.min())) > 1e300
     if is_huge and math.isinf(2 * math.hypot(*np.ptp(points / 2, axis=0))):
         raise ValueError("The distances between the rows of X cannot be represented in float64. Rescale X.")
     return points
-
-
-MOST_EXPLAINED = 20_000_000
 
 
 def check_explained(queries: int, terms: int) -> None:
@@ -58,14 +59,16 @@ def explain_sum(
     distances: FloatArray | None = None,
     terms: Sequence[str] | None = None,
 ) -> Explanation:
-    """Explain constant + sum of value x weight. The constant comes first, with id -1.
+    """Explain predictions that are a constant plus a sum of value x weight. The constant comes first, with id -1.
 
     ``values`` is (queries, terms); ``ids`` and ``distances`` broadcast to that, ``weights`` to (queries, terms,
     outputs), and ``constants`` to (queries, outputs).
     """
-    (queries, count), outputs = values.shape, weights.shape[-1]
+    queries, count = values.shape
+    outputs = weights.shape[-1]
 
     def listed(first: Any, rest: AnyArray, *shape: int) -> AnyArray:
+        """A column of the explanation, with the constant's entry before each query's others."""
         table = np.empty((queries, 1 + count, *shape), dtype=rest.dtype)
         table[:, 0], table[:, 1:] = first, rest
         return table.reshape(-1, *shape)
@@ -75,9 +78,10 @@ def explain_sum(
         columns["term"] = listed("1", np.array(terms, dtype=object))
     if distances is not None:
         columns["distance"] = listed(np.nan, distances)
-    columns["value"], every_weight = listed(1.0, values), listed(constants, weights, outputs)
-    columns |= target_columns(every_weight, "weight")
-    contributions = every_weight * columns["value"][:, None]
+    columns["value"] = listed(1.0, values)
+    all_weights = listed(constants, weights, outputs)
+    columns |= target_columns(all_weights, "weight")
+    contributions = all_weights * columns["value"][:, None]
     check_answers(contributions.reshape(queries, -1), "explanation")
     columns |= target_columns(contributions, "contribution")
     shown = [name for name in columns if name != "id" or terms is None]

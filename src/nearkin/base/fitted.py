@@ -1,4 +1,4 @@
-"""Fit a model, and keep its fitted state in step with its columns, in fit and in model files."""
+"""Helpers for a model's fitted state: make ``fit`` all or nothing, and check the arrays that a model file holds."""
 
 import contextlib
 from collections.abc import Iterator
@@ -41,7 +41,8 @@ def saved_array(state: State, key: str, *shape: int | None, finite: bool = True)
     values = np.asarray(state.get(key))
     fits = values.ndim == len(shape) and all(size in (None, had) for size, had in zip(shape, values.shape, strict=True))
     if not fits or values.dtype.kind not in "biuf" or (finite and not np.isfinite(values).all()):
-        raise ValueError(f"The saved {key!r} must be {'finite ' * finite}numbers of shape {shape}; got {values.shape}.")
+        wanted = "finite numbers" if finite else "numbers"
+        raise ValueError(f"The saved {key!r} must be {wanted} of shape {shape}; got {values.shape}.")
     return np.array(values, dtype=np.float64, order="C")
 
 

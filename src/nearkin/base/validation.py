@@ -4,6 +4,7 @@ import numbers
 from collections import Counter
 from collections.abc import Collection, Iterator, Set
 from difflib import get_close_matches
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -48,7 +49,10 @@ def check_points(
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
-        X = with_times_in_seconds(estimator, unmasked(with_lists_spread(X if reset else as_row(estimator, X))), reset)
+        if not reset:
+            X = as_row(estimator, X)
+        X = unmasked(with_lists_spread(X))
+        X = with_times_in_seconds(estimator, X, reset)
         try:
             points = validate_data(
                 estimator,
@@ -67,13 +71,8 @@ def check_points(
         warn_of_rounded_integers(X, points)
     is_finite = False
     if sparse.issparse(points):
-        points = sparse.csr_array(points, dtype=np.float64, copy=True)
-        points.sum_duplicates()
-        if max(points.nnz, *points.shape) < 2**31:  # Otherwise every search would convert them.
-            points.indices, points.indptr = (
-                each.astype(np.int32, copy=False) for each in (points.indices, points.indptr)
-            )
-    elif copy and not (isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype)):
+        points = _canonical_csr(points)
+    elif copy and not _was_copied(X, points):
         points, is_finite = _copied(points, getattr(estimator, "n_jobs", 1))
     else:
         points = np.asarray(points, order="C")
@@ -86,8 +85,24 @@ def check_points(
     return points
 
 
+def _canonical_csr(matrix: Points) -> Points:
+    """A float64 copy with sorted indices and no repeated entries."""
+    points = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    points.sum_duplicates()
+    # The search takes 32-bit indices, and would otherwise convert them on every call.
+    if max(points.nnz, *points.shape) < 2**31:
+        points.indices = points.indices.astype(np.int32, copy=False)
+        points.indptr = points.indptr.astype(np.int32, copy=False)
+    return points
+
+
+def _was_copied(X: Data, points: AnyArray) -> bool:
+    """Whether converting ``X`` to ``points`` has surely made a copy already."""
+    return isinstance(X, list) or (isinstance(X, np.ndarray) and points.dtype != X.dtype)
+
+
 def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
-    """A copy, and whether it is surely finite. With few queries this is most of a job, so it runs on threads."""
+    """A copy, and whether it is surely finite. Copying is most of the work of a fit, so it runs on threads."""
     if points.size <= _CELLS_PER_TASK:
         return np.array(points, order="C"), False
     copy: AnyArray = np.empty(points.shape, points.dtype)
@@ -100,12 +115,15 @@ def _copied(points: AnyArray, n_jobs: int | None) -> tuple[AnyArray, bool]:
 
 
 def _is_surely_finite(flat: AnyArray) -> bool:
-    """One quick pass settles the usual case. NumPy sums halves slowly, so their exponents are tested."""
+    """A quick test. False means that a value may not be finite, since a sum of huge ones can overflow too."""
+    if flat.dtype.kind != "f":
+        return True
     if flat.size < 1024:
-        return flat.dtype.kind != "f" or np.count_nonzero(np.isfinite(flat)) == flat.size
+        return np.count_nonzero(np.isfinite(flat)) == flat.size
     if flat.dtype == np.float16:
+        # NumPy sums float16 slowly. Without its sign bit, every finite value is below the bits of infinity.
         return bool((flat.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
-    return flat.dtype.kind != "f" or bool(np.isfinite(np.einsum("i->", flat)))
+    return bool(np.isfinite(np.einsum("i->", flat)))
 
 
 def check_finite(
@@ -116,15 +134,18 @@ def check_finite(
     if _is_surely_finite(flat):
         return
     bad = np.isinf(flat) if allow_nan else ~np.isfinite(flat)
-    if not bad[first := int(bad.argmax())]:
+    first = int(bad.argmax())
+    if not bad[first]:
         return
-    column: int | None
+    column: int | str | None
     if sparse.issparse(values):
         row, column = int(np.searchsorted(values.indptr, first, side="right")) - 1, int(values.indices[first])
     else:
         row, column = divmod(first, values.shape[1]) if values.ndim == 2 else (first, None)
     found = f"Input {name} contains {'NaN' if np.isnan(flat[first]) else 'infinity'} at "
-    raise RowError(found, first_row + row, column if columns is None or column is None else str(columns[column]), ".")
+    if columns is not None and column is not None:
+        column = str(columns[column])
+    raise RowError(found, first_row + row, column, ".")
 
 
 def check_targets(estimator: BaseEstimator | None, y: Data, rows: int) -> FloatArray:
@@ -160,8 +181,9 @@ def check_labels(estimator: BaseEstimator, y: Data, rows: int) -> AnyArray:
             raise RowError(mixed, odd * rows // labels.size, None, ".")
         labels = np.array(labels.tolist())
     elif labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():
-        _refuse_missing((labels == "nan") & (np.array(y, dtype=object) != "nan"))  # NumPy turned NaN into text.
-    # Integers and strings are always labels, and scikit-learn's check sorts them all.
+        # In a list of strings, NumPy turns a missing label into the text "nan".
+        _refuse_missing((labels == "nan") & (np.array(y, dtype=object) != "nan"))
+    # Integers and strings are always valid labels, so they skip scikit-learn's check, which would sort them all.
     if labels.dtype.kind not in "biuUST":
         check_classification_targets(labels)
     return labels
@@ -235,7 +257,8 @@ def check_positive(name: str, value: object, *, allow_zero: bool = False, allow_
 
 def check_distance(name: str, value: object, **allowed: bool) -> float:
     """As ``check_positive``, but a span of time, such as a ``timedelta`` or ``"6h"``, counts as its seconds."""
-    return check_positive(name, value if (seconds := span_in_seconds(value)) is None else seconds, **allowed)
+    seconds = span_in_seconds(value)
+    return check_positive(name, value if seconds is None else seconds, **allowed)
 
 
 def refuse_bare_number_among_dates(estimator: BaseEstimator, name: str, value: object) -> None:
@@ -252,7 +275,8 @@ def refuse_bare_number_among_dates(estimator: BaseEstimator, name: str, value: o
 
 
 def check_quantiles(quantiles: Data) -> FloatArray:
-    levels = np.atleast_1d(quantiles)
+    """The levels as an array, if all lie strictly between 0 and 1."""
+    levels = np.atleast_1d(np.asarray(quantiles))
     if levels.ndim != 1 or levels.dtype.kind != "f" or not len(levels) or not ((levels > 0) & (levels < 1)).all():
         raise ValueError(f"quantiles must be numbers strictly between 0 and 1, such as [0.1, 0.9]; got {quantiles!r}.")
     return levels
@@ -293,17 +317,22 @@ def _needs_no_conversion(estimator: BaseEstimator, X: Data, reset: bool) -> bool
 
 
 def _wanted_dtypes(X: Data, keep_narrow: bool, allow_nan: bool) -> list[type]:
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.dtype.itemsize <= 2:
-        narrow = {"e": np.float32 if allow_nan else np.float16, "B": np.uint8, "?": np.uint8} if keep_narrow else {}
-        return [narrow.get(X.dtype.char, np.float32)]
-    return [np.float64, np.float32]
+    """The dtypes that ``X`` may keep. Any other is converted to the first."""
+    if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf" or X.dtype.itemsize > 2:
+        return [np.float64, np.float32]
+    if keep_narrow and X.dtype in (np.uint8, np.bool_):
+        return [np.uint8]
+    if keep_narrow and X.dtype == np.float16 and not allow_nan:
+        return [np.float16]
+    return [np.float32]
 
 
-def _target_array(estimator: BaseEstimator | None, y: Data, rows: int) -> AnyArray:
+def _target_array(estimator: BaseEstimator | None, y: Any, rows: int) -> AnyArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     values = y.toarray() if sparse.issparse(y) else np.asarray(unmasked(y))
-    values = values.reshape(1) if rows == 1 and not values.ndim else values
+    if rows == 1 and values.ndim == 0:
+        values = values.reshape(1)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y must have shape ({rows},) or ({rows}, outputs); got {values.shape}.")
     if len(values) != rows:
@@ -318,7 +347,7 @@ def _refuse_missing(is_missing: AnyArray) -> None:
         raise RowError("Input y contains NaN or a missing label at ", int(by_row.argmax()), None, ".")
 
 
-def _first_non_number(X: Data) -> tuple[int, str | int] | None:
+def _first_non_number(X: Any) -> tuple[int, str | int] | None:
     """The row and column of the first cell that is no number, if ``X`` has rows and columns."""
     table, rows = nw.from_native(X, eager_only=True, pass_through=True), X
     if isinstance(table, nw.DataFrame):

@@ -15,14 +15,14 @@ _KEY = "nearkin state"
 
 
 class HasState:
-    """Gives model files and pickles to a public class, from its two hooks."""
+    """A public class that implements ``_export`` and ``_restore`` can be saved as a model file, and pickled."""
 
     def _export(self) -> dict[str, Any]:
-        """All that ``fit`` settled, as arrays and plain values under explicit keys."""
+        """Everything that ``fit`` learned, as arrays and plain values under explicit keys."""
         raise NotImplementedError
 
     def _restore(self, state: State) -> None:
-        """Check exported state, and answer from it. Parameters and the columns' names are set already."""
+        """Check exported state, and take it as the fitted state. The parameters and column names are already set."""
         raise NotImplementedError
 
     def __copy__(self) -> Self:
@@ -32,16 +32,21 @@ class HasState:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return _plain(vars(self)) | {_KEY: (VERSION, self._export() if is_fitted(self) else None)}
+        state = self._export() if is_fitted(self) else None
+        return _without_internal_objects(vars(self)) | {_KEY: (VERSION, state)}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
+        # A user's subclass is migrated as the public class that it derives from.
         kind = next(each for each in type(self).__mro__ if is_public(each))
-        version, state = pickled.pop(_KEY) if _KEY in pickled else (1, state_of(kind.__name__, pickled))
+        if _KEY in pickled:
+            version, state = pickled.pop(_KEY)
+        else:
+            version, state = 1, state_of(kind.__name__, pickled)
         if version > VERSION:
             raise ValueError(f"This pickle has format version {version}, and this nearkin reads up to {VERSION}.")
         # Parameters that are newer than the pickle take their defaults.
         parameters = inspect.signature(kind).parameters.values() if hasattr(self, "get_params") else ()
-        vars(self).update({each.name: each.default for each in parameters}, **_plain(pickled))
+        vars(self).update({each.name: each.default for each in parameters}, **_without_internal_objects(pickled))
         if state is not None:
             self._restore(migrate(kind.__name__, pickled, state, version))
 
@@ -59,8 +64,8 @@ def is_fitted(model: object) -> bool:
     return True
 
 
-def _plain(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Without the internal objects that ``_restore`` makes again. What users and scikit-learn have set stays."""
+def _without_internal_objects(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes other than our own objects, which ``_restore`` makes again. Whatever else was set stays."""
 
     def is_internal(value: object) -> bool:
         parts = value if type(value) is tuple else [value]

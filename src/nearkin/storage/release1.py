@@ -1,7 +1,8 @@
-"""Turn the attributes in a pickle of the first release into the state that its model files hold.
+"""What the first release stored.
 
-The attributes are stand-ins from ``old_names``. Parameters may have changed since ``fit``, so the fitted
-form is given too.
+``upgrade`` lifts its state to format 2. Its pickles held raw attributes, in the stand-ins of ``old_names``, so
+``state_of`` first turns those into the state that its model files hold. A user may have changed a parameter after
+``fit``, so for a pickle the settings come from the fitted objects.
 """
 
 from typing import Any
@@ -19,18 +20,66 @@ _CODINGS = {
 }
 
 
+def upgrade(name: str, parameters: State, state: State) -> State:
+    """Format 2 added groups, spellings, the choice of index, and the settings that a model was fitted with."""
+    state = dict(state)
+    defaults = _fitted_settings(name, parameters, state)
+    is_lazy = "ids" in state and "next_id" in state and name != "CaseBase"
+    if is_lazy:
+        defaults |= {"weights": None, "groups": None, "targets": None}
+        defaults["index"] = {"algorithm": parameters.get("algorithm", "auto")}
+    if name in ("TableClassifier", "TableRegressor"):
+        defaults |= {"class_weight": None, "frame_index": None, "notes": []}
+    if name == "TableClassifier":
+        # It had one output, and now has an entry for each.
+        state["targets"] = state["targets"][:, None]
+        state["classes"] = [state["classes"]]
+        state["declared"] = [state["declared"]]
+    if "schema" in state:
+        state["schema"] = {**state["schema"], "spellings": {}}
+    if "encoding" in state:
+        codings = [{"topics": 0, "effects": None, **each} for each in state["encoding"]["codings"]]
+        state["encoding"] = {**state["encoding"], "codings": codings, "scorer": None}
+    if name == "CaseBase":
+        state["attributes"] = [{**each, "spelling": None} for each in state["attributes"]]
+    return defaults | state
+
+
+def _fitted_settings(name: str, parameters: State, state: State) -> dict[str, Any]:
+    """The settings that format 1 left in the parameters."""
+    if name in ("LoessRegressor", "LoessClassifier"):
+        settings = {key: parameters[key] for key in ("n_neighbors", "bandwidth", "kernel", "degree")}
+        settings["span"] = state["span"]
+        settings["robust_iterations"] = parameters.get("robust_iterations", 0)
+        settings["tolerance"] = parameters["tolerance"] if parameters.get("surface") == "interpolate" else None
+        settings["alpha"] = parameters.get("alpha", 0.0)
+        return {"settings": settings}
+    keys = {
+        "LeastSquaresRegressor": ["degree", "interactions"],
+        "RBFNetworkRegressor": ["normalize"],
+        "RBFNetworkClassifier": ["normalize"],
+        "RBFInterpolant": ["kernel", "degree", "n_neighbors"],
+    }
+    return {key: parameters[key] for key in keys.get(name, [])}
+
+
 def state_of(name: str, old: State) -> State | None:
-    """``None`` for a model that was not fitted, or whose attributes are all plain."""
+    """The state in a pickle's attributes. It is ``None`` for a model that was not fitted, or that has no state."""
     if "_store" in old:
         return _table(old["_store"]) if name.startswith("Table") else _lazy(old)
     if "_fitted" in old:
         schema, encoding, projection = old["_fitted"]
         return {"schema": vars(schema), "encoding": _encoding(encoding), "projection": vars(projection)}
+    # Each of the other models is known by the attribute that held its fit.
     converters = {"_fit": _least_squares, "_units": _network, "_model": _interpolant, "_cases": _cases}
-    return next((convert(old) for key, convert in converters.items() if key in old), None)
+    for attribute, convert in converters.items():
+        if attribute in old:
+            return convert(old)
+    return None
 
 
 def _picked(record: object, keys: str) -> dict[str, Any]:
+    """Some of a stand-in's attributes, whose names ``keys`` separates by spaces."""
     return {key: vars(record)[key] for key in keys.split()}
 
 
@@ -115,10 +164,14 @@ def _cases(old: State) -> State:
 
 
 def _similarity(kind: str, detail: Any) -> object:
+    """A local similarity in the form that a user gives it."""
     if kind == "taxonomy":
+        # The pickle holds each leaf's path from the root, and the user's form is a tree of dicts.
         paths, detail = detail.values(), {}
         for path in paths:
             branch = detail
             for label in path:
                 branch = branch.setdefault(label, {})
-    return detail if kind == "callable" else kind if detail is None else (kind, detail)
+    if kind == "callable":
+        return detail
+    return kind if detail is None else (kind, detail)
