@@ -1,4 +1,4 @@
-"""``LocalOutlierFactor``."""
+"""The local outlier factor of Breunig and others, with scikit-learn's interface."""
 
 import numbers
 import warnings
@@ -19,15 +19,16 @@ from nearkin.store.snapshot import Store
 
 
 class Reachability(NamedTuple):
-    """For each stored row: the distance to its k-th neighbour, its mean reach to them all, and its factor.
+    """What the local outlier factor needs to know of each stored row.
 
-    Neighbours come as matrices of shape (queries, k). ``floor`` is added to every mean reach.
+    The reach from a row to a neighbour is their distance, but at least the neighbour's own k-th distance. A row's
+    factor is its mean reach relative to its neighbours'. The methods take neighbours as arrays of shape (queries, k).
     """
 
     kth_distances: FloatArray
     mean_reaches: FloatArray
     factors: FloatArray
-    floor: float
+    floor: float  # This is added to every mean reach, so that repeated rows do not cause a division by zero.
 
     @classmethod
     def of(cls, distances: FloatArray, rows: IntArray, floor: float) -> Self:
@@ -46,7 +47,7 @@ class Reachability(NamedTuple):
         return mean_reaches * (1 / self.mean_reaches)[rows].mean(axis=1)
 
 
-# scikit-learn's, which keeps the density of repeated rows finite.
+# Both values are scikit-learn's.
 _FLOOR = 1e-10
 _AUTO_OFFSET = -1.5
 _KEYS = ("kth_distances", "mean_reaches", "factors")
@@ -74,7 +75,7 @@ def check_contamination(value: object) -> float | None:
 
 
 class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
-    """scikit-learn's ``LocalOutlierFactor``: a row is odd if its place is sparser than its neighbours' places.
+    """scikit-learn's ``LocalOutlierFactor``, which finds rows that are more isolated than their neighbours.
 
     For raw tables, and for data with repeated rows, use ``TableOutlierDetector``.
 
@@ -222,7 +223,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         return max(1, min(self.n_neighbors_, len(store) - 1))
 
     def _reachability(self, store: Store) -> Reachability:
-        """Kept with the snapshot, so that it follows ``add`` and ``remove``."""
+        """It is cached in the snapshot, so that it follows ``add`` and ``remove``."""
         asked = Lookup.of_stored(store, self.n_jobs)
         return store.cached("reachability", lambda: Reachability.of(*nearest(asked, self._k(store)), _FLOOR))
 
