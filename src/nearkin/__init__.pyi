@@ -2,6 +2,8 @@ from . import diagnostics as diagnostics
 from . import distributed as distributed
 from . import plots as plots
 from ._errors import CellWarning as CellWarning
+from ._errors import DriftWarning as DriftWarning
+from ._errors import LeakWarning as LeakWarning
 from ._errors import RowError as RowError
 from .base.explanation import Explanation as Explanation
 from .cases.case_base import CaseBase as CaseBase

@@ -62,7 +62,37 @@ class CellWarning(UserWarning):
     __module__ = "nearkin"
 
 
-def warn_caller(message: str, category: type[Warning] = CellWarning) -> None:
+class ColumnWarning(UserWarning):
+    """A warning about one column, whose name is in ``column``."""
+
+    def __init__(self, message: str, column: str | None = None) -> None:
+        super().__init__(message)
+        self.column = column
+
+
+class LeakWarning(ColumnWarning):
+    """One column alone gives the target away, so it may have been filled in after the target was known.
+
+    Attributes
+    ----------
+    column : str
+    """
+
+    __module__ = "nearkin"
+
+
+class DriftWarning(ColumnWarning):
+    """In a batch of queries, a column has clearly left the range that it had in training, or has gone empty.
+
+    Attributes
+    ----------
+    column : str
+    """
+
+    __module__ = "nearkin"
+
+
+def warn_caller(message: str | Warning, category: type[Warning] = CellWarning) -> None:
     """Warn at the line that called into nearkin, however deep the cause lies."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("nearkin", "contextlib"):

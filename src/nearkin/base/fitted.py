@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from nearkin._arrays import Data, FloatArray, State
@@ -47,9 +48,23 @@ def saved_array(state: State, key: str, *shape: int | None, finite: bool = True)
 
 
 def fit_arguments(model: BaseEstimator, given: dict[str, Data]) -> dict[str, Data]:
-    """Those of the arguments that a model's ``fit`` takes, by the names under which they reach its parts."""
+    """Those of the arguments that a model's ``fit`` takes, under the names by which they reach its parts."""
     if hasattr(model, "steps"):
-        return {f"{name}__{key}": it for name, step in model.steps for key, it in fit_arguments(step, given).items()}
-    inner = fit_arguments(model.estimator, given) if hasattr(model, "param_grid") else {}
-    own = {key: it for key, it in given.items() if hasattr(model, "fit") and has_fit_parameter(model, key)}
-    return own | {key: it for key, it in inner.items() if key.endswith("sample_weight")}
+        return {
+            f"{step_name}__{name}": values
+            for step_name, step in model.steps
+            for name, values in fit_arguments(step, given).items()
+        }
+    taken = {name: values for name, values in given.items() if _takes(model, name)}
+    if hasattr(model, "param_grid"):
+        # A search passes its arguments on to its estimator, except for the groups, which it reads itself.
+        taken |= fit_arguments(model.estimator, {name: values for name, values in given.items() if name != "groups"})
+    return taken
+
+
+def _takes(model: BaseEstimator, name: str) -> bool:
+    """Whether ``fit`` has this parameter, and the user has not declined it with ``set_fit_request``."""
+    if not (hasattr(model, "fit") and has_fit_parameter(model, name)):
+        return False
+    routing = get_routing_for_object(model)
+    return not (isinstance(routing, MetadataRequest) and routing.fit.requests.get(name) is False)
