@@ -340,6 +340,16 @@ class Store(Generic[Learned]):
         changed = Segment(whole.points, {**whole.columns, **columns}, self.metric, whole.carried())
         return self.replace(segments=[changed], dead=_NONE)
 
+    def revalued(self, values: Callable[[Mapping[str, AnyArray]], Mapping[str, AnyArray]], n_jobs: int | None) -> Self:
+        """Return the same rows and indexes with other targets or weights, which ``values`` makes from each segment."""
+        segments = []
+        for segment in self.segments:
+            built = segment.built(n_jobs)
+            columns = {**segment.columns, **values(segment.columns)}
+            segments.append(Segment(segment.points, columns, self.metric, segment.choice))
+            segments[-1]._built = built
+        return self.replace(segments=segments)
+
     def with_choice(self, choice: IndexChoice) -> Self:
         """The same rows under another index."""
         return self.replace(segments=[self.compact().segments[0].part(slice(None), choice)], dead=_NONE)
