@@ -306,15 +306,16 @@ def is_greeted(address, key):
         return False
 
 client, stranger = model.client_, Security.temporary()
-for address in (client.scheduler.address, *client.nthreads()):
+for address in (client.scheduler.address, min(client.nthreads())):
     print(is_greeted(address, client.security), is_greeted(address, stranger))
 client.close()
+print(client.cluster.status.name)
 """
 
 
 def test_the_default_cluster_is_on_loopback_and_admits_only_its_own_client():
     result = subprocess.run([sys.executable, "-c", DEFAULT_CLUSTER], capture_output=True, text=True, check=True)
-    assert result.stdout.split() == ["12", "{'127.0.0.1'}", *["True", "False"] * 2]
+    assert result.stdout.split() == ["12", "{'127.0.0.1'}", *["True", "False"] * 2, "closed"]
 
 
 def test_import_without_dask_names_the_extra():

@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError
 from typing import Any, TypeAlias
 
 import dask
-from dask.distributed import Client, Future, Security, default_client, get_worker
+from dask.distributed import Client, Future, LocalCluster, Security, default_client, get_worker
 from distributed.comm import resolve_address
 from distributed.deploy import Cluster
 
@@ -62,13 +62,23 @@ def start_local_cluster(**options: Any) -> Client:
     that hold a TLS key which is made for this cluster and kept in memory.
     """
     with dask.config.set(LOCAL_CLUSTER_SETTINGS):
-        return Client(
+        cluster = LocalCluster(
             host=_LOOPBACK,
             security=Security.temporary(),
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
-            set_as_default=False,
             **options,
         )
+    return _OwningClient(cluster, set_as_default=False)
+
+
+class _OwningClient(Client):
+    """A client that closes its cluster with itself. Dask's own does so only if it made the cluster, without TLS."""
+
+    def close(self, *arguments: Any, **options: Any) -> None:
+        was_running = self.status == "running"
+        super().close(*arguments, **options)
+        if was_running:
+            self.cluster.close()
 
 
 def submit(client: Client, function: Callable[..., object], *arguments: object, on: str | None = None) -> Future:
