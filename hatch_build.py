@@ -16,7 +16,17 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from packaging.requirements import Requirement
 
 # The jobs that are run here read no files and draw nothing, and installing these would take as long as compiling.
-NOT_NEEDED_TO_COMPILE = {"fastexcel", "jinja2", "matplotlib", "openpyxl", "polars", "rich", "typer", "xlsxwriter"}
+NOT_NEEDED_TO_COMPILE = {
+    "jinja2",
+    "matplotlib",
+    "openpyxl",
+    "polars",
+    "python-calamine",
+    "rich",
+    "typer",
+    "webencodings",
+    "xlsxwriter",
+}
 PROGRAM = """
 import json
 from nearkin.warm_up.jobs import COMMON_JOBS

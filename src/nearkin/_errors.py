@@ -2,7 +2,12 @@
 
 import sys
 import warnings
+from collections.abc import Iterable
 from typing import Self
+
+
+class InputError(ValueError):
+    """A file or a flag that cannot be used. The message says where, why, and what would settle it."""
 
 
 class RowError(ValueError):
@@ -98,3 +103,16 @@ def warn_caller(message: str | Warning, category: type[Warning] = CellWarning) -
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("nearkin", "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def quoted(value: object) -> str:
+    """Return a cell as a message shows it: in quotes, with control characters escaped, and cut short."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Return the first few of some names or cells, quoted for a message."""
+    shown = [quoted(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

@@ -10,7 +10,7 @@ import pytest
 from sklearn.neighbors import KNeighborsRegressor
 
 import nearkin
-from nearkin.io import text
+from nearkin.io import delimited
 
 KNN = "--target rent --method knn --ignore flat"
 PLACE = ["area", "floor"]
@@ -63,7 +63,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(run, flats):
 def test_batches_change_nothing(run, flats, monkeypatch):
     whole = run(f"predict flats.csv flats.csv {KNN}").out
     Path("gaps.csv").write_text(Path("flats.csv").read_text().replace("rent\n", "rent\n" + ",,,\n" * 100))
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 200)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 200)
     assert run(f"predict flats.csv gaps.csv {KNN}").out == whole
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from nearkin.data.conditions import matching_rows
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 
 FRAME = pd.DataFrame(
     {
@@ -42,7 +42,7 @@ FRAME = pd.DataFrame(
     ],
 )
 def test_a_condition_picks_its_rows(where, rows):
-    assert np.flatnonzero(matching_rows(read_table(FRAME), where)).tolist() == rows
+    assert np.flatnonzero(matching_rows(to_table(FRAME), where)).tolist() == rows
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_a_condition_picks_its_rows(where, rows):
 )
 def test_a_bad_condition_is_refused(where, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        matching_rows(read_table(FRAME), where)
+        matching_rows(to_table(FRAME), where)

@@ -74,4 +74,4 @@ def test_raw_penguins_read_alike_in_pandas_and_polars(shared):
     kinds = infer_types(to_table(pd.read_csv(path))).kinds
     assert kinds == infer_types(to_table(pl.read_csv(path, null_values="NA"))).kinds
     names = ("Region", "Individual ID", "Date Egg", "Sex", "Comments")
-    assert [kinds[name] for name in names] == ["constant", "id", "date", "category", "text"]
+    assert [kinds[name] for name in names] == ["constant", "category", "date", "category", "text"]

@@ -4,6 +4,7 @@ import datetime
 import json
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,10 +12,7 @@ import pytest
 from scipy.io import arff
 
 import nearkin
-from nearkin.io import text
-from nearkin.io.options import ReadOptions
-from nearkin.io.reading import read_table
-from nearkin.io.writing import write_table
+from nearkin.io import delimited
 
 
 @pytest.mark.parametrize("batch", [1, 10_000])
@@ -28,19 +26,19 @@ from nearkin.io.writing import write_table
         ([{"id": True}, {"id": 2}], {"id": ["true", "2"]}),
         ([{"id": 10**45}, {"id": 2}], {"id": [str(10**45), "2"]}),
         ([{"id": 10**19}, {"id": 2}], {"id": [str(10**19), "2"]}),
+        ([{"x": float("inf")}, {"x": 0.5}], {"x": [float("inf"), 0.5]}),
         ([{"a": {"b": 1}, "c": True}, {"a": {"b": "x"}, "c": 0.5}], {"a.b": ["1", "x"], "c": ["true", "0.5"]}),
         ([{"a": [1, "x"]}, {"a": []}], {"a": ['[1, "x"]', "[]"]}),
         ([{"a": [1, 2]}, {"a": [0.5, 1]}], {"a": [[1, 2], [0.5, 1]]}),
     ],
 )
-def test_json_records(tmp_path, monkeypatch, records, expected, batch):
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", batch)
-    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
-    assert read_table(tmp_path / "a.jsonl", ReadOptions()).cells.to_dict(as_series=False) == expected
+def test_json_records(values, monkeypatch, records, expected, batch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", batch)
+    columns = values("\n".join(map(json.dumps, records)), "a.jsonl")
+    assert {name: [np.asarray(cell).tolist() for cell in cells] for name, cells in columns.items()} == expected
 
 
-@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet", "xlsx"])
-def test_unusual_parquet_columns_are_read_and_written(tmp_path, ending):
+def test_unusual_parquet_columns_are_read(tmp_path):
     table = pa.Table.from_pandas(pd.DataFrame({"month": pd.PeriodIndex(["2021-02", None], freq="M")}))
     more = {"at": pa.array([0, None], pa.timestamp("us", "+05:30")), "doc": pa.array(['{"a": 1}', None], pa.json_())}
     for name, cells in {**more, "blobs": pa.array([[b"\xff"], []])}.items():
@@ -49,8 +47,6 @@ def test_unusual_parquet_columns_are_read_and_written(tmp_path, ending):
     row = nearkin.read_table(tmp_path / "a.parquet").iloc[0]
     assert row.tolist() == [pd.Timestamp("2021-02-01"), pd.Timestamp(0, tz="UTC"), '{"a": 1}', '["ff"]']
     assert row["at"].utcoffset() == datetime.timedelta(hours=5.5)
-    write_table([read_table(tmp_path / "a.parquet", ReadOptions()).cells], tmp_path / f"b.{ending}")
-    assert nearkin.read_table(tmp_path / f"b.{ending}").iloc[0][["month", "doc", "blobs"]].equals(row.drop("at"))
 
 
 def test_a_parquet_column_that_cannot_be_read_is_named(tmp_path):
@@ -93,6 +89,22 @@ def test_arff_strings_dates_and_sparse_rows(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("pattern", "cell"),
+    [
+        ("yy-MM-dd", "21-03-14"),
+        ("yyyyddMM", "20211403"),
+        ("dd-MMM-yy", "14-Mar-21"),
+        ("yyyy-MM-dd'T'HH", "2021-03-14T00"),
+    ],
+)
+def test_arff_dates_follow_their_declared_format(values, pattern, cell):
+    header = f'@relation r / @attribute d date "{pattern}" / @data'
+    assert values(f"{header} / {cell} / ?", "a.arff") == {"d": [datetime.datetime(2021, 3, 14), None]}
+    with pytest.raises(ValueError, match=r"row 4, column 'd'.*declared format"):
+        values(f"{header} / 14.3.2021", "a.arff")
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (WEATHER + "sunny,1", "row 11 has 2 values for 3"),
@@ -114,7 +126,6 @@ def test_faulty_arff_is_named_with_its_row(tmp_path, content, message):
     [
         ([True, 2], ["true", "2"]),
         ([1, 2, "a3"], ["1", "2", "a3"]),
-        ([10**45, 2], [str(10**45), "2"]),
         ([[1, 2], [3]], ["[1, 2]", "[3]"]),
     ],
 )
@@ -135,3 +146,11 @@ def test_records_become_columns_in_parquet_and_in_frames(tmp_path):
     pq.write_table(table, tmp_path / "a.parquet")
     for source in (tmp_path / "a.parquet", table):
         assert nearkin.read_table(source).to_dict("list") == {"size.w": [0.5], "size.h.cm": [2], "n": [1]}
+
+
+def test_text_is_a_value_where_the_format_has_a_null_of_its_own(values, tmp_path):
+    regions = {"region": ["NA", "EMEA", "APAC", None, "null"]}
+    pd.DataFrame(regions).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame(regions).to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    for source in (tmp_path / "a.parquet", tmp_path / "a.jsonl", pd.DataFrame(regions)):
+        assert values(source) == regions

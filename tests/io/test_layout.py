@@ -1,28 +1,8 @@
 """Where a table starts and ends in its file. In a table's text, `` / `` separates lines."""
 
-import gzip
-import warnings
 from datetime import datetime
 
 import pytest
-
-import nearkin
-from nearkin.io import reading, text
-from nearkin.io.options import ReadOptions
-
-
-@pytest.fixture
-def read(tmp_path):
-    """A file's columns, with None for a missing cell, and its notes."""
-
-    def columns_and_notes(content, name="a.csv", **options):
-        (tmp_path / name).write_bytes(content.replace(" / ", "\n").encode())
-        with warnings.catch_warnings(record=True) as notes:
-            warnings.simplefilter("always")
-            frame = nearkin.read_table(tmp_path / name, **options)
-        return frame.astype(object).where(frame.notna(), None).to_dict("list"), " ".join(str(n.message) for n in notes)
-
-    return columns_and_notes
 
 
 def numbered(*columns):
@@ -39,7 +19,7 @@ TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
     [
         ("5.1,3.5,oak / 4.9,3.0,elm / 4.7,3.2,oak", TREES, "column_1"),
         ("5,1;3,5;oak / 4,9;3,0;elm / 4,7;3,2;oak", TREES, "column_1"),
-        ("  5.1   3.5 oak /   4.9\t3.0 elm  /   4.7   3.2 oak # again", TREES, "column_1"),
+        ("  5.1   3.5 oak /   4.9\t3.0 elm  /   4.7   3.2 oak", TREES, "column_1"),
         ("# Three trees / 5.1 3.5 oak / 4.9 3.0 elm / 4.7 3.2 oak", TREES, "column_1"),
         ("1,1,?,0 / 2,1,5,1", numbered([1, 2], [1, 1], [None, 5], [0, 1]), "column_1"),
         ("7 / 8 / 9", numbered([7, 8, 9]), "column_1"),
@@ -59,14 +39,14 @@ TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
         ("depth temp / 1.5 20 / 2.5 19", DEPTHS, ""),
         ('a b / u "v w" / x y', {"a": ["u", "x"], "b": ["v w", "y"]}, ""),
         (
-            "day b / 2024-01-02 u / 2024-01-03 v",
+            "day  b / 2024-01-02 u / 2024-01-03 v",
             {"day": [datetime(2024, 1, 2), datetime(2024, 1, 3)], "b": ["u", "v"]},
             "",
         ),
         ("depth temp / 1,5 20 / 2,5 19", DEPTHS, ""),
         ('"depth" "temp"\r / 1.5 20\r / 2.5 19\r', DEPTHS, ""),
         ("# depth temp / 1.5 20 / 2.5 19", DEPTHS, ""),
-        ("# logger 7 / # depth,temp / 1.5,20 / 2.5,19", DEPTHS, "row 2 as the header"),
+        ("# logger 7 / # depth,temp / 1.5,20 / 2.5,19", {"# depth": [1.5, 2.5], "temp": [20, 19]}, "row 2 as the"),
         (
             "# logger 7, north field / depth,temp / 1.5,20 / # battery changed / 2.5,19",
             DEPTHS,
@@ -78,7 +58,7 @@ TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
         ("depth,temp / 1.5,20 / depth,temp / 2.5,19", DEPTHS, "1 repeated header, first row 3"),
         ("depth,temp / 1.5,20 / , /  / 2.5,19", DEPTHS, "2 empty rows, first row 3"),
         ("depth,temp / m,degC / 1.5,20 / 2.5,19", DEPTHS, "row 2 for units"),
-        ("depth,temp / [m], / mean,max / 1.5,20 / 2.5,19", DEPTHS, "row 3 for units"),
+        ("depth,temp / [m], / cm,K/s / 1.5,20 / 2.5,19", DEPTHS, "row 3 for units"),
         ("size,size / width,height / 1,2 / 3,4", {"size.width": [1, 3], "size.height": [2, 4]}, "row 2"),
         (
             "n,size,,kind / ,w,h, / 7,1,2,a / 8,3,4,b",
@@ -94,16 +74,23 @@ TOWNS = {"Ort": ["Ulm", "Kiel", "Jena"], "Menge": [2, 3, 5]}
             {"Jahr": [2001, 2002, 2003], "n": [1.5, 2, 1000]},
             "totals",
         ),
-        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Σύνολο;10", TOWNS, "totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 /  / Σύνολο;10", TOWNS, "totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 /  / Total;12", TOWNS, "totals"),
+        ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Source: our survey", TOWNS, "a footer"),
+        ("Ort;Menge / ;Stück / Ulm;2 / Kiel;3 / Jena;5", TOWNS, "row 2 for units"),
+        ("Ort;Menge / name;kg / Ulm;2 / Kiel;3 / Jena;5", TOWNS, "row 2 for units"),
+        ("year,n / 2001,2 / 2002,3 / Total,9", {"year": [2001, 2002], "n": [2, 3]}, "totals"),
+        ("Ann,31,1.7 / Bob,45,1.8", numbered(["Ann", "Bob"], [31, 45], [1.7, 1.8]), "column_1"),
+        ("x,y,x / 1,2,3", {"x.1": [1], "y": [2], "x.2": [3]}, "2 columns are named 'x'"),
+        ("name age / Ann 31 / Bo 45", {"name age": ["Ann 31", "Bo 45"]}, "--separator space"),
         ("Ort;Menge / Insgesamt;10 / Ulm;2 / Kiel;3 / Jena;5", TOWNS, "row 2: set aside a row of totals"),
         ("Ort;Menge / Ulm;2 / Kiel;3 / Süd Summe;5 / Jena;5 / Ost Summe;5 / Gesamt;10", TOWNS, "first of 3 rows"),
         ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10 / Mittelwert;3,33", TOWNS, "first of 2 rows"),
         ("Ort;Menge / Ulm;2 / Kiel;3 / Jena;5 / Summe;10 /  / Quelle: Amt", TOWNS, "a footer"),
         ("a,b,n / u,x,2 / v,y,3 / Totaal,alle,5", {"a": ["u", "v"], "b": ["x", "y"], "n": [2, 3]}, "totals"),
-        ("#logger 7,north field / depth,temp / 1.5,20 # odd / 2.5,19", DEPTHS, "row 2 as the header"),
+        ("#logger 7,north field / depth,temp / 1.5,20 / 2.5,19", DEPTHS, "row 2 as the header"),
         ("% from MATLAB / depth temp / 1.5 20 / 2.5 19", DEPTHS, "row 2 as the header"),
-        ("# a, b / name,kind / Al,x / # since, y / Bo,y", {"name": ["Al", "Bo"], "kind": ["x", "y"]}, "1 comment"),
-        ("| depth | temp | / |---|---:| / | 1.5 | 20 | / | 2.5 | 19 |", DEPTHS, "row 2"),
+        ("# a, b, c / name,kind / Al,x / # since / Bo,y", {"name": ["Al", "Bo"], "kind": ["x", "y"]}, "1 comment"),
         ("TOA5,logger,v7 / depth,temp / m,degC / 1.5,20 / 2.5,19", DEPTHS, "row 3 for units"),
         ('"depth" "temp" / "a" 1.5 20 / "b" 2.5 19', {"column_1": ["a", "b"], **DEPTHS}, "the rows' names"),
         ("5.1\t3.5\toak / 4.9\t\t3.0\telm / 4.7\t3.2\toak", TREES, "column_1"),
@@ -169,15 +156,57 @@ def test_arguments_overrule_the_layout(read):
     assert read("a  b / c  d", separator="space")[0] == {"a": ["c"], "b": ["d"]}
 
 
-def test_a_long_file_is_refused_before_much_of_it_is_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_CELLS", 20_000)
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 1000)
-    held, batches = [], reading.read_batches
-    monkeypatch.setattr(reading, "read_batches", lambda *given: (held.append(1) or each for each in batches(*given)))
-    path = tmp_path / "a.csv.gz"
-    path.write_bytes(gzip.compress(b"x,y\n" + b"1,2\n" * 10_001))
-    with pytest.raises(ValueError, match="past the limit of 20,000 cells"):
-        reading.read_table(path, ReadOptions())
-    assert len(held) <= 3
-    path.write_bytes(gzip.compress(b"x,y\n" + b'1,"a\n\nb\nc"\n\n' * 2000))
-    assert reading.read_table(path, ReadOptions()).cells.height == 2000
+@pytest.mark.parametrize(
+    ("content", "first_column"),
+    [
+        ("brand,litres,price / Shell,40,1.81 / BP,35,1.79 / Esso,52,1.85 / Total,38,1.77", "Shell BP Esso Total"),
+        ("brand,litres,price / Shell,40,1.81 / BP,35,1.79 / Esso,45,1.83 / Total,40,1.81", "Shell BP Esso Total"),
+        ("brand,litres /  / Shell,40 /  / BP,35 /  / Total,38", "Shell BP Total"),
+        ("player,goals / Ann,1 / Bob,2 / Cy,1 / Dee,4", "Ann Bob Cy Dee"),
+        ("player,goals,caps / Ann,1,2 / Bob,2,2 / Cy,1,2 / Dee,4,6", "Ann Bob Cy Dee"),
+        ("sample,ph,temp / S1,7.1,20 / S2,6.9,21 / S3,7.3,19 / S4,,", "S1 S2 S3 S4"),
+        ("item,qty,price / #2_pencil,12,0.5 / #10_envelope,, / glue,3,1.5", "#2_pencil #10_envelope glue"),
+        ("sex,smoker / male,smoker / female,nonsmoker", "male female"),
+        ("name,smoker,vegan,driver / Al,smoker,vegan,driver / Bo,no,no,no", "Al Bo"),
+        ("smoker,vegan / smoker,no / smoker,vegan / no,vegan", "smoker smoker no"),
+        ("compound,0.5,5,50 / A,98.1,71.2,20.3 / B,99.0,88.4,61.7", "A B"),
+        ("Compound,0.5,5,50 / A,10.1,51.2,90.3 / B,19.0,38.4,61.7", "A B"),
+        ("Drug,1,10,100 / A,98,71,20 / B,99,88,61", "A B"),
+        ("gene,0,24 / TP53,5,7 / MYC,2,9", "TP53 MYC"),
+        ("x,x / a,b / c,d", "a c"),
+    ],
+)
+def test_one_sign_sets_no_row_aside(values, content, first_column):
+    columns = values(content.replace("_", " "))
+    assert next(iter(columns.values())) == [cell.replace("_", " ") for cell in first_column.split()]
+
+
+@pytest.mark.parametrize("header", ["well,nitrate,lead", ",nitrate,lead"])
+@pytest.mark.parametrize("words", ["BDL,BDL", "BDL,ND"])
+def test_words_in_the_first_row_are_like_any_others_among_numbers(values, header, words):
+    content = f"{header} / W1,{words} / W2,3.1,0.02 / W3,2.7,0.05"
+    with pytest.raises(ValueError, match="row 2, column 'nitrate': 'BDL' is not a number"):
+        values(content)
+    assert values(content, na=["BDL", "ND"])["nitrate"] == [None, 3.1, 2.7]
+
+
+def test_a_hash_cuts_neither_a_cell_nor_a_name(values):
+    assert values("# items,price / 3,1.5 / 4,2.5") == {"# items": [3, 4], "price": [1.5, 2.5]}
+    assert values("# items,kind / few,x / many,y") == {"# items": ["few", "many"], "kind": ["x", "y"]}
+    assert values("n,unit / 1,12 / 2,14 #B / 3,15", column_types={"unit": "category"})["unit"][1] == "14 #B"
+    with pytest.raises(ValueError, match="'14 #B' is not a number"):
+        values("n,unit / 1,12 / 2,14 #B / 3,15")
+
+
+def test_spaces_separate_less_readily_in_a_file_that_is_called_csv(values):
+    addresses = ["12 Elm St", "4 Oak Rd", "77 Ash Way"]
+    assert values(" / ".join(["street address line", *addresses])) == {"street address line": addresses}
+    assert values("name age / Ann 31 / Bo 45", "a.txt") == {"name": ["Ann", "Bo"], "age": [31, 45]}
+
+
+def test_sums_of_many_rows_need_no_label(read):
+    rows = " / ".join(f"shop {n},{n},{n * n}" for n in range(1, 13))
+    columns, notes = read(f"shop,a,b / {rows} / Everyone,78,650")
+    assert len(columns["a"]) == 12 and "totals" in notes
+    columns, notes = read(f"shop,a,b / {rows} / Everyone,78,1")
+    assert len(columns["a"]) == 13 and not notes

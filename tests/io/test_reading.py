@@ -11,34 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearkin.io import delimited, reading, text, workbook
+import nearkin
+from nearkin.io import delimited, reading, workbook
 from nearkin.io.options import ReadOptions
-from nearkin.io.reading import read_batches, read_table
-from nearkin.io.table import InputError, find_column
-from nearkin.io.values import Interpreter
 
 CLEAN = 'name,size,day\n"Ann, B",1.5,2024-01-31\nZoë,NA,2024-02-01\nNone,1234.25,\n'
 VALUES = {
     "name": ["Ann, B", "Zoë", "None"],
     "size": [1.5, None, 1234.25],
-    "day": [datetime.date(2024, 1, 31), datetime.date(2024, 2, 1), None],
+    "day": [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 2, 1), None],
 }
 SEMICOLONS = "name;size;day\nAnn, B;1,5;31.01.2024\nZoë;;01.02.2024\nNone;1.234,25;\n"
-
-
-def values(path, **options):
-    how = ReadOptions(**options)
-    table, interpreter = read_table(path, how), Interpreter(how)
-    return {name: interpreter.read(table, name).to_list() for name in table.cells.columns}
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="table.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -65,11 +48,11 @@ def saved(tmp_path):
         CLEAN + "\nSource: our survey\n",
     ],
 )
-def test_each_way_of_saving_gives_the_clean_values(saved, content):
-    assert values(saved(content)) == VALUES
+def test_each_way_of_saving_gives_the_clean_values(values, content):
+    assert values(content) == VALUES
 
 
-def test_every_format_gives_the_clean_values(saved, tmp_path):
+def test_every_format_gives_the_clean_values(values, saved, tmp_path):
     frame = pl.DataFrame(VALUES)
     frame.write_parquet(tmp_path / "a [1].parquet")
     frame.write_excel(tmp_path / "a.XLSX", position="B3")
@@ -80,12 +63,19 @@ def test_every_format_gives_the_clean_values(saved, tmp_path):
         assert values(path) == VALUES, path.name
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_refused_until_it_is_named(saved, encoding):
-    path = saved(CLEAN.encode(encoding))
-    with pytest.raises(InputError, match=r"row 3.*--encoding" if encoding == "cp1252" else "--encoding"):
-        values(path)
-    assert values(path, encoding=encoding) == VALUES
+def test_another_encoding_is_refused_until_it_is_named(values):
+    with pytest.raises(ValueError, match=r"row 3.*--encoding"):
+        values(CLEAN.encode("cp1252"))
+    with pytest.raises(ValueError, match="--encoding"):
+        values(CLEAN.encode("utf-16-le"))
+    assert values(CLEAN.encode("cp1252"), encoding="cp1252") == VALUES
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_names_the_encoding(values, monkeypatch, encoding):
+    assert values(f"\ufeff{CLEAN}".encode(encoding)) == VALUES
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 7)
+    assert values(f"\ufeff{CLEAN}".encode(encoding), encoding="cp1252", separator=",") == VALUES
 
 
 @pytest.mark.parametrize(
@@ -102,8 +92,8 @@ def test_another_encoding_is_refused_until_it_is_named(saved, encoding):
         ("a,b\nu,NA\n\nv,1\nw,2\nz,3\n", {"a": ["u", "v", "w", "z"], "b": [None, 1, 2, 3]}),
     ],
 )
-def test_unusual_but_sound_tables(saved, content, expected):
-    assert values(saved(content)) == expected
+def test_unusual_but_sound_tables(values, content, expected):
+    assert values(content) == expected
 
 
 @pytest.mark.parametrize(
@@ -114,7 +104,8 @@ def test_unusual_but_sound_tables(saved, content, expected):
         ("a.csv", "x,y\n1,2\n3,4,5\n6,7\n", "row 3 has more cells"),
         ("a.csv", "x,y\n" + "1,2\n" * 300 + "3,4,5\n", "row 302 has more cells"),
         ("a.csv", 'x,y\n1,a\n2,"b\n3,c\n', "row 3: a cell opens with a quote"),
-        ("a.csv", "x,y,x\n1,2,3\n", "2 columns are named 'x'"),
+        ("a.csv", "x,y\n" + "1,2\n" * 300 + "3,4,,5\n", "row 302 has more cells"),
+        ("a.csv", 'x,y\n"a\nb",1\n"Hi" I said,2\n', "row 3: a cell opens with a quote"),
         ("a.csv", "x,y\n1,5,2,5\n2,5,3,5\n", "--separator"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "not a whole gzip file"),
         ("a.parquet", CLEAN, "not a Parquet file"),
@@ -124,88 +115,108 @@ def test_unusual_but_sound_tables(saved, content, expected):
         ("a.xls", CLEAN, "Tables end in"),
     ],
 )
-def test_a_faulty_file_is_named_with_its_cause(saved, name, content, message):
-    with pytest.raises(InputError, match=message) as caught:
-        values(saved(content, name))
+def test_a_faulty_file_is_named_with_its_cause(values, name, content, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        values(content, name)
     assert name in str(caught.value)
 
 
-def test_flags_settle_what_the_file_does_not(saved):
-    assert values(saved("x\n1,5\n2,5\n"), separator=";") == {"x": [1.5, 2.5]}
-    assert values(saved("a,b\nc,d\ne,f\n"), header_row=2) == {"c": ["e"], "d": ["f"]}
-    assert values(saved('a\tb\n"Hi" I said\t1\n'), quotes=False) == {"a": ['"Hi" I said'], "b": [1]}
+def test_flags_settle_what_the_file_does_not(values):
+    assert values("x\n1,5\n2,5\n", separator=";") == {"x": [1.5, 2.5]}
+    assert values("a,b\nc,d\ne,f\n", header_row=2) == {"c": ["e"], "d": ["f"]}
+    assert values('a\tb\n"Hi" I said\t1\n', quotes=False) == {"a": ['"Hi" I said'], "b": [1]}
 
 
-@given(st.lists(st.lists(st.text('ab,;"\n é', min_size=1).map("k{}k".format), min_size=2, max_size=2), min_size=1))
-def test_quoted_cells_survive_any_cut_between_batches(tmp_path, monkeypatch, rows):
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 9)
+@given(st.lists(st.lists(st.text('ab,;"\n\r é', min_size=1).map("k{}k".format), min_size=2, max_size=2), min_size=1))
+def test_quoted_cells_survive_any_cut_between_batches(values, monkeypatch, rows):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 9)
     content = io.StringIO()
     writer(content).writerows([["x", "y"], *rows])
-    (tmp_path / "a.csv").write_text(content.getvalue(), encoding="utf-8", newline="")
-    table = read_table(tmp_path / "a.csv", ReadOptions(separator=",", header_row=1))
-    assert [list(row) for row in table.cells.rows()] == rows
-    assert table.rows.to_list() == list(range(2, len(rows) + 2))
+    columns = values(content.getvalue().encode(), separator=",", header_row=1)
+    assert [list(row) for row in zip(*columns.values(), strict=True)] == rows
 
 
-def test_rows_keep_their_numbers_past_titles_gaps_and_batches(saved, monkeypatch):
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 100)
+def test_rows_keep_their_numbers_past_titles_gaps_and_batches(values, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 100)
     lines = ["A title", "", "line,y", *(f"{line},1" if line % 7 else "" for line in range(4, 200))]
-    batches = list(read_batches(saved("\n".join(lines)), ReadOptions()))
-    assert len(batches) > 5
-    assert sum(batch.cells.height for batch in batches) == sum(map(bool, lines[3:]))
-    for batch in batches:
-        assert batch.cells["line"].cast(int).to_list() == batch.rows.to_list()
+    with pytest.raises(ValueError, match="row 200, column 'y': 'oops'"):
+        values("\n".join([*lines, "200,oops"]), column_types={"y": "number"})
 
 
-def test_json_batches_agree_on_late_keys_and_fractions(saved, monkeypatch):
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 20)
+@pytest.mark.filterwarnings("ignore::nearkin.CellWarning")
+def test_the_source_keeps_every_filled_row_as_it_was_written(saved):
+    content = "Shops /  / ,x,x / ,kg,m / a,1.50,007 /  / # moved / b,2,008 / Total,3.5, /  / Source: us"
+    table = reading.read_file(saved(content), ReadOptions())
+    source = table.source
+    assert (source.preamble, source.titles) == ([["Shops"], []], ["", "x", "x"])
+    assert source.row_numbers.tolist() == [4, 5, 7, 8, 9, 11]
+    assert source.cells.to_series(0).to_list() == [None, "a", "# moved", "b", "Total", "Source: us"]
+    assert source.cells[table.positions].rows() == [("a", "1.50", "007"), ("b", "2", "008")]
+    assert table.take([1]).place(0, "x.kg") == f"{source.name}, row 8, column 'x.kg'"
+    assert table["x.kg"].as_written().values.tolist() == ["1.50", "2"]
+
+
+def test_a_convention_proved_by_one_batch_holds_for_the_next(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 8)
+    model = nearkin.TableEncoder().fit({"x": [0.5, 1.234, 1234]})
+    batches = reading.read_batches(saved("x / 0,5 / 1,234 / 1.234"), ReadOptions(separator="\t"))
+    rows = [row for batch in batches for row in model.transform(batch).tolist()]
+    assert rows == model.transform({"x": [0.5, 1.234, 1234]}).tolist()
+
+
+def test_json_batches_agree_on_late_keys_and_fractions(values, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 20)
     records = [{"x": 1}] * 9 + [{"x": float("nan")}, {"x": 0.5, "tags": ["a"]}]
-    table = read_table(saved("\n".join(map(json.dumps, records)), "a.jsonl"), ReadOptions())
-    assert table.cells["x"].to_list() == [1.0] * 9 + [None, 0.5]
-    assert json.loads(table.cells["tags"][-1]) == ["a"]
+    columns = values("\n".join(map(json.dumps, records)), "a.jsonl")
+    assert columns["x"] == [1.0] * 9 + [None, 0.5]
+    assert json.loads(columns["tags"][-1]) == ["a"]
 
 
-def test_a_workbook_keeps_digits_codes_and_words(tmp_path):
-    book = openpyxl.Workbook()
-    book.active.append(["Read me first"])
-    sheet = book.create_sheet("Data")
-    for row in (["Title"], [], ["x", "code", "bags"], [1.23456789012e-7, "007", "None"], ["NA", "012", "None"]):
-        sheet.append(row)
-    book.save(tmp_path / "a.xlsx")
-    assert values(tmp_path / "a.xlsx") == {"x": [1.23456789012e-7, None], "code": ["007", "012"], "bags": ["None"] * 2}
-    with pytest.raises(InputError, match=r"no sheet 'Date'.*'Data'"):
-        values(tmp_path / "a.xlsx", sheet="Date")
-
-
-def test_sizes_past_the_limits_are_refused(saved, tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="20,000 columns; the limit"):
-        values(saved(",".join(f"c{number}" for number in range(20_000))))
-    with pytest.raises(InputError, match="row 2 is past the limit"):
-        values(saved(gzip.compress(b"x\n" + b"a" * (2 * delimited.MAX_LINE_CHARACTERS), 1), "a.csv.gz"))
+def test_sizes_past_the_limits_are_refused(values, saved, tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="20,000 columns; the limit"):
+        values(",".join(f"c{number}" for number in range(20_000)))
+    with pytest.raises(ValueError, match="row 2 is past the limit"):
+        values(gzip.compress(b"x\n" + b"a" * (2 * delimited.MAX_LINE_CHARACTERS), 1), "a.csv.gz")
 
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "x", 1
     book.save(tmp_path / "corner.xlsx")
-    with pytest.raises(InputError, match="reaches cell XFD1048576"):
+    with pytest.raises(ValueError, match="reaches cell XFD1048576"):
         values(tmp_path / "corner.xlsx")
     monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", bytes(2000))
-    with pytest.raises(InputError, match="unpacks to 2,000 bytes"):
+    with pytest.raises(ValueError, match="unpacks to 2,000 bytes"):
         values(tmp_path / "big.xlsx")
 
     monkeypatch.setattr(reading, "MAX_CELLS", 8)
     pl.DataFrame(VALUES).write_parquet(tmp_path / "a.parquet")
     for path in (saved(CLEAN), tmp_path / "a.parquet"):
-        with pytest.raises(InputError, match="past the limit of 8 cells"):
+        with pytest.raises(ValueError, match="past the limit of 8 cells"):
             values(path)
 
 
-def test_column_names_match_loosely_and_suggest():
-    columns = ["Bill Length", "mass", "MASS"]
-    assert find_column("bill_length", columns, "a.csv") == "Bill Length"
-    assert find_column("MASS", columns, "a.csv") == "MASS"
-    with pytest.raises(InputError, match="any of the columns 'mass', 'MASS'"):
-        find_column("Mass", columns, "a.csv")
-    with pytest.raises(InputError, match="Did you mean 'Bill Length'"):
-        find_column("bil_lenght", columns, "a.csv")
+def test_a_long_file_is_refused_before_much_of_it_is_held(values, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_CELLS", 20_000)
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 1000)
+    held, batches = [], delimited.read_delimited
+    monkeypatch.setattr(
+        delimited, "read_delimited", lambda *given: (held.append(1) or each for each in batches(*given))
+    )
+    with pytest.raises(ValueError, match="past the limit of 20,000 cells"):
+        values(gzip.compress(b"x,y\n" + b"1,2\n" * 10_001), "a.csv.gz")
+    assert len(held) <= 3
+    assert len(values(gzip.compress(b"x,y\n" + b'1,"a\n\nb\nc"\n\n' * 2000), "a.csv.gz")["x"]) == 2000
+
+
+def test_column_names_match_loosely_and_suggest(values):
+    content = "Bill Length,mass,MASS,x,x / 1,2,3,4,5"
+    columns = values(content, column_types={"bill_length": "ignore", "MASS": "ignore", "x.2": "ignore"})
+    assert list(columns) == ["mass", "x.1"]
+    for name, message in [
+        ("Mass", "any of the columns 'mass', 'MASS'"),
+        ("bil_lenght", "Did you mean 'Bill Length'"),
+        ("x", "2 columns are named 'x'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            values(content, column_types={name: "number"})

@@ -1,16 +1,13 @@
 import datetime
-from decimal import Decimal
+import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
-import polars as pl
 import pytest
+import xlsxwriter
 
 import nearkin
-from nearkin.io.options import ReadOptions
-from nearkin.io.reading import read_table
-from nearkin.io.writing import write_table
 
 
 @pytest.fixture
@@ -50,7 +47,7 @@ def test_merged_cells_hold_their_value(saved):
     }
 
 
-def test_cells_keep_their_meaning_and_pass_through(saved, tmp_path):
+def test_cells_keep_their_meaning(saved):
     day, clock, span = datetime.datetime(2024, 1, 31), datetime.time(8, 30), datetime.timedelta(hours=26, minutes=5)
     moment, short = datetime.datetime(2024, 2, 1, 8, 30, 5), datetime.timedelta(minutes=90)
     rows = [
@@ -62,10 +59,6 @@ def test_cells_keep_their_meaning_and_pass_through(saved, tmp_path):
     assert nearkin.read_table(path).to_numpy().tolist() == [
         [*row[:4], pytest.approx(row[4], rel=1e-15)] for row in rows[1:]
     ]
-    write_table([read_table(path, ReadOptions()).cells], tmp_path / "out.xlsx")
-    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
-    assert [list(row[:4]) for row in sheet.values] == [row[:4] for row in rows]
-    assert [sheet["B2"].number_format, sheet["E2"].value] == ["0.0%", 1e-12]
 
 
 def test_a_percentage_is_worth_what_it_was_at_fit(saved, tmp_path):
@@ -93,17 +86,59 @@ def test_an_error_cell_is_missing_with_a_note(saved):
     assert frame["b"].isna().tolist() == [False, True]
 
 
-def test_no_digit_is_lost_or_made_up(tmp_path):
-    long = Decimal("1234567890.123456789012")
-    frame = pl.DataFrame({"long": [long, Decimal("1.5")], "single": pl.Series([0.1, 2], dtype=pl.Float32)})
-    write_table([frame], tmp_path / "a.xlsx")
-    assert list(openpyxl.load_workbook(tmp_path / "a.xlsx").active.values)[1:] == [(str(long), 0.1), (1.5, 2)]
-    with pytest.raises(ValueError, match=r"row 2, column 'x'.*32,767"):
-        write_table([pl.DataFrame({"x": ["😀" * 20_000]}).cast(pl.Categorical)], tmp_path / "a.xlsx")
+def test_digits_codes_and_words_are_kept(values, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Data")
+    for row in (["Title"], [], ["x", "code", "bags"], [1.23456789012e-7, "007", "None"], ["NA", "012", "None"]):
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert values(tmp_path / "a.xlsx") == {"x": [1.23456789012e-7, None], "code": ["007", "012"], "bags": ["None"] * 2}
+    with pytest.raises(ValueError, match=r"no sheet 'Date'.*'Data'"):
+        values(tmp_path / "a.xlsx", sheet="Date")
 
 
-def test_long_decimals_booleans_and_durations_pass_through(saved, tmp_path):
-    rows = [("long", "flag", "took")]
-    rows += [("0.1234567890123456789012", True, datetime.timedelta(hours=hours)) for hours in (23, 26)]
-    write_table([read_table(saved(rows), ReadOptions()).cells], tmp_path / "out.xlsx")
-    assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values) == rows
+def test_a_column_keeps_its_kind_above_a_row_of_totals(saved, values):
+    rows = [["name", "day", "took", "share", "ok"]]
+    rows += [
+        [f"n{n}", datetime.datetime(2024, 1, n), datetime.timedelta(hours=12 * n), n / 8, n > 1] for n in (1, 2, 3)
+    ]
+    clean = values(saved(rows, formats={3: "0%"}))
+    assert values(saved([*rows, ["Total", "-", "-", 0.75, "-"]], formats={3: "0%"})) == clean
+
+
+def test_a_hidden_sheet_is_read_only_by_name(values, tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, number in ((book.active, 1), (book.create_sheet("Shown"), 2)):
+        sheet.append(["a", "b"])
+        sheet.append([number, number])
+    book["Sheet"].sheet_state, book.active = "hidden", 1
+    book.save(tmp_path / "a.xlsx")
+    assert values(tmp_path / "a.xlsx")["a"] == [2]
+    assert values(tmp_path / "a.xlsx", sheet="Sheet")["a"] == [1]
+
+
+def test_a_formula_without_its_value_is_refused(saved, values, tmp_path):
+    with pytest.raises(ValueError, match="cell B302 holds a formula that was saved without its value"):
+        values(saved([["a", "b"], *[[1, 2]] * 300, [3, "=A302*2"]]))
+
+    def written(*results):
+        with xlsxwriter.Workbook(tmp_path / "b.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["a", "b"])
+            for row, result in enumerate(results, 1):
+                sheet.write(row, 0, row)
+                sheet.write_formula(row, 1, f"=A{row + 1}-1", value=result)
+        return tmp_path / "b.xlsx"
+
+    assert values(written(0, 1))["b"] == [0, 1]
+    with pytest.raises(ValueError, match="cell B2 holds a formula"):
+        values(written(0, 0))
+
+
+def test_the_parts_of_a_workbook_may_lie_in_any_folder(saved, values, tmp_path):
+    with zipfile.ZipFile(saved([["a", "b"], ["u", 0.5]], formats={1: "0%"})) as usual:
+        with zipfile.ZipFile(tmp_path / "moved.xlsx", "w") as moved:
+            for name in usual.namelist():
+                moved.writestr(name.replace("xl/", "book/"), usual.read(name).replace(b"xl/", b"book/"))
+    assert values(tmp_path / "moved.xlsx") == {"a": ["u"], "b": [0.5]}

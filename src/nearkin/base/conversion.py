@@ -18,7 +18,7 @@ from nearkin._errors import RowError, warn_caller
 if TYPE_CHECKING:
     import polars as pl
 
-    from nearkin.data.column import Column
+    from nearkin.data.table import Column
 
 DAY = 86_400.0
 _EXACT_INTEGERS = 2**53
@@ -55,7 +55,7 @@ def read_times(name: str, cells: Data, fitted: State | None = None) -> "Column":
     if is_fine and len(np.unique(np.asarray(cells))) > len(np.unique(column.values)):
         warn_caller(f"Column {name!r} holds times less than a microsecond apart, {PRECISION_ADVICE}")
     known = {} if fitted is None else {name: Spelling.restored(fitted)}
-    return Reader(fitted=known).settle(column, None if fitted is None else known[name].kind)
+    return Reader(like=known).settle(column, None if fitted is None else known[name].kind)
 
 
 def in_seconds(column: "Column") -> FloatArray:

@@ -71,7 +71,7 @@ class TargetCodec:
         if self.form is None or self.form["kind"] == "number":
             return values
         # The table types import polars, which a model on plain numbers should not have to load.
-        from nearkin.data.column import Column
+        from nearkin.data.table import Column
         from nearkin.data.spelling import Spelling
 
         step = self.form["step"] if coarse else min(self.form["step"], 1.0)

@@ -169,7 +169,7 @@ class Attribute:
         if self.kind not in ("number", "date"):
             return column
         fitted = spelling if spelling.kind != "text" else replace(spelling, kind="number")
-        return Reader(fitted={self.name: fitted}).settle(column, "date" if self.kind == "date" else "number")
+        return Reader(like={self.name: fitted}).settle(column, "date" if self.kind == "date" else "number")
 
     def _is_gap(self, given: Column) -> bool:
         label = label_of(given.cell(0))

@@ -167,7 +167,7 @@ def _reading(
     encoding: Annotated[str, Option(metavar="NAME", help="The tables' text encoding.")] = "utf-8",
     separator: Annotated[str | None, Option(metavar="CHAR", help="A character, tab or space, if in doubt.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, if in doubt.")] = None,
-    date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="Day or month first, if in doubt.")] = None,
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="The order of dates, if in doubt.")] = None,
     header_row: Annotated[int | None, Option(metavar="N", help="The header's row, counted from 1.")] = None,
     no_header: Annotated[bool, Option("--no-header", help="The first row is data. Detected by default.")] = False,
     all_rows: Annotated[bool, Option("--all-rows", help="Keep rows that look like comments, units or totals.")] = False,

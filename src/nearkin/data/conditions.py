@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import BoolArray, FloatArray
-from nearkin.data.column import Column, label_of
+from nearkin.data.table import Column, label_of
 from nearkin.data.reader import Reader
 from nearkin.data.table import Table, read_column
 
@@ -122,7 +122,7 @@ def _position(column: Column, value: Any) -> float | None:
     scale, given = _scale_of(column), read_column(column.name, [value])
     if scale != "rank":
         kind: Any = scale
-        given = Reader(fitted={column.name: column.spelling}).settle(given, kind)
+        given = Reader(like={column.name: column.spelling}).settle(given, kind)
     position = float(_positions(given, column)[0])
     if np.isnan(position):
         if scale == "rank" or label_of(value) in column.labels()[1]:

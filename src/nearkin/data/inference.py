@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from nearkin._arrays import Data, FloatArray, IntArray
+from nearkin._arrays import Data, FloatArray
 from nearkin._errors import RowError, warn_caller
 from nearkin.data.reader import AmbiguousCell, Reader, infer_kind
 from nearkin.data.spelling import Kind, Spelling
-from nearkin.data.table import Column, Table, label_of, suggestion, to_table
+from nearkin.data.table import EXACT_INTEGERS, Column, Table, label_of, suggestion, to_table
 
-# What the cells of each type of column are read as.
+# This says what the cells of each type of column are read as.
 CELL_KINDS: dict[str, Kind] = {
     "number": "number",
     "boolean": "boolean",
@@ -29,72 +29,95 @@ USED_KINDS = tuple(CELL_KINDS)
 SET_ASIDE_KINDS = ("id", "constant", "ignore")
 MOST_NUMBERED_CLASSES = 20
 
-_ID_WORDS = {"id", "uuid", "guid", "key", "serial", "rowid", "unnamed"}
-_CODE_WORDS = {"zip", "zipcode", "postcode", "postal"}
-_MEASURE_WORDS = {"x", "y", "t", "time", "year", "month", "week", "day", "hour", "minute", "second", "age", "step"}
-_TEXT_WORDS = {"text", "comment", "description", "review", "message", "note", "doc", "document", "summary"}
 LATITUDE_WORDS = {"lat", "latitude"}
 LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
+# A name that ends in one of these names an id.
+_ID_WORDS = {"id", "uuid", "guid", "key", "serial", "rowid", "sku", "ssn", "phone"}
+# A name that ends in one of these, as acct_no does, only suggests an id: octane_number is a measurement.
+_NUMBERING_WORDS = {"no", "nr", "num", "number", "code", "ref", "seq"}
+# These suggest an id only as the whole name.
+_COUNTER_NAMES = {"", "index", "idx", "row", "line", "obs", "level 0", "rownames", "row names"}
+# These are the names that pandas gives to a saved index.
+_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_POSTCODE_WORDS = {"zip", "zipcode", "postcode", "postal"}
+_TIME_WORDS = {"t", "time", "year", "quarter", "month", "week", "day", "hour", "minute", "second", "age", "step"}
+_TEXT_WORDS = {"text", "comment", "description", "review", "message", "note", "doc", "document", "summary"}
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-# Scripts without spaces count a word per character.
+# In scripts without spaces, each character counts as a word.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
+
+# A column identifies rows if more than this share of its cells are distinct. Below it, the repeats carry information.
+_NEARLY_ALL = 0.9
+# With fewer rows than this, it means nothing that values are distinct or in order.
 _FEWEST_IDS = 12
-_MOSTLY = 0.9
+# Measurements that are whole numbers seldom stay distinct over this many rows.
+_MANY_ROWS = 100
+_ROWS_IN_ORDER = 20
 _CELLS_TO_JUDGE = 2000
 
 
 @dataclass
 class ColumnTypes:
-    """Each column's kind, the levels of the ordered ones, the (latitude, longitude) pairs, and notes for the user.
-
-    ``codes`` are the categories that hold a few whole numbers and a word.
-    """
+    """What was inferred or given about the columns of a table."""
 
     kinds: dict[str, str] = field(default_factory=dict)
+    # The levels of each ordered category, lowest first.
     orders: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # The pairs of a latitude and a longitude.
     places: list[tuple[str, str]] = field(default_factory=list)
+    # Sentences for the user. They are saved with a model and outlive its rows, so they quote no cell.
     notes: list[str] = field(default_factory=list)
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    # The categories that hold a few whole numbers and a word.
     codes: set[str] = field(default_factory=set)
+    # The columns whose types the user gave.
+    given: set[str] = field(default_factory=set)
+    # The notes on columns that are left out or in doubt, which a fit raises as warnings too.
+    warnings: list[str] = field(default_factory=list)
 
 
 def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_column: str | None = None) -> ColumnTypes:
-    """The kinds of a table's columns. An override is a kind, or an ordered category's levels, lowest first."""
+    """Infer the kinds of a table's columns. An override is a kind, or an ordered category's levels, lowest first."""
     if overrides is not None and not isinstance(overrides, Mapping):
         raise ValueError(f"column_types must be a dict from column names to types; got {overrides!r}.")
     given = {table.find(name): kind for name, kind in (overrides or {}).items()}
-    given |= {} if id_column is None else {id_column: "id"}
-    types, reader, settled = ColumnTypes(), Reader(table.samples), dict(table.columns)
-    for name, column in table.columns.items():
-        kind = (
-            _given_kind(column, given[name], types) if name in given else "constant" if _is_constant(column) else None
-        )
-        if kind not in SET_ASIDE_KINDS:
-            column = settled[name] = _settled(column, CELL_KINDS.get(kind or ""), reader)
-            kind = kind or _kind_of(column, table.named, name in reader.codes, types)
-            if CELL_KINDS.get(kind) in ("number", "boolean", "date"):
-                _note_strays(column, types, strict=kind == "date" and name in given)
-        types.kinds[name] = kind or ""
-    table, types.spellings, types.codes = Table(settled, table.rows, table.named), reader.spellings, reader.codes
+    if id_column is not None:
+        given[id_column] = "id"
+    types = ColumnTypes(given=set(given))
+    reader = Reader(table)
+    settled = dict(table.columns)
+    with table.locating():
+        for name, column in table.columns.items():
+            kind = None
+            if name in given:
+                kind = _given_kind(column, given[name], types)
+            elif _is_constant(column):
+                kind = "constant"
+            if kind not in SET_ASIDE_KINDS:
+                column = settled[name] = _settled(column, CELL_KINDS.get(kind or ""), reader)
+                if column.spelling.kind not in ("text", "vector"):
+                    _note_strays(column, reader, types)
+            types.kinds[name] = kind or _kind_of(column, table.named, name in reader.codes, types)
+    types.spellings, types.codes = reader.spellings, reader.codes
     if not set(types.kinds.values()) & set(USED_KINDS):
-        # With nothing else to go by, a column of distinct values must be meant as a predictor.
-        for name in [name for name, kind in types.kinds.items() if kind == "id" and name not in given]:
-            types.kinds[name] = "number" if types.spellings[name].kind == "number" else "category"
-    _pair_places(table, given, types)
-    for name in [name for name in table.columns if name not in given]:
-        if types.kinds[name] == "id":
-            types.notes.append(f"Column {name!r} is set aside: it looks like an id.")
-        elif types.kinds[name] == "constant":
-            reason = "is empty" if table[name].missing.all() else "holds a single value"
-            types.notes.append(f"Column {name!r} is set aside: it {reason}.")
+        # With nothing else to go by, a column that looks like an id must be meant as a predictor.
+        for name, kind in types.kinds.items():
+            if kind == "id" and name not in given:
+                types.kinds[name] = "number" if types.spellings[name].kind == "number" else "category"
+    table = replace(table, columns=settled)
+    _pair_places(table, list(given), types)
+    doubts = (_doubt(table, name, kind) for name, kind in types.kinds.items() if name not in given)
+    types.warnings = [doubt for doubt in doubts if doubt]
+    types.notes += types.warnings
     return types
 
 
-def holds_classes(y: Data) -> bool:
-    """Whether a target holds classes: words, truth values, categoricals, or a few whole numbers that repeat."""
+def holds_classes(y: Data | Column) -> bool:
+    """Tell whether a target holds classes: words, truth values, categoricals, or a few whole numbers that repeat."""
     if not isinstance(y, Column):
-        (y, *_) = to_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1)).columns.values()
+        table = to_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1))
+        y = next(iter(table.columns.values()))
     kind = y.spelling.kind or infer_kind(y).kind
     if kind != "number":
         return kind in ("text", "boolean")
@@ -105,31 +128,38 @@ def holds_classes(y: Data) -> bool:
     return len(cells) <= most and not any(cell % 1 for cell in cells)
 
 
+def name_words(name: str) -> list[str]:
+    """Split a name such as InvoiceNo or acct_no into its words, in lower case."""
+    return [word.lower() for word in _NAME_WORD.findall(name)]
+
+
+def names_an_id(name: str) -> bool:
+    """Tell whether a column's name says outright that it is an id."""
+    words = name_words(name)
+    return bool(words) and (words[-1] in _ID_WORDS or words[0] in ("id", "unnamed"))
+
+
 def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
+    """A file with an ambiguous cell is refused, but text in a data frame may well be meant as text."""
     try:
         return reader.settle(column, kind)
     except AmbiguousCell as error:
-        if kind is not None:
+        if kind is not None or reader.table.source is not None:
             raise
         warn_caller(f"{error} Until then, the column is read as categories.")
         return reader.settle(column, "text")
 
 
 def _is_constant(column: Column) -> bool:
-    return bool(column.missing.all() or (not column.missing.any() and (column.values == column.values[0]).all()))
+    if column.missing.any():
+        return bool(column.missing.all())
+    return bool((column.values == column.values[0]).all())
 
 
 def _given_kind(column: Column, kind: Any, types: ColumnTypes) -> str:
+    """Check a type that the user gave, and record the levels of an ordered one."""
     if isinstance(kind, list | tuple):
-        order = tuple(map(label_of, kind))
-        if len(set(order)) < len(order):
-            raise ValueError(f"The levels given for column {column.name!r} repeat: {list(kind)}.")
-        codes, labels = column.labels()
-        for code, label in enumerate(labels):
-            if label not in order and column.spelling.word(label) is not None:
-                row = (codes == code).argmax()
-                raise RowError("", row, column.name, f" holds {label!r}, not one of {list(kind)}.")
-        types.orders[column.name] = order
+        types.orders[column.name] = checked_levels(column, kind)
         return "ordered"
     kinds = USED_KINDS + SET_ASIDE_KINDS
     if kind not in kinds:
@@ -138,12 +168,39 @@ def _given_kind(column: Column, kind: Any, types: ColumnTypes) -> str:
             f"got {kind!r}.{suggestion(str(kind), kinds)}"
         )
     if kind == "ordered":
-        if column.order is None and len(column.strays(np.isnan(column.numbers(strict=False)))):
-            raise ValueError(f"Give the levels of column {column.name!r} in order, such as ['low', 'mid', 'high'].")
-        numbers = dict(zip(column.texts, column.spelling.numbers(column.texts).tolist(), strict=True))
-        ranked = sorted((text for text in numbers if not np.isnan(numbers[text])), key=numbers.__getitem__)
-        types.orders[column.name] = column.order or tuple(ranked)
+        types.orders[column.name] = column.order or _numeric_levels(column)
     return str(kind)
+
+
+def checked_levels(column: Column, levels: list[Any] | tuple[Any, ...]) -> tuple[str, ...]:
+    """Return the labels of an ordered category's levels, if none repeats and the column holds no other."""
+    order = tuple(map(label_of, levels))
+    if len(set(order)) < len(order):
+        raise ValueError(f"The levels given for column {column.name!r} repeat: {list(levels)}.")
+    codes, labels = (column if column.written is None else column.as_written()).labels()
+    for code, label in enumerate(labels):
+        if label not in order and column.spelling.word(label) is not None:
+            raise RowError("", (codes == code).argmax(), column.name, f" holds {label!r}, not one of {list(levels)}.")
+    return order
+
+
+def _numeric_levels(column: Column) -> tuple[str, ...]:
+    column = column if column.written is None else column.as_written()
+    if len(column.strays(np.isnan(column.numbers(strict=False)))):
+        raise ValueError(f"Give the levels of column {column.name!r} in order, such as ['low', 'mid', 'high'].")
+    numbers = zip(column.spelling.numbers(column.texts).tolist(), column.texts, strict=True)
+    return tuple(text for _, text in sorted(pair for pair in numbers if not np.isnan(pair[0])))
+
+
+def _note_strays(column: Column, reader: Reader, types: ColumnTypes) -> None:
+    """Warn of words among numbers or dates. In a file, or among dates that the user declared, they are an error."""
+    is_declared_date = column.spelling.kind == "date" and column.name in types.given
+    values = reader.quantities(column, lenient=not is_declared_date)
+    if len(rows := column.strays(np.isnan(values))):
+        where = f"{len(rows)} cells, from row {rows[0]} on" if len(rows) > 1 else f"row {rows[0]}"
+        types.notes.append(
+            f"Column {column.name!r} holds no {column.spelling.kind} in {where}, which counts as missing."
+        )
 
 
 def _kind_of(column: Column, named: bool, has_codes: bool, types: ColumnTypes) -> str:
@@ -154,77 +211,131 @@ def _kind_of(column: Column, named: bool, has_codes: bool, types: ColumnTypes) -
     if column.categorical or has_codes:
         return "id" if len(column.distinct[1]) == (~column.missing).sum() >= _FEWEST_IDS else "category"
     if kind == "number":
-        return _kind_of_numbers(column.name, column.numbers(strict=False), named)
-    if kind != "text":
-        return "number" if kind in ("time", "duration") else str(kind)
-    words = Column(column.name, column.words())
-    if words.missing.all():
-        return "constant"
-    present = np.flatnonzero(~words.missing)
-    sample = words.take(present[:: max(1, len(present) // _CELLS_TO_JUDGE)])
-    return _kind_of_words(words, float(np.mean([len(_WORD.findall(text)) for text in sample.texts])))
+        return _kind_of_numbers(column) if named else "number"
+    if kind == "text":
+        return _kind_of_words(Column(column.name, column.words()))
+    return "number" if kind in ("time", "duration") else str(kind)
 
 
-def _kind_of_numbers(name: str, values: FloatArray, named: bool) -> str:
-    present = values[~np.isnan(values)]
-    if not (named and len(present)) or (present != np.round(present)).any():
+def _kind_of_numbers(column: Column) -> str:
+    """Numbers are measurements unless their name, or the file, says that they label something."""
+    values = _whole_numbers(column)
+    if values is None:
         return "number"
-    words = name_words(name)
-    is_dense = present.max() - present.min() < 2 * len(present)
-    if not (is_dense or set(words) & (_ID_WORDS | _CODE_WORDS)):
-        return "number"
-    distinct = len(np.unique(present))
-    if names_an_id(name):
-        return "id" if distinct > _MOSTLY * len(present) else "category"
-    if set(words) & _CODE_WORDS:
+    if (column.spelling.is_index and not _names_a_time(column.name)) or _SAVED_INDEX.fullmatch(column.name):
+        return "id"
+    if _POSTCODE_WORDS.intersection(name_words(column.name)) and not names_an_id(column.name):
         return "category"
-    # Row numbers have few gaps, even in a fold of a cross-validation.
-    is_counter = is_dense and distinct == len(values) >= _FEWEST_IDS
-    return "id" if is_counter and not {word.rstrip("s") for word in words} & _MEASURE_WORDS else "number"
+    distinct = len(np.unique(values))
+    # Long integers that a float cannot tell apart would be altered by being compared as numbers.
+    are_merged = False
+    if np.abs(values).max() >= EXACT_INTEGERS:
+        exact = len(np.unique(column.distinct[0][~np.isnan(column.numbers(strict=False))]))
+        are_merged, distinct = exact > distinct, exact
+    if names_an_id(column.name) or _is_numbering(column.name, values, distinct) or are_merged:
+        return "id" if distinct > _NEARLY_ALL * len(values) else "category"
+    return "number"
 
 
-def _kind_of_words(column: Column, words_per_cell: float) -> str:
-    distinct, present = len(column.distinct[1]), int((~column.missing).sum())
+def _is_numbering(name: str, values: FloatArray, distinct: int) -> bool:
+    """Tell whether a name that only suggests an id is borne out by the values."""
+    words = name_words(name)
+    if _names_a_time(name) or distinct < _FEWEST_IDS:
+        return False
+    last = words[-1] if words else ""
+    is_distinct = distinct > _NEARLY_ALL * len(values)
+    is_counter = " ".join(words) in _COUNTER_NAMES and name.isascii()
+    if is_counter or last in _NUMBERING_WORDS or "id" in words:
+        # An invoice number repeats on each of the invoice's lines, but it rises down the table.
+        rises = _is_in_order(values) and 10 * distinct > len(values) and not is_counter
+        return rises or (is_distinct and (_is_in_order(values) or _is_dense(values) or len(values) >= _MANY_ROWS))
+    # In custid or invoiceno the ending is less sure still, since paid and kimono have it too.
+    return last.endswith(("id", "no")) and is_distinct and _is_dense(values)
+
+
+def _kind_of_words(column: Column) -> str:
+    """Words are text if they are varied phrases, ids if nearly all differ, and otherwise categories."""
+    present = np.flatnonzero(~column.missing)
+    if not len(present):
+        return "constant"
+    distinct = len(column.distinct[1])
+    nearly_all_differ = distinct > _NEARLY_ALL * len(present)
     if names_an_id(column.name):
-        return "id" if distinct > present / 2 else "category"
-    varied = distinct > present / 2
-    is_phrases = varied or distinct > 30 or (words_per_cell >= 4 and distinct >= 4) or words_per_cell >= 6
-    is_named = bool({word.rstrip("s") for word in name_words(column.name)} & _TEXT_WORDS)
-    if (words_per_cell >= 3 and is_phrases) or (words_per_cell >= 1.5 and (is_named or (varied and distinct >= 12))):
+        return "id" if nearly_all_differ else "category"
+    sample = column.take(present[:: max(1, len(present) // _CELLS_TO_JUDGE)])
+    length = np.mean([len(_WORD.findall(text)) for text in sample.texts])
+    is_varied = distinct > len(present) / 2
+    has_text_name = any(word.rstrip("s") in _TEXT_WORDS for word in name_words(column.name))
+    # The longer the phrases are, the fewer distinct ones it takes to call them text.
+    if length >= 6 or (length >= 4 and distinct >= 4) or (length >= 3 and (is_varied or distinct > 30)):
         return "text"
-    return "id" if distinct > _MOSTLY * present and distinct >= _FEWEST_IDS else "category"
+    if length >= 1.5 and (has_text_name or (is_varied and distinct >= _FEWEST_IDS)):
+        return "text"
+    return "id" if nearly_all_differ and distinct >= _FEWEST_IDS else "category"
 
 
-def _note_strays(column: Column, types: ColumnTypes, strict: bool) -> None:
-    values = column.dates(strict=strict) if column.spelling.kind == "date" else column.numbers(strict=False)
-    if len(rows := column.strays(np.isnan(values))):
-        advice = " To keep such words, make the column a category."
-        warn_caller(f"{stray_note(column, rows)}{advice}")
-        # Notes are saved with a model and outlive its rows, so they quote no cell.
-        count = f"{len(rows)} cells, from row {rows[0]} on" if len(rows) > 1 else f"row {rows[0]}"
-        types.notes.append(
-            f"Column {column.name!r} holds no {column.spelling.kind} in {count}, which counts as missing."
+def _doubt(table: Table, name: str, kind: str) -> str | None:
+    """Return a sentence on a column that is left out, or that is used although it may be an id."""
+    overrule = "--type" if table.source else "column_types"
+    if kind == "id":
+        return f"Column {name!r} is set aside: it looks like an id. {overrule} overrules that."
+    if kind == "constant":
+        return (
+            f"Column {name!r} is set aside: it {'is empty' if table[name].missing.all() else 'holds a single value'}."
         )
+    is_suspect = kind == "number" and table.named and table.rows >= _FEWEST_IDS and len(table.columns) > 1
+    values = _whole_numbers(table[name]) if is_suspect and not _names_a_time(name) else None
+    if values is None or len(values) < table.rows:
+        return None
+    is_in_order = _is_in_order(values)
+    # A short table may well be sorted by a measurement, so it takes both signs there.
+    signs = [is_in_order, _is_dense(values), table.rows >= (_ROWS_IN_ORDER if is_in_order else _MANY_ROWS)]
+    if sum(signs) < 2:
+        return None
+    if len(np.unique(values)) <= _NEARLY_ALL * table.rows:
+        return None
+    sign = "its distinct whole numbers are in the order of the rows" if is_in_order else "it numbers the rows"
+    remedy = "leave it out with --id or --ignore" if table.source else "give it the type 'id' in column_types"
+    return f"Column {name!r} is used as a measurement, but {sign}. If it is an id, {remedy}."
 
 
-def stray_note(column: Column, rows: IntArray) -> RowError:
-    """Say which cells of a column of numbers or dates could not be read."""
-    others, cell = f", and so do {len(rows) - 1} more" if len(rows) > 1 else "", column.cell(rows[0])
-    return RowError("", rows[0], column.name, f" holds {cell!r}, not {column.expected}. It counts as missing{others}.")
+def _whole_numbers(column: Column) -> FloatArray | None:
+    """Return the cells that are present, if there are some and all are whole numbers."""
+    if column.spelling.kind != "number":
+        return None
+    values = column.numbers(strict=False)
+    values = values[~np.isnan(values)]
+    return values if len(values) and (values == np.round(values)).all() else None
 
 
-def _pair_places(table: Table, given: Mapping[str, Any], types: ColumnTypes) -> None:
-    """Pair the coordinates that the user declared, in order, then those whose names and ranges say so."""
-    latitudes, longitudes = ([name for name in given if types.kinds[name] == kind] for kind in USED_KINDS[-2:])
+def _is_in_order(values: FloatArray) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _is_dense(values: FloatArray) -> bool:
+    """Row numbers have few gaps, even in a fold of a cross-validation."""
+    return bool(values.max() - values.min() < 2 * len(values))
+
+
+def _names_a_time(name: str) -> bool:
+    return any(word.removesuffix("s") in _TIME_WORDS for word in name_words(name))
+
+
+def _pair_places(table: Table, given: list[str], types: ColumnTypes) -> None:
+    """Pair the coordinates that the user declared, in order, and then those whose names and ranges say so."""
+    latitudes = [name for name in given if types.kinds[name] == "latitude"]
+    longitudes = [name for name in given if types.kinds[name] == "longitude"]
     if len(latitudes) != len(longitudes):
         raise ValueError(f"Each latitude needs a longitude; got latitudes {latitudes} and longitudes {longitudes}.")
     types.places += zip(latitudes, longitudes, strict=True)
 
     def candidates(words: set[str], limit: float) -> dict[tuple[str, ...], str]:
+        """Key each likely column by the rest of its name, so that pickup_lat goes with pickup_lon."""
         return {
             tuple(word for word in name_words(name) if word not in words): name
             for name, kind in types.kinds.items()
-            if kind == "number" and name not in given and words & set(name_words(name))
+            if kind == "number" and name not in given and words.intersection(name_words(name))
             if not (np.abs(table[name].numbers(strict=False)) > limit).any()
         }
 
@@ -233,12 +344,3 @@ def _pair_places(table: Table, given: Mapping[str, Any], types: ColumnTypes) -> 
         if rest in east:
             types.kinds[name], types.kinds[east[rest]] = "latitude", "longitude"
             types.places.append((name, east[rest]))
-
-
-def name_words(name: str) -> list[str]:
-    return [word.lower() for word in _NAME_WORD.findall(name)]
-
-
-def names_an_id(name: str) -> bool:
-    words = name_words(name)
-    return bool(words) and (words[-1] in _ID_WORDS or words[0] in ("id", "unnamed"))

@@ -1,181 +1,55 @@
-"""Settle what a column's cells mean: the one path for files, data frames and the queries of a fitted model."""
+"""Settle what a column's cells mean. Files, data frames and the queries of a fitted model all take this path."""
 
+import contextlib
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._errors import RowError, warn_caller
-from nearkin.data.dates import LAP, looks_like_date, parse_moment, parse_seconds
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._errors import InputError, RowError, quoted, warn_caller
+from nearkin.data import dates
 from nearkin.data.spelling import (
+    DATE_ORDER,
+    DECIMAL,
+    MISSING_MARKS,
+    SAMPLE,
     SPREADSHEET_ERROR,
+    Convention,
     Kind,
     Spelling,
     folded,
-    in_utc,
     is_number,
-    parse_number,
     parse_vector,
+    units_of,
 )
-from nearkin.data.table import Column
+from nearkin.data.table import EXACT_INTEGERS, Column, Table
 
-SAMPLE = 500
-
-
-@dataclass(frozen=True)
-class Convention:
-    """Two ways to read the texts that match ``shape``. Those that match ``usual[choice]`` are written that way only."""
-
-    name: str
-    choices: Mapping[str, str]
-    shape: re.Pattern[str]
-    usual: Mapping[str, re.Pattern[str]]
-    read: Callable[[str, str], object]
-    doubt: str
-
-    def proved(self, texts: Sequence[str]) -> str | None:
-        """The choice under which more of the first telling texts can be read."""
-        first, second = self.choices
-        for start in range(0, len(texts), SAMPLE):
-            telling = list(filter(self.shape.search, texts[start : start + SAMPLE]))
-            if lead := sum((self.read(each, second) is None) - (self.read(each, first) is None) for each in telling):
-                return first if lead > 0 else second
-        return None
-
-    def customary(self, text: str) -> str | None:
-        """The choice that goes with a text's style, as the decimal point does with $8,000."""
-        return next((choice for choice, usual in self.usual.items() if usual.match(text)), None)
-
-    def shown(self, texts: Sequence[str]) -> str | None:
-        return self.proved(texts) or self.customary(self.first_ambiguous(texts) or "")
-
-    def first_ambiguous(self, texts: Sequence[str]) -> str | None:
-        for text in filter(self.shape.search, texts):
-            if len({self.read(text, choice) for choice in self.choices} - {None}) == 2:
-                return text
-        return None
-
-
-DECIMAL = Convention(
-    "decimal",
-    {".": "a decimal point", ",": "a decimal comma"},
-    re.compile("[.,]"),
-    {".": re.compile(r"[-(]?(\$ *|[£¥₹]|€(?=\d+,))[-(]?\d")},
-    lambda text, mark: None if math.isnan(number := parse_number(text, mark)) else number,
-    "in which the mark could be a decimal one or could group thousands",
-)
-DATE_ORDER = Convention(
-    "date_order",
-    {"dmy": "the day first", "mdy": "the month first"},
-    re.compile(r"^\d\d?[-/.] ?\d"),
-    {"dmy": re.compile(r"\d\d?\.")},
-    parse_moment,
-    "which could have the day or the month first",
-)
-
-
-# A leading zero, or more digits than a number keeps.
-CODE = re.compile(r"^(0[0-9]+|-?[0-9]{20,})$")
-_DECORATED_NUMBER = re.compile(r"[(\[<>~]?\s?-?[0-9][0-9.,]*\s?[^0-9]{0,8}")
+# A leading zero, or more digits than a 64-bit integer holds, shows that digits name something.
+CODE = re.compile(r"^(?:0[0-9]+|-?[0-9]{20,})$", re.MULTILINE)
+_NUMBER_WITH_UNIT = re.compile(r"[(\[<>~]?\s?-?[0-9][0-9.,]*\s?[^0-9]{0,8}")
+_DATE_WITH_A_WORD = re.compile(r"\d\d?\w{0,2}\.?[ -][^\W\d][^\d]{2,16}\d{4}|[^\W\d]{3,10}\.? \d\d?\w{0,2}, \d{4}")
 _FEW_CODES = 10
-_KINDS_OF_DTYPES: dict[str, Kind] = {"b": "boolean", "M": "date"}
-
-
-class Verdict(NamedTuple):
-    """A kind. Where the column only just failed to be numbers or dates, ``culprit`` is a cell that made it fail."""
-
-    kind: Kind
-    culprit: str | None = None
-    reason: str = ""
-    # A few whole numbers and a word, such as 4, 6, 8 or rotary cylinders. Any sample of them may look numeric.
-    has_codes: bool = False
-
-
-def infer_kind(column: Column) -> Verdict:
-    if column.values.ndim == 2 or column.categorical:
-        return Verdict("text" if column.categorical else "vector")
-    if not column.is_text:
-        return Verdict(_KINDS_OF_DTYPES.get(column.values.dtype.kind, "number"))
-    codes, is_missing = column.distinct[0][~column.missing], column.spelling.is_missing
-    spread = [column.texts[code] for code in codes[:: max(1, len(codes) // SAMPLE)].tolist()]
-    sample = [text for text in spread if not is_missing(text)] or [
-        each for each in column.texts if not is_missing(each)
-    ]
-    if not sample:
-        return Verdict("text")
-    if all(text.lower() in ("true", "false") or is_missing(text) for text in column.texts):
-        return Verdict("boolean")
-    if all(map(parse_vector, sample)):
-        odd = next((text for text in sample if text.count(",") != sample[0].count(",")), None)
-        return Verdict("vector") if odd is None else Verdict("text", odd, "a list of another length than the first")
-    if 2 * sum(map(bool, map(re.compile(r"\d").search, sample))) < len(sample):
-        return Verdict("text")
-    if 2 * sum(map(is_number, sample)) >= len(sample):
-        return _among_numbers(column)
-    return _among_times(sample) or _among_dates(sample)
-
-
-def _among_numbers(column: Column) -> Verdict:
-    texts, spelling = column.texts, column.spelling
-    numbers = replace(spelling, decimal=spelling.decimal or DECIMAL.proved(texts)).numbers(texts)
-    counts, unread = np.bincount(column.distinct[0][~column.missing]), np.flatnonzero(np.isnan(numbers)).tolist()
-    gaps = {at for at in unread if spelling.is_missing(texts[at])}
-    words = [at for at in unread if at not in gaps and not is_number(texts[at])]
-    filled, values = counts.sum() - counts[list(gaps)].sum(), len(texts) - len(unread)
-    is_whole = np.array_equal(numbers, np.round(numbers), equal_nan=True)
-    if coded := [at for at, text in enumerate(texts) if CODE.match(text)] if is_whole else []:
-        lengths = {len(text) for at, text in enumerate(texts) if at not in gaps}
-        if len(lengths) == 1 or 20 * counts[coded].sum() >= filled or max(lengths) >= 20:
-            return Verdict("text", texts[coded[0]], "a code")
-    has_codes = bool(words and is_whole and values <= _FEW_CODES and filled - counts[words].sum() >= 5 * values)
-    if not has_codes and _are_slips([texts[at] for at in words for _ in range(counts[at])], filled):
-        return Verdict("number")
-    return Verdict("text", texts[words[0]], "not a number", has_codes)
-
-
-def _among_times(sample: Sequence[str]) -> Verdict | None:
-    spans = {text: seconds for text in sample if not math.isnan(seconds := parse_seconds(text))}
-    if not _are_slips([text for text in sample if text not in spans], len(sample)):
-        return None
-    has_laps, short = any(map(LAP.fullmatch, spans)), [text for text in spans if re.fullmatch(r"\d+:\d\d", text)]
-    has_seconds = any(text.count(":") == 2 for text in spans)
-    if doubtful := [text for text in short if has_laps or (has_seconds and 25 <= int(text[:-3]) < 60)]:
-        return Verdict("text", doubtful[0], "which could be hours or minutes")
-    is_clock = not has_laps and all(
-        0 <= each < 86_400 and not re.search("day|^P", text) for text, each in spans.items()
-    )
-    return Verdict("time" if is_clock else "duration")
-
-
-def _among_dates(sample: Sequence[str]) -> Verdict:
-    undated = [text for text in sample if not looks_like_date(text)]
-    unread = [text for text in undated if not parse_moment(text)]
-    # A month that does not exist, such as 2012-13, shows the others to be seasons.
-    if _are_slips(undated, len(sample)) or (
-        not any(re.search(r"\d", text) for text in unread) and _are_slips(unread, len(sample))
-    ):
-        return Verdict("date")
-    if 2 * len(unread) < len(sample) or all(looks_like_date(text[:10]) and len(text) < 40 for text in unread):
-        return Verdict("text", unread[0], "not a date")
-    decorated = [text for text in sample if _DECORATED_NUMBER.fullmatch(text)]
-    if len(decorated) >= 0.9 * len(sample) and len(set(decorated)) > _FEW_CODES:
-        return Verdict("text", next(text for text in sample if not is_number(text)), "not a bare number")
-    return Verdict("text")
-
-
-def _are_slips(others: Sequence[str], total: int) -> bool:
-    """Whether the cells that do not fit are strays: under a tenth of all, or a minority that repeats one word."""
-    return 10 * len(others) <= total or (len(set(others)) == 1 and 2 * len(others) <= total)
-
-
-_UNSETTLED = Spelling()
 _MANY_CATEGORIES = 200
-# Kinds that are held as numbers, but written otherwise.
-_COUNTED = ("time", "duration", "boolean")
+# From this year of two digits on, either century is likely.
+_DOUBTFUL_YEAR = np.datetime64("2030")
+# These kinds are held as numbers, but written in other ways.
+_HELD_AS_NUMBERS = ("time", "duration", "boolean")
+_UNSETTLED = Spelling()
+
+_FLAGS = {
+    "decimal": "Give --decimal comma or --decimal point.",
+    "date_order": "Give --date-order dmy, mdy or ymd.",
+    "kind": "--type overrules that, and --na names a word that marks a missing cell.",
+}
+_ARGUMENTS = {
+    "decimal": "Pass the table through nearkin.read_table, with decimal='comma' or decimal='point'.",
+    "date_order": "Pass the table through nearkin.read_table, with date_order='dmy', 'mdy' or 'ymd'.",
+    "kind": "column_types overrules that.",
+}
 
 
 class AmbiguousCell(RowError):
@@ -183,199 +57,515 @@ class AmbiguousCell(RowError):
 
 
 class Reader:
-    """Reads the columns of one table. What one batch of it settles holds for the next.
+    """Reads the columns of one table as numbers, dates, truth values, vectors or words.
 
-    A convention comes from the first of these that tells: the file's format, the user's ``given`` options, the
-    column's cells, the ``others`` in the table, and the spelling that a model was ``fitted`` with.
+    A decimal mark or an order of dates comes from the first of these that tells: the user or the file's format, an
+    earlier batch of the file, the column's cells, the other columns, and the spellings of a fitted model (``like``).
+    A ``quiet`` reader makes no remarks, for a table about which they have been made already.
     """
 
-    advice: Mapping[str, str] = {
-        "decimal": "Pass the table through nearkin.read_table, with decimal='comma' or decimal='point'.",
-        "date_order": "Pass the table through nearkin.read_table, with date_order='dmy' or date_order='mdy'.",
-        "kind": "column_types overrules that.",
-    }
-
     def __init__(
-        self,
-        others: Callable[[], Iterable[Column]] = tuple,
-        fitted: Mapping[str, Spelling] | None = None,
-        given: Spelling = _UNSETTLED,
+        self, table: Table | None = None, like: Mapping[str, Spelling] | None = None, *, quiet: bool = False
     ) -> None:
-        self.others, self.fitted, self.given = others, dict(fitted or {}), given
-        # Semicolons come from places where 1.234 may mean a thousand.
-        self.points_may_group = False
-        # Columns that look numeric, but were read as categories.
+        self.table = table or Table({}, 0)
+        self.like = like or {}
+        # These columns hold a few whole numbers and a word, so that a sample of their rows may look numeric.
         self.codes: set[str] = set()
-        self.settled: dict[str, Spelling] = {}
-        self._chosen: dict[tuple[str, str], str] = {}
-        self._assumed: set[str] = set()
-        self._proofs: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self._source = self.table.source
+        self._advice = _FLAGS if self._source else _ARGUMENTS
+        self._is_quiet = quiet
+        self._settled: dict[str, Spelling] = {}
+        self._inferred: set[str] = set()
+        self._shown: dict[str, dict[str, str | None]] = {}
 
     @property
     def spellings(self) -> dict[str, Spelling]:
-        """Those of the columns read so far. One whose cells showed no convention takes that of the others."""
-        mark, order = (_sole(getattr(each, key) for each in self.settled.values()) for key in ("decimal", "date_order"))
+        """Those of the columns read so far. A column whose cells showed no convention takes that of the others."""
+        decimal = _sole(each.decimal for each in self._settled.values())
+        date_order = _sole(each.date_order for each in self._settled.values())
         return {
-            name: replace(each, decimal=each.decimal or mark, date_order=each.date_order or order)
-            for name, each in self.settled.items()
+            name: replace(each, decimal=each.decimal or decimal, date_order=each.date_order or date_order)
+            for name, each in self._settled.items()
         }
 
-    def known(self, name: str, own: Spelling) -> Spelling:
-        """What is settled about a column before its cells are looked at."""
-        sources = own, self.given, self.fitted.get(name, _UNSETTLED)
-        return replace(
-            own,
-            kind=sources[2].kind if sources[2].kind in _COUNTED else own.kind,
-            decimal=own.decimal or self.given.decimal or self._chosen.get(("decimal", name)),
-            date_order=own.date_order or self.given.date_order or self._chosen.get(("date_order", name)),
-            na=tuple(sorted({mark for each in sources for mark in each.na})),
-            not_na=tuple(sorted({mark for each in sources for mark in each.not_na})),
-        )
+    def read(self, name: str, kind: Kind | None = None, *, finite: bool = True) -> Column:
+        """Return a column with values of the given kind, or of the kind that its cells show.
+
+        A word among numbers or dates is an error, and so is an infinity unless ``finite`` is false.
+        """
+        with self.table.locating():
+            column = self.settle(self.table[name], kind)
+            kind = column.spelling.kind
+            if kind == "text":
+                values = column.words()
+            elif kind == "vector":
+                values = column.vectors()
+            else:
+                values = _narrowed(column, self.quantities(column, finite=finite))
+        order = column.order if kind == "text" else None
+        return Column(column.name, values, column.categorical and kind == "text", order, column.spelling)
+
+    def read_quantity(self, name: str) -> Column:
+        """Read a column that must lie on a line: as dates if its cells are dates, and otherwise as numbers."""
+        column = self.table[name]
+        kind = column.spelling.kind or infer_kind(column).kind
+        return self.read(name, "date" if kind == "date" else "number")
 
     def settle(self, column: Column, kind: Kind | None = None) -> Column:
-        """The column with its spelling settled, as the given kind or as the kind that its cells show."""
-        fitted = self.fitted.get(column.name, _UNSETTLED)
-        column = column.spelled(own := self.known(column.name, column.spelling))
+        """Return the same cells with their spelling settled, as the given kind or as the kind that they show."""
+        fitted = self.like.get(column.name, _UNSETTLED)
+        column = self._with_what_is_known(column, fitted, kind)
+        own = column.spelling
         if kind is None:
             kind = own.kind or self._infer(column)
-        elif kind == "number" and (shown := own.kind or fitted.kind or infer_kind(column).kind) in _COUNTED:
-            kind = shown
-        column = column.spelled(replace(column.spelling, kind=kind))
+        elif kind == "number":
+            shown = own.kind or fitted.kind or infer_kind(column).kind
+            kind = shown if shown in _HELD_AS_NUMBERS else kind
+        if kind == "date" and fitted.epoch and own.kind in ("time", "duration"):
+            spans = np.round(column.numbers() * 1e6).astype("timedelta64[us]")
+            column = Column(column.name, np.datetime64(fitted.epoch) + spans)
+        column = _respelled(column, kind=kind)
         if kind == "number":
-            column = self._in_percent(self._under(DECIMAL, column), fitted)
-            if column.name in self._assumed:
-                column = column.spelled(replace(column.spelling, is_assumed=True))
-            elif own.is_assumed and fitted.decimal == ",":
-                doubt = (
-                    ", points were taken for decimal marks, but grouped thousands at fit. Give read_table like=model."
-                )
-                self.remark(RowError("From ", 0, column.name, doubt))
+            column = self._with_unit(self._with_convention(column, DECIMAL), fitted)
+            self._check_decimal(column, own, fitted)
         elif kind == "date" and (own.kind == "date" or column.is_text):
-            column = self._in_zone(self._under(DATE_ORDER, column), fitted)
-        elif kind == "text" and column.is_text and fitted.kind is None:
-            column = self._with_marks_that_are_values(column)
-        errors = (text for text in column.texts if text[:1] in "#E") if column.is_text else ()
-        if (error := next(filter(SPREADSHEET_ERROR.fullmatch, errors), None)) and column.spelling.is_missing(error):
-            self.remark(about(column, error, "a spreadsheet's error. Such cells count as missing."))
-        self.settled[column.name] = column.spelling
+            column = self._with_zone(self._with_convention(column, DATE_ORDER), fitted)
+            self._check_century(column, fitted)
+        elif kind == "text" and column.is_text:
+            column = self.with_marks_that_are_values(column, fitted)
+        self._check_spreadsheet_errors(column)
+        self._settled[column.name] = column.spelling
+        if self._source:
+            self._source.settled[column.name] = column.spelling
         return column
 
-    def remark(self, remark: RowError) -> None:
-        """Tell the user of a reading that may be wrong."""
-        warn_caller(str(remark))
+    def quantities(self, column: Column, *, lenient: bool = False, finite: bool = True) -> AnyArray:
+        """Return a settled column as floats or dates. In a frame, ``lenient`` lets a stray word count as missing."""
+        is_date = column.spelling.kind == "date"
+        values = column.dates(strict=False) if is_date else column.numbers(strict=False, finite=finite)
+        strays = column.strays(np.isnan(values))
+        if not len(strays):
+            return values
+        if self._source:
+            raise self._refusal(column, strays)
+        if not lenient:
+            column.refuse(strays, "a date such as 2024-03-31" if is_date else column.expected)
+        others = f", and so do {len(strays) - 1} more" if len(strays) > 1 else ""
+        advice = " To keep such words, make the column a category." if column.name in self._inferred else ""
+        cell = column.cell(strays[0])
+        self._remark(
+            column, strays[0], f" holds {cell!r}", f", not {column.expected}. It counts as missing{others}.{advice}"
+        )
+        return values
 
-    def mention(self, remark: RowError) -> None:
-        """Tell of one that is hardly in doubt. Whoever holds text in a data frame has chosen to."""
+    def with_marks_that_are_values(self, column: Column, fitted: Spelling) -> Column:
+        """Return a column of text in which NA and the like are values, wherever they are meant as such."""
+        spelling = column.spelling
+        marks = sorted(MISSING_MARKS.intersection(column.texts).difference(spelling.na, spelling.not_na))
+        # Frames and typed formats have a null of their own, so their text means what it says.
+        has_nulls = self._source is None or self._source.is_typed
+        if has_nulls or column.categorical:
+            return _respelled(column, not_na=(*spelling.not_na, *marks)) if marks else column
+        if marks != ["NA"] or len(column.texts) < 3 or fitted.kind is not None:
+            return column
+        if all(re.fullmatch("[A-Z]{2}", text) for text in column.texts):
+            self._remark_on(column, "NA", "which is taken for a code like the others. --na NA overrules that.")
+            return _respelled(column, not_na=(*spelling.not_na, "NA"))
+        if all(re.fullmatch("[A-Z]{2,5}", text) for text in column.texts):
+            self._remark_on(column, "NA", "which counts as missing. If it is a code like the others, give --not-na NA.")
+        return column
+
+    def _with_what_is_known(self, column: Column, fitted: Spelling, kind: Kind | None) -> Column:
+        """Add to a column's own spelling what earlier batches and the model have settled."""
+        own = column.spelling
+        earlier = self._source.settled.get(column.name, _UNSETTLED) if self._source else _UNSETTLED
+        if column.written is not None and not column.is_text:
+            # The cells were parsed as the file was read. Where that was hasty, we go back to their text.
+            rivals = {earlier.decimal}
+            if own.is_assumed:
+                rivals |= {fitted.decimal, self._choice_of_other_columns(column.name, DECIMAL)}
+            if own.decimal and rivals - {None, own.decimal}:
+                column = _respelled(column.as_written(), decimal=None, is_assumed=False)
+            elif kind not in (None, own.kind or "number"):
+                column = column.as_written()
+            own = column.spelling
+        return _respelled(
+            column,
+            kind=fitted.kind if fitted.kind in _HELD_AS_NUMBERS else own.kind,
+            decimal=own.decimal or earlier.decimal,
+            date_order=own.date_order or earlier.date_order,
+            is_assumed=own.is_assumed or earlier.is_assumed,
+            unit=own.unit or earlier.unit,
+            na=tuple(sorted({*own.na, *fitted.na})),
+            not_na=tuple(sorted({*own.not_na, *fitted.not_na})),
+        )
 
     def _infer(self, column: Column) -> Kind:
-        kind, culprit, reason, has_codes = infer_kind(column)
-        self.codes |= {column.name} if has_codes else set()
+        self._inferred.add(column.name)
+        is_typed = self._source is not None and self._source.is_typed
+        kind, culprit, reason, has_codes = infer_kind(column, is_typed)
+        if has_codes:
+            self.codes.add(column.name)
         if culprit is not None:
-            tell = self.mention if reason == "a code" else self.remark
-            tell(about(column, culprit, f"{reason}, so the column is read as categories. {self.advice['kind']}"))
-        elif kind == "text" and len(column.texts) <= _MANY_CATEGORIES and not column.categorical:
-            counts, seen = np.bincount(column.distinct[0][~column.missing]), dict[str, int]()
-            for at in np.argsort(-counts, kind="stable").tolist():
-                usual = seen.setdefault(folded(word := column.texts[at]).rstrip("."), at)
-                words = {column.spelling.word(column.texts[each]) for each in (at, usual)} - {None}
-                if len(words) == 2 and counts[usual] >= 3 * counts[at]:
-                    self.remark(
-                        about(column, word, f"spelled differently from {column.texts[usual]!r}, so they differ.")
-                    )
-                    break
+            # Whoever holds codes as text in a data frame or in Parquet has chosen to.
+            if reason != "a code" or (self._source and not is_typed):
+                self._remark_on(
+                    column, culprit, f"{reason}, so the column is read as categories. {self._advice['kind']}"
+                )
+        elif kind == "text":
+            self._check_levels(column)
+        elif is_typed and column.written is not None and kind in ("number", "boolean"):
+            reading = "numbers" if kind == "number" else "truth values"
+            self._remark(
+                column, column.missing.argmin(), "", f" holds text, which is read as {reading}. --type overrules that."
+            )
         return kind
 
-    def _under(self, convention: Convention, column: Column) -> Column:
-        """The column with a choice for the convention, if any of its cells depends on one."""
+    def _with_convention(self, column: Column, convention: Convention) -> Column:
+        """Choose the decimal mark or the order of dates, if any cell depends on it."""
         if getattr(column.spelling, convention.name) or not column.is_text:
             return column
-        if not (choice := self._choose(convention, column)):
+        fitted = self._fitted_choice(column.name, convention)
+        texts = _strings(column)
+        choices = convention.likeliest(texts)
+        if "ymd" in choices and len(choices) > 1 and fitted != "ymd" and not _may_have_year_first(texts):
+            choices.remove("ymd")
+        if len(choices) == 1:
+            choice = choices[0]
+        elif (text := convention.first_in_doubt(texts, choices)) is None:
             return column
-        self._chosen[convention.name, column.name] = choice
-        return column.spelled(replace(column.spelling, **{convention.name: choice}))  # type: ignore[arg-type]
-
-    def _choose(self, convention: Convention, column: Column) -> str | None:
-        def at_fit(name: str) -> str | None:
-            return getattr(self.fitted.get(name), convention.name, None)
-
-        texts = [text for text, cell in zip(column.texts, column.distinct[1], strict=True) if type(cell) is str]
-        proofs, fitted, advice = self._proofs[convention.name], at_fit(column.name), self.advice[convention.name]
-        choice = proofs[column.name] = convention.proved(texts)
-        if choice is None:
-            if (text := convention.first_ambiguous(texts)) is None:
-                return None
-            proofs |= {each.name: convention.shown(each.texts) for each in self.others() if each.name not in proofs}
-            # A column that is spelled as it was at fit says nothing new.
-            choice = _sole(proof for name, proof in proofs.items() if proof != at_fit(name))
-            if customary := convention.customary(text):
-                if choice not in (None, customary):
-                    reading = f"which is read with {convention.choices[customary]}, unlike other columns. {advice}"
-                    self.mention(about(column, text, reading))
-                choice = proofs[column.name] = customary
-            if choice is None and fitted == "." and self.points_may_group:
-                self.remark(about(column, text, f"which is read with a decimal point, as the model's were. {advice}"))
-            has_usual_points = convention is DECIMAL and not (self.points_may_group or re.search("[,€]", text))
-            if (choice := choice or fitted) is None:
-                if not has_usual_points:
-                    raise AmbiguousCell(*about(column, text, f"{convention.doubt}. {advice}").args)
-                self._assumed.add(column.name)
-                choice = "."
+        elif (choice := self._resolve(column, text, convention, choices)) is None:
+            return _respelled(column, decimal=".", is_assumed=True)
         if fitted and choice != fitted:
-            now, before = convention.choices[choice], convention.choices[fitted]
-            text = next(filter(convention.shape.search, texts))
-            self.remark(
-                about(column, text, f"which is read with {now}, as this table shows. The model's had {before}.")
-            )
+            self._remark_on_change(column, convention, choice, fitted)
+        return _respelled(column, **{convention.name: choice})
+
+    def _resolve(self, column: Column, text: str, convention: Convention, choices: list[str]) -> str | None:
+        """Decide an ambiguous cell by custom, the other columns or the model. None assumes a decimal point."""
+        advice = self._advice[convention.name]
+        fitted = self._fitted_choice(column.name, convention)
+        beside = self._choice_of_other_columns(column.name, convention)
+        customary = None if "ymd" in choices else convention.customary(text)
+        if customary:
+            if self._source and beside not in (None, customary):
+                reading = convention.choices[customary]
+                self._remark_on(column, text, f"which is read with {reading}, unlike other columns. {advice}")
+            return customary
+        if beside in choices:
+            return beside
+        points_may_group = self._source is not None and self._source.points_may_group
+        if fitted in choices:
+            if fitted == "." and points_may_group:
+                self._remark_on(column, text, f"which is read with a decimal point, as the model's were. {advice}")
+            return fitted
+        if convention is DECIMAL and not (points_may_group or re.search("[,€]", text)):
+            return None
+        readings = " or ".join(convention.choices[choice] for choice in choices)
+        doubt = f" holds {quoted(text)}, which could have {readings}. {advice}"
+        raise AmbiguousCell("", _first_row_of(column, text), column.name, doubt)
+
+    def _choice_of_other_columns(self, name: str, convention: Convention) -> str | None:
+        """Return the one choice that the other columns show. One that is spelled as at fit says nothing new."""
+        if convention.name not in self._shown:
+            columns = self.table.columns.items()
+            self._shown[convention.name] = {other: _shown_choice(column, convention) for other, column in columns}
+        shown = self._shown[convention.name].items()
+        return _sole(
+            choice for other, choice in shown if other != name and choice != self._fitted_choice(other, convention)
+        )
+
+    def _fitted_choice(self, name: str, convention: Convention) -> str | None:
+        choice: str | None = getattr(self.like.get(name, _UNSETTLED), convention.name)
         return choice
 
-    def _in_percent(self, column: Column, fitted: Spelling) -> Column:
-        """Percentages are worth what they were at fit."""
-        own = column.spelling.percent
+    def _with_unit(self, column: Column, fitted: Spelling) -> Column:
+        """Refuse amounts in different units, and make percentages worth what they were at fit."""
+        own = column.spelling
+        units = units_of(_strings(column)) if column.is_text else {}
+        if len(units) > 1:
+            first, second = sorted(units.values(), key=lambda text: _first_row_of(column, text))[:2]
+            other_row = self.table.row_number(_first_row_of(column, second))
+            fault = f" holds {quoted(first)}, but row {other_row} holds {quoted(second)}. Convert them to one unit."
+            raise RowError("", _first_row_of(column, first), column.name, fault)
+        unit, text = next(iter(units.items()), (own.unit, None))
+        for before in (own.unit, fitted.unit):
+            if text and before not in (None, unit):
+                fault = f" holds {quoted(text)}, but earlier rows were in {before}. Convert them to one unit."
+                raise RowError("", _first_row_of(column, text), column.name, fault)
+        percent = own.percent
         if column.is_text:
-            own = own or (1.0 if any("%" in text for text in column.texts[:SAMPLE]) else None)
-        elif own and fitted.percent not in (None, own):
-            column = replace(column, values=column.values / 100 if own == 1 else column.values * 100)
-        return column.spelled(replace(column.spelling, percent=fitted.percent or own))
+            percent = percent or (1.0 if "%" in units else None)
+        elif percent and fitted.percent not in (None, percent):
+            values = column.values / 100 if percent == 1 else column.values * 100
+            column = Column(column.name, values, spelling=own)
+        return _respelled(column, unit=unit, percent=fitted.percent or percent)
 
-    def _in_zone(self, column: Column, fitted: Spelling) -> Column:
-        """Times without a zone take the model's, or that of the times around them."""
-        own, is_naive = column.spelling.zone, not (column.spelling.zone or column.missing.all())
+    def _with_zone(self, column: Column, fitted: Spelling) -> Column:
+        """Give times without a zone that of the model, or that of the times around them."""
+        own = column.spelling.zone
+        has_naive_times = not own and not column.missing.all()
         if column.is_text:
-            order, step = column.spelling.date_order or "dmy", max(1, len(column.texts) // SAMPLE)
-            offsets = [moment[1] for text in column.texts[::step] if (moment := parse_moment(text, order))]
-            zones = [
-                f"UTC{'-+'[each > 0]}{abs(each) // 60:02}:{abs(each) % 60:02}" if each else "UTC"
-                for each in offsets
-                if each is not None
-            ]
-            own, is_naive = zones[-1] if zones else None, None in offsets
+            order = column.spelling.date_order or "dmy"
+            moments = (dates.parse_moment(text, order) for text in _spread(column.texts))
+            offsets = [moment[1] for moment in moments if moment is not None]
+            own = next((_zone_name(offset) for offset in reversed(offsets) if offset is not None), None)
+            has_naive_times = None in offsets
         zone = fitted.zone or own or ""
-        if is_naive and zone:
-            column = column if column.is_text else replace(column, values=in_utc(column.values, zone))
-            doubt = f", times without a zone are read as times in {zone}."
-        else:
-            doubt = ", times are read in UTC, since the model's had no zone." * (
-                fitted.zone == "" and zone not in ("", "UTC")
-            )
-        if doubt:
-            self.remark(RowError("From ", int(column.missing.argmin()), column.name, doubt))
-        return column.spelled(replace(column.spelling, zone=zone))
+        if has_naive_times and zone:
+            self._remark(column, column.missing.argmin(), "", f": times without a zone are read as times in {zone}.")
+            if not column.is_text:
+                column = Column(column.name, dates.in_utc(column.values, zone), spelling=column.spelling)
+        elif fitted.zone == "" and zone not in ("", "UTC"):
+            self._remark(column, column.missing.argmin(), "", ": times are read in UTC, since the model's had no zone.")
+        return _respelled(column, zone=zone)
 
-    def _with_marks_that_are_values(self, column: Column) -> Column:
-        """A declared level is a value whatever it is called, and so is NA among other codes of two capitals."""
+    def _check_decimal(self, column: Column, own: Spelling, fitted: Spelling) -> None:
+        """Remark on numbers that were parsed before the model's decimal mark was known, and with another."""
+        if column.is_text or not fitted.decimal or own.decimal in (None, fitted.decimal):
+            return
+        if column.written is not None and self._source and not self._source.given.decimal:
+            self._remark_on_change(column.take(slice(SAMPLE)).as_written(), DECIMAL, own.decimal, fitted.decimal)
+        elif own.is_assumed:
+            doubt = ": points were taken for decimal marks, but grouped thousands at fit. Give read_table like=model."
+            self._remark(column, 0, "", doubt)
+
+    def _check_century(self, column: Column, fitted: Spelling) -> None:
+        if not column.is_text or fitted.kind is not None:
+            return
+        short = [text for text in _spread(column.texts) if not re.search(r"\d{4}", text.partition(":")[0])]
+        for text, moment in zip(short, column.spelling.moments(short), strict=True):
+            if moment < np.datetime64("2000") or moment >= _DOUBTFUL_YEAR:
+                first = dates.FIRST_SHORT_YEAR
+                rule = f"Years of two digits are read as {first} to {first + 99}; write four digits for any other."
+                self._remark_on(column, text, f"which is read as a day in {moment.astype('M8[Y]')}. {rule}")
+                return
+
+    def _check_levels(self, column: Column) -> None:
+        """Remark on a rare level that looks like a slip for a common one, such as dream beside Dream."""
+        if len(column.texts) > _MANY_CATEGORIES or column.categorical:
+            return
+        counts = np.bincount(column.distinct[0] + 1)[1:]
+        commonest: dict[str, int] = {}
+        for at in np.argsort(-counts, kind="stable").tolist():
+            text = column.texts[at]
+            usual = commonest.setdefault(folded(text).rstrip("."), at)
+            words = {column.spelling.word(text), column.spelling.word(column.texts[usual])} - {None}
+            if len(words) == 2 and counts[usual] >= 3 * counts[at]:
+                self._remark_on(column, text, f"spelled differently from {column.texts[usual]!r}, so they differ.")
+                return
+
+    def _check_spreadsheet_errors(self, column: Column) -> None:
+        if not column.is_text:
+            return
         spelling = column.spelling
-        kept = [text for text in column.texts if text in spelling.marks and text not in spelling.na]
-        if not column.categorical:
-            if kept != ["NA"] or len(column.texts) < 3 or not all(map(re.compile("[A-Z]{2}").fullmatch, column.texts)):
-                return column
-            self.mention(about(column, "NA", "which is taken for a code like the others. --na NA overrules that."))
-        return column.spelled(replace(spelling, not_na=(*spelling.not_na, *kept)))
+        for text in column.texts:
+            if text[:1] in "#E" and SPREADSHEET_ERROR.fullmatch(text):
+                if text in spelling.marks if spelling.kind == "text" else spelling.is_missing(text):
+                    self._remark_on(column, text, "a spreadsheet's error. Such cells count as missing.")
+                    return
+
+    def _remark_on_change(self, column: Column, convention: Convention, choice: str, fitted: str) -> None:
+        text = next(filter(convention.shape.search, column.texts), column.texts[0])
+        now, before = convention.choices[choice], convention.choices[fitted]
+        self._remark_on(column, text, f"which is read with {now}, as this table shows. The model's had {before}.")
+
+    def _remark_on(self, column: Column, text: str, verdict: str) -> None:
+        self._remark(column, _first_row_of(column, text), f" holds {quoted(text)}, ", verdict)
+
+    def _remark(self, column: Column, row: int | np.integer, cell: str, verdict: str) -> None:
+        """Warn of a reading that may be wrong, but only once for all the batches of a file."""
+        remarks = self._source.remarks if self._source else set()
+        if not self._is_quiet and (column.name, verdict) not in remarks:
+            remarks.add((column.name, verdict))
+            warn_caller(f"{self.table.place(int(row), column.name)}{cell}{verdict}")
+
+    def _refusal(self, column: Column, strays: IntArray) -> InputError:
+        text = str(column.cell(strays[0])).strip()
+        others = f", nor are {len(strays) - 1:,} more cells" if len(strays) > 1 else ""
+        advice = f"Correct it, or give --na {quoted(text)} if it marks a missing cell"
+        is_serial = column.spelling.kind == "date" and re.fullmatch(r"\d{5}([.,]\d+)?", text)
+        if column.name in self._inferred:
+            advice += f", or --type {column.name + '=category'!r} if the column holds names or codes"
+        elif is_serial or (column.spelling.kind != "date" and dates.looks_like_date(text)):
+            advice += ". If a spreadsheet saved one table's dates as counts of days, format them as dates"
+        place = self.table.place(int(strays[0]), column.name)
+        return InputError(f"{place}: {quoted(text)} is not {column.expected}{others}. {advice}.")
 
 
-def about(column: Column, text: str, verdict: str) -> RowError:
-    """A sentence on the first cell that holds a text."""
-    row = int((column.distinct[0] == column.texts.index(text)).argmax())
-    return RowError("", row, column.name, f" holds {text if len(text) <= 60 else text[:57] + '...'!r}, {verdict}")
+class Verdict(NamedTuple):
+    """The kind of a column's cells."""
+
+    kind: Kind
+    # Where the column only just failed to be numbers or dates, this cell made it fail, for this reason.
+    culprit: str | None = None
+    reason: str = ""
+    # This is true of a few whole numbers and a word, such as 4, 6, 8 or rotary cylinders.
+    has_codes: bool = False
+
+
+def infer_kind(column: Column, is_typed: bool = False) -> Verdict:
+    """Tell from its cells what a column holds. In a format that ``is_typed``, text is more likely meant as text."""
+    if column.categorical:
+        return Verdict("text")
+    if column.values.ndim == 2:
+        return Verdict("vector")
+    if not column.is_text:
+        kinds: dict[str, Kind] = {"b": "boolean", "M": "date"}
+        return Verdict(kinds.get(column.values.dtype.kind, "number"))
+    is_missing = column.spelling.is_missing
+    spread = Column(column.name, _spread(column.values), spelling=column.spelling)
+    sample = [spread.texts[code] for code in spread.distinct[0].tolist() if code >= 0]
+    sample = [text for text in sample if not is_missing(text)]
+    sample = sample or [text for text in column.texts if not is_missing(text)]
+    if not sample:
+        return Verdict("text")
+    if sample[0].lower() in ("true", "false"):
+        if all(text.lower() in ("true", "false") or is_missing(text) for text in column.texts):
+            return Verdict("boolean")
+    if all(map(parse_vector, sample)):
+        odd = next((text for text in sample if text.count(",") != sample[0].count(",")), None)
+        return Verdict("vector") if odd is None else Verdict("text", odd, "a list of another length than the first")
+    if 2 * sum(bool(re.search(r"\d", text)) for text in sample) < len(sample):
+        return Verdict("text")
+    if 2 * sum(map(is_number, sample)) >= len(sample):
+        return _judge_numbers(column, sample, is_typed)
+    return _judge_times(sample) or _judge_dates(sample)
+
+
+def _judge_numbers(column: Column, sample: Sequence[str], is_typed: bool) -> Verdict:
+    """Judge a column of which at least half are numbers."""
+    texts, spelling = column.texts, column.spelling
+    if code := CODE.search("\n".join(texts)):
+        # One 007 among other integers may be a slip, but not if such cells are common or all have one length.
+        are_common = 20 * sum(bool(CODE.match(text)) for text in sample) >= len(sample)
+        are_whole = not any(re.search("[.,]", text) and is_number(text) for text in sample)
+        if are_whole and (are_common or len(set(map(len, sample))) == 1 or len(code[0]) >= 20):
+            return Verdict("text", next(text for text in texts if CODE.search(text)), "a code")
+    numbers = replace(spelling, decimal=spelling.decimal or DECIMAL.proved(texts)).numbers(texts)
+    counts = np.bincount(column.distinct[0] + 1)[1:]
+    unread = [at for at in np.flatnonzero(np.isnan(numbers)).tolist() if not spelling.is_missing(texts[at])]
+    words = [at for at in unread if not is_number(texts[at])]
+    if not words:
+        return Verdict("number")
+    is_read = ~np.isnan(numbers)
+    distinct, numeric = int(is_read.sum()), int(counts[is_read].sum())
+    has_codes = distinct <= _FEW_CODES and numeric >= 5 * distinct and not np.nansum(numbers % 1)
+    strays = [texts[at] for at in words for _ in range(counts[at])]
+    if not has_codes and _are_slips(strays, numeric + int(counts[unread].sum()), is_typed):
+        return Verdict("number")
+    return Verdict("text", strays[0], "not a number", has_codes)
+
+
+def _judge_times(sample: Sequence[str]) -> Verdict | None:
+    """Judge a column of times of day or of durations. Return None if it holds neither."""
+    spans = {text: seconds for text in sample if not math.isnan(seconds := dates.parse_seconds(text))}
+    if not _are_slips([text for text in sample if text not in spans], len(sample)):
+        return None
+    has_laps = any(map(dates.MINUTES_AND_SECONDS.fullmatch, spans))
+    has_seconds = any(text.count(":") == 2 for text in spans)
+    for text in filter(dates.HOURS_AND_MINUTES.fullmatch, spans):
+        # Beside 1:23.4 or 1:02:10, the text 59:30 is more likely minutes and seconds.
+        if has_laps or (has_seconds and 25 <= int(text[:-3]) < 60):
+            return Verdict("text", text, "which could be hours or minutes")
+    within_a_day = all(0 <= seconds < dates.DAY_SECONDS for seconds in spans.values())
+    is_clock = within_a_day and not has_laps and not any(re.search("day|^P", text) for text in spans)
+    return Verdict("time" if is_clock else "duration")
+
+
+def _judge_dates(sample: Sequence[str]) -> Verdict:
+    """Judge a column that holds neither numbers nor times, though most of its cells have digits."""
+    unread = [text for text in sample if not any(dates.parse_moment(text, order) for order in dates.DATE_ORDERS)]
+    # A month that does not exist, such as 2012-13, shows that 2010-11 and 2011-12 are seasons.
+    are_days = any(map(dates.looks_like_date, sample))
+    if _are_slips(unread, len(sample)) and (are_days or not any(re.search(r"\d", text) for text in unread)):
+        return Verdict("date")
+    near_misses = [text for text in unread if _resembles_a_date(text)]
+    if 2 * len(unread) < len(sample) or len(near_misses) == len(unread):
+        return Verdict("text", unread[0], "not a date in a known format")
+    with_units = [text for text in sample if _NUMBER_WITH_UNIT.fullmatch(text)]
+    if len(with_units) >= 0.9 * len(sample) and len(set(with_units)) > _FEW_CODES:
+        return Verdict("text", next(text for text in sample if not is_number(text)), "not a bare number")
+    return Verdict("text")
+
+
+def _resembles_a_date(text: str) -> bool:
+    return len(text) < 40 and (dates.looks_like_date(text[:10]) or _DATE_WITH_A_WORD.fullmatch(text) is not None)
+
+
+def _are_slips(others: Sequence[str], total: int, is_typed: bool = False) -> bool:
+    """Tell whether the cells that do not fit are strays: a tenth of all at most, or a minority of one word."""
+    is_one_word = len(set(others)) == 1 and 2 * len(others) <= total
+    return 10 * len(others) <= total or (is_one_word and not is_typed)
+
+
+def _may_have_year_first(texts: Sequence[str]) -> bool:
+    """Dashes allow a short year to come first. With other marks, the first number must vary less than the last."""
+    telling = [text for text in _spread(texts) if dates.numeric_parts(text)]
+    parts = [dates.numeric_parts(text) for text in telling]
+    has_dashes = any(re.match(r"\d\d-", text) for text in telling)
+    return has_dashes or len({each[0] for each in parts}) < len({each[-1] for each in parts})
+
+
+def _shown_choice(column: Column, convention: Convention) -> str | None:
+    """Return the choice that the first cells of a column prove, or that goes with them by custom."""
+    if not column.is_text:
+        is_proof = column.written is not None and not column.spelling.is_assumed
+        return getattr(column.spelling, convention.name) if is_proof else None
+    texts = _strings(column.take(slice(2 * SAMPLE)))
+    choices = convention.likeliest(texts)
+    if "ymd" in choices and len(choices) > 1 and not _may_have_year_first(texts):
+        choices.remove("ymd")
+    return choices[0] if len(choices) == 1 else convention.customary(convention.first_in_doubt(texts, choices) or "")
+
+
+def _narrowed(column: Column, values: FloatArray) -> AnyArray:
+    """Return floats as booleans or integers where the cells were written so, and long integers with all digits."""
+    kind, has_gaps = column.spelling.kind, np.isnan(values).any()
+    if kind == "boolean" and not has_gaps and np.isin(values, (0, 1)).all():
+        return values == 1
+    if kind != "number" or column.values.dtype.kind == "b":
+        return values
+    if not column.is_text:
+        return values if column.spelling.na and has_gaps else column.values
+    cells = [cell for cell in column.distinct[1] if not isinstance(cell, str)]
+    has_fractions = re.search(rf"\d[{column.spelling.decimal or '.'}eE]", " ".join(column.texts))
+    if (
+        has_fractions
+        or any(isinstance(cell, float) for cell in cells)
+        or np.isinf(values).any()
+        or np.nansum(values % 1)
+    ):
+        return values
+    if not (np.abs(values) >= EXACT_INTEGERS).any():
+        return values if has_gaps else values.astype(np.int64)
+    with contextlib.suppress(ValueError):
+        exact = [None if column.spelling.is_missing(text) else int(text) for text in column.texts]
+        integers = np.array([*exact, None], dtype=object)[column.distinct[0]]
+        return np.where(np.isnan(values), np.array(None), integers)
+    return values
+
+
+def _respelled(column: Column, **changes: object) -> Column:
+    return column.spelled(replace(column.spelling, **changes))  # type: ignore[arg-type]
+
+
+def _strings(column: Column) -> list[str]:
+    """Return the distinct cells that are text, without the numbers that may stand among them in a frame."""
+    return [text for text, cell in zip(column.texts, column.distinct[1], strict=True) if type(cell) is str]
+
+
+def _spread(cells: Sequence[str] | AnyArray) -> AnyArray:
+    """Return a sample that is spread evenly over the cells."""
+    return np.asarray(cells[:: max(1, len(cells) // SAMPLE)], dtype=object)
+
+
+def _first_row_of(column: Column, text: str) -> int:
+    return int((column.distinct[0] == column.texts.index(text)).argmax())
+
+
+def _zone_name(minutes: int) -> str:
+    hours, rest = divmod(abs(minutes), 60)
+    return f"UTC{'+' if minutes > 0 else '-'}{hours:02}:{rest:02}" if minutes else "UTC"
 
 
 def _sole(choices: Iterable[str | None]) -> str | None:

@@ -1,13 +1,17 @@
-"""Read a pandas, polars or Arrow table, a dict or an array as plain NumPy columns."""
+"""The one table type: columns of plain NumPy values, made from a data frame, a dict, an array or a file."""
 
+import contextlib
 import datetime
 import decimal
 import functools
 import numbers
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,32 +19,56 @@ import pandas as pd
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
-from nearkin._errors import RowError, RowTypeError
-from nearkin.data.spelling import Spelling, known_zone, parse_vector
+from nearkin._errors import InputError, RowError, RowTypeError, listed, warn_caller
+from nearkin.data.dates import known_zone, parse_moments
+from nearkin.data.spelling import (
+    MISSING_MARKS,
+    SPREADSHEET_ERRORS,
+    Spelling,
+    export_spellings,
+    folded,
+    parse_vector,
+    restore_spellings,
+)
 
+if TYPE_CHECKING:
+    import polars as pl
+
+# A float64 holds every integer below this size.
+EXACT_INTEGERS = 2**53
+# A pandas frame remembers how its file was written under this key of its ``attrs``.
+_ATTRS_KEY = "nearkin"
 _EXPECTED = {"date": "a date", "time": "a time of day", "duration": "a duration", "boolean": "true or false"}
+_SPELLINGS_OF_TYPES = {
+    (datetime.date, np.datetime64, pd.Period): Spelling("date"),
+    (datetime.timedelta, np.timedelta64): Spelling("duration"),
+    (datetime.time,): Spelling("time"),
+}
+
+Rows = slice | IntArray | BoolArray
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column's cells, which can be read as numbers, dates or labels whatever their type.
-
-    ``values`` holds numbers (NaN where missing), booleans, ``datetime64[us]`` in UTC, objects (None where missing or
-    blank), or a float32 vector for each row. It may share memory with the caller's table. Times of day and durations
-    are seconds. ``order`` lists the labels of an ordered category. Text is read as ``spelling`` says.
-    """
+    """One column's cells, which can be read as numbers, dates or labels whatever their type."""
 
     name: str
+    # These are numbers (NaN where missing), booleans, ``datetime64[us]`` in UTC, objects (None where missing or blank),
+    # or a float32 vector for each row. Times of day and durations are seconds. They may share the caller's memory.
     values: AnyArray
     categorical: bool = False
+    # The labels of an ordered category, lowest first.
     order: tuple[str, ...] | None = None
+    # This says how any text among the values is read.
     spelling: Spelling = Spelling()  # noqa: RUF009 (it is frozen)
+    # The text in the file, if the cells came from text. Bare numbers and timestamps are parsed as the file is read.
+    written: "pl.Series | None" = None
 
     @classmethod
-    def of_distinct(cls, name: str, codes: IntArray, texts: list[str]) -> "Column":
-        """Equal cells share one object, which keeps a long column of categories small."""
-        column = cls(name, np.array([*texts, None], dtype=object)[codes])
-        vars(column).update(distinct=(codes, texts), missing=codes < 0)
+    def of_distinct(cls, name: str, codes: IntArray, texts: Sequence[str], **fields: Any) -> "Column":
+        """Make a column of text from each row's position among the distinct texts, which is -1 where it is missing."""
+        column = cls(name, np.array([*texts, None], dtype=object)[codes], **fields)
+        vars(column).update(distinct=(codes, list(texts)), missing=codes < 0)
         return column
 
     @functools.cached_property
@@ -70,126 +98,161 @@ class Column:
         """What each cell should be, as a message says it."""
         return _EXPECTED.get(self.spelling.kind or "", "a number")
 
-    def take(self, rows: slice | IntArray | BoolArray) -> "Column":
-        return Column(self.name, self.values[rows], self.categorical, self.order, self.spelling)
+    def cell(self, row: int) -> Any:
+        return self.values[row : row + 1].tolist()[0]
+
+    def take(self, rows: Rows) -> "Column":
+        written = self.written
+        if written is not None:
+            written = written[rows if isinstance(rows, slice) else np.arange(len(written))[rows]]
+        return Column(self.name, self.values[rows], self.categorical, self.order, self.spelling, written)
 
     def spelled(self, spelling: Spelling) -> "Column":
-        """The same cells under other conventions."""
-        if spelling == self.spelling:
-            return self
-        column = replace(self, spelling=spelling)
-        vars(column).update({key: vars(self)[key] for key in ("missing", "distinct") if key in vars(self)})
-        return column
+        """Return the same cells under other conventions."""
+        return self if spelling == self.spelling else self._with_same_cells(self.name, spelling)
+
+    def renamed(self, name: str) -> "Column":
+        return self if name == self.name else self._with_same_cells(name, self.spelling)
+
+    def as_written(self) -> "Column":
+        """Return the cells as text, as the file has them: 1.50 keeps its zero, and NA is not missing."""
+        spelling = replace(self.spelling, kind=None, zone=None)
+        if self.written is not None:
+            values = self.values if self.is_text else read_series(self.name, self.written).values
+            return Column(self.name, values, spelling=spelling)
+        return Column.of_distinct(self.name, *self.labels(), spelling=spelling)
 
     def labels(self) -> tuple[IntArray, list[str]]:
-        """Each row's position among the distinct labels (-1 where missing), and those labels."""
+        """Return each row's position among the distinct labels (-1 where missing), and those labels."""
         codes, cells = self.distinct
-        if len(set(labels := [label_of(cell) for cell in cells])) == len(labels):
+        labels = [label_of(cell) for cell in cells]
+        if len(set(labels)) == len(labels):
             return codes, labels
         merged, kept = pd.factorize(np.array(labels, dtype=object))
         return np.append(merged, -1)[codes], kept.tolist()
 
-    def numbers(self, *, strict: bool = True) -> FloatArray:
-        """The cells as float64, NaN where missing. Any other word is an error, or NaN if not ``strict``."""
-        values = self.values.astype(np.float64, copy=False) if self.values.dtype.kind in "biuf" else self._numbers
-        if strict and self.values.dtype.kind not in "biuf":
-            self.refuse(self.strays(np.isnan(values)), self.expected)
-        if marks := self.spelling.missing_numbers:
+    def numbers(self, *, strict: bool = True, finite: bool = True) -> FloatArray:
+        """Return the cells as float64, with NaN where missing. A word is an error if ``strict``, and otherwise NaN."""
+        if self.values.dtype.kind in "biuf":
+            values = self.values.astype(np.float64, copy=False)
+        else:
+            values = self._parsed_numbers
+            if strict:
+                self.refuse(self.strays(np.isnan(values)), self.expected)
+        if self.spelling.na:
             precision = self.values.dtype if self.values.dtype.kind == "f" else np.float64
-            values = np.where(np.isin(values, np.array(marks, precision)), np.nan, values)
-        self.refuse(np.flatnonzero(np.isinf(values)), "a finite number")
+            values = np.where(np.isin(values, np.array(self.spelling.missing_numbers, precision)), np.nan, values)
+        if finite:
+            self.refuse(np.flatnonzero(np.isinf(values)), "a finite number")
         return values
 
     def dates(self, *, strict: bool = True) -> AnyArray:
-        """The cells as ``datetime64[us]``, NaT where missing."""
+        """Return the cells as ``datetime64[us]``, with NaT where missing."""
         if self.values.dtype.kind == "M":
-            return self.values
+            if not self.spelling.na:
+                return self.values
+            marks = parse_moments(self.spelling.na, self.spelling.date_order or "dmy")[0]
+            return np.where(np.isin(self.values, marks), np.datetime64("NaT"), self.values)
         if strict:
-            self.refuse(self.strays(np.isnat(self._dates)), "a date such as 2024-03-31")
-        return self._dates
+            self.refuse(self.strays(np.isnat(self._parsed_dates)), "a date such as 2024-03-31")
+        return self._parsed_dates
 
     def seconds(self, *, strict: bool = True) -> FloatArray:
-        """Dates as seconds since 1970, NaN where missing."""
+        """Return dates as seconds since 1970, with NaN where missing."""
         return (self.dates(strict=strict) - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
     def vectors(self) -> AnyArray:
-        """The cells as rows of float32. Text is read as JSON."""
+        """Return the cells as rows of float32. Text is read as JSON."""
         if self.values.ndim == 2:
             return self.values
         cells = np.fromiter([*map(parse_vector, self.texts), None], object)[self.distinct[0]]
         self.refuse(self.strays(pd.isna(cells)), "a list of numbers")
-        return stacked(self.name, cells)
+        return _stacked(self.name, cells)
 
     def words(self) -> AnyArray:
-        """The cells as objects, with text in one form and None for each mark of a missing cell."""
+        """Return the cells as objects, with text in one form and None for each mark of a missing cell."""
         if self.values.ndim == 2:
             return self.native()
         codes, cells = self.distinct
+        if self.values.dtype.kind == "M":
+            cells = [str(cell) for cell in cells]
         marks, word = self.spelling.missing_numbers, self.spelling.word
-        cells = [str(cell) for cell in cells] if self.values.dtype.kind == "M" else cells
         tidy = [word(cell) if type(cell) is str else None if cell in marks else cell for cell in cells]
         return np.array([*tidy, None], dtype=object)[codes]
 
-    def among(self, levels: Collection[str]) -> "tuple[Column, list[str]]":
-        """Words, respelled where just one of the levels differs only in case or form; and those that match none."""
+    def among(self, levels: Collection[str], *, adding: bool = False) -> "tuple[Column, list[str]]":
+        """Match the words with known levels, and return those that match none too.
+
+        A word takes the spelling of the one level from which it differs only in case or form. One that matches none and
+        is a usual mark such as NA counts as missing, unless we are ``adding`` levels.
+        """
         codes, cells = self.distinct
         unseen = [at for at, cell in enumerate(cells) if label_of(cell) not in levels]
         if not unseen:
             return self, []
-        by_key: dict[Hashable, list[str]] = {}
+        levels_by_key: dict[Hashable, list[str]] = {}
         for level in levels:
-            by_key.setdefault(self.spelling.key(level), []).append(level)
+            levels_by_key.setdefault(self.spelling.key(level), []).append(level)
         cells, unknown = [*cells, None], []
         for at in unseen:
             label = label_of(cells[at])
-            if len(matches := by_key.get(self.spelling.key(label), [])) == 1:
+            matches = levels_by_key.get(self.spelling.key(label), [])
+            is_mark = not adding and (label in MISSING_MARKS or label in SPREADSHEET_ERRORS)
+            if len(matches) == 1:
                 cells[at] = matches[0]
-            elif self.spelling.kind != "text" and self.spelling.is_missing(label):
+            elif is_mark or (self.spelling.kind != "text" and self.spelling.is_missing(label)):
                 cells[at] = None
             else:
                 unknown.append(label)
-        return replace(self, values=np.array(cells, dtype=object)[codes]), unknown
+        return replace(self, values=np.array(cells, dtype=object)[codes], written=None), unknown
 
     def strays(self, unread: BoolArray) -> IntArray:
-        """Those of the ``unread`` rows that hold something other than a spelling of "missing"."""
+        """Return those of the ``unread`` rows that hold something other than a spelling of "missing"."""
+        is_numeric = self.values.dtype.kind in "biuf" and self.spelling.kind == "number"
+        if is_numeric or (self.values.dtype.kind == "M" and self.spelling.kind == "date") or not unread.any():
+            return np.empty(0, np.intp)
         rows = np.flatnonzero(unread & ~self.missing)
-        if not len(rows) or (self.values.dtype.kind in "biuf" and self.spelling.kind == "number"):
-            return rows[:0]
-        part = self.take(rows)
+        part = Column(self.name, self.values[rows], spelling=self.spelling)
         is_stray = np.array([not self.spelling.is_missing(text) for text in part.texts], dtype=bool)
         if self.spelling.missing_numbers:
             is_stray &= ~np.isin(self.spelling.numbers(part.texts), self.spelling.missing_numbers)
         return rows[is_stray[part.distinct[0]]]
 
-    def cell(self, row: int) -> Any:
-        return self.values[row : row + 1].tolist()[0]
+    def refuse(self, rows: IntArray, wanted: str) -> None:
+        """Raise an error about the first of the rows, if there are any."""
+        if len(rows):
+            raise RowError("", rows[0], self.name, f" holds {self.cell(rows[0])!r}, not {wanted}.")
 
     def native(self) -> Any:
-        """The values in a form that pandas holds and that reads back the same: times keep their type and zone."""
+        """Return the values in a form that pandas holds and that reads back the same. Times keep type and zone."""
         kind, zone = self.spelling.kind, self.spelling.zone
         if self.values.ndim == 2:
-            return np.fromiter(
-                (None if gap else row for row, gap in zip(self.values, self.missing, strict=True)), object
-            )
+            pairs = zip(self.values, self.missing, strict=True)
+            return np.fromiter((None if is_missing else vector for vector, is_missing in pairs), object)
         if self.values.dtype.kind == "M" and zone:
             return pd.DatetimeIndex(self.values, tz="UTC").tz_convert(zone).array
         if kind in ("time", "duration") and not self.is_text:
             spans = pd.to_timedelta(np.round(self.values * 1e6), "us")
-            return (
-                spans.to_numpy() if kind == "duration" else np.where(self.missing, None, (pd.Timestamp(0) + spans).time)
-            )
+            if kind == "duration":
+                return spans.to_numpy()
+            return np.where(self.missing, None, (pd.Timestamp(0) + spans).time)
         return self.values
 
     def shown(self) -> AnyArray:
-        """As ``native``, but always an array, in which dates are in UTC."""
+        """Return what ``native`` does, but always as an array, in which dates are in UTC."""
         return self.values if self.values.dtype.kind == "M" else np.asarray(self.native())
 
-    def refuse(self, rows: IntArray, wanted: str) -> None:
-        if len(rows):
-            raise RowError("", rows[0], self.name, f" holds {self.cell(rows[0])!r}, not {wanted}.")
+    def _with_same_cells(self, name: str, spelling: Spelling) -> "Column":
+        """Finding the distinct cells of a long column is slow, so the copy keeps them."""
+        column = Column(name, self.values, self.categorical, self.order, spelling, self.written)
+        known = (
+            ["missing", "distinct", "texts"] if spelling.decimal == self.spelling.decimal else ["missing", "distinct"]
+        )
+        vars(column).update({key: vars(self)[key] for key in known if key in vars(self)})
+        return column
 
     @functools.cached_property
-    def _numbers(self) -> FloatArray:
+    def _parsed_numbers(self) -> FloatArray:
         codes, cells = self.distinct
         values = np.append(self.spelling.numbers(self.texts), np.nan)
         given = [at for at, cell in enumerate(cells) if isinstance(cell, bool | float)]
@@ -197,42 +260,47 @@ class Column:
         return values[codes]
 
     @functools.cached_property
-    def _dates(self) -> AnyArray:
+    def _parsed_dates(self) -> AnyArray:
         return np.append(self.spelling.moments(self.texts), np.datetime64("NaT"))[self.distinct[0]]
 
 
-def label_of(cell: object) -> str:
-    """A cell as a category's label. 3, 3.0 and "3" are one label, as a missing cell turns integers into floats."""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The file, or the batch of a file, that a table came from. It serves messages and writing the table back."""
 
+    name: str
+    # Every filled row below the header as it was written, including those that were set aside, such as totals.
+    cells: "pl.DataFrame"
+    # The number of each of those rows, as an editor or a spreadsheet shows it.
+    row_numbers: IntArray
+    # The positions among the cells of the rows that are not data.
+    set_aside: Sequence[int] = ()
+    # The header's cells as they were typed, which may be empty or repeat. A file without a header has none.
+    titles: Sequence[str] = ()
+    # The rows above the header, such as a title.
+    preamble: Sequence[Sequence[str]] = ()
+    # The names in the lower row of a header, and the columns that they stand for.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    # What the format says of some columns, such as that their numbers have a decimal point.
+    declared: Mapping[str, Spelling] = field(default_factory=dict)
+    # What the user has said about the spelling of all columns.
+    given: Spelling = Spelling()  # noqa: RUF009 (it is frozen)
+    # This is true of formats such as Parquet, which tell text from numbers and have a null of their own.
+    is_typed: bool = False
+    # Semicolons come from places where 1.234 may mean a thousand.
+    points_may_group: bool = False
+    # These place the cells in a workbook. Rows and columns count from 1.
+    path: Path | None = None
+    sheet: str | None = None
+    header_row: int = 0
+    sheet_columns: Mapping[str, int] = field(default_factory=dict)
+    # All batches of a file share these two, so that they are read alike and a remark is made only once.
+    settled: dict[str, Spelling] = field(default_factory=dict)
+    remarks: set[Hashable] = field(default_factory=set)
 
-def stacked(name: str, cells: AnyArray) -> AnyArray:
-    """Lists of numbers as rows of float32. A missing one is all NaN."""
-    rows = [row for row, cell in enumerate(cells) if not (pd.api.types.is_scalar(cell) and pd.isna(cell))]
-    lists = [row for row in rows if not pd.api.types.is_scalar(cells[row])]
-    vectors = np.full((len(cells), max(1, len(cells[lists[0]])) if lists else 1), np.nan, np.float32)
-    for row in rows:
-        try:
-            (width,) = np.shape(vector := np.asarray(cells[row], np.float32))
-        except (TypeError, ValueError):
-            row = row if row in lists else lists[0]
-            wanted = "each argument must be a string, a number, a boolean or a date, or every one a list of numbers."
-            raise RowTypeError("", row, name, f" holds a {type(cells[row]).__name__}: {wanted}") from None
-        if width != vectors.shape[1]:
-            raise RowError("", row, name, f" holds a list of {width} numbers, not {vectors.shape[1]}.")
-        vectors[row] = vector
-    if (is_broken := ~(np.isfinite(vectors).all(axis=1) | np.isnan(vectors).all(axis=1))).any():
-        raise RowError("", int(is_broken.argmax()), name, " holds a list with a number that is not finite.")
-    return vectors
-
-
-# The key in a pandas frame's ``attrs`` under which it remembers how its file was written.
-SPELLINGS = "nearkin"
-_TIMES = {
-    (datetime.date, np.datetime64, pd.Period): Spelling("date"),
-    (datetime.timedelta, np.timedelta64): Spelling("duration"),
-    (datetime.time,): Spelling("time"),
-}
+    @property
+    def has_header(self) -> bool:
+        return bool(self.titles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,31 +310,116 @@ class Table:
     columns: dict[str, Column]
     rows: int
     named: bool = True
+    # A table that was read from a file knows the position of each of its rows among the source's cells.
+    source: Source | None = None
+    positions: IntArray = field(default_factory=lambda: np.empty(0, np.intp))
 
     def __getitem__(self, name: Any) -> Column:
         return self.columns[self.find(name)]
 
-    def find(self, name: Any) -> str:
-        return find_column(name, self.columns, self.named)
+    def has(self, name: str) -> bool:
+        """Tell whether a name means any column, as ``find`` takes it."""
+        return bool(self._matches(name, self.columns)) if self.source else name in self.columns
 
-    def take(self, rows: slice | IntArray) -> "Table":
-        count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
-        return Table({name: column.take(rows) for name, column in self.columns.items()}, count, self.named)
+    def find(self, name: Any, among: Collection[str] | None = None) -> str:
+        """Return the column that a name means. In a file, letter case and spacing need not match."""
+        names = self.columns if among is None else among
+        if self.source is None:
+            return find_column(name, names, self.named)
+        name, file = str(name), self.source.name
+        if name not in names and (count := self.source.titles.count(name)) > 1:
+            raise InputError(f"{file}: {count} columns are named {name!r}. Rename them, or say {f'{name}.1'!r}.")
+        matches = self._matches(name, names)
+        if len(matches) > 1:
+            raise InputError(f"{file}: {name!r} could mean any of the columns {listed(matches)}. Spell it exactly.")
+        if not matches:
+            raise InputError(
+                f"{file} has no column {name!r}.{suggestion(name, names)} Its columns are {listed(names)}."
+            )
+        return matches[0]
 
-    def samples(self) -> Iterator[Column]:
-        """The first cells of each column of text."""
-        return (column.take(slice(1000)) for column in self.columns.values() if column.is_text)
+    def select(self, names: Iterable[str]) -> "Table":
+        return replace(self, columns={column.name: column for column in map(self.__getitem__, names)})
+
+    def drop(self, names: Iterable[str]) -> "Table":
+        dropped = set(map(self.find, names))
+        return self.select(name for name in self.columns if name not in dropped)
+
+    def take(self, rows: Rows) -> "Table":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        if isinstance(rows, slice):
+            count = len(range(self.rows)[rows])
+        else:
+            rows = np.asarray(rows)
+            count = int(rows.sum()) if rows.dtype == bool else len(rows)
+        return Table(columns, count, self.named, self.source, self.positions[rows] if self.source else self.positions)
 
     def spelled(self, spellings: Mapping[str, Spelling]) -> "Table":
-        """The table whose named columns were read from text with these spellings."""
+        """Return the table whose named columns are spelled in these ways."""
         columns = {name: column.spelled(spellings.get(name, column.spelling)) for name, column in self.columns.items()}
         return replace(self, columns=columns)
 
+    def renamed(self, names: Iterable[str]) -> "Table":
+        """Return the table with a new name for each column, in order."""
+        pairs = zip(names, self.columns.values(), strict=True)
+        return replace(self, columns={name: column.renamed(name) for name, column in pairs}, named=True)
+
+    def matched(self, names: Sequence[str], required: Collection[str]) -> "Table":
+        """Return a file's columns under the ``names`` of a model's columns, of which only some may be ``required``."""
+        if self.source and not self.source.has_header and len(self.columns) == len(names):
+            if list(self.columns) != list(names) and "no header" not in self.source.remarks:
+                warn_caller(f"{self.source.name} has no header, so its columns are taken to be {listed(names)}.")
+                self.source.remarks.add("no header")
+            return self.renamed(names)
+        # A column that has one of the names exactly cannot also stand in for another.
+        spare = self.columns.keys() - names
+        columns = {}
+        for name in names:
+            if name in self.columns:
+                columns[name] = self.columns[name]
+            elif name in required or len(self._matches(name, spare)) == 1:
+                candidates = [each for each in self.columns if each in spare]
+                columns[name] = self.columns[self.find(name, candidates)].renamed(name)
+        return replace(self, columns=columns)
+
+    def row_number(self, row: int) -> int:
+        """Return what the file calls a row, or its position if there is no file."""
+        return int(self.source.row_numbers[self.positions[row]]) if self.source else int(row)
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """Name a row or a cell, to start a message."""
+        start = f"{self.source.name}, row" if self.source else "Row"
+        return f"{start} {self.row_number(row)}" + ("" if column is None else f", column {column!r}")
+
+    @contextlib.contextmanager
+    def locating(self, start: int = 0) -> Iterator[None]:
+        """Make an error that counts rows from 0 at ``start`` name the file and its own row instead."""
+        try:
+            yield
+        except RowError as error:
+            if self.source is None or start + error.row >= self.rows:
+                raise
+            raise InputError(str(error.renumbered(self.row_number(start + error.row), self.source.name))) from None
+
+    def to_frame(self, index: pd.Index | None = None) -> pd.DataFrame:
+        """Return a pandas frame, whose ``attrs`` remember how the cells were spelled."""
+        cells = {name: _for_pandas(column) for name, column in self.columns.items()}
+        frame = pd.DataFrame(cells, index=pd.RangeIndex(self.rows) if index is None else index)
+        spellings = {name: column.spelling for name, column in self.columns.items()}
+        telling = {name: spelling for name, spelling in spellings.items() if spelling != Spelling(spelling.kind)}
+        frame.attrs[_ATTRS_KEY] = export_spellings(telling)
+        return frame
+
+    def _matches(self, name: str, names: Collection[str]) -> list[str]:
+        aliases = self.source.aliases if self.source else {}
+        matches = matching_columns(name, names) or [aliases[each] for each in matching_columns(name, aliases)]
+        return [each for each in matches if each in names]
+
 
 def to_table(X: Data, only: Iterable[str] | None = None, vectors: Collection[str] = ()) -> Table:
-    """``X`` as a table: a data frame, a dict of columns, one record, a list of records, or a 2-D array.
+    """Make a table of a data frame, a dict of columns, one record, a list of records, or a 2-D array.
 
-    Named columns that are not among ``only`` are left unread. In a record, those of ``vectors`` hold a list each.
+    Named columns that are not among ``only`` are left unread. In a record, the columns ``vectors`` hold a list each.
     """
     if isinstance(X, Table):
         return X
@@ -275,44 +428,86 @@ def to_table(X: Data, only: Iterable[str] | None = None, vectors: Collection[str
     wanted = None if only is None else set(only)
     if (record := as_record(X, wanted, vectors)) is not None:
         return Table({name: read_column(name, [cell]) for name, cell in record.items()}, 1)
-    if isinstance(X, Mapping):
-        X = pd.DataFrame({name: list(cells) if getattr(cells, "ndim", 1) > 1 else cells for name, cells in X.items()})
-    elif isinstance(X, list) and X and isinstance(X[0], Mapping | pd.Series):
-        X = pd.DataFrame([flat_record(each) for each in X])
-    frame = nw.from_native(X, pass_through=True, allow_series=True)
-    if isinstance(frame, nw.Series):
-        frame = frame.to_frame()
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    if not isinstance(frame, nw.DataFrame):
+    if isinstance(X, pd.DataFrame) and not X.columns.is_unique:
+        X = X.set_axis(unique_names(list(map(str, X.columns))), axis="columns")
+    frame = native_frame(X)
+    if frame is None:
         return _read_array(X)
-    fields = (field for name in frame.columns for field in _fields(str(name), frame.get_column(name)))
+    fields = (each for name in frame.columns for each in _fields(str(name), frame.get_column(name)))
     columns = {name: read_series(name, cells) for name, cells in fields if wanted is None or name in wanted}
-    for name, state in (X.attrs.get(SPELLINGS, {}) if isinstance(X, pd.DataFrame) else {}).items():
-        if (column := columns.get(name)) is not None:
-            own = column.spelling
-            columns[name] = column.spelled(replace(Spelling.restored(state), kind=own.kind, zone=own.zone))
+    remembered = X.attrs.get(_ATTRS_KEY) if isinstance(X, pd.DataFrame) else None
+    if remembered:
+        for name, spelling in restore_spellings(remembered).items():
+            if name in columns:
+                own = columns[name].spelling
+                columns[name] = columns[name].spelled(replace(spelling, kind=own.kind, zone=own.zone))
     return Table(columns, len(frame))
 
 
-def as_record(X: Data, wanted: Collection[str] | None, vectors: Collection[str] = ()) -> dict[str, Any] | None:
-    """The wanted cells of ``X``, if it is one row: a dict of single values and ``vectors``, or a frame's row."""
-    if isinstance(X, pd.Series) and wanted is not None and any(str(name) in wanted for name in X.index[:10_000]):
+def native_frame(X: Any) -> nw.DataFrame[Any] | None:
+    """Return ``X`` as a frame of its own library, or None if it is an array. Dicts and records become pandas."""
+    if isinstance(X, Mapping) and as_record(X, None) is not None:
+        X = [X]
+    if isinstance(X, list) and X and isinstance(X[0], Mapping | pd.Series):
+        records = [flat_record(each) for each in X]
+        names = dict.fromkeys(name for record in records for name in record)
+        X = {name: [record.get(name) for record in records] for name in names}
+    if isinstance(X, Mapping):
+        X = pd.DataFrame({name: _for_constructor(cells) for name, cells in X.items()})
+    frame = nw.from_native(X, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.Series):
+        return frame.to_frame()
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def as_record(X: Any, wanted: Collection[str] | None, vectors: Collection[str] = ()) -> dict[str, Any] | None:
+    """Return the wanted cells of ``X`` if it is one row: a dict of single values and ``vectors``, or a frame's row."""
+    if wanted is not None and isinstance(X, pd.Series):
         # The index of a lone column may happen to hold numbers that name columns too.
-        X = dict(X.items()) if X.index.is_unique and str(X.name) not in wanted else X
-    X = X._asdict() if isinstance(X, tuple) and hasattr(X, "_asdict") and wanted is not None else X
+        is_row = str(X.name) not in wanted and any(str(name) in wanted for name in X.index[:10_000])
+        X = dict(X.items()) if is_row and X.index.is_unique else X
+    elif wanted is not None and isinstance(X, tuple) and hasattr(X, "_asdict"):
+        X = X._asdict()
     if not isinstance(X, Mapping):
         return None
     cells = {name: cell for name, cell in flat_record(X).items() if wanted is None or name in wanted}
-    # Lists beside single values are columns, over which the single values repeat.
-    is_one = not any(
-        _depth(cell) > (name in vectors) for name, cell in cells.items() if type(cell) not in (str, float, int)
-    )
-    return cells if cells and is_one else None
+    for name, cell in cells.items():
+        # A list beside single values is a column, over which the single values repeat.
+        if type(cell) not in (str, float, int) and _depth(cell) > (1 if name in vectors else 0):
+            return None
+    return cells or None
+
+
+def flat_record(record: Any, prefix: str = "") -> dict[str, Any]:
+    """Return a record's cells by name. Those of a record within it are called ``outer.inner``."""
+    cells: dict[str, Any] = {}
+    for name, cell in record.items():
+        if isinstance(cell, dict) and cell:
+            cells |= flat_record(cell, f"{prefix}{name}.")
+        else:
+            cells[f"{prefix}{name}"] = cell
+    return cells
+
+
+def read_series(name: str, cells: Any) -> Column:
+    """Make a column of a series of pandas, polars or Arrow."""
+    series = nw.from_native(cells, series_only=True)
+    dtype = series.dtype
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        moments = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return read_column(name, moments).spelled(Spelling("date", zone=known_zone(dtype.time_zone)))
+    if dtype in (nw.Categorical, nw.Enum):
+        values = read_column(name, series.to_list()).values
+        return Column(name, values, categorical=True, order=_order_of(series))
+    if dtype in (nw.Int128, nw.UInt128) or (dtype in (nw.Int64, nw.UInt64) and _has_long_integers_and_gaps(series)):
+        return read_column(name, series.to_list())
+    return read_column(name, series.to_numpy())
 
 
 def read_column(name: str, cells: Any) -> Column:
-    """A column from a flat array or a list of cells."""
+    """Make a column of a flat array or a list of cells."""
     values = cells if isinstance(cells, np.ndarray) else np.fromiter(cells, dtype=object)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}.")
@@ -324,39 +519,61 @@ def read_column(name: str, cells: Any) -> Column:
         return Column(name, values)
     try:
         codes, distinct = pd.factorize(values if values.ndim == 2 else values.astype(object, copy=False))
-    except (TypeError, ValueError):
-        return Column(name, stacked(name, values))
+    except (TypeError, ValueError):  # Lists cannot be hashed.
+        return Column(name, _stacked(name, values))
     if len(distinct) and all(type(cell) is str and cell and not cell.isspace() for cell in distinct):
         return Column.of_distinct(name, codes, distinct.tolist())
-    present = (cell for cell in distinct if not isinstance(cell, str) or cell.strip())
-    first, spelling = next(present, None), Spelling()
-    for types, typed in _TIMES.items():
-        if isinstance(first, types) and all(isinstance(cell, types) for cell in present):
-            spelling = typed
-    plain = np.array([*(_plain(cell, spelling.kind is None) for cell in distinct), None], dtype=object)
-    if spelling.kind == "date":
-        zone = getattr(first, "tzinfo", None)
-        return Column(name, plain.astype("M8[us]")[codes], spelling=Spelling("date", zone=zone and known_zone(zone)))
-    is_numeric = float in (kinds := set(map(type, plain))) and kinds <= {int, float, type(None)}
-    return Column(name, (plain.astype(np.float64) if is_numeric else plain)[codes], spelling=spelling)
+    return _read_objects(name, codes, distinct)
+
+
+def label_of(cell: object) -> str:
+    """Return a cell as a category's label. 3, 3.0 and "3" are one label, as a gap turns integers into floats."""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    """Number the names that repeat: two columns called x become x.1 and x.2, so that neither passes for x."""
+    counts, taken = Counter(names), set(names)
+    last: Counter[str] = Counter()
+    unique = []
+    for name in names:
+        numbered = name
+        while counts[name] > 1 and numbered in taken:
+            last[name] += 1
+            numbered = f"{name}.{last[name]}"
+        taken.add(numbered)
+        unique.append(numbered)
+    return unique
 
 
 def find_column(name: Any, names: Collection[str], named: bool) -> str:
-    """The name of the column that a caller means, or an error that suggests one."""
+    """Return the name of the column that a caller means, or raise an error that suggests one."""
     key = f"x{name}" if not named and isinstance(name, numbers.Integral) else str(name)
     if key not in names:
         raise ValueError(f"The table has no column {key!r}.{suggestion(key, names)}")
     return key
 
 
+def matching_columns(name: str, names: Collection[str]) -> list[str]:
+    """Return the names that equal ``name`` or, failing that, those that differ only in letter case and spacing."""
+    if name in names:
+        return [name]
+    same_letters = [each for each in names if folded(each) == folded(name)]
+    return same_letters or [each for each in names if _squeezed(each) == _squeezed(name)]
+
+
 def suggestion(name: str, names: Iterable[str]) -> str:
-    """A sentence that offers the closest of ``names``, or nothing if none is close."""
-    folded = {each.strip().lower(): each for each in names}
-    close = get_close_matches(name.strip().lower(), folded, n=1)
-    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+    """Return a sentence that offers the closest of ``names``, or nothing if none is close."""
+    squeezed = {_squeezed(each): each for each in names}
+    close = get_close_matches(_squeezed(name), squeezed, n=1)
+    return f" Did you mean {squeezed[close[0]]!r}?" if close else ""
 
 
-def _read_array(X: Data) -> Table:
+def _squeezed(name: str) -> str:
+    return re.sub(r"^#|[\s_.-]+", "", folded(name))
+
+
+def _read_array(X: Any) -> Table:
     array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
     if isinstance(X, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(X), np.array(None), array)
@@ -369,47 +586,25 @@ def _read_array(X: Data) -> Table:
     return Table(columns, len(array), named=False)
 
 
-def _fields(name: str, series: nw.Series[Any]) -> Iterator[tuple[str, nw.Series[Any]]]:
-    """The column itself or, of a column of records, those called ``outer.inner``."""
-    if not isinstance(dtype := series.dtype, nw.Struct):
-        yield name, series
-    for field in dtype.fields if isinstance(dtype, nw.Struct) else ():
-        yield from _fields(f"{name}.{field.name}", series.struct.field(field.name))
-
-
-def _depth(cell: Any) -> int:
-    return 1 + _depth(next(iter(cell), None)) if pd.api.types.is_list_like(cell) else 0
-
-
-def flat_record(record: Any, prefix: str = "") -> dict[str, Any]:
-    """A record's cells by name. Those of a record within it are called ``outer.inner``, as in JSON Lines."""
-    cells: dict[str, Any] = {}
-    for name, cell in record.items():
-        if isinstance(cell, dict) and cell:
-            cells |= flat_record(cell, f"{prefix}{name}.")
-        else:
-            cells[f"{prefix}{name}"] = cell
-    return cells
-
-
-def read_series(name: str, cells: Data) -> Column:
-    """A column from a series of pandas, polars or Arrow."""
-    series = nw.from_native(cells, series_only=True)
-    dtype = series.dtype
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        moments = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
-        return read_column(name, moments).spelled(Spelling("date", zone=known_zone(dtype.time_zone)))
-    if dtype not in (nw.Categorical, nw.Enum):
-        return read_column(name, series.to_numpy())
-    values = read_column(name, series.to_list()).values
-    if not nw.is_ordered_categorical(series):
-        return Column(name, values, categorical=True)
-    order = tuple(label_of(_plain(level, False)) for level in series.cat.get_categories().to_list())
-    return Column(name, values, categorical=True, order=order)
+def _read_objects(name: str, codes: IntArray, distinct: AnyArray) -> Column:
+    """Make a column of Python objects, which holds times or floats if all of them are such."""
+    present = [cell for cell in distinct if not isinstance(cell, str) or cell.strip()]
+    spelling = Spelling()
+    for types, typed in _SPELLINGS_OF_TYPES.items():
+        if present and all(isinstance(cell, types) for cell in present):
+            spelling = typed
+    cells = np.array([*(_plain(cell, is_mixed=spelling.kind is None) for cell in distinct), None], dtype=object)
+    if spelling.kind == "date":
+        zone = getattr(present[0], "tzinfo", None)
+        return Column(name, cells.astype("M8[us]")[codes], spelling=Spelling("date", zone=zone and known_zone(zone)))
+    types_present = set(map(type, cells))
+    if float in types_present and types_present <= {int, float, type(None)}:
+        cells = cells.astype(np.float64)
+    return Column(name, cells[codes], spelling=spelling)
 
 
 def _plain(cell: Any, is_mixed: bool) -> Any:
-    """A cell as a string, a boolean, a number, a naive UTC datetime or None. Among other things, times are text."""
+    """Return a cell as a string, a boolean, a number, a naive UTC datetime or None. Mixed with others, dates are text."""
     if isinstance(cell, str):
         return str(cell) if cell.strip() else None
     if isinstance(cell, bool | np.bool_):
@@ -418,6 +613,8 @@ def _plain(cell: Any, is_mixed: bool) -> Any:
         return pd.Timedelta(cell).total_seconds()
     if isinstance(cell, numbers.Integral):
         return int(cell)
+    if isinstance(cell, decimal.Decimal) and abs(cell) >= EXACT_INTEGERS and cell == cell.to_integral_value():
+        return int(cell) if cell.is_finite() else float(cell)
     if isinstance(cell, numbers.Real | decimal.Decimal):
         return float(cell)
     if isinstance(cell, datetime.date | np.datetime64 | pd.Period):
@@ -426,6 +623,84 @@ def _plain(cell: Any, is_mixed: bool) -> Any:
     if isinstance(cell, datetime.time):
         return cell.hour * 3600 + cell.minute * 60 + cell.second + cell.microsecond / 1e6
     return str(cell)
+
+
+def _stacked(name: str, cells: AnyArray) -> AnyArray:
+    """Return lists of numbers as rows of float32. A missing list is all NaN."""
+    present = [row for row, cell in enumerate(cells) if not (pd.api.types.is_scalar(cell) and pd.isna(cell))]
+    first_list = next((row for row in present if not pd.api.types.is_scalar(cells[row])), None)
+    width = 1 if first_list is None else max(1, len(cells[first_list]))
+    vectors = np.full((len(cells), width), np.nan, np.float32)
+    for row in present:
+        try:
+            vector = np.asarray(cells[row], np.float32)
+            (length,) = vector.shape
+        except (TypeError, ValueError):
+            # Among single values it is the list that is out of place.
+            culprit = first_list if first_list is not None and pd.api.types.is_scalar(cells[row]) else row
+            wanted = "each argument must be a string, a number, a boolean or a date, or every one a list of numbers."
+            raise RowTypeError("", culprit, name, f" holds a {type(cells[culprit]).__name__}: {wanted}") from None
+        if length != width:
+            raise RowError("", row, name, f" holds a list of {length} numbers, not {width}.")
+        vectors[row] = vector
+    is_broken = ~(np.isfinite(vectors).all(axis=1) | np.isnan(vectors).all(axis=1))
+    if is_broken.any():
+        raise RowError("", int(is_broken.argmax()), name, " holds a list with a number that is not finite.")
+    return vectors
+
+
+def _fields(name: str, series: nw.Series[Any]) -> Iterator[tuple[str, nw.Series[Any]]]:
+    """Yield the column itself or, for a column of records, a column called ``outer.inner`` for each field."""
+    dtype = series.dtype
+    if isinstance(dtype, nw.Struct):
+        for inner in dtype.fields:
+            yield from _fields(f"{name}.{inner.name}", series.struct.field(inner.name))
+    else:
+        yield name, series
+
+
+def _order_of(series: nw.Series[Any]) -> tuple[str, ...] | None:
+    if isinstance(getattr(series.to_native(), "dtype", None), pd.ArrowDtype):
+        # Narwhals cannot ask an Arrow dictionary about its order while pandas wraps it.
+        series = nw.from_native(series.to_native().array.__arrow_array__(), series_only=True)
+    if not nw.is_ordered_categorical(series):
+        return None
+    return tuple(label_of(_plain(level, is_mixed=False)) for level in series.cat.get_categories().to_list())
+
+
+def _has_long_integers_and_gaps(series: nw.Series[Any]) -> bool:
+    """NumPy would turn such a column into floats, in which neighbouring integers become one."""
+    return 0 < series.null_count() < len(series) and max(int(series.max()), -int(series.min())) >= EXACT_INTEGERS
+
+
+def _depth(cell: Any) -> int:
+    return 1 + _depth(next(iter(cell), None)) if pd.api.types.is_list_like(cell) else 0
+
+
+def _for_constructor(cells: Any) -> Any:
+    """Prepare one column for ``pd.DataFrame``, which refuses a matrix and makes floats of integers beside None."""
+    if getattr(cells, "ndim", 1) > 1:
+        return list(cells)
+    if isinstance(cells, list) and any(type(cell) is int and abs(cell) >= EXACT_INTEGERS for cell in cells):
+        return np.fromiter(cells, object)
+    return cells
+
+
+def _for_pandas(column: Column) -> Any:
+    """Return a typed column in the form that a user of pandas expects."""
+    if column.order is not None:
+        return pd.Categorical.from_codes(*column.labels()).set_categories(column.order, ordered=True)
+    if column.categorical:
+        return pd.Categorical(column.values)
+    if column.spelling.kind == "boolean" and column.values.dtype.kind == "f":
+        return np.where(column.missing, np.array(None), column.values == 1)
+    if column.spelling.kind == "number" and column.is_text:  # These are long integers, perhaps with gaps.
+        return pd.array(column.values, dtype="Int64") if _fit_64_bits(column) else column.values
+    return column.native()
+
+
+def _fit_64_bits(column: Column) -> bool:
+    return all(-(2**63) <= cell < 2**63 for cell in column.distinct[1])
 
 
 read_table = to_table

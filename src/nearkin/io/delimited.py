@@ -1,234 +1,320 @@
-"""Read text whose cells are separated by commas, semicolons, tabs, bars or spaces, in batches of text cells."""
+"""Read text files in blocks, and split those whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
+import codecs
+import contextlib
 import csv
+import functools
+import gzip
 import io
 import itertools
 import re
+import sys
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import polars as pl
+import webencodings
 
+from nearkin._errors import InputError, warn_caller
 from nearkin.data.spelling import is_number
-from nearkin.io.asides import without_asides
-from nearkin.io.header import SAMPLE_ROWS, Header, Rows, check_width, is_measure, measured_columns, read_header
-from nearkin.io.options import BATCH_CELLS, MAX_LINE_CHARACTERS, ReadOptions
-from nearkin.io.table import InputError, Sheet, first_true, is_filled
-from nearkin.io.text import Lines, open_lines
+from nearkin.data.table import Source
+from nearkin.io import layout
+from nearkin.io.layout import Header, Rows, is_measure, measured_columns
+from nearkin.io.options import BATCH_BYTES, BATCH_CELLS, MAX_BYTES, MAX_LINE_CHARACTERS, ReadOptions, check_width
 
+# Where several of these cut a file equally well, the first is taken.
 _SEPARATORS = "\t;|,"
-# A space stands for any run of spaces and tabs.
+# As a separator, a space stands for any run of spaces and tabs.
 _SPACES = " "
-_QUOTED_CELL = r"""((?<![^{} \t\r\n])"[^"]*+(?:""[^"]*+)*+(?:"|\Z))"""
+_QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
+_STILL_OPEN = r'"[^"]*+(?:""[^"]*+)*+\Z'
+# In text whose quotes are regular, a record ends at the first line end outside them.
+_RECORD = re.compile(rf'(?:{_QUOTED}|[^"\n]++)*+\n')
+_LINE = re.compile(r"[^\n]*+\n")
 
 
-def read_delimited(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
-    """At least one batch, which has the columns even where the file has no rows."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    with open_lines(path, source, options.encoding, newline="") as lines:
-        block = lines.block()
-        if "\0" in block.partition("\n")[0]:
-            raise InputError(f"{source} is not {options.encoding} text. If it is a table, give its --encoding.")
-        separator = options.separator or _likeliest_separator(block, source, options)
-        sample = _sample(block, separator, options)
-        check_width(source, max(map(len, sample), default=0))
-        # Between commas, a cell too many is more often half of a number.
-        header = read_header(source, sample, options, may_lack_a_name=separator != ",")
-        # Room for empty cells that trail the header's.
-        width = max([max(header.names) + 1, *(len(row) for row in sample[header.rows :] if row and row[0][:1] != "#")])
-        yield from without_asides(_batches(block, lines, header, width, separator, source, options), header, options)
-
-
-def _batches(
-    block: str, lines: Lines, header: Header, width: int, separator: str, source: str, options: ReadOptions
-) -> Iterator[Sheet]:
-    row, skip = 1, header.rows
-    while block:
-        for cells in _split(_tidy(block, separator, options), lines, width, separator, source, row, skip, options):
-            row += skip
-            named = pl.DataFrame({name: cells.to_series(at) for at, name in header.names.items()})
-            _check_no_extra_cells(cells, header, source, row)
-            yield replace(Sheet.numbered(source, named, row), points_may_group=separator == ";")
-            row, skip = row + cells.height, 0
-        block = lines.block()
-
-
-def _tidy(block: str, separator: str, options: ReadOptions) -> str:
-    """Outside quotes: no CR without an LF; and where spaces separate, one between cells and no closing comment."""
-    changes = [(r"\r(?!\n)", "\n")] if "\r" in block and block.count("\r") > block.count("\r\n") else []
-    if separator == _SPACES:
-        changes += [(r"[ \t]{2,}|\t", " "), (r"(?<=\S) #(?: [^\r\n]*)?(?=[\r\n]|\Z)|(?<![^\n]) | (?![^\r\n])", "")]
-    for pattern, replacement in changes:
-        if options.quotes and '"' in block:
-            either = f"{_QUOTED_CELL.format(re.escape(separator))}|{pattern}"
-            block = re.sub(either, lambda found, new=replacement: found[1] or new, block)  # type: ignore[misc]
-        else:
-            block = re.sub(pattern, replacement, block)
-    return block
-
-
-def _records(
-    block: str, more: Iterable[str], separator: str, options: ReadOptions, strict: bool
-) -> Iterator[list[str]]:
-    """The records that start in the block, by the standard library's reader, which allows 5" inside a cell."""
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
-    text = io.StringIO(block, newline="")
-    records = csv.reader(
-        itertools.chain(text, more), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
+def text_blocks(path: Path, file: str, options: ReadOptions) -> Iterator[str]:
+    """Yield the text of a file, gzipped or not, in blocks of whole lines. The path ``-`` is standard input."""
+    try:
+        "".encode(options.encoding)
+    except LookupError:
+        raise InputError(f"--encoding {options.encoding!r} is not a known text encoding.") from None
+    decoder = webencodings.IncrementalDecoder(
+        webencodings.Encoding(options.encoding, codecs.lookup(options.encoding)), errors="strict"
     )
-    while (start := text.tell()) < len(block):
-        if block.startswith(("# ", "##"), start) and _has_loose_quotes(line := text.readline(), separator):
-            yield [line.strip()]  # The quotes of a comment need not pair up.
+    row, rest = 1, ""
+    for chunk in itertools.chain(_chunks(path, file), [b""]):
+        is_last = len(chunk) < BATCH_BYTES
+        try:
+            text = rest + decoder.decode(chunk, final=is_last)
+        except UnicodeError as error:
+            row += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
+            advice = "Name its encoding with --encoding, such as cp1252."
+            raise InputError(f"{file}, row {row}: the file is not {options.encoding} text. {advice}") from None
+        # A CR at the very end may be the first half of a CRLF.
+        end = len(text) if is_last else text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1
+        block, rest = text[:end], text[end:]
+        row += block.count("\n")
+        if len(rest) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{file}, row {row} is past the limit of {MAX_LINE_CHARACTERS:,} characters.")
+        if block:
+            yield block
+
+
+def _chunks(path: Path, file: str) -> Iterator[bytes]:
+    is_input = str(path) == "-"
+    with open(sys.stdin.fileno() if is_input else path, "rb", closefd=not is_input) as raw:
+        stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        try:
+            yield from iter(functools.partial(stream.read, BATCH_BYTES), b"")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{file} is not a whole gzip file: {error}.") from None
+
+
+def measure_text(path: Path, options: ReadOptions) -> tuple[int, int]:
+    """Count the rows and the characters of a file, without parsing it or holding it in memory."""
+    rows = characters = quotes = 0
+    for block in text_blocks(path, str(path), options):
+        pieces = block.split('"') if options.quotes else [block]
+        outside_quotes = '"'.join(pieces[quotes % 2 :: 2])
+        rows += outside_quotes.count("\n") - outside_quotes.count("\n\n")
+        characters += len(block)
+        quotes += len(pieces) - 1
+        if characters > MAX_BYTES:
+            break
+    return rows, characters
+
+
+def read_delimited(path: Path, file: str, options: ReadOptions) -> Iterator[Source]:
+    """Yield batches of text cells. There is at least one, which has the columns even if the file has no rows."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    blocks = text_blocks(path, file, options)
+    top = next(blocks, "")
+    if "\0" in top.partition("\n")[0]:
+        raise InputError(f"{file} is not {options.encoding} text. If it is a table, give its --encoding.")
+    promises_a_separator = re.search(r"(?i)\.[ct]sv(\.gz)?$", path.name) is not None
+    separator = options.separator or _likeliest_separator(file, top, options, promises_a_separator)
+    splitter = _Splitter(file, separator, options, itertools.chain([top], blocks))
+    first = splitter.next_block()
+    sample = _sample(first, separator, options)
+    check_width(file, max(map(len, sample), default=0))
+    # Between commas, a cell too many is more often half of a number than the name of a row.
+    header = layout.find_header(file, sample, options, may_lack_a_name=separator != ",")
+    if separator == _SPACES:  # The mark in "# x y z" stands apart from the names.
+        header = replace(header, names={at: name.removeprefix("# ") for at, name in header.names.items()})
+    # Rows may end in empty cells that the header lacks.
+    lengths = [len(row) for row in sample[header.start :] if row and not row[0].startswith("#")]
+    width = max([max(header.names) + 1, *lengths])
+    return layout.with_asides(splitter.batches(first, header, width), header, options)
+
+
+class _Splitter:
+    """Makes each block of a file regular enough for polars to split it, and counts the rows for messages."""
+
+    def __init__(self, file: str, separator: str, options: ReadOptions, blocks: Iterator[str]) -> None:
+        self._file, self._separator, self._options, self._blocks = file, separator, options, blocks
+        self._record = _RECORD if options.quotes else _LINE
+        self._row = 1
+
+    def batches(self, block: str, header: Header, width: int) -> Iterator[Source]:
+        """Split the first block, without the rows down to the header, and then all the others."""
+        above = itertools.islice(self._record.finditer(block), header.start)
+        block = block[max((record.end() for record in above), default=0) :]
+        self._row += header.start
+        while True:
+            for piece in self._pieces(block, width):
+                cells = self._split(piece, header, width)
+                named = pl.DataFrame({name: cells.to_series(at) for at, name in header.names.items()})
+                source = header.source(self._file, named, self._row)
+                yield replace(source, points_may_group=self._separator == ";")
+                self._row += cells.height
+            if not (block := self.next_block()):
+                return
+
+    def next_block(self) -> str:
+        """Return the next block, in which each record ends in a line feed and quotes stand only round whole cells."""
+        text = next(self._blocks, "")
+        while text:
+            try:
+                return self._regular(text if text.endswith("\n") else f"{text}\n")
+            except _OpenQuote as error:
+                # The cell may go on in the next block.
+                more = next(self._blocks, "") if error.reaches_end and len(text) < 2 * MAX_LINE_CHARACTERS else ""
+                if not more:
+                    row = self._row + len(self._record.findall(self._regular(text[: error.position] + "\n"))) - 1
+                    raise InputError(
+                        f"{self._file}, row {row}: a cell opens with a quote that is not closed where the cell ends. "
+                        "Double the quotes inside a quoted cell, or give --no-quotes if quotes are ordinary here."
+                    ) from None
+                text += more
+        return ""
+
+    def _regular(self, text: str) -> str:
+        has_quotes = self._options.quotes and '"' in text
+        if self._separator == _SPACES:
+            text = _with_single_spaces(text, has_quotes)
+        if not has_quotes:
+            return re.sub(r"\r(?!\n)", "\n", text) if "\r" in text else text
+        between = f"\\x{ord(self._separator):02x}"
+        # The regular expressions of polars are many times quicker than Python's.
+        if pl.Series([text]).str.contains(rf'^(?:(?:"(?:[^"]|"")*"|[^"{between}\r\n]*)(?:{between}|\r?\n))*$').item():
+            return text
+        return _irregular_quotes(between).sub(_with_regular_quotes, text)
+
+    def _pieces(self, block: str, width: int) -> list[str]:
+        """Short and empty lines are padded to the full width, so a block of them is cut to bound its memory."""
+        most_rows = max(1, 8 * BATCH_CELLS // width)
+        if len(block) <= most_rows or block.count("\n") <= most_rows:
+            return [block]
+        records = self._record.findall(block)
+        return ["".join(records[start : start + most_rows]) for start in range(0, len(records), most_rows)]
+
+    def _split(self, block: str, header: Header, width: int) -> pl.DataFrame:
+        read = functools.partial(
+            pl.read_csv,
+            has_header=False,
+            schema={str(position): pl.String for position in range(width)},
+            separator=self._separator,
+            quote_char='"' if self._options.quotes else None,
+            missing_columns="insert",
+        )
+        # An empty first line of our own keeps polars from taking the text for a compressed stream.
+        with contextlib.suppress(pl.exceptions.PolarsError):
+            cells = read(f"\n{block}".encode()).slice(1)
+            unnamed = (cells.to_series(position) for position in range(width) if position not in header.names)
+            if not any(layout.is_filled(column).any() for column in unnamed):
+                return cells
+        # Some record has too many cells, and polars does not say which.
+        records = (self._within(record, header, row) for row, record in enumerate(self._record.findall(block)))
+        return read("".join(["\n", *records]).encode(), truncate_ragged_lines=True).slice(1)
+
+    def _within(self, record: str, header: Header, position: int) -> str:
+        """Refuse a record that fills a cell for which the header has no name. A comment becomes one cell instead."""
+        bare = re.sub(_QUOTED, "x", record.replace('""', "")) if self._options.quotes else record
+        cells = bare.split(self._separator)
+        if not any(cell.strip() for at, cell in enumerate(cells) if at not in header.names):
+            return record
+        line = record.strip()
+        if layout.is_comment([line], header) and not self._options.all_rows:
+            whole = _in_quotes(line) if self._options.quotes else line.replace(self._separator, "\u00a0")
+            return f"{self._separator * min(header.names)}{whole}\n"
+        raise InputError(
+            f"{self._file}, row {self._row + position} has more cells than the header has names. Put quotes round a "
+            "cell that holds the separator, or give --separator or --header-row."
+        )
+
+
+class _OpenQuote(Exception):
+    """A cell opens with a quote at this position of a text, and does not close with one."""
+
+    def __init__(self, position: int, reaches_end: bool) -> None:
+        self.position, self.reaches_end = position, reaches_end
+
+
+def _irregular_quotes(between: str) -> re.Pattern[str]:
+    """Match each cell that has a quote, and each line end that is a lone CR."""
+    cell_start, no_quote = rf"(?<![^{between}\r\n])", r'[^"\r\n]*+'
+    return re.compile(
+        rf'(?P<comment>(?<![^\r\n])#[ #](?:{no_quote}"{no_quote}")*+{no_quote}"{no_quote}(?=[\r\n]))'
+        rf"|{cell_start} *(?P<quoted>{_QUOTED})(?:(?!{between}) )*(?=[{between}\r\n])"
+        rf'|{cell_start} *(?P<open>{_STILL_OPEN}|")'
+        rf'|{cell_start}(?P<inner>[^"{between}\r\n]++"[^{between}\r\n]*+)'
+        r"|\r(?!\n)"
+    )
+
+
+def _with_regular_quotes(found: re.Match[str]) -> str:
+    """Put quotes round a cell such as 5" nail, and round a comment whose quotes do not pair up."""
+    if found["open"]:
+        raise _OpenQuote(found.start(), reaches_end=found.end() == len(found.string))
+    if text := found["comment"] or found["inner"]:
+        return _in_quotes(text)
+    return found["quoted"] or "\n"
+
+
+def _in_quotes(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _with_single_spaces(text: str, has_quotes: bool) -> str:
+    """Outside quotes, leave one space between cells and none at the ends of a line."""
+    for pattern, replacement in ((r"[ \t]{2,}|\t", " "), (r"(?<![^\r\n]) | (?![^\r\n])", "")):
+        if has_quotes:
+            either = rf"((?<!\S)(?:{_QUOTED}|{_STILL_OPEN}))|{pattern}"
+            text = re.sub(either, lambda found, new=replacement: found[1] or new, text)  # type: ignore[misc]
         else:
-            text.seek(start)
-            yield next(records)
+            text = re.sub(pattern, replacement, text)
+    return text
 
 
-def _sample(block: str, separator: str, options: ReadOptions) -> list[list[str]]:
-    wanted = SAMPLE_ROWS + max(options.header_row or 0, 0)
-    records = _records(_tidy(_top(block, wanted), separator, options), (), separator, options, strict=False)
-    rows = [[cell.strip() for cell in record] for record in records]
-    # Where spaces separate, the mark of a comment is no cell.
-    return [[" ".join(row[:2]), *row[2:]] if separator == _SPACES and row[:1] == ["#"] else row for row in rows]
+def _sample(text: str, separator: str, options: ReadOptions) -> list[list[str]]:
+    """Return the first rows, each with just the cells that it has. Comments do not count towards their number."""
+    quoting = csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE
+    lines = io.StringIO(text[:MAX_LINE_CHARACTERS], newline="")
+    rows, wanted = [], layout.SAMPLE_ROWS + (options.header_row or 0)
+    for row in csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True):  # type: ignore[arg-type]
+        if separator == _SPACES and row[:1] == ["#"]:
+            row = [" ".join(row[:2]), *row[2:]]
+        rows.append(row)
+        if not (row and row[0].startswith("# ")):
+            wanted -= 1
+        if wanted <= 0:
+            break
+    return rows
 
 
-def _top(block: str, rows: int) -> str:
-    """The first lines, with that many that are not comments."""
-    text = io.StringIO(block[:MAX_LINE_CHARACTERS], newline="")
-    next(itertools.islice((line for line in text if not line.startswith("# ")), rows - 1, None), None)
-    return block[: text.tell()]
+def _likeliest_separator(file: str, text: str, options: ReadOptions, is_promised: bool) -> str:
+    """Return the separator that cuts the most rows into the same number of cells."""
+    lines = (line for line in io.StringIO(text, newline=None) if not re.match(r"#[ #\n]|% \S+ |```", line))
+    top = "".join(itertools.islice(lines, layout.SAMPLE_ROWS + (options.header_row or 0))) or text
 
+    def cut(text: str, separator: str) -> Rows:
+        return [[cell.strip() for cell in row] for row in _sample(text, separator, options) if any(row)]
 
-def _likeliest_separator(block: str, source: str, options: ReadOptions) -> str:
-    """The one that cuts the most rows into the same number of cells."""
-    top = _top(block, SAMPLE_ROWS + max(options.header_row or 0, 0))
-    plain = re.sub(r"(?m)^(#[ #]|#\r?$|```).*", "", top)
-    samples = {
-        each: [row for row in _sample((plain.strip() and plain) or top, each, options) if any(row)]
-        for each in _SEPARATORS + _SPACES
-    }
-    scores = {separator: _agreement(samples[separator]) for separator in _SEPARATORS}
+    samples = {separator: cut(top, separator) for separator in _SEPARATORS}
+    scores = {separator: _agreement(rows) for separator, rows in samples.items()}
     best = max(scores, key=scores.__getitem__)
     # In a table of one column, a few cells may hold any character.
-    cuts = 3 * scores[best] > len(samples[best])
-    has_quoted_cells = re.search(r'(?m)^"[^"\n]*" +\S| "[^"\n]*"\r?$', plain) is not None
-    if _are_spaced(samples[_SPACES], samples[best] if cuts else None, has_quoted_cells):
-        return _SPACES
-    first, *rest = samples[";"] or [[""]]
-    is_one_column = "," not in first[0] and all(
-        len(row) == 1 and (is_number(row[0]) or "," not in row[0]) for row in rest
-    )
-    if is_one_column and len(first) == 1 and any(len(row) > 1 for row in samples[","]) and not is_measure(first[0]):
-        options.note(f"{source}: reading one column, in whose numbers commas stand; --separator overrules that.")
+    score = scores[best] if 3 * scores[best] > len(samples[best]) else 0
+    spaced = cut(_with_single_spaces(top, options.quotes), _SPACES)
+    is_aligned = re.search(r"\S  +\S", top) is not None
+    is_better = _agreement(spaced) > score or (_agreement(spaced) == score > 0 and best == "\t" and is_aligned)
+    if is_better and _is_a_table(spaced):
+        has_quoted_cells = re.search(r'(?m)^"[^"\n]*" +\S| "[^"\n]*"$', top) is not None
+        numeric = len(measured_columns([[cell for cell in row if not cell.endswith(",")] for row in spaced]))
+        # Addresses and weights in kg have spaces and a number too, so it takes more to overrule a name such as .csv.
+        if numeric > 1 or (not score and (has_quoted_cells or (numeric and (is_aligned or not is_promised)))):
+            return _SPACES
+        if numeric and not score and len(spaced[0]) == len(spaced[-1]):
+            warn_caller(f"{file} is read as one column. If spaces separate its cells, give --separator space.")
+    if _is_one_column_of_commas(samples[";"]):
+        warn_caller(f"{file}: reading one column, in whose numbers commas stand; --separator overrules that.")
         return ";"
-    return best if cuts else ","
+    return best if score else ","
 
 
 def _agreement(rows: Rows) -> int:
+    """Count the rows that have the commonest number of cells above one."""
     widths = Counter(map(len, rows))
     most = max((count for width, count in widths.items() if width > 1), default=0)
     return most if most > 1 or not widths[1] else 0
 
 
-def _are_spaced(rows: Rows, rival: Rows | None, has_quoted_cells: bool) -> bool:
-    """Whether spaces cut all the rows alike, and lay bare what the rival separator, if any, leaves joined."""
-    width = len(rows[-1]) if rows else 0
-    titles = next((at for at, row in enumerate(rows) if len(row) == width), 0)
-    table = rows[titles:]
-    odd = sum(len(row) != width for row in table)
-    if width < 2 or 10 * odd > len(table):
+def _is_a_table(spaced: Rows) -> bool:
+    """Tell whether spaces cut nearly all rows alike, and do not merely cut up dates or numbers such as 1 234."""
+    width = len(spaced[-1])
+    table = list(itertools.dropwhile(lambda row: len(row) != width, spaced))
+    is_even = 10 * sum(len(row) != width for row in table) <= len(table)
+    has_lost_header = len(table) < len(spaced) and any(map(is_measure, table[0])) and len(spaced[0]) == 1
+    return is_even and not has_lost_header and not all(is_measure(" ".join(row)) for row in table[-2:])
+
+
+def _is_one_column_of_commas(rows: Rows) -> bool:
+    """Tell whether a header without a comma stands above single numbers such as 1,5."""
+    if not rows or any(len(row) > 1 for row in rows) or "," in rows[0][0] or is_measure(rows[0][0]):
         return False
-    numeric = len(measured_columns([[cell * (cell[-1:] != ",") for cell in row] for row in table]))
-    if rival is not None:
-        if len(set(map(len, rival))) == 1:
-            return not titles and any(_are_numbers(cell) for cell in rival[-1])
-        is_ragged = len(rival[0]) == 1 or (not odd and len(rival[0]) == width)
-        return is_ragged and not titles and numeric + has_quoted_cells >= max(1, len(measured_columns(rival)))
-    # One column of dates, of addresses or of weights in kg has spaces too, but its header seldom has as many.
-    if not has_quoted_cells and measured_columns([[" ".join(row)] for row in table]) and (titles or len(table) > 1):
-        return False
-    if titles and any(map(is_measure, table[0])):
-        return numeric > 1 or has_quoted_cells
-    return numeric > 0 or has_quoted_cells or (width > 2 and len(table) > 2 and not titles and not odd)
-
-
-def _are_numbers(cell: str) -> bool:
-    """Whether a cell holds several."""
-    parts = [part for part in cell.split() if part not in ("?", "NA")]
-    return len(parts) > 1 and all(map(is_number, parts)) and not is_number(cell)
-
-
-def _split(
-    block: str, lines: Lines, width: int, separator: str, source: str, row: int, skip: int, options: ReadOptions
-) -> Iterator[pl.DataFrame]:
-    """The block's records after the first ``skip``, as ``width`` columns of text."""
-    schema = {str(position): pl.String for position in range(width)}
-    # Short and empty lines are padded to full width, so a block of them is cut by cells, not by characters.
-    compact = block.count("\n") * width <= 8 * BATCH_CELLS
-    if compact and not (options.quotes and _has_loose_quotes(block, separator)):
-        try:
-            # A first line of our own keeps polars from taking the text for a compressed stream.
-            cells = pl.read_csv(
-                f"\n{block}".encode(),
-                has_header=False,
-                schema=schema,
-                separator=separator,
-                quote_char='"' if options.quotes else None,
-                missing_columns="insert",
-            )
-        except pl.exceptions.PolarsError:
-            pass
-        else:
-            yield cells.slice(1 + skip)
-            return
-    records = itertools.islice(_loose_records(block, lines, width, separator, source, row, skip, options), skip, None)
-    while True:
-        batch = list(itertools.islice(records, max(1, 8 * BATCH_CELLS // width)))
-        yield pl.DataFrame(batch, schema=schema, orient="row")
-        if not batch:
-            return
-
-
-def _has_loose_quotes(block: str, separator: str) -> bool:
-    """Whether a quote stands inside a cell, or opens one that goes on past the block. Polars misreads both."""
-    if '"' not in block:
-        return False
-    inner = f"[^{re.escape(separator)}\\r\\n]"
-    return not re.fullmatch(rf'(?:[^"]*+(?<!{inner})(?:"[^"]*+")++(?!{inner}))*+[^"]*+', block)
-
-
-def _loose_records(
-    block: str, lines: Lines, width: int, separator: str, source: str, row: int, skip: int, options: ReadOptions
-) -> Iterator[list[str | None]]:
-    """Records of ``width`` cells, by the slow reader that knows the row of a fault."""
-    first = row
-    try:
-        for record in _records(block, iter(lines.line, ""), separator, options, strict=True):
-            if row - first >= skip and "".join(record[width:]).strip():
-                if not record[0].startswith("#") or options.all_rows:
-                    raise _too_many_cells(source, row)
-                record = [f"# {separator.join(record)}"]
-            yield [cell or None for cell in record[:width]] + [None] * (width - len(record))
-            row += 1
-    except csv.Error:
-        raise InputError(
-            f"{source}, row {row}: a cell opens with a quote that is not closed where the cell ends. "
-            "Double the quotes inside a quoted cell, or give --no-quotes if quotes are ordinary characters here."
-        ) from None
-
-
-def _check_no_extra_cells(cells: pl.DataFrame, header: Header, source: str, first_row: int) -> None:
-    extra = [is_filled(cells.to_series(position)) for position in range(cells.width) if position not in header.names]
-    is_comment = cells.to_series(0).str.starts_with("#").fill_null(False)
-    if rows := [first_true(odd) for filled in extra if (odd := filled & ~is_comment).any()]:
-        raise _too_many_cells(source, first_row + min(rows))
-
-
-def _too_many_cells(source: str, row: int) -> InputError:
-    return InputError(
-        f"{source}, row {row} has more cells than the header has names. Put quotes round a cell that holds the "
-        "separator, or give --separator or --header-row."
-    )
+    with_commas = [row[0] for row in rows[1:] if "," in row[0]]
+    return bool(with_commas) and all(map(is_number, with_commas))

@@ -1,7 +1,12 @@
-"""What a user can say about how a table is written, and the sizes past which a table is refused."""
+"""What a user can say about how a table is written, and the sizes past which a table is refused.
+
+The command line imports this module as it starts, so it needs neither NumPy nor polars.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+
+from nearkin._errors import InputError
 
 MAX_COLUMNS = 16_384
 MAX_LINE_CHARACTERS = 4_000_000
@@ -11,24 +16,26 @@ MAX_BYTES = 4_000_000_000
 MAX_WORKBOOK_CELLS = 50_000_000
 MAX_WORKBOOK_BYTES = 1_000_000_000
 
-BATCH_CHARACTERS = 2_000_000
+# A text file is streamed in batches of about this many bytes, and other files in batches of this many cells.
+BATCH_BYTES = 2_000_000
 BATCH_CELLS = 500_000
+
+_MARKS_BY_NAME = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each ``None`` is worked out from the file. ``note`` receives remarks that do not stop the reading.
-
-    ``header_row`` is 0 for a table without a header. ``all_rows`` keeps those that look like comments, units or totals.
-    """
+    """The arguments of ``read_table`` that describe a file. Each that is None is worked out from the file."""
 
     encoding: str = "utf-8"
     separator: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    # The header's row counts from 1. It is 0 for a table without a header.
     header_row: int | None = None
     sheet: str | None = None
     quotes: bool = True
+    # This keeps the rows that look like comments, units, footnotes or totals.
     all_rows: bool = False
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
@@ -36,8 +43,15 @@ class ReadOptions:
 
 
 def mark_named(name: str | None) -> str | None:
-    """A separator or a decimal mark, from its name or itself."""
-    mark = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}.get(name or "", name)
-    if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
+    """Return a separator or a decimal mark, given its name or the mark itself."""
+    if name is None:
+        return None
+    mark = _MARKS_BY_NAME.get(name, name)
+    if len(mark.encode()) != 1 or mark in '"\r\n':
         raise ValueError(f"--separator takes one ASCII character, tab or space; got {name!r}.")
     return mark
+
+
+def check_width(file: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{file} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")

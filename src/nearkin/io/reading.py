@@ -1,25 +1,30 @@
-"""Read a table in the format that its name says, whole or in batches."""
+"""Read a table from a file in the format that its name says, whole or in batches."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from nearkin.io.delimited import read_delimited
+from nearkin._errors import InputError, RowError
+from nearkin.data.reader import CODE
+from nearkin.data.spelling import DECIMAL, SPREADSHEET_ERROR, Spelling, bare_number_pattern, is_number
+from nearkin.data.table import EXACT_INTEGERS, Column, Source, Table, read_series
+from nearkin.io import delimited, records
+from nearkin.io.layout import is_filled, with_summaries
 from nearkin.io.options import MAX_BYTES, MAX_CELLS, ReadOptions
-from nearkin.io.records import count_parquet_cells, read_json_lines, read_parquet
-from nearkin.io.table import InputError, Sheet
-from nearkin.io.text import measure_text
-from nearkin.io.totals import without_summaries
 
+FORMAT_ADVICE = "Tables end in .csv, .tsv, .jsonl (each also with .gz), .parquet or .xlsx."
 _FORMATS = {
     ".csv": "csv",
     ".txt": "csv",
     ".tsv": "tsv",
     ".tab": "tsv",
     ".parquet": "parquet",
+    ".parq": "parquet",
     ".pq": "parquet",
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
@@ -29,81 +34,108 @@ _FORMATS = {
 }
 _OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst", ".npy", ".npz", ".feather", ".nearkin"}
 # Once a table has filled this share of a limit, the rest of its file is measured before any more is held.
-_SHARE_TO_MEASURE_AT = 0.02
-FORMAT_ADVICE = "Tables end in .csv, .tsv, .jsonl (each also with .gz), .parquet or .xlsx."
+_SHARE_TO_MEASURE_AT = 0.05
+# This many of a column's first cells decide whether it is worth parsing the column in bulk.
+_FIRST_CELLS = 40
+_THREE_DECIMALS = r"^[-+]?[1-9][0-9]?[0-9]?\.[0-9]{3}$"
+_ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d(?P<gap>[T ])\d\d:\d\d:\d\d(\.\d+)?(?P<utc>Z|\+00:?00)?")
 
 
 def format_of(path: Path) -> str | None:
-    """The format that a file's ending names, if any."""
+    """Return the format that a file's ending names, if any."""
     name = path.name.lower()
     found = _FORMATS.get(Path(name.removesuffix(".gz")).suffix)
     return None if name.endswith(".gz") and found in ("parquet", "xlsx") else found
 
 
-def read_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
-    """One or more batches of a few megabytes, all with the same columns. ``-`` is CSV on standard input."""
-    source = "standard input" if str(path) == "-" else str(path)
+def read_file(path: Path, options: ReadOptions) -> Table:
+    """Read a whole table of at least one row. The path ``-`` is CSV on standard input."""
+    stream = _sources(path, options)
+    if path.is_file():
+        _check_size(path, records.count_parquet_cells(path) if format_of(path) == "parquet" else 0, path.stat().st_size)
+    can_measure = path.is_file() and format_of(path) not in ("parquet", "xlsx")
+    batches, set_aside, rows, size = [], [], 0, 0
+    for batch in stream:
+        batches.append(batch)
+        set_aside += [rows + position for position in batch.set_aside]
+        rows += batch.cells.height
+        size += int(batch.cells.estimated_size())
+        width = batch.cells.width
+        _check_size(path, rows * width, size)
+        if can_measure and max(rows * width / MAX_CELLS, size / MAX_BYTES) > _SHARE_TO_MEASURE_AT:
+            lines, characters = delimited.measure_text(path, options)
+            _check_size(path, (lines - 1) * width, characters)
+            can_measure = False
+    cells = pl.concat([batch.cells for batch in batches])
+    row_numbers = np.concatenate([batch.row_numbers for batch in batches])
+    source = replace(batches[0], cells=cells, row_numbers=row_numbers, set_aside=set_aside)
+    table = table_of(source if options.all_rows else with_summaries(source), options)
+    if not table.rows:
+        raise InputError(f"{source.name} has a header but no rows.")
+    return table
+
+
+def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
+    """Open a file at once, and return its batches of a few megabytes. All have the same columns.
+
+    There is at least one batch, and a batch may have no rows of data. Totals and footnotes are set aside only in a
+    file of one batch.
+    """
+    stream = _sources(path, options)
+    opening = next(stream)
+    filled = (batch for batch in itertools.chain([opening], stream) if batch.cells.height)
+    first, second = next(filled, opening), next(filled, None)
+    if second is None:
+        return iter([table_of(first if options.all_rows else with_summaries(first), options)])
+    batches = itertools.chain([first, second], filled)
+    return (table_of(replace(each, settled=first.settled, remarks=first.remarks), options) for each in batches)
+
+
+def table_of(source: Source, options: ReadOptions) -> Table:
+    """Make a table of the rows of a source that are data."""
+    positions = np.delete(np.arange(source.cells.height), list(source.set_aside))
+    columns = {}
+    for cells in records.flat_frame(source.cells[positions] if source.set_aside else source.cells).iter_columns():
+        spelling = with_options(source.declared.get(cells.name, Spelling()), options)
+        # Polars would take a name such as ^a$ for a pattern, so the cells go without theirs.
+        columns[cells.name] = _column(cells.name, cells.alias(""), spelling, source.points_may_group)
+    source = replace(source, given=with_options(Spelling(), options))
+    return Table(columns, len(positions), source=source, positions=positions)
+
+
+def with_options(spelling: Spelling, options: ReadOptions) -> Spelling:
+    """Add what the user has said to what a format says of a column."""
+    return replace(
+        spelling,
+        decimal=spelling.decimal or options.decimal,
+        date_order=spelling.date_order or options.date_order,
+        na=(*spelling.na, *options.na),
+        not_na=(*spelling.not_na, *options.not_na),
+    )
+
+
+def _sources(path: Path, options: ReadOptions) -> Iterator[Source]:
+    file = "standard input" if str(path) == "-" else str(path)
     if str(path) != "-":
         if not path.exists():
-            raise InputError(f"{source} does not exist.")
+            raise InputError(f"{file} does not exist.")
         if path.is_dir():
-            raise InputError(f"{source} is a folder, not a table.")
+            raise InputError(f"{file} is a folder, not a table.")
         if path.suffix.lower() in _OTHER_FORMATS:
-            raise InputError(f"{source}: {path.suffix} files cannot be read as tables. {FORMAT_ADVICE}")
+            raise InputError(f"{file}: {path.suffix} files cannot be read as tables. {FORMAT_ADVICE}")
     match format_of(path):
         case "xlsx":
-            from nearkin.io.workbook import read_workbook
+            from nearkin.io.workbook import read_workbook  # Importing openpyxl takes a quarter of a second.
 
-            return read_workbook(path, source, options)
+            return read_workbook(path, file, options)
         case "parquet":
-            return read_parquet(path, source, options)
+            return records.read_parquet(path, file, options)
         case "arff":
-            from nearkin.io.arff import read_arff
-
-            return read_arff(path, source, options)
+            return records.read_arff(path, file, options)
         case "jsonl":
-            return read_json_lines(path, source, options)
+            return records.read_json_lines(path, file, options)
         case _:
-            return read_delimited(path, source, options)
-
-
-def opened_batches(path: Path, options: ReadOptions) -> Iterator[Sheet]:
-    """As ``read_batches``, but a file that cannot be read says so now, and only a table without rows is empty.
-
-    A table of one batch loses the rows that are plainly totals or footnotes.
-    """
-    batches = read_batches(path, options)
-    first = next(batches)
-    filled = (batch for batch in batches if batch.cells.height)
-    first = first if first.cells.height else next(filled, first)
-    if (second := next(filled, None)) is not None:
-        return itertools.chain([first, second], filled)
-    return iter([first if options.all_rows else without_summaries(first, options, cautious=True)])
-
-
-def read_table(path: Path, options: ReadOptions) -> Sheet:
-    """A whole table of at least one row, without rows of totals or footnotes."""
-    stream = read_batches(path, options)
-    if path.is_file():
-        _check_size(path, count_parquet_cells(path) if format_of(path) == "parquet" else 0, path.stat().st_size)
-    batches, cells, size = [], 0, 0
-    can_measure = path.is_file() and format_of(path) not in ("parquet", "xlsx")
-    for batch in stream:
-        cells += batch.cells.height * batch.cells.width
-        size += int(batch.cells.estimated_size())
-        _check_size(path, cells, size)
-        if can_measure and max(cells / MAX_CELLS, size / MAX_BYTES) > _SHARE_TO_MEASURE_AT:
-            can_measure, (rows, characters) = False, measure_text(path, options)
-            _check_size(path, (rows - 1) * batch.cells.width, characters)
-        batches.append(batch)
-    table = replace(
-        batches[0],
-        cells=pl.concat([batch.cells for batch in batches]),
-        rows=pl.concat([batch.rows for batch in batches]),
-    )
-    if not table.cells.height:
-        raise InputError(f"{table.source} has a header but no rows.")
-    return table if options.all_rows else without_summaries(table, options)
+            return delimited.read_delimited(path, file, options)
 
 
 def _check_size(path: Path, cells: int, size: int) -> None:
@@ -112,3 +144,102 @@ def _check_size(path: Path, cells: int, size: int) -> None:
             f"{path} is past the limit of {MAX_CELLS:,} cells or {MAX_BYTES / 1e9:g} GB for a table that is held in "
             "memory. Use a sample of its rows. Only the rows to predict are streamed, and have no limit."
         )
+
+
+def _column(name: str, cells: pl.Series, spelling: Spelling, points_may_group: bool) -> Column:
+    """Make a column of a file's cells. Bare numbers and timestamps are parsed here, as polars does that in bulk."""
+    if records.holds_objects(cells.dtype):
+        return _text(name, records.as_text(cells), replace(spelling, kind="text"))
+    if cells.dtype == pl.String:
+        first = [text for text in cells.drop_nulls().head(_FIRST_CELLS) if not spelling.is_missing(text)]
+        parsed = None
+        if first and spelling.kind in (None, "number") and not spelling.na and is_number(first[0]):
+            parsed = _bare_numbers(name, cells, first, spelling, points_may_group)
+        elif first and spelling.kind in (None, "date") and (form := _ISO_TIMESTAMP.fullmatch(first[0])):
+            parsed = _timestamps(name, cells, form, spelling)
+        return parsed or _text(name, cells, spelling)
+    try:
+        column = read_series(name, cells)
+    except RowError:  # Lists of unequal length are no vectors.
+        return _text(name, records.as_text(cells), spelling)
+    own = column.spelling
+    return column.spelled(replace(spelling, kind=own.kind or spelling.kind, zone=spelling.zone or own.zone))
+
+
+def _text(name: str, cells: pl.Series, spelling: Spelling) -> Column:
+    distinct = cells.unique(maintain_order=True)
+    distinct = distinct.filter(is_filled(distinct))
+    if len(distinct) == len(cells):
+        codes = np.arange(len(cells))
+    else:
+        codes = cells.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    return Column.of_distinct(name, codes, distinct.to_list(), spelling=spelling, written=cells)
+
+
+def _bare_numbers(
+    name: str, cells: pl.Series, first: list[str], spelling: Spelling, points_may_group: bool
+) -> Column | None:
+    """Parse a column of nothing but digits, signs and marks. Return None wherever the reader must judge the text."""
+    telling = list(filter(DECIMAL.shape.search, first))
+    if not telling:
+        integers = cells.cast(pl.Int64, strict=False)
+        if _only_gaps_are_unread(cells, integers, spelling):
+            has_codes = (cells.str.starts_with("0") & (cells != "0")).any()
+            is_inexact = integers.has_nulls() and not integers.is_between(-EXACT_INTEGERS, EXACT_INTEGERS).all()
+            return (
+                None if has_codes or is_inexact else Column(name, integers.to_numpy(), spelling=spelling, written=cells)
+            )
+        if cells.str.contains(CODE.pattern).any():
+            return None
+        telling = cells.filter(cells.str.contains(DECIMAL.shape.pattern)).head(_FIRST_CELLS).to_list()
+    decimal = spelling.decimal or DECIMAL.proved(telling)
+    is_assumed = False
+    if decimal is None:
+        if points_may_group or not telling:
+            return None
+        decimal = "."
+        is_assumed = bool(cells.filter(cells.str.contains(".", literal=True)).str.contains(_THREE_DECIMALS).all())
+    numbers = cells.cast(pl.Float64, strict=False) if decimal == "." else None
+    if numbers is None or not _only_gaps_are_unread(cells, numbers, spelling):
+        group = "," if decimal == "." else "."
+        bare = cells.str.replace_all(group, "", literal=True).str.replace(",", ".", literal=True)
+        is_bare = cells.str.contains(f"^{bare_number_pattern(decimal)}$").fill_null(False)
+        numbers = bare.cast(pl.Float64, strict=False).set(~is_bare, None)
+        is_guess = not (spelling.decimal or DECIMAL.proved(telling))
+        if is_guess or not _only_gaps_are_unread(cells, numbers, spelling):
+            return None
+    spelling = replace(spelling, decimal=decimal, is_assumed=is_assumed)
+    return Column(name, numbers.to_numpy(), spelling=spelling, written=cells)
+
+
+def _timestamps(name: str, cells: pl.Series, form: re.Match[str], spelling: Spelling) -> Column | None:
+    """Parse a column whose timestamps all have the form of the first, which is ISO 8601 in UTC or without a zone."""
+    clocks = cells
+    if form["utc"]:
+        clocks = cells.str.strip_suffix(form["utc"]).set(~cells.str.ends_with(form["utc"]).fill_null(False), None)
+    moments = clocks.str.to_datetime(f"%Y-%m-%d{form['gap']}%H:%M:%S%.f", time_unit="us", strict=False, cache=False)
+    if not _only_gaps_are_unread(cells, moments, spelling):
+        return None
+    spelling = replace(spelling, kind="date", zone="UTC" if form["utc"] else None)
+    return Column(name, moments.to_numpy(), spelling=spelling, written=cells)
+
+
+def _only_gaps_are_unread(cells: pl.Series, parsed: pl.Series, spelling: Spelling) -> bool:
+    """Tell whether each cell that did not parse marks a missing value. A spreadsheet's error calls for a remark."""
+    if parsed.null_count() == cells.null_count():
+        return True
+    unread = cells.filter(parsed.is_null()).drop_nulls().unique()
+    return all(spelling.is_missing(text) and not SPREADSHEET_ERROR.fullmatch(text) for text in unread)
+
+
+def read_table(path: Path, options: ReadOptions):  # type: ignore[no-untyped-def]
+    from nearkin.io.table import Sheet
+
+    return Sheet.of(read_file(path, options))
+
+
+def opened_batches(path: Path, options: ReadOptions):  # type: ignore[no-untyped-def]
+    from nearkin.io.table import Sheet
+
+    batches = map(Sheet.of, read_batches(path, options))
+    return (batch for at, batch in enumerate(batches) if batch.cells.height or not at)

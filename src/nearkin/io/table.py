@@ -9,12 +9,13 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from nearkin._errors import RowError
+from nearkin._errors import InputError, RowError, listed, quoted
+from nearkin.data.table import Table, matching_columns
+from nearkin.io.layout import is_filled
+from nearkin.io.records import flat_frame
 from nearkin.data.spelling import Spelling, folded
 
-
-class InputError(ValueError):
-    """Input that cannot be used. The message says where, why, and what would settle it."""
+__all__ = ["InputError", "Sheet", "first_true", "is_filled", "listed", "matching_columns", "quoted"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,16 @@ class Sheet:
     has_header: bool = True
     # The names in the second row of a header, and the columns that they stand for.
     aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table) -> "Sheet":
+        file = table.source
+        assert file is not None
+        rows = pl.Series(file.row_numbers[table.positions])
+        cells = file.cells[table.positions]
+        return cls(
+            file.name, cells, rows, file.points_may_group, file.declared, file.is_typed, file.has_header, file.aliases
+        )
 
     @classmethod
     def numbered(cls, source: str, cells: pl.DataFrame, first_row: int = 1) -> "Sheet":
@@ -80,53 +91,8 @@ class Sheet:
         return find_column(name, columns, self.source)
 
 
-def flat_frame(cells: pl.DataFrame) -> pl.DataFrame:
-    """The fields of a record are called ``outer.inner``."""
-
-    def leaves(column: pl.Series) -> Iterator[pl.Series]:
-        if column.dtype != pl.Struct:
-            yield column
-        for inner in column.struct.unnest() if column.dtype == pl.Struct else ():
-            yield from leaves(inner.alias(f"{column.name}.{inner.name}"))
-
-    columns = [leaf for column in cells for leaf in leaves(column)]
-    for name, count in Counter(column.name for column in columns).most_common(1):
-        if count > 1:
-            raise InputError(f"{name!r} names both a column and a field within another. Rename one of them.")
-    return pl.DataFrame(columns)
-
-
-def is_filled(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.String:
-        # Polars would take a name such as ^a$ for a pattern.
-        return (column.alias("").str.strip_chars() != "").fill_null(False)
-    return column.is_not_null()
-
-
 def first_true(mask: pl.Series) -> int:
     return int(mask.arg_true()[0])
-
-
-def quoted(value: object) -> str:
-    """A cell as a message shows it: in quotes, with control characters escaped, and cut short."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listed(names: Iterable[object], most: int = 12) -> str:
-    shown = [quoted(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
-
-
-def matching_columns(name: str, columns: Sequence[str]) -> list[str]:
-    """The columns of that name or, failing that, those that differ only in letter case and spacing."""
-    if name in columns:
-        return [name]
-    spellings: tuple[Callable[[str], str], ...] = (folded, _squeezed)
-    for spell in spellings:
-        if matches := [column for column in columns if spell(column) == spell(name)]:
-            return matches
-    return []
 
 
 def find_column(name: str, columns: Sequence[str], source: str) -> str:

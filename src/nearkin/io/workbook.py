@@ -1,167 +1,207 @@
-"""Read one sheet of an xlsx workbook."""
+"""Read one sheet of an xlsx workbook.
 
+Calamine reads the values, many times quicker than openpyxl could. Openpyxl tells what the values do not show: the size
+of a sheet, which numbers are percentages, and why a cell has no value.
+"""
+
+import contextlib
+import datetime
+import io
 import re
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import ParseError
 
-import fastexcel
+import openpyxl
 import polars as pl
+import python_calamine as calamine
 
+from nearkin._errors import InputError, listed, warn_caller
 from nearkin.data.spelling import Spelling
-from nearkin.io.asides import without_asides
-from nearkin.io.formatting import Formatting, cell_at, read_formatting
-from nearkin.io.header import SAMPLE_ROWS, read_header
+from nearkin.data.table import EXACT_INTEGERS, Source, label_of
+from nearkin.io import layout
 from nearkin.io.options import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, ReadOptions
-from nearkin.io.table import InputError, Sheet, is_filled, listed
 
-_DIMENSION = re.compile(rb'dimension ref="[A-Z]{1,3}\d+:([A-Z]{1,3}\d{1,9})"')
-_PRINTED_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d*[1-9])?(e-\d+)?$"
-_DAY = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, calamine.CalamineError, KeyError, OSError, ParseError, TypeError)
+_TYPES = {bool: pl.Boolean, datetime.date: pl.Date, datetime.time: pl.Time, datetime.timedelta: pl.Duration("us")}
+# Openpyxl looks at every cell only if the file may have an error, or a formula whose value is empty or zero.
+_SIGN_OF_LOST_VALUES = re.compile(rb't="e"|f>(?:</|<(?:\w+:)?v ?/>|<(?:\w+:)?v>0?<)')
+
+# A row of cells as calamine gives them, with "" for an empty one.
+Cells = list[Any]
 
 
-def read_workbook(path: Path, source: str, options: ReadOptions) -> Iterator[Sheet]:
-    """The whole sheet as one batch: the format cannot be streamed."""
-    if path.is_file() and not path.stat().st_size:
-        raise InputError(f"{source} is empty.")
+def read_workbook(path: Path, file: str, options: ReadOptions) -> Iterator[Source]:
+    """Yield the whole sheet as one batch, since the format cannot be streamed."""
+    content = path.read_bytes()
+    if not content:
+        raise InputError(f"{file} is empty.")
     try:
-        _check_size(path, source)
-        book = fastexcel.read_excel(path.read_bytes())
-        sheet = _choose_sheet(book, source, options)
-        # Asked for text, the reader keeps words such as None but rounds numbers; so it is asked for both.
-        texts, numbers = _load(book, sheet, "string"), _load(book, sheet, "float")
-        if any(column.str.contains(r"\d,\d").any() for column in texts):
-            # Beside 1.650,5 the text 1.700 is no number with a point. Asked for truth values, the reader skips text.
-            pairs = zip(numbers, _load(book, sheet, "boolean"), strict=True)
-            numbers = pl.DataFrame([each.set(truths.is_null(), None) for each, truths in pairs])
-        formatting = read_formatting(path, sheet)
-        # It prints a time of day or a duration as a date near 1900.
-        has_times = {"time", "duration"} & set(formatting.kinds.values())
-        spans = _load(book, sheet, "duration") if has_times else None
-    except (zipfile.BadZipFile, zlib.error, fastexcel.FastExcelError, KeyError, ParseError) as error:
+        _check_unpacked_size(content, file)
+        styled = _open(content, data_only=True)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheet = _choose_sheet(styled, file, options)
+        _check_extent(styled[sheet], file)
+        values = book.get_sheet_by_name(sheet)
+        rows = values.to_python(skip_empty_area=False)
+        _check_lost_values(content, styled[sheet], file)
+    except _DAMAGE as error:
         reason = str(error).partition("\n")[0]
-        raise InputError(f"{source} is damaged, or is not an xlsx workbook: {reason}.") from None
-    columns, spellings = [], []
-    for position in range(texts.width):
-        kind = formatting.kinds.get(formatting.first_column + position)
-        cells, spelling = _shown(
-            texts.to_series(position),
-            numbers.to_series(position),
-            kind,
-            None if spans is None else spans.to_series(position),
+        raise InputError(f"{file} is damaged, or is not an xlsx workbook: {reason}.") from None
+    left = values.start[1] if values.start else 0
+    header = _find_header([row[left:] for row in rows] if left else rows, file, options)
+    _unmerge(rows, values.merged_cell_ranges or [], header.start, left)
+    columns = {name: [row[left + at] for row in rows[header.start :]] for at, name in header.names.items()}
+    cells = pl.DataFrame([_series(name, column) for name, column in columns.items()])
+    source = header.source(file, cells, header.start + 1)
+    sheet_columns = {name: left + at + 1 for at, name in header.names.items()}
+    percentages = _percentage_columns(styled[sheet], header.start)
+    declared = dict(source.declared)
+    for name, column in columns.items():
+        if sheet_columns[name] in percentages:
+            declared[name] = Spelling(decimal=".", percent=0.01)
+        elif cells[name].dtype == pl.String and any(type(cell) is float and cell % 1 for cell in column):
+            declared[name] = Spelling(decimal=".")
+    source = replace(source, declared=declared, path=path, sheet=sheet, sheet_columns=sheet_columns)
+    return layout.with_asides([source], header, options)
+
+
+def _open(content: bytes, data_only: bool) -> openpyxl.Workbook:
+    with warnings.catch_warnings(action="ignore"):  # Openpyxl warns of each feature that it could not save again.
+        return openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only, keep_links=False)
+
+
+def _check_unpacked_size(content: bytes, file: str) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_WORKBOOK_BYTES:
+        raise InputError(
+            f"{file} unpacks to {size:,} bytes; the limit for xlsx is {MAX_WORKBOOK_BYTES:,}. Save it as CSV or Parquet."
         )
-        columns.append(cells)
-        spellings.append(spelling)
-    top = pl.DataFrame(columns).head(SAMPLE_ROWS + max(options.header_row or 0, 0))
-    sample = [[(cell or "").strip() for cell in row] for row in top.iter_rows()]
-    # A column whose first value lies below the sample is still a column.
-    late = ["NA" if is_filled(column.slice(len(sample))).any() else "" for column in columns]
-    header = read_header(source, [*sample, late], options)
-    if formatting.error:
-        options.note(f"{source}: cell {formatting.error} holds a spreadsheet's error. Such cells count as missing.")
-    _unmerge(columns, formatting, header.rows)
-    named = {name: _typed(columns[at].slice(header.rows)) for at, name in header.names.items()}
-    table = Sheet.numbered(source, pl.DataFrame(named), header.rows + 1)
-    declared = {name: spellings[at] for at, name in header.names.items()}
-    yield from without_asides([replace(table, spellings=declared)], header, options)
 
 
-def _load(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType, rows: int | None = None) -> pl.DataFrame:
-    return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype, n_rows=rows))
+def _check_extent(sheet: Any, file: str) -> None:
+    """Calamine allocates the whole rectangle, however little of it is filled."""
+    if (sheet.max_row or 0) * (sheet.max_column or 0) > MAX_WORKBOOK_CELLS:
+        corner = sheet.calculate_dimension().rpartition(":")[2]
+        raise InputError(
+            f"{file} has a sheet that reaches cell {corner}; the limit for xlsx is {MAX_WORKBOOK_CELLS:,} cells. "
+            "Delete the empty rows and columns, or save it as CSV."
+        )
+    sheet.reset_dimensions()  # Some programs declare too small a sheet.
 
 
-def _check_size(path: Path, source: str) -> None:
-    with zipfile.ZipFile(path) as archive:
-        if (size := sum(member.file_size for member in archive.infolist())) > MAX_WORKBOOK_BYTES:
-            raise InputError(
-                f"{source} unpacks to {size:,} bytes; the limit for xlsx is {MAX_WORKBOOK_BYTES:,}. "
-                "Save it as CSV or Parquet."
-            )
-        for name in archive.namelist():
-            if not name.startswith("xl/worksheets/"):
-                continue
-            with archive.open(name) as member:
-                corner = _DIMENSION.search(member.read(4096))
-            if corner is None:
-                continue
-            # The reader allocates the whole rectangle, however little of it is filled.
-            row, column = cell_at(corner[1])
-            if (row + 1) * (column + 1) > MAX_WORKBOOK_CELLS:
-                raise InputError(
-                    f"{source} has a sheet that reaches cell {corner[1].decode()}; the limit for xlsx "
-                    f"is {MAX_WORKBOOK_CELLS:,} cells. Delete the empty rows and columns, or save it as CSV."
-                )
-
-
-def _choose_sheet(book: fastexcel.ExcelReader, source: str, options: ReadOptions) -> str:
-    names = book.sheet_names
+def _choose_sheet(book: openpyxl.Workbook, file: str, options: ReadOptions) -> str:
+    """Return the sheet that was asked for, or else the first visible one that holds a table."""
+    names: list[str] = [sheet.title for sheet in book.worksheets]
     if options.sheet is not None:
         for name in names:
             if name.casefold() == options.sheet.casefold():
                 return name
-        raise InputError(f"{source} has no sheet {options.sheet!r}. Its sheets are {listed(names)}.")
-    if len(names) == 1:
-        return names[0]
-    # A cover sheet or a page of notes has one column or hardly any rows.
-    shapes = ((name, _load(book, name, "string", rows=10).shape) for name in names)
-    chosen = next((name for name, (rows, columns) in shapes if rows > 1 and columns > 1), names[0])
-    options.note(f"{source}: reading sheet {chosen!r} of {listed(names)}; --sheet picks another.")
+        raise InputError(f"{file} has no sheet {options.sheet!r}. Its sheets are {listed(names)}.")
+    if not names:
+        raise InputError(f"{file} is empty.")
+    visible = [name for name in names if book[name].sheet_state == "visible"] or names
+    if len(visible) == 1:
+        return visible[0]
+    chosen = next((name for name in visible if _holds_a_table(book[name])), visible[0])
+    warn_caller(f"{file}: reading sheet {chosen!r} of {listed(visible)}; --sheet picks another.")
     return chosen
 
 
-def _shown(
-    texts: pl.Series, numbers: pl.Series, kind: str | None, spans: pl.Series | None
-) -> tuple[pl.Series, Spelling]:
-    """A column as text, in which numbers have all their digits, and times and percentages look like such."""
-    # Text such as 007 or 1.50 converts too, but the reader never prints a number in that way.
-    is_number = texts.str.contains(_PRINTED_NUMBER).fill_null(False) & numbers.is_not_null()
-    rounded = is_number & (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    shown = numbers.cast(pl.String).zip_with(rounded, texts.str.replace(_DAY, "$1"))
-    spelling = Spelling(decimal="." if (is_number & (numbers % 1 != 0)).any() else None)
-    if kind == "percent" and is_number.any():
-        shares = [None if each is None else f"{Decimal(f'{each:.15g}').scaleb(2):f}%" for each in numbers]
-        return pl.Series(shares, dtype=pl.String).zip_with(is_number, shown).alias(texts.name), Spelling(
-            decimal=".", percent=0.01
-        )
-    if spans is not None and kind in ("time", "duration") and spans.count():
-        clocks = [None if each is None else _clock(each, kind == "time") for each in spans.dt.total_milliseconds()]
-        return pl.Series(texts.name, clocks, pl.String).fill_null(shown), Spelling(
-            "time" if kind == "time" else "duration"
-        )
-    return shown, spelling
+def _holds_a_table(sheet: Any) -> bool:
+    """A cover sheet or a page of notes has one column, or hardly any rows."""
+    rows = sheet.iter_rows(max_row=layout.SAMPLE_ROWS, max_col=layout.SAMPLE_ROWS, values_only=True)
+    return sum(sum(cell is not None for cell in row) > 1 for row in rows) > 1
 
 
-def _clock(milliseconds: int, is_time_of_day: bool) -> str:
-    """08:30:00 for a time of day, and 8:30:00 for a duration."""
-    minutes, rest = divmod(milliseconds % 86_400_000 if is_time_of_day else abs(milliseconds), 60_000)
-    text = f"{minutes // 60:0{1 + is_time_of_day}}:{minutes % 60:02}:{rest / 1000:06.3f}".removesuffix(".000")
-    return f"-{text}" if milliseconds < 0 and not is_time_of_day else text
+def _check_lost_values(content: bytes, sheet: Any, file: str) -> None:
+    """Remark on a spreadsheet's errors, and refuse formulas that no program has calculated."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = (archive.read(name) for name in archive.namelist() if "sheet" in name)
+        if not any(_SIGN_OF_LOST_VALUES.search(part) for part in parts):
+            return
+        # XlsxWriter saves 0 for every formula, and asks for all of them to be calculated on loading.
+        books = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+        may_hold_placeholders = any(b'fullCalcOnLoad="1"' in book for book in books)
+    formulas = _open(content, data_only=False)[sheet.title]
+    formulas.reset_dimensions()
+    first_error, results = None, {}
+    for saved_row, typed_row in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True):
+        for saved, typed in zip(saved_row, typed_row, strict=True):
+            if saved.data_type == "e":
+                first_error = first_error or saved.coordinate
+            if typed.data_type == "f":
+                # A formula whose result is empty text has the type of text.
+                results[typed.coordinate] = saved.value if saved.data_type == "n" else ""
+    are_placeholders = may_hold_placeholders and not any(result != 0 for result in results.values())
+    for cell, result in results.items():
+        if result is None or are_placeholders:
+            raise InputError(
+                f"{file}: cell {cell} holds a formula that was saved without its value. Open the workbook in a "
+                "spreadsheet program, let it calculate, and save it again."
+            )
+    if first_error:
+        warn_caller(f"{file}: cell {first_error} holds a spreadsheet's error. Such cells count as missing.")
 
 
-def _unmerge(columns: list[pl.Series], formatting: Formatting, first_row: int) -> None:
+def _find_header(rows: Sequence[Cells], file: str, options: ReadOptions) -> layout.Header:
+    count = layout.SAMPLE_ROWS + (options.header_row or 0)
+    sample = [[_text(cell) or "" for cell in row] for row in rows[:count]]
+    if len(rows) > count:
+        # A column without a title, whose first value lies below the sample, is still a column.
+        sample.append(["NA" if any(row[at] != "" for row in rows[count:]) else "" for at in range(len(rows[0]))])
+    return layout.find_header(file, sample, options)
+
+
+def _unmerge(rows: list[Cells], ranges: Sequence[Any], first_row: int, first_column: int) -> None:
     """Give each cell of a merged range the value that it shows. A remark across the table's width stays one cell."""
-    sources: dict[int, dict[int, str | None]] = {}
-    for (top, left), (bottom, right) in formatting.merged:
-        left, right = left - formatting.first_column, right - formatting.first_column
-        if first_row <= top < len(columns[0]) and 0 <= left < len(columns):
-            rows = dict.fromkeys(range(top, min(bottom + 1, len(columns[0]))), columns[left][top])
-            for at in range(left, min(right if left else 0, len(columns) - 1) + 1):
-                sources.setdefault(at, {}).update(rows)
-    for at, cells in sources.items():
-        columns[at] = columns[at].scatter(list(cells), pl.Series(list(cells.values()), dtype=pl.String))
+    for (top, left), (bottom, right) in ranges:
+        if first_row <= top < len(rows) and left < len(rows[top]):
+            last = left if left == first_column else min(right, len(rows[top]) - 1)
+            for row in rows[top : bottom + 1]:
+                row[left : last + 1] = [rows[top][left]] * (last + 1 - left)
 
 
-def _typed(texts: pl.Series) -> pl.Series:
-    """Booleans where every cell is one, and numbers where every cell is one and keeps its digits."""
-    if texts.count() and texts.is_in(["true", "false"]).all():
-        return texts == "true"
-    if not texts.count() or not texts.str.contains(_PRINTED_NUMBER).all():
-        return texts
-    numbers = texts.cast(pl.Float64)
-    if ((texts.str.count_matches(r"\d") > 15) & (numbers.cast(pl.String) != texts)).any():
-        return texts
-    return numbers.cast(pl.Int64) if ((numbers == numbers.round()) & (numbers.abs() < 1e15)).all() else numbers
+def _percentage_columns(sheet: Any, header_row: int) -> set[int]:
+    """Return the columns, counted from 1, in which most of the first numbers are shown as percentages."""
+    votes: dict[int, int] = {}
+    with contextlib.suppress(IndexError):  # Openpyxl finds no styles if the parts are not where Excel puts them.
+        for row in sheet.iter_rows(min_row=header_row + 1, max_row=header_row + 20):
+            for cell in row:
+                if cell.data_type == "n" and cell.value is not None:
+                    # A percent sign in quotes or after a backslash is mere text, which scales nothing.
+                    is_percentage = "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format)
+                    votes[cell.column] = votes.get(cell.column, 0) + (1 if is_percentage else -1)
+    return {column for column, vote in votes.items() if vote > 0}
+
+
+def _series(name: str, column: Cells) -> pl.Series:
+    """Return a column in the type that all its cells have, or else as text."""
+    cells = [None if cell == "" else cell for cell in column]
+    types = set(map(type, cells)) - {type(None)}
+    if types and types <= {float, int}:
+        numbers = pl.Series(name, cells, pl.Float64, strict=False)
+        plain = numbers.alias("")
+        return numbers.cast(pl.Int64) if ((plain == plain.round()) & (plain.abs() < EXACT_INTEGERS)).all() else numbers
+    if datetime.datetime in types and types <= {datetime.date, datetime.datetime}:
+        midnight = datetime.time()
+        moments = [datetime.datetime.combine(cell, midnight) if type(cell) is datetime.date else cell for cell in cells]
+        return pl.Series(name, moments, pl.Datetime("us"))
+    if len(types) == 1 and (dtype := _TYPES.get(types.copy().pop())):
+        return pl.Series(name, cells, dtype)
+    return pl.Series(name, cells if types == {str} else list(map(_text, cells)), pl.String)
+
+
+def _text(cell: Any) -> str | None:
+    """Spell a cell so that it reads back the same."""
+    if cell is None or isinstance(cell, str):
+        return cell
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    return label_of(cell)

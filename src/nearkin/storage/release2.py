@@ -2,7 +2,30 @@
 
 from nearkin._arrays import State
 
+_MARKS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}
+_MARKS |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+
 
 def upgrade(name: str, parameters: State, state: State) -> State:
     """The state of a model of the public class ``name``, in format 3."""
+    state = _with_todays_schema(state)
     return state
+
+
+def _with_todays_schema(state: State) -> State:
+    """Format 3 lists the columns that are stored, and has a spelling for every column that is used."""
+    if isinstance(state.get("rows"), dict) and "schema" in state["rows"]:
+        return {**state, "rows": _with_todays_schema(state["rows"])}
+    if "schema" not in state:
+        return state
+    schema = state["schema"]
+    kinds, spellings = schema["kinds"], dict(schema["spellings"])
+    # Release 1 kept no spellings. It read a workbook's times of day as dates, and took errors such as #REF! for levels.
+    for name in kinds.keys() - spellings.keys():
+        if kinds[name] == "date":
+            spellings[name] = {"epoch": "1899-12-31"}
+        elif kinds[name] in ("category", "ordered", "text"):
+            cells = set(state["cells"][name]) if "cells" in state else _MARKS
+            spellings[name] = {"not_na": sorted(_MARKS & cells)}
+    kept = [name for name, kind in kinds.items() if kind != "ignore" and name != schema["id_column"]]
+    return {**state, "schema": {**schema, "spellings": spellings, "kept": kept}}
