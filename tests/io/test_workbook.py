@@ -137,8 +137,8 @@ def test_a_formula_without_its_value_is_refused(saved, values, tmp_path):
 
 
 def test_the_parts_of_a_workbook_may_lie_in_any_folder(saved, values, tmp_path):
-    with zipfile.ZipFile(saved([["a", "b"], ["u", 0.5]], formats={1: "0%"})) as usual:
-        with zipfile.ZipFile(tmp_path / "moved.xlsx", "w") as moved:
-            for name in usual.namelist():
-                moved.writestr(name.replace("xl/", "book/"), usual.read(name).replace(b"xl/", b"book/"))
+    path = saved([["a", "b"], ["u", 0.5]], formats={1: "0%"})
+    with zipfile.ZipFile(path) as usual, zipfile.ZipFile(tmp_path / "moved.xlsx", "w") as moved:
+        for name in usual.namelist():
+            moved.writestr(name.replace("xl/", "book/"), usual.read(name).replace(b"xl/", b"book/"))
     assert values(tmp_path / "moved.xlsx") == {"a": ["u"], "b": [0.5]}

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from nearkin._arrays import BoolArray, FloatArray
-from nearkin.data.table import Column, label_of
 from nearkin.data.reader import Reader
-from nearkin.data.table import Table, read_column
+from nearkin.data.table import Column, Table, label_of, read_column
 
 # Either a condition for each of some columns, or a function that tests a whole row.
 Where = Mapping[Any, Any] | Callable[[dict[str, Any]], object] | None

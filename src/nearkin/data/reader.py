@@ -358,11 +358,13 @@ class Reader:
         if not column.is_text:
             return
         spelling = column.spelling
-        for text in column.texts:
-            if text[:1] in "#E" and SPREADSHEET_ERROR.fullmatch(text):
-                if text in spelling.marks if spelling.kind == "text" else spelling.is_missing(text):
-                    self._remark_on(column, text, "a spreadsheet's error. Such cells count as missing.")
-                    return
+        is_missing = spelling.marks.__contains__ if spelling.kind == "text" else spelling.is_missing
+        for text in (
+            re.findall(r"(?m)^(?:#|Err:).*", column.lines) if "#" in column.lines or "Err:" in column.lines else ()
+        ):
+            if SPREADSHEET_ERROR.fullmatch(text) and is_missing(text) and text in column.texts:
+                self._remark_on(column, text, "a spreadsheet's error. Such cells count as missing.")
+                return
 
     def _remark_on_change(self, column: Column, convention: Convention, choice: str, fitted: str) -> None:
         text = next(filter(convention.shape.search, column.texts), column.texts[0])
@@ -419,9 +421,8 @@ def infer_kind(column: Column, is_typed: bool = False) -> Verdict:
     sample = sample or [text for text in column.texts if not is_missing(text)]
     if not sample:
         return Verdict("text")
-    if sample[0].lower() in ("true", "false"):
-        if all(text.lower() in ("true", "false") or is_missing(text) for text in column.texts):
-            return Verdict("boolean")
+    if all(text.lower() in ("true", "false") or is_missing(text) for text in column.texts):
+        return Verdict("boolean")
     if all(map(parse_vector, sample)):
         odd = next((text for text in sample if text.count(",") != sample[0].count(",")), None)
         return Verdict("vector") if odd is None else Verdict("text", odd, "a list of another length than the first")
@@ -435,7 +436,7 @@ def infer_kind(column: Column, is_typed: bool = False) -> Verdict:
 def _judge_numbers(column: Column, sample: Sequence[str], is_typed: bool) -> Verdict:
     """Judge a column of which at least half are numbers."""
     texts, spelling = column.texts, column.spelling
-    if code := CODE.search("\n".join(texts)):
+    if code := CODE.search(column.lines):
         # One 007 among other integers may be a slip, but not if such cells are common or all have one length.
         are_common = 20 * sum(bool(CODE.match(text)) for text in sample) >= len(sample)
         are_whole = not any(re.search("[.,]", text) and is_number(text) for text in sample)

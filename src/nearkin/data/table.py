@@ -89,6 +89,11 @@ class Column:
         mark = self.spelling.decimal or "."
         return [cell.strip() if type(cell) is str else label_of(cell).replace(".", mark) for cell in self.distinct[1]]
 
+    @functools.cached_property
+    def lines(self) -> str:
+        """The distinct texts, one to a line. One search of this is far quicker than a look at each text."""
+        return "\n".join(self.texts)
+
     @property
     def is_text(self) -> bool:
         return self.values.dtype.kind == "O"
@@ -604,7 +609,7 @@ def _read_objects(name: str, codes: IntArray, distinct: AnyArray) -> Column:
 
 
 def _plain(cell: Any, is_mixed: bool) -> Any:
-    """Return a cell as a string, a boolean, a number, a naive UTC datetime or None. Mixed with others, dates are text."""
+    """Return a cell as a string, a boolean, a number, a naive UTC datetime or None. Among others, dates are text."""
     if isinstance(cell, str):
         return str(cell) if cell.strip() else None
     if isinstance(cell, bool | np.bool_):

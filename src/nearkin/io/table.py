@@ -2,18 +2,17 @@
 
 import contextlib
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 import polars as pl
 
 from nearkin._errors import InputError, RowError, listed, quoted
+from nearkin.data.spelling import Spelling, folded
 from nearkin.data.table import Table, matching_columns
 from nearkin.io.layout import is_filled
 from nearkin.io.records import flat_frame
-from nearkin.data.spelling import Spelling, folded
 
 __all__ = ["InputError", "Sheet", "first_true", "is_filled", "listed", "matching_columns", "quoted"]
 

@@ -81,7 +81,8 @@ def _check_unpacked_size(content: bytes, file: str) -> None:
         size = sum(member.file_size for member in archive.infolist())
     if size > MAX_WORKBOOK_BYTES:
         raise InputError(
-            f"{file} unpacks to {size:,} bytes; the limit for xlsx is {MAX_WORKBOOK_BYTES:,}. Save it as CSV or Parquet."
+            f"{file} unpacks to {size:,} bytes; the limit for xlsx is {MAX_WORKBOOK_BYTES:,}. "
+            "Save it as CSV or Parquet."
         )
 
 
