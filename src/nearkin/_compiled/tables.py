@@ -1,92 +1,87 @@
-"""The inner loops of the table models: differences part by part, and local linear fits with a ridge."""
+"""The inner loops of a table model's first guess: walking decision trees, and summing radial basis functions.
 
-import math
+Every row is computed in a fixed order, so its score does not depend on the other rows of its batch.
+"""
 
-from nearkin._arrays import FloatArray, IntArray
+import numpy as np
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.jit import compiled
 
 
 @compiled()
-def add_part_scores(
-    queries: FloatArray, instances: FloatArray, rows: IntArray, owners: IntArray, p: int, scores: FloatArray
+def add_tree_scores(
+    inputs: AnyArray,
+    roots: AnyArray,
+    outputs: IntArray,
+    splits: AnyArray,
+    thresholds: AnyArray,
+    children: AnyArray,
+    values: AnyArray,
+    nodes: AnyArray,
+    scores: FloatArray,
 ) -> None:
-    """Add to ``scores[q, j, part]`` that part's |difference|^p between query q and instance ``rows[q, j]``."""
-    for q in range(rows.shape[0]):
-        for j in range(rows.shape[1]):
-            row = rows[q, j]
-            for column in range(len(owners)):
-                gap = queries[q, column] - instances[row, column]
-                scores[q, j, owners[column]] += abs(gap) if p == 1 else gap * gap
+    """Add the leaf that each row reaches in each tree to the tree's output. ``nodes`` has room for a node per row.
+
+    A leaf is its own child, so all rows can take each step together. That needs no branch which the CPU could
+    mispredict, and lets it overlap the rows' loads.
+    """
+    for tree in range(len(roots)):
+        for row in range(len(inputs)):
+            nodes[row] = roots[tree]
+        moved = np.uint32(1)
+        while moved:
+            moved = np.uint32(0)
+            for row in range(len(inputs)):
+                node = nodes[row]
+                child = children[node, np.uint32(inputs[row, splits[node]] > thresholds[node])]
+                moved |= child ^ node
+                nodes[row] = child
+        for row in range(len(inputs)):
+            scores[row, outputs[tree]] += values[nodes[row]]
 
 
 @compiled(reorder_sums=True)
-def fit_planes(
-    starts: IntArray,
-    rows: IntArray,
-    instances: FloatArray,
-    queries: FloatArray,
-    votes: FloatArray,
-    targets: FloatArray,
-    ridges: FloatArray,
-    spare: FloatArray,
-    factor: FloatArray,
-    solved: FloatArray,
-    tilts: FloatArray,
-    residuals: FloatArray,
+def add_network_scores(
+    inputs: AnyArray,
+    chosen: IntArray,
+    projection: AnyArray,
+    centres: AnyArray,
+    floor: float,
+    coefficients: FloatArray,
+    slopes: FloatArray,
+    point: AnyArray,
+    units: AnyArray,
+    scores: FloatArray,
 ) -> None:
-    """For each query's list, minimise sum(votes x residual²) + sum(ridges x slope²). Its ``votes`` sum to one.
+    """Add sum(coefficients x sqrt(distance² + floor)) + sum(slopes x chosen inputs) to each row's scores.
 
-    An entry's influence on the plane's height at the query is ``votes * (1 + tilts)``. ``solved[q]`` receives the
-    slopes, then the query's offset from the list's centre under the inverse scatter. ``spare`` has a row per coordinate
-    and two more, as long as the longest list; ``factor`` is square with as many rows.
+    ``centres`` has a row for each axis of the ``projection``, and their number is a multiple of four. ``point`` and
+    ``units`` have room for an entry per axis and per centre.
     """
-    width = len(ridges)
-    for q in range(len(starts) - 1):
-        first, count = starts[q], starts[q + 1] - starts[q]
-        own_votes, weighted = votes[first : first + count], spare[width + 1]
-        for j in range(count):
-            for a in range(width):
-                spare[a, j] = instances[rows[first + j], a] - queries[q, a]
-            spare[width, j] = targets[first + j]
+    for row in range(len(inputs)):
+        for axis in range(len(point)):
+            point[axis] = 0
+        for position in range(len(chosen)):
+            value = inputs[row, chosen[position]]
+            for axis in range(len(point)):
+                point[axis] += value * projection[position, axis]
 
-        # The scatter of the centred coordinates and targets; and as a last row, the query's offset.
-        for a in range(width + 1):
-            mean = 0.0
-            for j in range(count):
-                mean += own_votes[j] * spare[a, j]
-            for j in range(count):
-                spare[a, j] -= mean
-                weighted[j] = own_votes[j] * spare[a, j]
-            factor[width + 1, a] = -mean
-            for b in range(a + 1):
-                total = 0.0
-                for j in range(count):
-                    total += weighted[j] * spare[b, j]
-                factor[a, b] = total
+        for centre in range(len(units)):
+            units[centre] = floor
+        for axis in range(0, len(point), 4):
+            a, b, c, d = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
+            first, second, third, fourth = centres[axis], centres[axis + 1], centres[axis + 2], centres[axis + 3]
+            for centre in range(len(units)):
+                e, f, g, h = a - first[centre], b - second[centre], c - third[centre], d - fourth[centre]
+                units[centre] += e * e + f * f + g * g + h * h
+        for centre in range(len(units)):
+            units[centre] = np.sqrt(units[centre])
 
-        # Cholesky's elimination, which carries the two right-hand sides along.
-        for b in range(width):
-            floor, inverse = ridges[b] + 1e-12 * factor[b, b], 0.0
-            for a in range(b, width + 2):
-                total = factor[a, b]
-                for c in range(b):
-                    total -= factor[a, c] * factor[b, c]
-                if a == b:
-                    inverse = 1 / math.sqrt(max(total, 0.0) + floor)
-                factor[a, b] = inverse if a == b else total * inverse
-        for side in range(2):
-            for a in range(width - 1, -1, -1):
-                total = factor[width + side, a]
-                for c in range(a + 1, width):
-                    total -= factor[c, a] * solved[q, side, c]
-                solved[q, side, a] = total * factor[a, a]
-
-        for j in range(count):
-            weighted[j] = 0.0
-        for a in range(width):
-            slope, lean = solved[q, 0, a], solved[q, 1, a]
-            for j in range(count):
-                spare[width, j] -= slope * spare[a, j]
-                weighted[j] += lean * spare[a, j]
-        for j in range(count):
-            residuals[first + j], tilts[first + j] = spare[width, j], weighted[j]
+        for output in range(scores.shape[1]):
+            radial = linear = 0.0
+            for centre in range(len(units)):
+                radial += coefficients[output, centre] * units[centre]
+            for position in range(len(chosen)):
+                linear += slopes[output, position] * inputs[row, chosen[position]]
+            scores[row, output] += radial + linear

@@ -8,10 +8,10 @@ from scipy import optimize, sparse
 
 from nearkin._arrays import FloatArray, IntArray, Points
 from nearkin.base.copies import evenly_drawn
+from nearkin.cleaning.soft_neighbors import SoftNeighbors
 from nearkin.search.metric import Metric
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Batch, Store
-from nearkin.tabular.soft_neighbors import SoftNeighbors
 
 _COUNTS = (2, 5, 11, 23, 47)
 _POWERS = (0, 2)
@@ -107,7 +107,7 @@ def _learned_weights(donors: Donors, trial: IntArray, rows: IntArray, first: Flo
     start = np.log(np.append(first, 2))
 
     def objective(logs: FloatArray) -> tuple[float, FloatArray]:
-        slope = lists.slope(np.exp(logs[:-1]), float(np.exp(logs[-1])), np.empty(0))
+        slope = lists.slope(np.exp(logs[:-1]), float(np.exp(logs[-1])))
         loss, gain = float(slope.losses.sum()), 1.0
         if not has_levels:  # The likelihood, with the noise level fitted too.
             loss, gain = len(trial) / 2 * np.log(loss + 1e-9), len(trial) / 2 / (loss + 1e-9)

@@ -26,7 +26,7 @@ def encoding_of_the_bulk(table: Table, types: ColumnTypes) -> Encoding:
         distinct = np.unique(columns[name].values[~columns[name].missing])
         if len(distinct) >= _FEWEST_TO_TRIM:
             columns[name] = replace(columns[name], values=columns[name].values.clip(distinct[2], distinct[-3]))
-    return fit_encoding(replace(table, columns=columns), types, None)[0]
+    return fit_encoding(replace(table, columns=columns), types, None)
 
 
 def points_with_tails(encoding: Encoding, table: Table) -> Points:

@@ -195,12 +195,12 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         rows, encoding, oddness = self._fitted
-        state = {"rows": rows.state(), "encoding": encoding.state(), "copies": oddness.store.column("copies")}
+        state = {"rows": rows.state(), "encoding": encoding.export(), "copies": oddness.store.column("copies")}
         settled = {"n_neighbors": oddness.k, "least": oddness.least, "scores": self.scores_, "offset": self.offset_}
         return state | settled | dict(zip(_KEYS, oddness.known, strict=False))
 
     def _restore(self, state: State) -> None:
-        rows, encoding = StoredRows.restored(state["rows"]), Encoding.restored(state["encoding"])
+        rows, encoding = StoredRows.restored(state["rows"]), Encoding.restore(state["encoding"])
         kth, reaches, factors, copies = (saved_array(state, key, rows.cells.rows) for key in (*_KEYS, "copies"))
         store = _store(points_with_tails(encoding, rows.cells), copies.astype(np.int64))
         k, least = check_count("n_neighbors", state["n_neighbors"]), check_positive("least", state["least"])

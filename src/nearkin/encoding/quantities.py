@@ -10,9 +10,9 @@ from nearkin._arrays import BoolArray, FloatArray, IntArray, Points
 from nearkin.data.table import Column, Table
 from nearkin.encoding.coding import Coding, Part
 
-_SUMMARY = np.linspace(0, 1, 401)
-_LINEAR_REACH = 3.0
-_MISSING = Part("missing", 1, 0.5, size=0.2)
+_SUMMARY_QUANTILES = np.linspace(0, 1, 401)  # A long column's shape is judged from these quantiles.
+_LINEAR_REACH = 3.0  # Beyond this many standard deviations, a number grows only logarithmically.
+_MISSING = Part("missing", 1, prior=0.5, size=0.2)
 _DAY = 86400.0
 _CYCLES = {"season": 365.2425 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
 _NUMBER_KEYS = ("origin", "unit", "bent", "centre", "scale", "deviation", "marks_missing", "order")
@@ -22,8 +22,9 @@ _NUMBER_KEYS = ("origin", "unit", "bent", "centre", "scale", "deviation", "marks
 class NumberCoding(Coding):
     """A number in standard units. Skew is straightened and far tails are drawn in, so that no outlier rules.
 
-    A cell is ``(x - origin) / unit``, passed through asinh if ``bent``, then standardised by ``centre`` and ``scale``.
-    An ordered category is its rank in ``order``.
+    A cell becomes ``(x - origin) / unit``, passes through asinh if ``bent``, and is standardised by ``centre`` and
+    ``scale``. ``deviation`` is the column's plain standard deviation. With ``marks_missing``, a second coordinate says
+    whether the cell is missing. An ordered category counts as its rank in ``order``.
     """
 
     kind = "number"
@@ -48,8 +49,10 @@ class NumberCoding(Coding):
         size = float(np.abs(present).max()) or 1.0
         present = np.sort(present / size)
         deviation = float(present.std()) or 1.0
-        summary = present[np.round(_SUMMARY * (len(present) - 1)).astype(int)] if len(present) > 400 else present
-        bend = _bend(summary)
+        summary = present
+        if len(present) >= len(_SUMMARY_QUANTILES):
+            summary = present[np.round(_SUMMARY_QUANTILES * (len(present) - 1)).astype(int)]
+        bend = _straightening_asinh(summary)
         origin, unit = bend or (float(present.mean()), deviation)
         summary = (summary - origin) / unit
         centre, scale = _centre_and_scale(np.arcsinh(summary) if bend else summary)
@@ -58,24 +61,28 @@ class NumberCoding(Coding):
 
     @property
     def parts(self) -> list[Part]:
-        return [Part("value", 1, linear=True)] + [_MISSING] * self.marks_missing
+        return [Part("value", 1), _MISSING] if self.marks_missing else [Part("value", 1)]
 
     def encode(self, table: Table, p: int) -> list[Points]:
-        values, missing = NumberCodings.of([self]).encode(table)
-        return [values] + [missing.astype(float)] * self.marks_missing
+        values, missing = NumberBatch.of([self]).encode(table)
+        return [values, missing.astype(float)] if self.marks_missing else [values]
 
     def known(self, table: Table) -> BoolArray:
-        return ~np.isnan(self._numbers(table))
+        return ~np.isnan(self.numbers(table))
 
     def deviations(self, table: Table) -> FloatArray:
-        return self._numbers(table)[:, None] / self.deviation
+        return self.numbers(table)[:, None] / self.deviation
 
-    def _numbers(self, table: Table) -> FloatArray:
+    def numbers(self, table: Table) -> FloatArray:
+        """The cells as plain numbers, which are seconds for dates and ranks for ordered categories."""
         return _numbers(table.columns[self.columns[0]], self.order)
 
 
-class NumberCodings(NamedTuple):
-    """Codings that are applied together, so that a row of many numbers costs little more than one number."""
+class NumberBatch(NamedTuple):
+    """Codings that are applied together, so that a row of many numbers costs little more than one number.
+
+    ``bent`` lists the codings that use asinh, and ``scales`` holds the origins, units, centres and scales of all.
+    """
 
     codings: Sequence[NumberCoding]
     bent: IntArray
@@ -87,12 +94,14 @@ class NumberCodings(NamedTuple):
         return cls(codings, np.flatnonzero([each.bent for each in codings]), scales)
 
     def encode(self, table: Table) -> tuple[FloatArray, BoolArray]:
-        """The numbers in standard units, and which are missing and so 0; each of shape (rows, codings)."""
+        """The numbers in standard units, which are 0 if missing, and a mask of the missing ones: (rows, codings)."""
         origin, unit, centre, scale = self.scales
+        numbers = np.array([coding.numbers(table) for coding in self.codings])
         with np.errstate(over="ignore"):
-            values = np.clip((np.array([each._numbers(table) for each in self.codings]) - origin) / unit, -1e100, 1e100)
+            values = np.clip((numbers - origin) / unit, -1e100, 1e100)
         values[self.bent] = np.arcsinh(values[self.bent])
-        missing = np.isnan(standard := (values - centre) / scale)
+        standard = (values - centre) / scale
+        missing = np.isnan(standard)
         return _soften(np.where(missing, 0.0, standard)).T, missing.T
 
 
@@ -114,21 +123,22 @@ class DateCoding(NumberCoding):
             cycles.remove("hour")
         if "weekday" in cycles and np.diff(np.unique(seconds)).min() >= 7 * _DAY:
             cycles.remove("weekday")
-        return cls(**NumberCoding.fit(column).state(), cycles=tuple(cycles))
+        return cls(**NumberCoding.fit(column).export(), cycles=tuple(cycles))
 
     @property
     def parts(self) -> list[Part]:
-        return super().parts + [Part(name, 2, 0.5, linear=name != "weekday") for name in self.cycles]
+        return super().parts + [Part(name, 2, prior=0.5) for name in self.cycles]
 
     def encode(self, table: Table, p: int) -> list[Points]:
-        angles = [self._numbers(table) % _CYCLES[name] * (2 * np.pi / _CYCLES[name]) for name in self.cycles]
+        seconds = self.numbers(table)
+        angles = [seconds % _CYCLES[name] * (2 * np.pi / _CYCLES[name]) for name in self.cycles]
         circles = [np.nan_to_num(np.column_stack([np.cos(angle), np.sin(angle)])) for angle in angles]
         return super().encode(table, p) + circles
 
 
 @dataclass(frozen=True, eq=False)
 class PlaceCoding(Coding):
-    """A point on the globe, as (north, east, up) from the middle of the data: the date line and poles are no edges."""
+    """A point on the globe, as north, east and up from the middle of the data, so that the date line is no edge."""
 
     kind = "place"
     keys = ("columns", "axes", "centre", "scale", "marks_missing")
@@ -155,12 +165,16 @@ class PlaceCoding(Coding):
 
     @property
     def parts(self) -> list[Part]:
-        return [Part("place", 3, linear=True)] + [_MISSING] * self.marks_missing
+        return [Part("place", 3), _MISSING] if self.marks_missing else [Part("place", 3)]
 
     def encode(self, table: Table, p: int) -> list[Points]:
         local = self.deviations(table)
-        missing = np.isnan(local[:, :1])
-        return [np.nan_to_num(local)] + [missing.astype(float)] * self.marks_missing
+        marks = np.isnan(local[:, :1]).astype(float)
+        return [np.nan_to_num(local), marks] if self.marks_missing else [np.nan_to_num(local)]
+
+    def features(self, table: Table, blocks: list[Points]) -> list[Points]:
+        """Far places are drawn in, as far numbers are, so that no slope is followed across the globe."""
+        return [_soften(blocks[0].copy()), *blocks[1:]]
 
     def known(self, table: Table) -> BoolArray:
         return ~(table.columns[self.columns[0]].missing | table.columns[self.columns[1]].missing)
@@ -179,18 +193,24 @@ def _numbers(column: Column, order: tuple[str, ...] | None) -> FloatArray:
     return np.array([*(ranks.get(label, np.nan) for label in labels), np.nan])[codes]
 
 
-def _bend(summary: FloatArray) -> tuple[float, float] | None:
+def _straightening_asinh(summary: FloatArray) -> tuple[float, float] | None:
     """The origin and unit of the mildest asinh that straightens a skewed column, or ``None`` if it needs none."""
     body = summary[len(summary) // 50 : len(summary) - len(summary) // 50]
-    if len(np.unique(body)) < 10 or abs(skew := _skewness(body)) < 1:
+    if len(np.unique(body)) < 10:
+        return None
+    skew = _skewness(body)
+    if abs(skew) < 1:
         return None
     edge, median = body[0 if skew > 0 else -1], np.median(body)
-    # Amounts that start near zero are bent about zero, where differences become ratios.
-    origin = 0.0 if 0 <= edge * np.sign(skew) <= abs(median) / 2 else edge - np.sign(skew) * 0.01 * abs(median - edge)
+    # The origin lies just beyond the edge at which the values crowd. For amounts that start near zero it is zero
+    # itself, so that their differences become ratios.
+    starts_near_zero = 0 <= edge * np.sign(skew) <= abs(median) / 2
+    origin = 0.0 if starts_near_zero else edge - np.sign(skew) * 0.01 * abs(median - edge)
     sizes = np.abs(body - origin)
     units = np.geomspace(sizes.max(), sizes[sizes > 0].min(), 16) * 0.9
     skews = np.array([abs(_skewness(np.arcsinh((body - origin) / unit))) for unit in units])
-    return float(origin), float(units[(skews <= max(0.1, skews.min())).argmax()])
+    is_straight = skews <= max(0.1, skews.min())
+    return float(origin), float(units[is_straight.argmax()])
 
 
 def _skewness(values: FloatArray) -> float:
@@ -203,8 +223,8 @@ def _centre_and_scale(summary: FloatArray) -> tuple[float, float]:
         return float(summary.mean()), float(np.ptp(summary)) / 1.7
     low, lower, median, upper, high = np.quantile(summary, [0.1, 0.25, 0.5, 0.75, 0.9])
     reach = 3 * (upper - lower) or 2 * (high - low) or np.inf
-    tamed = np.clip(summary, median - reach, median + reach)
-    return float(tamed.mean()), float(tamed.std()) or 1.0
+    winsorized = np.clip(summary, median - reach, median + reach)
+    return float(winsorized.mean()), float(winsorized.std()) or 1.0
 
 
 def _soften(standard: FloatArray) -> FloatArray:
@@ -215,7 +235,7 @@ def _soften(standard: FloatArray) -> FloatArray:
 
 
 def unsoftened(values: FloatArray) -> FloatArray:
-    """Encoded numbers with their tails as they were, up to 1e13, for a model that is after outliers."""
+    """Give encoded numbers their tails back, up to 1e13 deviations, for a model that looks for outliers."""
     excess = np.clip(np.abs(values) - _LINEAR_REACH, 0, 30)
     return values + np.sign(values) * (np.expm1(excess) - excess)
 

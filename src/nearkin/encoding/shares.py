@@ -1,7 +1,5 @@
 """Say which columns and terms make up the distance between a query and its neighbour."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 
@@ -11,94 +9,83 @@ from nearkin.encoding.text import TextCoding
 from nearkin.encoding.vectors import Encoding, part_scores
 from nearkin.search.threads import blocks
 
-_NAMED_AT_MOST = 2
-_SHARED_AT_MOST = 5
+_MOST_NAMED_COLUMNS = 2
+_MOST_SHARED_TERMS = 5
 _CELLS_PER_BLOCK = 2**21
 
 
 def distance_columns(
     encoding: Encoding, queries: Table, stored: Table, asking: IntArray, answering: IntArray
 ) -> dict[str, AnyArray]:
-    """For pairs of a query and a stored row, each column's share of their distance to the power p, and its words.
+    """The columns of an explanation that divide the distance between query ``asking[i]`` and row ``answering[i]``.
 
-    The shares sum to 1, or to 0 at distance 0. Latitude and longitude split theirs equally.
+    Each of the table's columns has a share of the p-th power of that distance. The shares sum to 1, or to 0 at
+    distance 0. Latitude and longitude split theirs equally.
     """
     names = [name for coding in encoding.codings for name in coding.columns]
-    sizes = np.array([len(coding.columns) for coding in encoding.codings], np.intp)
-    shares, words = np.empty((len(names), len(asking))), np.empty(len(asking), object)
-    if len(asking):
-        asked, instances = encoding.points(queries, queries=True), encoding.points(stored)
-        owners, of_scores = encoding.attributes[encoding.owners], _score_shares(encoding, queries, stored)
-        for span in blocks(len(asking), _CELLS_PER_BLOCK // (instances.size // stored.rows + len(names) + 1)):
-            pairs = asked[asking[span]].astype(np.float64), instances[answering[span]].astype(np.float64)
-            scores = part_scores(*pairs, owners, len(sizes) + 1, encoding.p)
-            scores = scores[:, :-1] + scores[:, -1:] * of_scores(asking[span], answering[span])
-            shares[:, span] = (scores / _totals(scores)[:, None] / sizes).T.repeat(sizes, axis=0)
-            words[span] = largest_shares(names, shares[:, span])
+    shares = np.empty((len(names), len(asking)))
+    words = np.empty(len(asking), object)
     columns: dict[str, AnyArray] = {f"share_{name}": each for name, each in zip(names, shares, strict=True)}
-    for coding in encoding.codings if len(asking) else ():
+    if not len(asking):
+        return columns | {"differs_most": words}
+
+    asked, instances = encoding.points(queries, queries=True), encoding.points(stored)
+    owners = encoding.attributes[encoding.owners]
+    column_counts = np.array([len(coding.columns) for coding in encoding.codings], np.intp)
+    for span in blocks(len(asking), _CELLS_PER_BLOCK // (instances.size // stored.rows + len(names) + 1)):
+        ours, theirs = asked[asking[span]].astype(np.float64), instances[answering[span]].astype(np.float64)
+        scores = part_scores(ours, theirs, owners, len(encoding.codings), encoding.p)
+        shares[:, span] = (scores / _totals(scores)[:, None] / column_counts).T.repeat(column_counts, axis=0)
+        words[span] = largest_shares(names, shares[:, span])
+
+    for coding in (encoding.codings[at] for at in encoding.used):
         if isinstance(coding, TextCoding):
             name = coding.columns[0]
-            ours, theirs = (coding.vectors(each.columns[name]) for each in (queries, stored))
-            columns |= _term_columns(coding, coding.as_query(ours)[asking], theirs[answering], columns[f"share_{name}"])
+            ours = coding.as_query(coding.vectors(queries.columns[name]))[asking]
+            theirs = coding.vectors(stored.columns[name])[answering]
+            columns |= _term_columns(coding, ours, theirs, columns[f"share_{name}"])
     return columns | {"differs_most": words}
 
 
-def _score_shares(encoding: Encoding, queries: Table, stored: Table) -> Callable[[IntArray, IntArray], FloatArray]:
-    """How a gap between scores divides among the attributes in which two rows differ, by their contributions."""
-    if (scorer := encoding.scorer) is None:
-        return lambda asking, answering: np.zeros((1, 1))
-    owners, shape = encoding.feature_layout(scorer.used).owners, (len(scorer.used), scorer.outputs)
-    features = [encoding.features(each, scorer.used) for each in (queries, stored)]
-    ours, theirs = (scorer.trees.contributions(each, owners, shape) for each in features)
-
-    def shares(asking: IntArray, answering: IntArray) -> FloatArray:
-        differs = part_scores(features[0][asking], features[1][answering], owners, len(scorer.used), 1) > 0
-        gaps = differs * (np.abs(ours[asking] - theirs[answering]).sum(axis=2) + 1e-12)
-        return gaps / _totals(gaps)[:, None]
-
-    return shares
-
-
-def _term_columns(coding: TextCoding, queries: Points, instances: Points, shares: FloatArray) -> dict[str, AnyArray]:
-    """A text column's shares, divided among its terms; and the weightiest terms that both texts have."""
-    squares, name, terms = (queries - instances).power(2), coding.columns[0], coding.axis_names()
-    common = (" ".join(list(each)[:_SHARED_AT_MOST]) for each in _by_name(queries.multiply(instances), terms))
-    return {
-        f"terms_{name}": _by_name(sparse.diags_array(shares / _totals(squares)) @ squares, terms),
-        f"shared_{name}": np.fromiter(common, dtype=object),
-    }
-
-
 def largest_shares(names: list[str], shares: FloatArray) -> AnyArray:
-    """A few words for each pair of rows, such as "age 62%, city 20%"."""
-    left, pairs = shares.copy(), np.arange(shares.shape[1])
+    """A few words for each pair of rows, such as "age 62%, city 20%". ``shares`` has a row for each name."""
+    remaining, pairs = shares.copy(), np.arange(shares.shape[1])
     words = np.full(len(pairs), "", object)
-    for place in range(min(_NAMED_AT_MOST, len(names))):
-        largest = left.argmax(axis=0)
-        keys, which = np.unique(largest * 101 + np.rint(100 * left[largest, pairs]).astype(int), return_inverse=True)
-        phrases = [f"{', ' * bool(place)}{names[key // 101]} {key % 101}%" * bool(key % 101) for key in keys.tolist()]
-        words += np.array(phrases, object)[which]
-        left[largest, pairs] = 0
+    for place in range(min(_MOST_NAMED_COLUMNS, len(names))):
+        largest = remaining.argmax(axis=0)
+        percents = np.rint(100 * remaining[largest, pairs]).astype(int)
+        remaining[largest, pairs] = 0
+        # There are far fewer distinct phrases than pairs, so each is written only once.
+        keys, phrase_of_pair = np.unique(largest * 101 + percents, return_inverse=True)
+        separator = ", " if place else ""
+        phrases = [
+            f"{separator}{names[column]} {percent}%" if percent else ""
+            for column, percent in zip(*np.divmod(keys, 101), strict=True)
+        ]
+        words += np.array(phrases, object)[phrase_of_pair]
     return words
 
 
+def _term_columns(coding: TextCoding, queries: Points, instances: Points, shares: FloatArray) -> dict[str, AnyArray]:
+    """A text column's shares divided among its terms, and the weightiest terms that both texts have."""
+    name, terms = coding.columns[0], coding.axis_names()
+    squares = (queries - instances).power(2)
+    term_shares = sparse.diags_array(shares / _totals(squares)) @ squares
+    shared = (" ".join(list(each)[:_MOST_SHARED_TERMS]) for each in _by_name(queries.multiply(instances), terms))
+    return {f"terms_{name}": _by_name(term_shares, terms), f"shared_{name}": np.fromiter(shared, dtype=object)}
+
+
 def _totals(scores: Points) -> FloatArray:
+    """The sum of each row, or 1 where that is 0, so that it can be divided by."""
     totals = scores.sum(axis=1)
     return np.where(totals > 0, totals, 1.0)
 
 
 def _by_name(values: Points, names: list[str]) -> AnyArray:
-    """A dict for each row of a sparse array, largest value first."""
+    """For each row of a sparse array, a dict from the names of its axes to their values, largest first."""
     values = sparse.csr_array(values)
-    dicts = (
-        {
-            names[axis]: value
-            for value, axis in sorted(zip(row.tolist(), axes.tolist(), strict=True), reverse=True)
-            if value
-        }
-        for row, axes in zip(
-            *(np.split(each, values.indptr[1:-1]) for each in (values.data, values.indices)), strict=True
-        )
-    )
-    return np.fromiter(dicts, dtype=object)
+    dicts = np.empty(values.shape[0], object)
+    for row, (first, end) in enumerate(zip(values.indptr[:-1], values.indptr[1:], strict=True)):
+        entries = zip(values.data[first:end].tolist(), values.indices[first:end].tolist(), strict=True)
+        dicts[row] = {names[axis]: value for value, axis in sorted(entries, reverse=True) if value}
+    return dicts

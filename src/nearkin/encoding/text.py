@@ -1,41 +1,43 @@
-"""The coding of free text: tf-idf vectors of unit length, whose Euclidean distance orders rows as the cosine does."""
+"""The codings of free text and of embeddings. Both become unit vectors, whose distances order rows as cosines do."""
 
 import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
-from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points, State
+from nearkin.base.copies import row_digests
 from nearkin.data.inference import UNSPACED
 from nearkin.data.table import Column, Table
-from nearkin.encoding.coding import Coding, Part
-from nearkin.encoding.lexicon import Lexicon
-from nearkin.encoding.main_axes import main_axes
+from nearkin.encoding.coding import Coding, Lexicon, Part
 from nearkin.encoding.supervision import LinearEffects, Supervision
 
 _TERM = re.compile(f"[{UNSPACED}$£€¥%]|[^\\W{UNSPACED}]+")
-_UNKNOWN, _EMPTY, _FIRST_TERM = range(3)
+_UNKNOWN_AXIS, _EMPTY_AXIS, _FIRST_TERM_AXIS = range(3)
 # Any two texts lie within √2 of each other, so at this length an empty text is the farthest of all.
 _EMPTY_LENGTH = 1.25
-# Beside other columns, terms make each query visit every row. That is cheap only in a small table.
+# Beside other columns, terms make each query visit every row, which is cheap only in a small table.
 _MOST_SPARSE_ROWS = 2000
-_TOPICS, _LARGEST_SAMPLE = 8, 20_000
+_TOPICS = 8
+_MOST_ROWS_FOR_TOPICS = 20_000
+# The single coordinates of a longer vector would slow the first guess, and tell it little.
+_WIDEST_FEATURE_VECTOR = 32
 
 
 @dataclass(frozen=True, eq=False)
 class TextCoding(Coding):
-    """Terms that no stored row has share one axis, and an empty text has another.
+    """A text is its tf-idf vector. Terms that no stored row has share one axis, and an empty text has another.
 
-    ``rarest`` is the weight of a term not seen at fit. ``alone`` says that the table has no other attribute.
+    ``rarest`` is the weight of a term that was not seen at fit. ``alone`` says that the table has no other attribute.
     A term's values are its weight, then its loadings on so many ``topics``, then its slopes for the ``effects``.
-    With topics, a text's direction among them stands for its terms, and the table stays dense.
+    With topics, a text's direction among them stands for its terms, so that the table stays dense.
     """
 
     kind = "text"
@@ -47,50 +49,62 @@ class TextCoding(Coding):
     effects: LinearEffects | None = None
 
     @classmethod
-    def fit(cls, column: Column, supervision: Supervision | None, alone: bool) -> "TextCoding":
+    def fit(cls, column: Column, supervision: Supervision | None, alone: bool) -> Self:
+        rows = len(column.values)
         terms, documents = _document_counts(column)
-        weights = 1 + np.log((1 + len(column.values)) / (1 + documents))
-        rarest = float(1 + np.log((1 + len(column.values)) / 2))
+        weights = 1 + np.log((1 + rows) / (1 + documents))
+        rarest = float(1 + np.log((1 + rows) / 2))
         plain = cls((column.name,), Lexicon.of(terms, documents, weights[:, None]), rarest, alone)
         if supervision is None:
             return plain
-        vectors = plain.vectors(column)[:, _FIRST_TERM:]
-        if (learned := supervision.linear_effects(vectors, _digests(column))) is None:
+        vectors = plain.vectors(column)[:, _FIRST_TERM_AXIS:]
+        learned = supervision.linear_effects(vectors, _text_digests(column))
+        if learned is None:
             return plain
+        slopes, effects = learned
         topics: FloatArray = np.empty((len(terms), 0))
-        if not alone and len(column.values) > _MOST_SPARSE_ROWS:
-            topics = main_axes(vectors[:: 1 + len(column.values) // _LARGEST_SAMPLE], _TOPICS)
-        lexicon = replace(plain.terms, values=np.hstack([plain.terms.values, topics, learned[0]]))
-        return replace(plain, terms=lexicon, topics=topics.shape[1], effects=learned[1])
+        if not alone and rows > _MOST_SPARSE_ROWS:
+            topics = main_axes(vectors[:: 1 + rows // _MOST_ROWS_FOR_TOPICS], _TOPICS)
+        lexicon = replace(plain.terms, values=np.hstack([plain.terms.values, topics, slopes]))
+        return replace(plain, terms=lexicon, topics=topics.shape[1], effects=effects)
 
     @property
     def parts(self) -> list[Part]:
-        words = Part("topics", self.topics) if self.topics else Part("terms", _FIRST_TERM + self.terms.capacity, 1.5)
+        if self.topics:
+            words = Part("topics", self.topics)
+        else:
+            words = Part("terms", _FIRST_TERM_AXIS + self.terms.capacity, prior=1.5)
         return [words] if self.effects is None else [words, Part("effect", len(self.effects.intercepts))]
 
     def encode(self, table: Table, p: int) -> list[Points]:
-        vectors = self.vectors(column := table.columns[self.columns[0]])
+        column = table.columns[self.columns[0]]
+        vectors = self.vectors(column)
         if self.effects is None:
             return [vectors]
         products = vectors @ self._loadings
-        topics, effects = products[:, : self.topics], self.effects.of(_digests(column), products[:, self.topics :])
-        lengths = np.sqrt(np.einsum("ij,ij->i", topics, topics))
-        return [topics / np.where(lengths > 0, lengths, 1.0)[:, None] if self.topics else vectors, effects]
+        effects = self.effects.of_rows(_text_digests(column), products[:, self.topics :])
+        return [_directions(products[:, : self.topics]) if self.topics else vectors, effects]
 
     def vectors(self, column: Column) -> sparse.csr_array:
-        """Each text's tf-idf weights, at length one."""
+        """Each text's tf-idf weights, scaled to length one."""
         codes, terms, counts = _term_counts(column)
         slots = self.terms.lookup(terms)
         weights = np.full(len(terms), np.nan)
         weights[slots >= 0] = self.terms.values[slots[slots >= 0], 0]
-        squares = ((1 + np.log(counts.data)) * np.nan_to_num(weights, nan=self.rarest)[counts.col]) ** 2
-        axes = np.where(slots >= 0, slots + _FIRST_TERM, _UNKNOWN)[counts.col]
-        shape = (counts.shape[0], _FIRST_TERM + self.terms.capacity)
-        block = sparse.csr_array((squares, (counts.row, axes)), shape=shape)
+        weights = np.nan_to_num(weights, nan=self.rarest)
+        axes = np.where(slots >= 0, slots + _FIRST_TERM_AXIS, _UNKNOWN_AXIS)
+
+        # The squares of a text's unknown terms add up on their shared axis, which keeps the text's length right.
+        squares = ((1 + np.log(counts.data)) * weights[counts.col]) ** 2
+        shape = (counts.shape[0], _FIRST_TERM_AXIS + self.terms.capacity)
+        block = sparse.csr_array((squares, (counts.row, axes[counts.col])), shape=shape)
         totals = block @ np.ones(shape[1])
         block.data = np.sqrt(block.data / np.repeat(totals, np.diff(block.indptr)))
+
         empty = np.flatnonzero(totals == 0)
-        block += sparse.csr_array((np.full(len(empty), _EMPTY_LENGTH), (empty, np.full(len(empty), _EMPTY))), shape)
+        block += sparse.csr_array(
+            (np.full(len(empty), _EMPTY_LENGTH), (empty, np.full(len(empty), _EMPTY_AXIS))), shape
+        )
         return block[codes]
 
     @property
@@ -101,10 +115,11 @@ class TextCoding(Coding):
         return blocks if self.topics else blocks[1:]
 
     def as_query(self, block: Points) -> Points:
-        """Beside other columns an empty text may match another. Alone it says nothing, like unknown words."""
+        """Beside other columns an empty text may match another. Alone it says nothing, just like unknown words."""
         if self.alone:
-            empty = block.indices == _EMPTY
-            block.indices[empty], block.data[empty] = _UNKNOWN, 1.0
+            is_empty = block.indices == _EMPTY_AXIS
+            block.indices[is_empty] = _UNKNOWN_AXIS
+            block.data[is_empty] = 1.0
         return block
 
     def axis_names(self) -> list[str]:
@@ -115,45 +130,131 @@ class TextCoding(Coding):
 
     def known(self, table: Table) -> BoolArray:
         codes, terms, counts = _term_counts(table.columns[self.columns[0]])
-        return (counts.tocsr() @ (self.terms.lookup(terms) >= 0) > 0)[codes]
+        known_terms = counts.tocsr() @ (self.terms.lookup(terms) >= 0)
+        return (known_terms > 0)[codes]
 
-    def counted(self, table: Table, sign: int) -> "TextCoding":
-        terms, documents = _document_counts(column := table.columns[self.columns[0]])
-        effects = self.effects and self.effects.counted(_digests(column), sign)
+    def counted(self, table: Table, sign: int) -> Self:
+        column = table.columns[self.columns[0]]
+        terms, documents = _document_counts(column)
+        effects = None if self.effects is None else self.effects.counted(_text_digests(column), sign)
         return replace(self, terms=self.terms.counted(terms, sign * documents), effects=effects)
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"terms": self.terms.state(), "effects": self.effects and self.effects.export()}
+    def export(self) -> dict[str, Any]:
+        effects = None if self.effects is None else self.effects.export()
+        return super().export() | {"terms": self.terms.export(), "effects": effects}
 
     @classmethod
-    def restored(cls, state: Mapping[str, Any]) -> "TextCoding":
-        terms, topics = Lexicon.restored(state["terms"]), int(state["topics"])
+    def restore(cls, state: State) -> Self:
+        terms, topics = Lexicon.restore(state["terms"]), int(state["topics"])
         effects = LinearEffects.restore(state["effects"], terms.values.shape[1] - 1 - topics)
         return cls(state["columns"], terms, state["rarest"], state["alone"], topics, effects)
 
     @functools.cached_property
     def _loadings(self) -> FloatArray:
-        """A row for each axis. Terms that are new since the fit load on nothing."""
-        return np.pad(np.nan_to_num(self.terms.values[:, 1:]), ((_FIRST_TERM, 0), (0, 0)))
+        """A row of loadings and slopes for each axis. They are 0 for terms that are new since the fit."""
+        return np.pad(np.nan_to_num(self.terms.values[:, 1:]), ((_FIRST_TERM_AXIS, 0), (0, 0)))
 
 
-def _digests(column: Column) -> AnyArray:
+@dataclass(frozen=True, eq=False)
+class VectorCoding(Coding):
+    """The "direction" part is a vector scaled to length one, or the origin. The "effect" part is linear in that."""
+
+    kind = "vector"
+    keys = ("columns", "slopes", "effects")
+    slopes: FloatArray
+    effects: LinearEffects | None = None
+
+    @classmethod
+    def fit(cls, column: Column, supervision: Supervision | None) -> Self:
+        if supervision is not None:
+            learned = supervision.linear_effects(_directions(column.values), row_digests(column.values))
+            if learned is not None:
+                return cls((column.name,), *learned)
+        return cls((column.name,), np.empty((column.values.shape[1], 0)))
+
+    @property
+    def parts(self) -> list[Part]:
+        width, effects = self.slopes.shape
+        direction = Part("direction", width, prior=1.5)
+        return [direction, Part("effect", effects)] if effects else [direction]
+
+    def encode(self, table: Table, p: int) -> list[Points]:
+        vectors = self._vectors(table)
+        directions = _directions(vectors)
+        if self.effects is None:
+            return [directions]
+        # Unlike a matrix product, einsum rounds a row alike in every batch.
+        products = np.einsum("ij,kj->ik", directions, np.ascontiguousarray(self.slopes.T))
+        return [directions, self.effects.of_rows(row_digests(vectors), products)]
+
+    @property
+    def feature_levels(self) -> list[int]:
+        width, effects = self.slopes.shape
+        return [0] * (effects if width > _WIDEST_FEATURE_VECTOR else width + effects)
+
+    def features(self, table: Table, blocks: list[Points]) -> list[Points]:
+        return blocks[1:] if len(self.slopes) > _WIDEST_FEATURE_VECTOR else blocks
+
+    def counted(self, table: Table, sign: int) -> Self:
+        if self.effects is None:
+            return self
+        return replace(self, effects=self.effects.counted(row_digests(self._vectors(table)), sign))
+
+    def export(self) -> dict[str, Any]:
+        return super().export() | {"effects": None if self.effects is None else self.effects.export()}
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        slopes = np.array(state["slopes"], np.float64)
+        return cls(state["columns"], slopes, LinearEffects.restore(state["effects"], slopes.shape[1]))
+
+    def _vectors(self, table: Table) -> FloatArray:
+        column, width = table.columns[self.columns[0]], len(self.slopes)
+        if column.missing.all():
+            return np.full((table.rows, width), np.nan)
+        if column.values.shape[1] != width:
+            raise ValueError(f"Column {column.name!r} holds vectors of {width} numbers; got {column.values.shape[1]}.")
+        return column.values
+
+
+def main_axes(points: Points, most: int) -> FloatArray:
+    """The directions along which the rows extend most, as columns. Those along which nothing varies are left out."""
+    _, strengths, axes = randomized_svd(points, min(most, *points.shape), random_state=0)
+    count = max(1, np.count_nonzero(strengths > 1e-9 * strengths[0]))
+    return np.ascontiguousarray(axes[:count].T)
+
+
+def _directions(vectors: FloatArray) -> FloatArray:
+    """The vectors at length one. A missing or zero vector becomes the origin."""
+    vectors = np.nan_to_num(vectors.astype(np.float64), copy=False)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    vectors /= np.where(lengths > 0, lengths, 1.0)[:, None]
+    return vectors
+
+
+def _text_digests(column: Column) -> AnyArray:
+    """64 bits for each row, which are equal for texts that differ at most in case."""
     codes, texts = column.labels()
-    hashes = (hashlib.blake2b(text.casefold().encode(errors="surrogatepass"), digest_size=8) for text in (*texts, ""))
-    return np.frombuffer(b"".join(each.digest() for each in hashes), "<u8")[codes]
+    encoded = (text.casefold().encode(errors="surrogatepass") for text in (*texts, ""))
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
+    return np.frombuffer(digests, "<u8")[codes]
 
 
 def _term_counts(column: Column) -> tuple[IntArray, list[str], sparse.coo_array]:
-    """Each row's distinct text, the terms, and how often each distinct text has each term. The last text is empty."""
+    """Each row's position among the distinct texts, the terms, and how often each of those texts has each term.
+
+    The last text is an empty one, which stands for missing cells.
+    """
     codes, texts = column.labels()
     documents = [_TERM.findall(text.casefold()) for text in texts]
     positions, terms = pd.factorize(np.fromiter(itertools.chain.from_iterable(documents), dtype=object))
     owners = np.repeat(np.arange(len(texts)), [len(document) for document in documents])
     counts = sparse.csr_array((np.ones(len(owners)), (owners, positions)), shape=(len(texts) + 1, len(terms)))
-    return codes % (len(texts) + 1), terms.tolist(), counts.tocoo()
+    return np.where(codes < 0, len(texts), codes), terms.tolist(), counts.tocoo()
 
 
 def _document_counts(column: Column) -> tuple[list[str], IntArray]:
+    """The terms, and the number of rows that have each."""
     codes, terms, counts = _term_counts(column)
     repeats = np.bincount(codes, minlength=counts.shape[0])
     return terms, np.bincount(counts.col, repeats[counts.row], len(terms)).astype(np.intp)

@@ -9,7 +9,26 @@ _MARKS |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"
 def upgrade(name: str, parameters: State, state: State) -> State:
     """The state of a model of the public class ``name``, in format 3."""
     state = _with_todays_schema(state)
+    if name in ("TableClassifier", "TableRegressor"):
+        state = _table_model_to_refit(state)
+    elif "encoding" in state:
+        state = _encoding_with_folds(state)
     return state
+
+
+def _table_model_to_refit(state: State) -> State:
+    """The table models now learn in another way. Without a predictor, a model is fitted again to its stored rows."""
+    codings = state["encoding"]["codings"]
+    orders = {each["columns"][0]: each["order"] for each in codings if each.get("order")}
+    places = [tuple(each["columns"]) for each in codings if each["kind"] == "place"]
+    kept = {key: value for key, value in state.items() if key not in ("encoding", "rule", "calibration", "record")}
+    return kept | {"predictor": None, "column_types": {"orders": orders, "places": places}}
+
+
+def _encoding_with_folds(state: State) -> State:
+    """An encoding now lists the columns that have no say, and a category may have effects for each fold."""
+    codings = [{**each, "folds": 0} for each in state["encoding"]["codings"]]
+    return {**state, "encoding": {**state["encoding"], "codings": codings, "unused": ()}}
 
 
 def _with_todays_schema(state: State) -> State:

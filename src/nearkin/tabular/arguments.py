@@ -13,7 +13,7 @@ from nearkin.data.inference import ColumnTypes, infer_types
 from nearkin.data.schema import Schema
 from nearkin.data.table import Table, find_column, to_table
 from nearkin.encoding.vectors import Encoding
-from nearkin.tabular.fitting import FitOptions
+from nearkin.tabular.training import FitOptions
 
 METRIC_ORDERS = {"manhattan": 1, "euclidean": 2}
 _OTHER_COLUMNS = "*"
@@ -71,8 +71,7 @@ class TableInput(TableReading):
     @property
     def attribute_weights_(self) -> dict[str, float]:
         """How much each column matters: at most 1 if learned, and 0 if it is set aside."""
-        schema, encoding = self._layout()
-        weights = encoding.importance()
+        schema, weights = self._schema(), self._importances()
         return {name: weights.get(name, 0.0) for name in schema.kinds if name != schema.id_column}
 
     @property
@@ -85,6 +84,9 @@ class TableInput(TableReading):
 
     def _schema(self) -> Schema:
         return self._layout()[0]
+
+    def _importances(self) -> dict[str, float]:
+        return self._layout()[1].column_weights()
 
     def _fit_options(self, schema: Schema, linear: bool | None) -> FitOptions:
         check_jobs(self.n_jobs)

@@ -1,7 +1,7 @@
 """The table models' encoding and attribute weights, as a transformer."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +9,23 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from nearkin._arrays import AnyArray, Data, Points, State
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
 from nearkin.base.targets import check_same_order
 from nearkin.base.validation import check_choice, check_count, check_labels, check_targets
 from nearkin.data.inference import holds_classes
 from nearkin.data.schema import Schema
-from nearkin.encoding.projection import TableProjection
+from nearkin.data.table import Table
+from nearkin.encoding.text import main_axes
 from nearkin.encoding.vectors import Encoding, dense
+from nearkin.storage.keys import from_state, to_state
 from nearkin.storage.pickling import HasState
 from nearkin.store.labels import Labels
 from nearkin.tabular.arguments import TableInput
-from nearkin.tabular.examples import TrainingRows
-from nearkin.tabular.fitting import weigh_table
+from nearkin.tabular.training import TrainingRows, weigh_columns
+
+_PROJECTION_KEYS = ("kept", "texts", "axes")
+_TEXT_AXES = 32
+_MOST_ROWS_FOR_AXES = 50_000
 
 
 class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
@@ -88,15 +93,12 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
         components = None if self.n_components is None else check_count("n_components", self.n_components)
         check_same_order(X, y)
         table, types, schema = self._read(X)
-        targets, options = self._targets(y, table.rows), replace(self._fit_options(schema, False), keep_terms=True)
+        targets = self._targets(y, table.rows)
+        options = replace(self._fit_options(schema, False), keep_terms=True, target_scale="linear")
         table = schema.clean(table, warn=False)
-        rows = (
-            None
-            if targets is None
-            else TrainingRows.of(table, schema.kinds, {"targets": targets}, options.random_state)
-        )
-        encoding = replace(weigh_table(table, types, rows, options)[0].encoding, compact=False)
-        self._fitted = schema, encoding, TableProjection.fit(encoding, table, components, keep_terms=self.sparse_output)
+        rows = None if targets is None else TrainingRows.of(table, schema.kinds, {"targets": targets}, options)
+        encoding = replace(weigh_columns(table, types, rows, options).encoding, compact=False)
+        self._fitted = schema, encoding, _Projection.fit(encoding, table, components, keep_terms=self.sparse_output)
         self._name_features(schema)
         return self
 
@@ -145,9 +147,73 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         schema, encoding = self._layout()
-        return {"schema": schema.state(), "encoding": encoding.state(), "projection": self._fitted[2].state()}
+        return {"schema": schema.state(), "encoding": encoding.export(), "projection": self._fitted[2].export()}
 
     def _restore(self, state: State) -> None:
-        schema, encoding = Schema.restored(state["schema"]), Encoding.restored(state["encoding"])
-        self._fitted = schema, encoding, TableProjection.restored(state["projection"], encoding)
+        schema, encoding = Schema.restored(state["schema"]), Encoding.restore(state["encoding"])
+        self._fitted = schema, encoding, _Projection.restore(state["projection"], encoding)
         self._name_features(schema)
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """Makes encoded rows fit for models that want few, dense and varying coordinates.
+
+    It takes the ``kept`` coordinates, and then each text's terms along their main axes. ``texts`` has the position of
+    each text's first term, with those axes. The result is projected on ``axes``, if there are any.
+    """
+
+    kept: IntArray
+    texts: list[tuple[int, FloatArray]]
+    axes: FloatArray | None = None
+
+    @classmethod
+    def fit(cls, encoding: Encoding, table: Table, components: int | None, keep_terms: bool) -> Self:
+        """Coordinates that never vary, such as the one for unseen levels, are dropped."""
+        points = encoding.points(table)
+        is_kept = dense(points.max(axis=0)) > dense(points.min(axis=0))
+        sample = points[:: 1 + table.rows // _MOST_ROWS_FOR_AXES]
+        texts = []
+        for at, part in enumerate(encoding.parts):
+            terms = np.flatnonzero(encoding.owners == at)
+            if part.name == "terms" and len(terms):
+                is_kept[terms] = keep_terms
+                if not keep_terms:
+                    texts.append((int(terms[0]), main_axes(sample[:, terms], _TEXT_AXES)))
+        if not is_kept.any() and not texts:  # The next step needs at least one coordinate.
+            is_kept[0] = True
+        projection = cls(np.flatnonzero(is_kept), texts)
+        if components is None:
+            return projection
+        sample = projection.apply(sample)
+        centred = sample if sparse.issparse(sample) else sample - sample.mean(axis=0)
+        return replace(projection, axes=main_axes(centred, components))
+
+    def apply(self, points: Points) -> Points:
+        kept = points[:, self.kept]
+        if self.texts:
+            topics = [points[:, first : first + len(axes)] @ axes for first, axes in self.texts]
+            kept = np.hstack([dense(kept), *topics])
+        return kept if self.axes is None else kept @ self.axes
+
+    def names(self, encoding: Encoding) -> list[str]:
+        if self.axes is not None:
+            return [f"axis{at}" for at in range(self.axes.shape[1])]
+        of_coordinates = encoding.coordinate_names() or ["constant"]
+        names = [of_coordinates[at] for at in self.kept]
+        for first, axes in self.texts:
+            column = encoding.codings[encoding.attributes[encoding.owners[first]]].columns[0]
+            names += [f"{column}:axis{at}" for at in range(axes.shape[1])]
+        return names
+
+    def export(self) -> dict[str, Any]:
+        return to_state(self, _PROJECTION_KEYS)
+
+    @classmethod
+    def restore(cls, state: State, encoding: Encoding) -> Self:
+        projection, width = from_state(cls, state, _PROJECTION_KEYS), max(1, len(encoding.owners))
+        spans = [(first, first + len(axes)) for first, axes in projection.texts]
+        spans += [(at, at + 1) for at in projection.kept]
+        if not all(0 <= first < end <= width for first, end in spans):
+            raise ValueError("The encoder's coordinates do not match its columns.")
+        return projection

@@ -1,190 +1,448 @@
-"""How a table model combines its neighbours."""
+"""A table model's answer: the first guess, corrected by how far the comparables lie from their own guesses.
 
-from collections.abc import Callable
+With the guess g, a comparable is adjusted to ``target + g(query) - g(row)`` on the linear scale, and to
+``target * g(query) / g(row)`` on the log scale. The prediction is the mean of those under the votes. For classes, the
+guessed probabilities are tilted by the ratio of each class's vote to the vote that the guess expected.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
-from nearkin._arrays import FloatArray, IntArray
-from nearkin.encoding.vectors import Encoding, dense
-from nearkin.neighbors.conformal import ROWS_NEEDED, Evidence
-from nearkin.neighbors.slopes import Planes, planes, restraint, tilted_influence, within_targets
-from nearkin.neighbors.vote import Weighting
-from nearkin.search.threads import blocks, run
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points, State
+from nearkin.base.validation import check_choice, check_count
+from nearkin.data.table import Table
+from nearkin.encoding.categories import CategoryCoding
+from nearkin.encoding.vectors import Encoding
+from nearkin.neighbors.combiners import estimate, estimate_each
+from nearkin.neighbors.vote import WEIGHTINGS, Ballot, Weighting
+from nearkin.search.neighborhoods import Neighborhoods
+from nearkin.storage.keys import from_state, to_state
+from nearkin.store.labels import Labels
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
+from nearkin.tabular.first_guess import FirstGuess
 
-Result = TypeVar("Result")
-_ENTRIES_PER_TASK = 2**14
+_CALIBRATION_KEYS = ("sharpness", "trust", "smoothing")
+_LEAST_PROBABILITY = 1e-6
+_WILD_WEIGHT = 1e-12  # A row with a wild target still answers where no other row may.
+# A vote overrules the guess once its chi-square, against what the guess expected, is well above this.
+_SURPRISE = 9.0
+
+
+class Queries(NamedTuple):
+    """Encoded queries, with the guess's scores. A stored row that is left out has its fold, and others have -1."""
+
+    points: Points
+    scores: FloatArray
+    folds: IntArray
+    exposure: FloatArray
+
+    def take(self, queries: slice | IntArray) -> Self:
+        return type(self)(*(each[queries] for each in self))
+
+
+class Tally(NamedTuple):
+    """What each query's comparables say: their mean target or their votes by class, and what the guess expected.
+
+    ``sizes`` is the number of equal votes that would be as steady as theirs.
+    """
+
+    observed: FloatArray
+    expected: FloatArray
+    sizes: FloatArray
+
+
+class Combined(NamedTuple):
+    """Answers with the rows that vote, and each row's part in them. ``adjusted`` is empty for classes."""
+
+    estimates: FloatArray
+    found: Neighborhoods
+    votes: FloatArray
+    weights: FloatArray
+    adjusted: FloatArray
+
+
+class ClassEvidence(NamedTuple):
+    """What probabilities are made from, with a column for each class that has rows and is known to the guess.
+
+    ``surprise`` rises from 0 to 1 as the votes depart from the expected ones by more than chance.
+    """
+
+    log_guesses: FloatArray
+    observed: FloatArray
+    expected: FloatArray
+    surprise: FloatArray
+
+
+class Calibration(NamedTuple):
+    """probability ∝ guess ** sharpness x ((observed + smoothing) / (expected + smoothing)) ** trust"""
+
+    sharpness: float = 1.0
+    trust: float = 1.0
+    smoothing: float = 0.02
+
+    def logits(self, evidence: ClassEvidence) -> FloatArray:
+        """A surprising vote, as after rows have been added or removed, is trusted in full."""
+        added = self.smoothing / evidence.observed.shape[1]
+        ratios = np.log((evidence.observed + added) / (evidence.expected + added))
+        return self.sharpness * evidence.log_guesses + (self.trust + evidence.surprise * (1 - self.trust)) * ratios
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    """A weighted vote or mean of k neighbours or, with ``ridges``, a local linear fit.
+class Predictor:
+    """All that a table model has learned. Without a ``first_guess``, the comparables vote as they are.
 
-    ``ridges`` penalise the slopes along each part, and are infinite where there is none. A ``bounded`` fit stays
-    among its neighbours' targets.
+    ``class_codes`` are the codes of the classes that the guess knows, or -1 for one that has gone from a saved model.
+    ``importances`` says how much each column matters.
+
+    Its store has these further columns:
+
+    - "folds": the fold that each row was held out in, or -1 for a row that was added later.
+    - "guesses": each row's scores from each fold's model.
+    - "voted": the numbers whose means make a ``Tally``. These are a regressor's targets, then what the guess expects.
+    - "is_wild": the rows whose targets were too far out to be believed, if there were any.
     """
 
+    encoding: Encoding
+    first_guess: FirstGuess | None
     k: int
     weights: str
-    ridges: FloatArray | None = None
-    bounded: bool = False
+    calibration: Calibration
+    class_codes: IntArray
+    importances: dict[str, float]
+    has_wild_rows: bool
+
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether comparables are adjusted for the ways in which their columns differ from the query's."""
+        return self.first_guess is not None and self.first_guess.inputs.width > 0
+
+    @property
+    def target_scale(self) -> str:
+        return "log" if self.first_guess is not None and self.first_guess.link.name == "log" else "linear"
 
     @property
     def weighting(self) -> Weighting:
         return Weighting(self.weights, self.k)
 
-
-class Influence(NamedTuple):
-    """The voters that have a place, with their ``votes`` in the local mean and their ``weights`` in the prediction.
-
-    A local linear fit also has the share of its slopes that each query has ``followed`` and, for one output, the
-    ``spreads`` of its residuals.
-    """
-
-    voters: Voters
-    votes: FloatArray
-    weights: FloatArray
-    followed: FloatArray | None = None
-    spreads: FloatArray | None = None
-
-    def predictions(self) -> FloatArray:
-        return np.add.reduceat((self.weights * self.voters.targets.T).T, self.voters.found.starts[:-1])
-
-
-class Search(NamedTuple):
-    """Encoded queries for a store of encoded rows."""
-
-    asked: Lookup
-    encoding: Encoding
-
     @property
-    def left_out(self) -> IntArray:
-        """The stored rows that the queries of a trial are."""
-        return np.asarray(self.asked.left_out)
+    def column_names(self) -> list[str]:
+        """The further columns of its store."""
+        names = ["folds"] if self.first_guess is None else ["folds", "guesses", "voted"]
+        return [*names, "is_wild"] if self.has_wild_rows else names
 
-    def lookup(self, k: int) -> Lookup:
-        return replace(self.asked, k=k, ties=True)
+    def guess(self, table: Table, exposure: FloatArray | None = None, n_jobs: int | None = None) -> FloatArray:
+        """The first guess for a clean table, of shape (rows, outputs).
 
-    def part(self, span: slice) -> "Search":
-        return self._replace(asked=self.asked.part(span))
+        It is in the target's unit on the linear scale, a logarithm on the log scale, and logits for classes.
+        """
+        if self.first_guess is None:
+            return np.zeros((table.rows, 1))
+        link = self.first_guess.link
+        scores = _fold_mean(self.fold_scores(table, self.encoding.features(table), n_jobs))
+        if link.name == "log":
+            return scores + np.log(link.unit * (1.0 if exposure is None else exposure[:, None]))
+        return link.centre + link.unit * scores
 
-    def evidence(self, rule: Rule, classes: "Classes | None") -> Evidence:
-        """Votes or predictions, with their spreads and remoteness."""
-        pieces = []
-        for span, voters in self.lookup(max(rule.k + 1, ROWS_NEEDED)).voters():
-            if classes is not None:
-                pieces.append(Evidence.of(voters, classes.votes(rule, voters)))
-            else:
-                pieces.append(Evidence.of(voters, *self.part(span).regress(rule, voters)))
-        return Evidence.joined(pieces)
+    def fold_scores(self, table: Table, features: AnyArray, n_jobs: int | None) -> AnyArray:
+        """The scores from each fold's model, of shape (rows, folds, outputs)."""
+        assert self.first_guess is not None
+        trend = self.first_guess.trend
+        seconds = None if trend is None else table.columns[self.encoding.codings[trend.attribute].columns[0]].seconds()
+        return self.first_guess.scores(features, seconds, n_jobs)
 
-    def estimates(self, rule: Rule, classes: "Classes | None") -> FloatArray:
-        """Votes or predictions alone, for which fewer neighbours may do."""
-        waves = self.lookup(rule.k + 1).voters()
-        return np.concatenate([self.part(span).combine(rule, voters, classes) for span, voters in waves])
+    def encode(
+        self, table: Table, exposure: FloatArray | None = None, folds: IntArray | None = None, n_jobs: int | None = None
+    ) -> Queries:
+        """Queries from a clean table. Stored rows that are to be left out come with their ``folds``."""
+        points, features = self.encoding.points_and_features(table, queries=True, folds=folds)
+        folds = np.full(table.rows, -1) if folds is None else folds
+        scores: FloatArray = np.empty((table.rows, 0))
+        if self.first_guess is not None:
+            scores = _of_folds(self.fold_scores(table, features, n_jobs), folds)
+        return Queries(points, scores, folds, np.ones(table.rows) if exposure is None else exposure)
 
-    def combine(self, rule: Rule, voters: Voters, classes: "Classes | None") -> FloatArray:
-        return self.regress(rule, voters)[0] if classes is None else classes.votes(rule, voters)
+    def stored(
+        self, table: Table, columns: Mapping[str, AnyArray], n_jobs: int | None = None
+    ) -> tuple[Points, dict[str, AnyArray]]:
+        """The points and the further columns of new rows, whose ``columns`` hold their targets and any exposure."""
+        points, features = self.encoding.points_and_features(table)
+        further: dict[str, AnyArray] = {"folds": np.full(table.rows, -1, np.int8)}
+        if self.has_wild_rows:
+            further["is_wild"] = np.zeros(table.rows, bool)
+        if self.first_guess is not None:
+            further["guesses"] = self.fold_scores(table, features, n_jobs)
+            further["voted"] = self._voted(columns, _fold_mean(further["guesses"]))
+        return points, further
 
-    def regress(self, rule: Rule, voters: Voters) -> tuple[FloatArray, FloatArray | None]:
-        """Predictions and, for a local linear fit, the spread of its residuals."""
-        if rule.ridges is None:
-            return rule.weighting.ballot(voters).means(), None
-        influence = self.influence(rule, voters)
-        return influence.predictions(), influence.spreads
+    def counted(self, table: Table, sign: int) -> Self:
+        """The predictor once these rows have been stored (+1) or removed (-1)."""
+        return replace(self, encoding=self.encoding.counted(table, sign))
 
-    def influence(self, rule: Rule, voters: Voters) -> Influence:
-        ballot = rule.weighting.ballot(voters)
-        placed = ballot.shares > 0
-        voters = Voters(
-            voters.found.where(placed), voters.counts[placed], voters.weights[placed], voters.targets[placed]
-        )
-        means = ballot.influence()[placed]
-        if rule.ridges is None:
-            return Influence(voters, means, means)
+    def estimates(self, asked: Lookup, queries: Queries) -> FloatArray:
+        """Predictions or probabilities. ``asked`` holds the same queries, with the store that is to answer them."""
+        parts = [
+            (positions, estimate(part, _Tallying(self, asked.store), self.weighting))
+            for positions, part in self._by_fold(asked, queries)
+        ]
+        return self.conclude(asked.store, queries, _joined(parts))
 
-        def fit(lists: _Lists) -> tuple[FloatArray, FloatArray, FloatArray]:
-            starts, votes = lists.starts, means[lists.entries]
-            targets = voters.targets[lists.entries].reshape(len(votes), -1)[:, 0]
-            fits = lists.planes(votes, targets)
-            followed = restraint(starts, votes, fits, lists.ridges)
-            weights = tilted_influence(starts, votes, fits.tilts, followed)
-            if rule.bounded:
-                followed = followed * within_targets(starts, votes, weights, targets)
-                weights = tilted_influence(starts, votes, fits.tilts, followed)
-            noise = np.add.reduceat(votes * np.abs(fits.residuals), starts[:-1])
-            leverage = np.add.reduceat(weights**2 / voters.counts[lists.entries], starts[:-1])
-            return weights, followed, noise * np.sqrt(1 + leverage)
+    def tallies(self, asked: Lookup, queries: Queries, weightings: Sequence[Weighting]) -> list[Tally]:
+        """What the comparables say under each of several weightings, from one search."""
+        parts = [
+            (positions, list(estimate_each(part, _Tallying(self, asked.store), weightings)))
+            for positions, part in self._by_fold(asked, queries)
+        ]
+        return [_joined([(positions, its[at]) for positions, its in parts]) for at in range(len(weightings))]
 
-        weights, followed, spreads = map(np.concatenate, zip(*self._by_lists(fit, rule, voters), strict=True))
-        return Influence(voters, means, weights, followed, spreads if voters.targets.ndim == 1 else None)
+    def conclude(self, store: Store, queries: Queries, tally: Tally) -> FloatArray:
+        """Predictions or probabilities, from what the comparables say."""
+        if store.labels:
+            return self._probabilities(store.labels[0], queries, tally)
+        observed, exposure = tally.observed, queries.exposure[:, None]
+        if self.first_guess is None:
+            predictions = observed
+        elif self.target_scale == "log":
+            predictions = self.first_guess.link.expected(queries.scores) * (observed / tally.expected)
+        else:
+            predictions = observed + (self.first_guess.link.expected(queries.scores) - tally.expected)
+            # An amount cannot fall below zero. It is also zero if every comparable is, as any weighted sum would be.
+            is_nothing = (predictions < 0) | (observed == 0)
+            if is_nothing.any():
+                predictions[is_nothing & _has_no_negative(store)] = 0
+        return (predictions * exposure).reshape(-1, *store.target_shape)
 
-    def adjusted(self, rule: Rule, influence: Influence) -> FloatArray:
-        """Each voter's target, moved along the slopes to its query. Their mean under the votes is the prediction."""
-        voters, votes, _, followed, _ = influence
-        if followed is None:
-            return voters.targets
-        targets = voters.targets.reshape(len(votes), -1)
+    def combine(self, asked: Lookup, queries: Queries, found: Neighborhoods) -> Combined:
+        """The answers that these lists of rows give, which must reach one row beyond the k-th and hold its ties."""
+        store = asked.store
+        names = ["targets", "weights", "exposure", "guesses", "is_wild"]
+        columns = {name: store.take(name, found.rows) for name in names if name in store.segments[0].columns}
+        if self.first_guess is not None:
+            columns["voted"] = self._voted(columns, _of_folds(columns["guesses"], queries.folds[found.queries]))
+        columns |= self._voting_columns(columns, -1)
+        voters = Voters(found, np.ones(len(found.rows), np.int64), columns["weights"], columns["targets"])
+        ballot = self.weighting.ballot(voters)
+        tally = self.tally(store, ballot)
+        estimates = self.conclude(store, queries, tally)
 
-        def steps(lists: _Lists) -> FloatArray:
-            owners = np.repeat(np.arange(len(lists.queries)), np.diff(lists.starts))
-            gaps = (lists.queries[owners] - lists.instances[lists.rows]) * followed[lists.span][owners, None]
-            slopes = (lists.planes(votes[lists.entries], each).slopes for each in targets[lists.entries].T)
-            return np.column_stack([np.einsum("ij,ij->i", gaps, each[owners]) for each in slopes])
+        votes = ballot.influence()
+        has_place = votes > 0 if store.labels else ballot.shares > 0
+        found, votes, voted = found.where(has_place), votes[has_place], voters.targets[has_place]
+        if store.labels:
+            cells = found.queries, store.classes_of(found.rows)
+            return Combined(estimates, found, votes, estimates[cells] * votes / tally.observed[cells], np.empty(0))
+        votes, weights, adjusted = self._adjust(queries, tally, estimates, found, votes, voted.reshape(len(votes), -1))
+        return Combined(estimates, found, votes, weights, adjusted.reshape(-1, *store.target_shape))
 
-        return voters.targets + np.concatenate(self._by_lists(steps, rule, voters)).reshape(voters.targets.shape)
+    def tally(self, store: Store, ballot: Ballot) -> Tally:
+        voters, count = ballot.voters, len(ballot.voters.found)
+        none = np.empty((count, 0))
+        if not store.labels:
+            means = ballot.means().reshape(count, -1)
+            observed, expected = (means, none) if self.first_guess is None else np.hsplit(means, 2)
+            return Tally(observed, expected, none)
+        by_class = replace(ballot, voters=voters._replace(targets=store.classes_of(voters.found.rows)))
+        observed = by_class.probabilities(store.labels[0].sizes)
+        if self.first_guess is None:
+            return Tally(observed, none, none)
+        squares = np.bincount(voters.found.queries, ballot.influence() ** 2 / voters.counts, count)
+        return Tally(observed, ballot.means(), 1 / squares[:, None])
 
-    def _by_lists(self, work: "Callable[[_Lists], Result]", rule: Rule, voters: Voters) -> list[Result]:
-        assert rule.ridges is not None
-        found, sloped = voters.found, np.flatnonzero(rule.ridges[self.encoding.owners] < np.inf)
-        parts = self.encoding.owners[sloped]
-        ridges = rule.ridges[parts] * self.encoding.multipliers[parts] ** 2
-        store, queries = self.asked.store, dense(self.asked.points()[:, sloped])
-        # Where most rows take part, it is quicker to pick their coordinates once.
-        picked = (
-            np.ascontiguousarray(dense(store.points[:, sloped]), np.float64) if found.entries > len(store) else None
-        )
+    def class_evidence(self, labels: Labels, queries: Queries, tally: Tally) -> tuple[IntArray, ClassEvidence]:
+        """The positions of the classes that have rows and are known to the guess, and the evidence for them."""
+        if self.first_guess is None:
+            classes = np.flatnonzero(labels.sizes)
+            frequencies = np.broadcast_to(
+                labels.sizes[classes] / labels.sizes.sum(), (len(tally.observed), len(classes))
+            )
+            return classes, ClassEvidence(np.log(frequencies), tally.observed[:, classes], frequencies, np.zeros(1))
+        outputs = np.flatnonzero((self.class_codes >= 0) & (labels.counts[self.class_codes] > 0))
+        classes = labels.class_of_code[self.class_codes[outputs]]
+        guesses = self.first_guess.link.expected(queries.scores)[:, outputs]
+        observed, expected = _proportions(tally.observed[:, classes]), _proportions(tally.expected[:, outputs])
+        chi_squares = tally.sizes * ((observed - expected) ** 2 / (expected + 0.02)).sum(axis=1, keepdims=True)
+        surprise = 1 - 1 / np.maximum(chi_squares / (_SURPRISE + max(0, len(classes) - 2)), 1)
+        return classes, ClassEvidence(np.log(guesses + 1e-300), observed, expected, surprise)
 
-        def gather_and_work(span: slice) -> Result:
-            entries = slice(found.starts[span.start], found.starts[span.stop])
-            starts = found.starts[span.start : span.stop + 1] - entries.start
-            rows = found.rows[entries]
-            instances = dense(store.take_points(rows)[:, sloped]) if picked is None else picked
-            rows = np.arange(len(rows)) if picked is None else rows
-            return work(_Lists(span, entries, starts, rows, instances, queries[span], ridges))
-
-        spans = blocks(len(found), _ENTRIES_PER_TASK * len(found) // found.entries)
-        return run(gather_and_work, spans, self.asked.n_jobs)
-
-
-class _Lists(NamedTuple):
-    """A ``span`` of the queries and their ``entries``, in the coordinates along which planes slope."""
-
-    span: slice
-    entries: slice
-    starts: IntArray
-    rows: IntArray
-    instances: FloatArray
-    queries: FloatArray
-    ridges: FloatArray
-
-    def planes(self, votes: FloatArray, targets: FloatArray) -> Planes:
-        return planes(self.starts, self.rows, self.instances, self.queries, votes, targets, self.ridges)
-
-
-class Classes(NamedTuple):
-    """The position among the classes of each stored code, and each class's number of rows."""
-
-    of_code: IntArray
-    sizes: IntArray
+    def export(self, labels: tuple[Labels, ...]) -> dict[str, Any]:
+        """The state, with the classes numbered as a file numbers them, and nothing of levels that have gone."""
+        first_guess, classes = self.first_guess, self.class_codes
+        if labels:
+            classes = np.where(classes >= 0, labels[0].class_of_code[classes], -1)
+        if first_guess is not None:
+            codings = [self.encoding.codings[at] for at in self.encoding.feature_layout.attributes]
+            is_stored = {
+                feature: np.append(False, coding.levels.counts > 0)
+                for feature, coding in enumerate(codings)
+                if isinstance(coding, CategoryCoding)
+            }
+            first_guess = first_guess.of_levels(is_stored)
+        return {
+            "encoding": self.encoding.export(),
+            "first_guess": None if first_guess is None else first_guess.export(),
+            "k": self.k,
+            "weights": self.weights,
+            "calibration": to_state(self.calibration, _CALIBRATION_KEYS),
+            "classes": classes,
+            "importances": self.importances,
+            "has_wild_rows": self.has_wild_rows,
+        }
 
     @classmethod
-    def of(cls, store: Store) -> "Classes | None":
-        return cls(store.labels[0].class_of_code, store.labels[0].sizes) if store.labels else None
+    def restore(cls, state: State, labels: tuple[Labels, ...]) -> Self:
+        class_codes = np.array(state["classes"], np.int64)
+        if labels and not (class_codes < len(labels[0].values)).all():
+            raise ValueError("The first guess does not match the classes.")
+        return cls(
+            Encoding.restore(state["encoding"]),
+            None if state["first_guess"] is None else FirstGuess.restore(state["first_guess"]),
+            check_count("n_neighbors", state["k"]),
+            check_choice("weights", state["weights"], WEIGHTINGS),
+            from_state(Calibration, state["calibration"], _CALIBRATION_KEYS),
+            class_codes,
+            dict(state["importances"]),
+            bool(state["has_wild_rows"]),
+        )
 
-    def votes(self, rule: Rule, voters: Voters) -> FloatArray:
-        return rule.weighting.ballot(voters._replace(targets=self.of_code[voters.targets])).probabilities(self.sizes)
+    def _voted(self, columns: Mapping[str, AnyArray], scores: FloatArray) -> FloatArray:
+        assert self.first_guess is not None
+        expected = self.first_guess.link.expected(scores)
+        if self.first_guess.link.name == "logit":
+            return expected
+        if "exposure" in columns:
+            expected = expected * columns["exposure"][:, None]
+        return np.column_stack([columns["targets"], expected])
+
+    def _voting_columns(self, columns: Mapping[str, AnyArray], fold: int) -> dict[str, AnyArray]:
+        """The targets and weights that take the place of the rows' own when they answer one fold's queries."""
+        voting = {}
+        if self.first_guess is not None and fold >= 0:
+            voting["targets"] = self._voted(columns, _of_folds(columns["guesses"], np.array(fold)))
+        elif self.first_guess is not None:
+            voting["targets"] = columns["voted"]
+        if self.has_wild_rows:
+            voting["weights"] = columns["weights"] * np.where(columns["is_wild"], _WILD_WEIGHT, 1.0)
+        return voting
+
+    def _by_fold(self, asked: Lookup, queries: Queries) -> Iterator[tuple[IntArray, Lookup]]:
+        """The positions of each fold's queries, and those queries put to rows that are scored by the same model."""
+        folds = queries.folds if self.first_guess is not None else np.full(len(asked), -1)
+        for fold in np.unique(folds).tolist():
+            positions = np.flatnonzero(folds == fold)
+            part = asked if len(positions) == len(asked) else asked.part(positions)
+            yield positions, replace(part, store=self._voting_store(asked.store, fold, asked.n_jobs))
+
+    def _voting_store(self, store: Store, fold: int, n_jobs: int | None) -> Store:
+        if self.first_guess is None and not self.has_wild_rows:
+            return store
+        return store.cached(
+            ("voting", fold), lambda: store.revalued(lambda its: self._voting_columns(its, fold), n_jobs)
+        )
+
+    def _probabilities(self, labels: Labels, queries: Queries, tally: Tally) -> FloatArray:
+        """A class that is newer than the guess keeps its share of the vote, and the others divide the rest."""
+        classes, evidence = self.class_evidence(labels, queries, tally)
+        probabilities = tally.observed.copy()
+        if len(classes):
+            rest = probabilities[:, classes].sum(axis=1, keepdims=True)
+            probabilities[:, classes] = rest * special.softmax(self.calibration.logits(evidence), axis=1)
+        has_rows = labels.sizes > 0
+        return probabilities * (1 - _LEAST_PROBABILITY) + _LEAST_PROBABILITY * has_rows / has_rows.sum()
+
+    def _adjust(
+        self,
+        queries: Queries,
+        tally: Tally,
+        estimates: FloatArray,
+        found: Neighborhoods,
+        votes: FloatArray,
+        voted: FloatArray,
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The comparables' votes, the weights of their own targets, and their adjusted targets."""
+        owners = found.queries
+        exposure = queries.exposure[owners, None]
+        if self.first_guess is None:
+            return votes, votes * exposure[:, 0], voted * exposure
+        targets, expected = np.hsplit(voted, 2)
+        if self.target_scale == "log":
+            # A comparable of which more was expected says more about the ratio, so its vote grows in proportion.
+            ratios = self.first_guess.link.expected(queries.scores)[owners] * exposure / expected
+            votes = votes * (expected / tally.expected[owners])[:, 0]
+            return votes, votes * ratios[:, 0], targets * ratios
+        estimates = estimates.reshape(len(found), -1)
+        # This is the query's guess, unless the prediction was held at zero.
+        guesses = estimates / queries.exposure[:, None] - (tally.observed - tally.expected)
+        adjusted = (targets + (guesses[owners] - expected)) * exposure
+        return votes, _tilted(found, votes, targets, estimates), adjusted
+
+
+@dataclass(frozen=True)
+class _Tallying:
+    """The combiner that gives ``estimate`` a ``Tally`` for each wave. ``store`` has the rows' own targets."""
+
+    predictor: Predictor
+    store: Store
+
+    def cells(self, store: Store) -> int:
+        voted = int(np.prod(store.target_shape))
+        return len(store.labels[0].sizes) + voted * self.predictor.k if store.labels else voted
+
+    def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
+        assert voters is not None
+        return list(self.predictor.tally(self.store, weighting.ballot(voters)))
+
+
+def _joined(parts: list[tuple[IntArray, list[FloatArray]]]) -> Tally:
+    """The tallies of several folds' queries, in the order of the queries."""
+    if len(parts) == 1:
+        return Tally(*parts[0][1])
+    order = np.argsort(np.concatenate([positions for positions, _ in parts]))
+    return Tally(*(np.concatenate(arrays)[order] for arrays in zip(*(tally for _, tally in parts), strict=True)))
+
+
+def _fold_mean(scores: AnyArray) -> FloatArray:
+    """The mean over the folds, summed in one order whatever the batch."""
+    return sum(scores[:, fold].astype(np.float64) for fold in range(scores.shape[1])) / scores.shape[1]
+
+
+def _of_folds(scores: AnyArray, folds: IntArray) -> FloatArray:
+    """Each row's scores from the model of its fold, or from all the models where that is -1."""
+    if (folds < 0).all() or scores.shape[1] == 1:
+        return _fold_mean(scores)
+    own = scores[np.arange(len(scores)), folds].astype(np.float64)
+    return own if (folds >= 0).all() else np.where(folds[:, None] >= 0, own, _fold_mean(scores))
+
+
+def _proportions(amounts: FloatArray) -> FloatArray:
+    return amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-300)
+
+
+def _has_no_negative(store: Store) -> AnyArray:
+    """For each output, whether no stored target is negative."""
+    return store.cached("no negative target", lambda: store.column("targets").min(axis=0) >= 0)
+
+
+def _tilted(found: Neighborhoods, votes: FloatArray, targets: FloatArray, estimates: FloatArray) -> FloatArray:
+    """The weights nearest to the votes under which the comparables' own targets sum to the estimates.
+
+    They sum to one, except where the targets are all equal, so that only scaling the votes can reach the estimate.
+    """
+    owners, firsts = found.queries, found.starts[:-1]
+    sizes = np.maximum.reduceat(np.abs(targets), firsts)
+    sizes[sizes == 0] = 1
+    targets, estimates = targets / sizes[owners], estimates / sizes
+    # Counting from the first target makes the deviations exactly zero if all are equal.
+    deviations = targets - targets[firsts][owners]
+    deviations -= np.add.reduceat(votes[:, None] * deviations, firsts)[owners]
+    weights = votes
+    for directions in (deviations, targets):
+        gaps = estimates - np.add.reduceat(weights[:, None] * targets, firsts)
+        moments = np.add.reduceat(votes[:, None, None] * directions[:, :, None] * directions[:, None, :], firsts)
+        steps = np.einsum("qij,qj->qi", np.linalg.pinv(moments, 1e-12, hermitian=True), gaps)
+        weights = weights + votes * np.einsum("ij,ij->i", directions, steps[owners])
+    return weights

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._arrays import FloatArray, IntArray
-from nearkin.neighbors.slopes import planes
+from nearkin._arrays import FloatArray
 
 # A row with a wrong label can cost no more than -log of this.
 _LEAST_PROBABILITY = 0.02
@@ -19,12 +18,11 @@ _LEAST_SPREAD = 0.02
 
 
 class Slope(NamedTuple):
-    """Each query's loss, and the gradient of their sum in the weights, log sharpness and log ridges."""
+    """Each query's loss, and the gradient of their sum in the weights and the log sharpness."""
 
     losses: FloatArray
     weights: FloatArray
     sharpness: float
-    ridges: FloatArray
 
 
 @dataclass(frozen=True)
@@ -32,15 +30,13 @@ class SoftNeighbors:
     """Lists of equal length. ``terms`` has shape (queries, candidates, attributes).
 
     ``outcomes`` are the candidates' targets minus the query's, or for classes 1 where they agree and 0 elsewhere.
-    For local linear fits, ``coordinates`` are the candidates' rows end to end, all instances, and the queries.
     """
 
     terms: FloatArray
     outcomes: FloatArray
     classes: bool
-    coordinates: tuple[IntArray, FloatArray, FloatArray] | None = None
 
-    def slope(self, weights: FloatArray, sharpness: float, ridges: FloatArray) -> Slope:
+    def slope(self, weights: FloatArray, sharpness: float) -> Slope:
         length = self.outcomes.shape[1]
         terms = self.terms.reshape(-1, len(weights))
         scores = (terms @ weights.astype(terms.dtype)).reshape(-1, length)
@@ -51,7 +47,8 @@ class SoftNeighbors:
         votes = np.exp(np.maximum(-rate * (scores - scores.min(axis=1, keepdims=True)), -30))
         votes /= votes.sum(axis=1, keepdims=True)
 
-        estimates, pulls, ridge_pulls = self._estimate(votes, ridges)
+        estimates = _dot(votes, self.outcomes)
+        pulls = votes * (self.outcomes - estimates[:, None])
         if self.classes:
             losses, gains = -np.log(estimates + _LEAST_PROBABILITY), -1 / (estimates + _LEAST_PROBABILITY)
         else:  # Squared error that turns linear beyond one standard deviation of the target.
@@ -60,19 +57,7 @@ class SoftNeighbors:
         pulls *= -rate * gains[:, None]
         along = _dot(pulls, centred)[:, None]
         pulls -= along / (length * variance) * (centred + _LEAST_SPREAD**2 * mean)
-        return Slope(losses, pulls.reshape(-1) @ terms, float(along.sum()), gains @ ridge_pulls)
-
-    def _estimate(self, votes: FloatArray, ridges: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The local mean or local linear estimate, and its gradients in the logarithms of the votes and ridges."""
-        means = _dot(votes, self.outcomes)
-        if self.coordinates is None:
-            return means, votes * (self.outcomes - means[:, None]), np.zeros((len(votes), len(ridges)))
-        starts = np.arange(len(votes) + 1) * votes.shape[1]
-        fits = planes(starts, *self.coordinates, votes.ravel(), self.outcomes.ravel(), ridges)
-        influence = votes * (1 + fits.tilts.reshape(votes.shape).astype(votes.dtype))
-        pulls = influence * fits.residuals.reshape(votes.shape).astype(votes.dtype)
-        pulls -= votes * pulls.sum(axis=1, keepdims=True)
-        return _dot(influence, self.outcomes), pulls, -fits.slopes * fits.leans * ridges
+        return Slope(losses, pulls.reshape(-1) @ terms, float(along.sum()))
 
 
 def _dot(left: FloatArray, right: FloatArray) -> FloatArray:

@@ -1,0 +1,276 @@
+"""Fit an RBF network that learns its own metric. It follows the smooth and slanted trends that trees cut into steps.
+
+The metric is that of a recursive feature machine (arXiv 2508.10053): fit a network, stretch the space along the
+directions in which that network changes most, and fit again.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import linalg, optimize
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin.tabular.first_guess import MULTIQUADRIC_FLOOR, FoldModel, Link, Network
+
+_MOST_INPUTS = 96
+_MOST_AXES = 48
+_MOST_CENTRES = 600
+_MOST_ROWS = 30_000
+# The networks that only serve to learn the metric are smaller.
+_METRIC_ROUNDS = 2
+_METRIC_CENTRES = 300
+_METRIC_ROWS = 5000
+_GRADIENT_ROWS = 1500
+_NEIGHBOR_POOL = 4000  # A centre's row finds its neighbours among this many rows.
+_RIDGES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.002)
+_LIKELIHOOD_STEPS = 15
+
+
+class Examples(NamedTuple):
+    """Rows to learn from, in random order. A learner's scores are added to the rows' ``offsets``."""
+
+    inputs: AnyArray
+    outcomes: FloatArray
+    weights: FloatArray
+    offsets: FloatArray
+
+    def take(self, rows: slice | IntArray) -> Self:
+        return type(self)(*(each[rows] for each in self))
+
+    def of_inputs(self, chosen: IntArray) -> Self:
+        return self._replace(inputs=np.ascontiguousarray(self.inputs[:, chosen]))
+
+
+class Fold(NamedTuple):
+    """A learner's task: fit the ``training`` rows, and judge how far to go by the ``held_out`` ones.
+
+    ``signs`` is 1 for each input with which the score must not fall, -1 where it must not rise, and otherwise 0.
+    """
+
+    training: Examples
+    held_out: Examples
+    link: Link
+    signs: IntArray
+    seed: int
+
+    def of_inputs(self, chosen: IntArray) -> Self:
+        training, held_out = self.training.of_inputs(chosen), self.held_out.of_inputs(chosen)
+        return self._replace(training=training, held_out=held_out, signs=self.signs[chosen])
+
+
+class _Basis(NamedTuple):
+    """The functions that a network sums: a unit for each centre, and then each input times its ``linear_scales``."""
+
+    projection: AnyArray
+    centres: AnyArray
+    linear_scales: AnyArray
+
+    def values(self, inputs: AnyArray) -> AnyArray:
+        # Each unit counts from the mean of all, so that the coefficients sum to zero as multiquadrics require.
+        units = _multiquadrics(inputs @ self.projection, self.centres)
+        return np.hstack([units.mean(axis=1, keepdims=True) - units, inputs * self.linear_scales])
+
+    def penalty(self) -> FloatArray:
+        """The matrix that gives the roughness of a sum of these functions from its coefficients."""
+        centres = self.centres.astype(np.float64)
+        units = _multiquadrics(centres, centres)
+        kernel = units.mean(axis=0) + units.mean(axis=1)[:, None] - units - units.mean()
+        return linalg.block_diag(kernel + 1e-5 * np.eye(len(centres)), np.eye(len(self.linear_scales)))
+
+    def split(self, solution: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """A solution as the coefficients of the plain multiquadrics, and the slopes of the plain inputs."""
+        of_units, of_inputs = np.split(solution, [len(self.centres)])
+        return of_units.mean(axis=0) - of_units, of_inputs * self.linear_scales[:, None]
+
+
+class _RidgeFit(NamedTuple):
+    """A ridge regression on a centred ``design``, with the Cholesky ``factor`` of its normal equations."""
+
+    design: AnyArray
+    design_means: AnyArray
+    penalty: FloatArray
+    factor: FloatArray
+    solution: FloatArray
+    held_out_loss: float
+
+
+def fit_network(fold: Fold, relevance: FloatArray, *, is_rough: bool = False) -> FoldModel:
+    """A network whose metric starts from each input's ``relevance``. A rough one keeps that metric, and is small."""
+    scales = (relevance / (relevance.max() or 1.0) + 1e-3) ** 0.25
+    spreads = scales * fold.training.inputs[:_METRIC_ROWS].std(axis=0)
+    chosen = np.sort(np.argsort(-spreads, kind="stable")[:_MOST_INPUTS])
+    fold = fold._replace(training=fold.training.take(slice(_MOST_ROWS))).of_inputs(chosen)
+    random = np.random.default_rng(fold.seed)
+
+    # The float32 sums below need centred inputs.
+    means = fold.training.inputs.mean(axis=0)
+    fold.training.inputs[:] -= means
+    fold.held_out.inputs[:] -= means
+    small = fold._replace(
+        training=fold.training.take(slice(_METRIC_ROWS)), held_out=fold.held_out.take(slice(_METRIC_ROWS))
+    )
+
+    metric, rounds = np.diag(scales[chosen] ** 2), []
+    for _ in range(1 if is_rough else 1 + _METRIC_ROUNDS):
+        basis = _basis(small, metric, _METRIC_CENTRES // 4 if is_rough else _METRIC_CENTRES, random)
+        fit = _fit_ridge(small, basis)
+        rounds.append((metric, basis, fit))
+        metric = _gradient_metric(basis, fit.solution, small.training.inputs[:_GRADIENT_ROWS])
+    metric, basis, fit = min(rounds, key=lambda each: each[2].held_out_loss)
+    if is_rough:
+        fold = small
+    elif len(fold.training.inputs) > _METRIC_CENTRES:
+        basis = _basis(fold, metric, _MOST_CENTRES, random)
+        fit = _fit_ridge(fold, basis)
+
+    solution, intercepts = _maximum_likelihood(fold, fit)
+    coefficients, slopes = basis.split(solution)
+    intercepts = intercepts - fit.design_means @ solution
+    slopes[fold.signs[:, None] * slopes < 0] = 0
+    centres = basis.centres + means @ basis.projection
+    network = Network.of(chosen, basis.projection, centres.T, coefficients.T, slopes.T)
+    return FoldModel(intercepts - means @ slopes, (network,))
+
+
+def fit_slopes(rows: Examples, link: Link) -> FloatArray:
+    """The slopes of a generalised linear model with a mild ridge, of shape (inputs, outputs)."""
+    design = rows.inputs - np.average(rows.inputs, axis=0, weights=rows.weights).astype(np.float32)
+    penalty = np.eye(design.shape[1])
+    gram, moments = _normal_equations(design, rows, link)
+    factor = linalg.cholesky(gram + penalty, lower=True)
+    fit = _RidgeFit(design, np.empty(0), penalty, factor, linalg.cho_solve((factor, True), moments), 0.0)
+    return _maximum_likelihood(Fold(rows, rows, link, np.empty(0, np.int64), 0), fit)[0]
+
+
+def _basis(fold: Fold, metric: FloatArray, count: int, random: np.random.Generator) -> _Basis:
+    """Units under this metric, scaled so that the rows lie about 1 from their mean.
+
+    The units ignore the monotone inputs, which act only through their slopes.
+    """
+    inputs, is_free = fold.training.inputs[:_NEIGHBOR_POOL], fold.signs == 0
+    strengths, directions = np.linalg.eigh(metric[np.ix_(is_free, is_free)])
+    axes = (directions * np.sqrt(np.maximum(strengths, 0)))[:, ::-1][:, :_MOST_AXES]
+    # The compiled loop takes four axes at a time, so some are left as zeros.
+    projection = np.zeros((len(metric), axes.shape[1] + -axes.shape[1] % 4), np.float32)
+    projection[is_free, : axes.shape[1]] = axes
+    projection /= _root_mean_square(inputs @ projection)
+    linear_scales = np.sqrt(np.diag(metric)).astype(np.float32)
+    linear_scales /= _root_mean_square(inputs * linear_scales)
+    return _Basis(projection, _blended_centres(inputs @ projection, count, random), linear_scales)
+
+
+def _blended_centres(points: AnyArray, count: int, random: np.random.Generator) -> AnyArray:
+    """Centres near randomly drawn rows. None is a row, so a saved network holds no row that was later removed."""
+    drawn = points[random.permutation(len(points))[:count]]
+    distances = _multiquadrics(drawn, points)
+    distances[distances**2 < MULTIQUADRIC_FLOOR + 1e-5] = np.inf  # A row's own copies would not disguise it.
+    centres = drawn.copy()
+    for _ in range(2):
+        nearest = distances.argmin(axis=1)
+        distances[np.arange(len(drawn)), nearest] = np.inf
+        centres += random.uniform(0.1, 0.3, (len(drawn), 1)) * (points[nearest] - drawn)
+    shifts = np.linalg.norm(centres - drawn, axis=1, keepdims=True)
+    centres += 0.5 * shifts * points.std(axis=0) * random.normal(size=drawn.shape)
+    return centres
+
+
+def _fit_ridge(fold: Fold, basis: _Basis) -> _RidgeFit:
+    """Least squares on what the offsets leave of the outcomes, under the ridge that suits the held-out rows best."""
+    training, held_out = fold.training, fold.held_out
+    design = basis.values(training.inputs)
+    design_means = (training.weights / training.weights.sum()).astype(np.float32) @ design
+    design -= design_means
+    gram, moments = _normal_equations(design, training, fold.link)
+
+    held_out_design = basis.values(held_out.inputs) - design_means
+    wanted = _residuals(held_out, fold.link) - _mean_residuals(training, fold.link)
+    roughness, best = basis.penalty(), None
+    for ridge in _RIDGES:
+        factor = linalg.cholesky(gram + ridge * roughness, lower=True, check_finite=False)
+        solution = linalg.cho_solve((factor, True), moments, check_finite=False)
+        errors = held_out_design @ solution.astype(np.float32) - wanted
+        loss = float(held_out.weights @ (errors**2).sum(axis=1))
+        if best is None or loss < best.held_out_loss:
+            best = _RidgeFit(design, design_means, ridge * roughness, factor, solution, loss)
+        elif loss > 1.003 * best.held_out_loss:  # The loss has clearly passed its minimum.
+            break
+    assert best is not None
+    return best
+
+
+def _normal_equations(design: AnyArray, rows: Examples, link: Link) -> tuple[FloatArray, FloatArray]:
+    roots = np.sqrt(rows.weights)[:, None]
+    weighted = design * roots
+    return weighted.T @ weighted, weighted.T @ (roots * (_residuals(rows, link) - _mean_residuals(rows, link)))
+
+
+def _gradient_metric(basis: _Basis, solution: FloatArray, inputs: AnyArray) -> FloatArray:
+    """The mean outer product of the network's gradients. Its entries off the diagonal are noisy, so they are halved."""
+    coefficients, slopes = basis.split(solution)
+    points = inputs @ basis.projection
+    reciprocals = 1 / _multiquadrics(points, basis.centres)
+    metric = np.zeros((inputs.shape[1], inputs.shape[1]))
+    for output in range(solution.shape[1]):
+        pulls = reciprocals * coefficients[:, output].astype(np.float32)
+        along_axes = points * pulls.sum(axis=1, keepdims=True) - pulls @ basis.centres
+        gradients = along_axes @ basis.projection.T + slopes[:, output]
+        metric += gradients.T @ gradients
+    return (metric + np.diag(np.diag(metric))) / (np.trace(metric) or 1.0)
+
+
+def _maximum_likelihood(fold: Fold, fit: _RidgeFit) -> tuple[FloatArray, FloatArray]:
+    """The coefficients and the intercepts that are likeliest under the link, with as strong a penalty as the fit's.
+
+    The least-squares problem has nearly the same curvature, so after a change of variables by its Cholesky factor,
+    L-BFGS needs only a few steps.
+    """
+    rows, link = fold.training, fold.link
+    if link.name == "identity":
+        return fit.solution, _mean_residuals(rows, link)
+    curvature = 1.0
+    if link.name == "logit":
+        frequencies = link.inverse(rows.offsets) + fit.design @ fit.solution.astype(np.float32)
+        frequencies = np.clip(frequencies, 0.02, 0.98)
+        curvature = float(np.mean(frequencies * (1 - frequencies)))
+    outputs, root_total = rows.outcomes.shape[1], np.sqrt(rows.weights.sum())
+
+    def parameters(variables: FloatArray) -> tuple[FloatArray, FloatArray]:
+        scaled = variables.reshape(-1, outputs) / np.sqrt(curvature)
+        solution = linalg.solve_triangular(fit.factor, scaled[1:], lower=True, trans="T", check_finite=False)
+        return solution, scaled[0] / root_total
+
+    def loss_and_gradient(variables: FloatArray) -> tuple[float, FloatArray]:
+        solution, intercepts = parameters(variables)
+        scores = rows.offsets + intercepts + fit.design @ solution.astype(np.float32)
+        errors = rows.weights[:, None] * (link.inverse(scores) - rows.outcomes)
+        restoring = curvature * (fit.penalty @ solution)
+        loss = rows.weights @ link.losses(rows.outcomes, scores) + (solution * restoring).sum() / 2
+        by_solution = fit.design.T @ errors.astype(np.float32) + restoring
+        by_variables = linalg.solve_triangular(fit.factor, by_solution, lower=True, check_finite=False)
+        return loss, np.vstack([errors.sum(axis=0) / root_total, by_variables]).ravel() / np.sqrt(curvature)
+
+    start = np.zeros((1 + len(fit.solution)) * outputs)
+    options = {"maxiter": _LIKELIHOOD_STEPS, "ftol": 1e-6}
+    return parameters(optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _residuals(rows: Examples, link: Link) -> FloatArray:
+    return rows.outcomes - link.inverse(rows.offsets)
+
+
+def _mean_residuals(rows: Examples, link: Link) -> FloatArray:
+    return np.average(_residuals(rows, link), axis=0, weights=rows.weights)
+
+
+def _multiquadrics(points: AnyArray, centres: AnyArray) -> AnyArray:
+    """sqrt(distance² + floor) for each point and centre. The work is done in place, since the result is large."""
+    squares = points @ (-2 * centres.T)
+    squares += (points**2).sum(axis=1, keepdims=True)
+    squares += (centres**2).sum(axis=1) + MULTIQUADRIC_FLOOR
+    np.maximum(squares, MULTIQUADRIC_FLOOR, out=squares)
+    return np.sqrt(squares, out=squares)
+
+
+def _root_mean_square(points: AnyArray) -> float:
+    """The usual length of the points, or 1 if they all lie at the origin."""
+    return float(np.sqrt((points**2).sum(axis=1).mean())) or 1.0

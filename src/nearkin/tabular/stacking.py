@@ -1,0 +1,332 @@
+"""Fit the first guess: each learner once without each fold, and then their mix on the rows that they never saw."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin.encoding.vectors import FeatureLayout
+from nearkin.search.threads import run, serial_blas
+from nearkin.tabular.boosting import GREEDY, RANDOM, fit_trees, has_lightgbm, pilot_gains
+from nearkin.tabular.first_guess import FirstGuess, FoldModel, Inputs, Link, Trend
+from nearkin.tabular.network import Examples, Fold, fit_network, fit_slopes
+
+FEWEST_ROWS_FOR_TREES = 500
+_MOST_OUTPUTS_FOR_TREES = 12
+_MOST_INPUTS = 160  # Of more inputs than this, each fold picks the most useful ones.
+_PICKED_INPUTS = 80
+_ROWS_FOR_SCALE = 3000
+_ROWS_FOR_TREND = 20_000
+_MOST_MIXED_ROWS = 50_000
+# The mix is drawn towards equal shares by a prior that is worth about this many rows.
+_MIX_PRIOR = 20.0
+_LEAST_SHARE = 0.03
+
+_MOST_INDICATED_LEVELS = 24
+_FEW_LEVELS = 16  # With more levels, one row can sway its level's statistics.
+_MANY_LEVELS = 32  # Categories with more levels are also described in pairs.
+_MOST_PAIRED = 8
+_MOST_MEANS = 3
+_INNER_FOLDS = 8
+
+
+class Sample(NamedTuple):
+    """The rows that a first guess learns from, in random order.
+
+    ``targets`` has a column for each output, or an indicator for each class. Each group lies within one of the
+    ``folds``. ``exposure`` is 1 unless it was given, and ``seconds`` holds the dates if there is to be a trend.
+    """
+
+    features: AnyArray
+    targets: FloatArray
+    has_classes: bool
+    weights: FloatArray
+    exposure: FloatArray
+    groups: IntArray
+    folds: IntArray
+    seconds: FloatArray | None
+
+
+@dataclass(frozen=True)
+class GuessOptions:
+    """What a first guess may use. ``scale`` is "auto", "linear" or "log".
+
+    ``signs`` has 1 or -1 for each feature in which the guess must be monotone, and otherwise 0. ``time_attribute`` is
+    the position of the coding whose dates the sample holds.
+    """
+
+    scale: str
+    trees: bool
+    signs: IntArray
+    time_attribute: int | None
+    seed: int
+    n_jobs: int | None
+    report: Callable[[str], None]
+
+
+def constant_guess(targets: FloatArray, exposure: FloatArray) -> FirstGuess:
+    """The guess that knows only the mean rate, so that comparables are adjusted for their exposure alone."""
+    link = Link("log", np.zeros(1), np.array([targets.sum() / exposure.sum() or 1.0]))
+    none = np.empty(0, np.int64)
+    inputs = Inputs(none, none, none, np.empty((0, 2), np.int64), none, np.zeros((1, 1, 1), np.float32), none)
+    return FirstGuess(link, inputs, (FoldModel(np.zeros(1), ()),), None)
+
+
+def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions) -> FirstGuess:
+    with serial_blas():
+        inputs, inputs_of_fold = _fit_inputs(sample, layout.levels)
+        signs = options.signs[inputs.sources()]
+        link = _choose_link(sample, inputs_of_fold, signs, options)
+        trend = _fit_trend(sample, inputs_of_fold, link, layout, options)
+        base = _base_scores(sample, link)
+        offsets = np.broadcast_to(base, (len(sample.folds), len(base)))
+        if trend is not None and sample.seconds is not None:
+            offsets = offsets + trend.scores(sample.seconds, link)
+            # The trend is 0 at the last date, whereas the base is the mean of all dates.
+            shift = base - np.average(offsets, axis=0, weights=sample.weights)
+            base, offsets = base + shift, offsets + shift
+        has_trees = options.trees and len(base) <= _MOST_OUTPUTS_FOR_TREES and has_lightgbm()
+        folds, finished = len(inputs.statistics), itertools.count(1)
+
+        def learn(number: int) -> tuple[list[FoldModel], Examples, list[FloatArray]]:
+            rows = _examples(sample, inputs_of_fold(number), link, offsets)
+            fold = _fold(rows, sample.folds == number, link, signs, options.seed + number)
+            members = _fit_members(fold, has_trees)
+            judged = fold.held_out.take(slice(_MOST_MIXED_ROWS // folds))
+            options.report(f"fitted the first guess in {next(finished)} of {folds} folds")
+            return members, judged, [member.scores(judged.inputs) for member in members]
+
+        members, judged, scores = zip(*run(learn, range(folds), options.n_jobs), strict=True)
+        held_out = Examples(*map(np.concatenate, zip(*judged, strict=True)))
+        shares = _fit_shares(held_out, np.concatenate(scores, axis=1), link)
+    return FirstGuess(link, inputs, tuple(_mixed(each, shares, base) for each in members), trend)
+
+
+def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
+    """Two styles of trees and a network, or the network alone. The trees tell the network which inputs matter."""
+    if not has_trees:
+        return [fit_network(fold, _correlations(fold.training))]
+    picked = np.arange(len(fold.signs))
+    if len(picked) > _MOST_INPUTS:
+        picked = np.sort(np.argsort(-pilot_gains(fold), kind="stable")[:_PICKED_INPUTS])
+    narrow = fold.of_inputs(picked)
+    greedy, greedy_gains = fit_trees(narrow, GREEDY)
+    random, random_gains = fit_trees(narrow, RANDOM)
+    network = fit_network(narrow, greedy_gains + random_gains)
+    return [member.reading(picked) for member in (greedy, random, network)]
+
+
+def _correlations(rows: Examples) -> FloatArray:
+    """The share of the outcomes' variance that each input explains alone, by a parabola."""
+    straight = _standardised(rows.inputs[:_ROWS_FOR_SCALE].astype(np.float64))
+    curved = _standardised(straight**2 - straight * (straight**3).mean(axis=0))
+    outcomes = _standardised(rows.outcomes[:_ROWS_FOR_SCALE])
+    return ((outcomes.T @ straight) ** 2 + (outcomes.T @ curved) ** 2).mean(axis=0) / len(outcomes) ** 2
+
+
+def _standardised(columns: FloatArray) -> FloatArray:
+    deviations = columns.std(axis=0)
+    return (columns - columns.mean(axis=0)) / np.where(deviations > 1e-9, deviations, np.inf)
+
+
+def _fit_shares(rows: Examples, scores: FloatArray, link: Link) -> FloatArray:
+    """The share of each member under which the held-out rows are likeliest. ``scores`` has a block for each member."""
+    equal = np.full(len(scores), 1 / len(scores))
+    weights = rows.weights / rows.weights.mean()
+    if link.name != "logit":  # The likelihood of numbers also depends on the size of their noise.
+        expected = link.inverse(rows.offsets + scores.mean(axis=0))
+        squares = (rows.outcomes - expected) ** 2 / (expected if link.name == "log" else 1.0)
+        weights = weights / max(np.average(squares.mean(axis=1), weights=weights), 1e-9)
+
+    def loss_and_gradient(shares: FloatArray) -> tuple[float, FloatArray]:
+        mixed = rows.offsets + np.tensordot(shares, scores, 1)
+        errors = weights[:, None] * (link.inverse(mixed) - rows.outcomes)
+        loss = weights @ link.losses(rows.outcomes, mixed) + _MIX_PRIOR * ((shares - equal) ** 2).sum() / 2
+        return loss - start, np.tensordot(scores, errors, 2) + _MIX_PRIOR * (shares - equal)
+
+    start = weights @ link.losses(rows.outcomes, rows.offsets + scores.mean(axis=0))
+    return optimize.minimize(loss_and_gradient, equal, jac=True, method="L-BFGS-B", bounds=[(0, 2)] * len(equal)).x
+
+
+def _mixed(members: list[FoldModel], shares: FloatArray, base: FloatArray) -> FoldModel:
+    kept = [(member, share) for member, share in zip(members, shares, strict=True) if share >= _LEAST_SHARE]
+    intercepts = base + sum(share * member.intercepts for member, share in kept)
+    return FoldModel(intercepts, tuple(term.times(share) for member, share in kept for term in member.terms))
+
+
+def _choose_link(
+    sample: Sample, inputs_of_fold: Callable[[int], AnyArray], signs: IntArray, options: GuessOptions
+) -> Link:
+    """For amounts, the scale under which a rough network finds the held-out rows likelier.
+
+    On the linear scale all errors are expected to be of one size. On the log scale their variance grows with the mean.
+    """
+    if sample.has_classes:
+        return Link("logit", np.zeros(1), np.ones(1))
+    sizes = np.abs(sample.targets).max(axis=0)
+    sizes[sizes == 0] = 1
+    scaled = sample.targets / sizes  # No square of these overflows or vanishes.
+    linear = Link(
+        "identity", sizes * scaled.mean(axis=0), sizes * np.where(np.ptp(scaled, axis=0), scaled.std(axis=0), 1)
+    )
+    if options.scale == "linear" or scaled.shape[1] > 1 or scaled.min() < 0 or not scaled.any():
+        return linear
+    log = Link("log", np.zeros(1), sizes * (sample.weights @ scaled) / (sample.weights @ sample.exposure))
+    if options.scale == "log":
+        return log
+
+    def errors(task: tuple[Link, int]) -> FloatArray:
+        """The expected target of each held-out row, and its error, in units of the mean."""
+        link, number = task
+        rows = _examples(sample, inputs_of_fold(number), link, np.zeros((len(scaled), 1)))
+        fold = _fold(
+            rows.take(slice(_ROWS_FOR_SCALE)), sample.folds[:_ROWS_FOR_SCALE] == number, link, signs, options.seed
+        )
+        network = fit_network(fold, _correlations(fold.training), is_rough=True)
+        expected = link.expected(network.scores(fold.held_out.inputs)) / log.unit
+        return np.hstack([expected, (link.centre + link.unit * fold.held_out.outcomes) / log.unit - expected])
+
+    numbers = np.unique(sample.folds[:_ROWS_FOR_SCALE])[:2]
+    if len(numbers) < 2:
+        return linear
+    results = run(errors, list(itertools.product([linear, log], numbers)), options.n_jobs)
+    _, linear_errors = np.vstack(results[:2]).T
+    expected, log_errors = np.vstack(results[2:]).T
+    # These are the geometric means of the spreads that each scale needs. Absolute errors keep a heavy tail from ruling.
+    spreads = np.sqrt(np.maximum(expected, 0.01))
+    log_spread = np.mean(np.abs(log_errors) / spreads) * np.exp(np.mean(np.log(spreads)))
+    return log if log_spread < np.mean(np.abs(linear_errors)) else linear
+
+
+def _base_scores(sample: Sample, link: Link) -> FloatArray:
+    """The scores of a model that knows no column."""
+    if link.name != "logit":
+        return np.zeros(sample.targets.shape[1])
+    counts = sample.weights @ sample.targets + 0.5
+    frequencies = counts / counts.sum()
+    return special.logit(frequencies[1:]) if len(frequencies) == 2 else np.log(frequencies)
+
+
+def _examples(sample: Sample, inputs: AnyArray, link: Link, offsets: FloatArray) -> Examples:
+    """A rate that is weighed by its exposure has the same Poisson likelihood as the count itself."""
+    outcomes = (sample.targets - link.centre) / link.unit / sample.exposure[:, None]
+    if sample.has_classes and outcomes.shape[1] == 2:
+        outcomes = outcomes[:, 1:]
+    weights = sample.weights * sample.exposure
+    return Examples(inputs, outcomes, weights / weights.mean(), offsets)
+
+
+def _fold(rows: Examples, is_held_out: AnyArray, link: Link, signs: IntArray, seed: int) -> Fold:
+    return Fold(rows.take(np.flatnonzero(~is_held_out)), rows.take(np.flatnonzero(is_held_out)), link, signs, seed)
+
+
+def _fit_trend(
+    sample: Sample, inputs_of_fold: Callable[[int], AnyArray], link: Link, layout: FeatureLayout, options: GuessOptions
+) -> Trend | None:
+    """The slope of time in a linear model of all inputs, so that seasons and a changing mix of rows stay out of it."""
+    seconds = sample.seconds
+    if seconds is None or options.time_attribute is None or len(np.unique(seconds[~np.isnan(seconds)])) < 3:
+        return None
+    feature = int(np.searchsorted(layout.attributes, options.time_attribute))
+    last_value = float(sample.features[:, feature].max())
+    first, last = float(np.nanmin(seconds)), float(np.nanmax(seconds))
+    trend = Trend(options.time_attribute, first, last, feature, last_value, np.empty(0))
+    base = _base_scores(sample, link)
+    offsets = np.broadcast_to(base, (len(seconds), len(base)))
+    rows = _examples(sample, inputs_of_fold(0), link, offsets).take(slice(_ROWS_FOR_TREND))
+    others = np.argsort(-_correlations(rows), kind="stable")[:_PICKED_INPUTS]
+    # The date's own feature would take a part of the slope. The quantities come first among the inputs.
+    others = others[others != np.count_nonzero(layout.levels[:feature] == 0)]
+    # At ten times its size, time escapes the ridge, so a column that merely rises with it does not share its slope.
+    time = 10 * trend.elapsed(seconds[:_ROWS_FOR_TREND])
+    design = np.hstack([time, rows.inputs[:, others]], dtype=np.float32)
+    slopes = 10 * fit_slopes(rows._replace(inputs=design), link)[0]
+    slopes[options.signs[feature] * slopes < 0] = 0
+    return trend._replace(slopes=slopes)
+
+
+def _fit_inputs(sample: Sample, levels: IntArray) -> tuple[Inputs, Callable[[int], AnyArray]]:
+    """How features become inputs, and a function that gives the sample's inputs for the learners of one fold.
+
+    A learner must not find a row's own target in its statistics. So each training row of a category with many levels
+    has the statistics of the other inner folds.
+    """
+    features, folds = sample.features, int(sample.folds.max()) + 1
+    outcomes = _standardised(sample.targets / sample.exposure[:, None] / (np.abs(sample.targets).max() or 1.0))
+    if sample.has_classes:  # The rarest class says nothing that the others do not.
+        outcomes = outcomes[:, np.argsort(-sample.targets.sum(axis=0), kind="stable")[:-1]]
+    outcomes = outcomes[:, :_MOST_MEANS]
+    inputs = _input_layout(features, levels, outcomes.shape[1])
+    keys, places = np.unique(inputs.keys_of(features), return_inverse=True)
+    places = places.reshape(len(features), len(inputs.pairs))
+    weights = sample.weights * sample.exposure
+    summands = np.column_stack([outcomes, np.ones(len(features))]) * (weights / weights.mean())[:, None]
+
+    def sums(rows: AnyArray) -> FloatArray:
+        """The weighted outcomes and the weight of these rows, summed by key."""
+        repeated = summands[rows].repeat(len(inputs.pairs), axis=0)
+        return np.column_stack([np.bincount(places[rows].ravel(), each, len(keys)) for each in repeated.T])
+
+    statistics = np.zeros((folds, len(keys) + 1, summands.shape[1]), np.float32)
+    for fold in range(folds):
+        # Training rows see the counts of only the other inner folds, so every other row must see as few.
+        statistics[fold, :-1] = _statistics(sums(sample.folds != fold), (_INNER_FOLDS - 1) / _INNER_FOLDS)
+    inputs = inputs._replace(keys=keys, statistics=statistics)
+    is_cross_fitted = levels[inputs.pairs[:, 0]] > _FEW_LEVELS + 1
+    inner_folds = sample.groups % _INNER_FOLDS
+
+    def inputs_of_fold(fold: int) -> AnyArray:
+        of_rows, is_training = statistics[fold, places], sample.folds != fold
+        if is_cross_fitted.any():
+            totals = sums(is_training)
+            for inner in range(_INNER_FOLDS):
+                rows = np.flatnonzero(is_training & (inner_folds == inner))
+                cells = np.ix_(rows, is_cross_fitted)
+                of_rows[cells] = _statistics((totals - sums(rows))[places[cells]], 1.0)
+        values = inputs.without_statistics(features)
+        inputs.fill(values, of_rows)
+        return values
+
+    return inputs, inputs_of_fold
+
+
+def _input_layout(features: AnyArray, levels: IntArray, means: int) -> Inputs:
+    """Which levels get an indicator, and which categories and pairs of them get statistics."""
+    indicated: list[int] = []
+    indicated_codes: list[int] = []
+    level_counts = {}
+    for feature in np.flatnonzero(levels).tolist():
+        counts = np.bincount(features[:, feature].astype(np.intp))
+        level_counts[feature] = np.count_nonzero(counts)
+        commonest = np.argsort(-counts, kind="stable")[: 1 if level_counts[feature] == 2 else _MOST_INDICATED_LEVELS]
+        common = commonest[counts[commonest] >= max(3, len(features) / 300)]
+        indicated += [feature] * len(common)
+        indicated_codes += common.tolist()
+    largest = sorted(level_counts, key=lambda feature: -level_counts[feature])[:_MOST_PAIRED]
+    pairs = [(feature, feature) for feature, count in level_counts.items() if count > 2]
+    pairs += itertools.combinations([feature for feature in largest if level_counts[feature] > _MANY_LEVELS], 2)
+    # A level's count says how far to trust its means, which matters only where levels can be rare.
+    is_kept = np.ones((len(pairs), means + 1), bool)
+    is_kept[:, -1] = [levels[first] > _FEW_LEVELS + 1 for first, _ in pairs]
+    return Inputs(
+        quantities=np.flatnonzero(levels == 0),
+        indicated=np.array(indicated, np.int64),
+        indicated_codes=np.array(indicated_codes, np.int64),
+        pairs=np.array(pairs, np.int64).reshape(-1, 2),
+        keys=np.empty(0, np.int64),
+        statistics=np.empty((0, 1, means + 1), np.float32),
+        kept_statistics=np.flatnonzero(is_kept),
+    )
+
+
+def _statistics(sums: FloatArray, counted_share: float) -> FloatArray:
+    """From sums whose last entry is a count: the means, shrunk towards 0, and the logarithm of the count.
+
+    Both are scaled to vary about as much as a standardised number.
+    """
+    counts = np.maximum(sums[..., -1:], 0)
+    return np.concatenate([2 * sums[..., :-1] / (counts + 3), 0.4 * np.log1p(counted_share * counts)], axis=-1)
