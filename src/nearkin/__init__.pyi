@@ -41,9 +41,9 @@ from .rbf.kriging import KrigingRegressor as KrigingRegressor
 from .rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
 from .tabular.explanation import TableExplanation as TableExplanation
 from .tabular.state import StaleCalibrationWarning as StaleCalibrationWarning
-from .tabular.classifier import TableClassifier as TableClassifier
+from .tabular.estimators import TableClassifier as TableClassifier
 from .tabular.encoder import TableEncoder as TableEncoder
-from .tabular.regressor import TableRegressor as TableRegressor
+from .tabular.estimators import TableRegressor as TableRegressor
 from .io.frames import read_table as read_table
 from .io.penguins import load_penguins as load_penguins
 from .report.page import write_report as write_report

@@ -22,7 +22,8 @@ def _table_model_to_refit(state: State) -> State:
     orders = {each["columns"][0]: each["order"] for each in codings if each.get("order")}
     places = [tuple(each["columns"]) for each in codings if each["kind"] == "place"]
     kept = {key: value for key, value in state.items() if key not in ("encoding", "rule", "calibration", "record")}
-    return kept | {"predictor": None, "column_types": {"orders": orders, "places": places}}
+    further = {} if state["frame_index"] is None else {"index": state["frame_index"]}
+    return kept | {"predictor": None, "column_types": {"orders": orders, "places": places}, "further_columns": further}
 
 
 def _encoding_with_folds(state: State) -> State:

@@ -1,60 +1,109 @@
-"""Explanations in a table's own columns and values."""
+"""A table model's explanation: the comparables behind each answer, in the table's own columns and values."""
 
+import copy
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin.base.explanation import SHOWN_QUERIES, SHOWN_ROWS, Explanation, Section, cell_text, target_columns
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.base.explanation import SHOWN_ROWS, Explanation, Section, cell_text, target_columns
+from nearkin.base.targets import TargetCodec
+from nearkin.base.validation import check_level
+from nearkin.data.table import Column, Table, find_column
 from nearkin.encoding.shares import distance_columns
-from nearkin.neighbors.conformal import label_sets
-from nearkin.tabular.comparables import Comparables, column_effects, find_comparables, stand_ins
-from nearkin.tabular.question import Question
-from nearkin.tabular.state import stored_cells
+from nearkin.neighbors.conformal import Evidence, listed_labels
+from nearkin.neighbors.voting import MOST_EXPLAINED
+from nearkin.search.neighborhoods import ranges
+from nearkin.store.snapshot import Store
+from nearkin.tabular import uncertainty
+from nearkin.tabular.checks import leak_message
+from nearkin.tabular.effects import column_effects, split_adjustments, unused_name, usual_values
+from nearkin.tabular.queries import TableLookup, weighted_by_class
+from nearkin.tabular.state import has_column, stored_cells
 
 MOST_CELLS = 400_000_000
 _SHOWN_COLUMNS = 3
-_TRIED_COLUMNS, _NAMED_COLUMNS = 16, 5
-_LEVEL = 0.9
+_MOST_NAMED = 5
+_PRINTED_LEVEL = 0.9
+
+
+class Comparables(NamedTuple):
+    """An entry for each query and each stored row that votes for it. For a classifier, ``adjusted`` is only zeros."""
+
+    queries: IntArray
+    rows: IntArray
+    distances: FloatArray
+    weights: FloatArray
+    votes: FloatArray
+    adjusted: FloatArray
+
+    @classmethod
+    def joined(cls, pieces: list[Self], target_shape: tuple[int, ...]) -> Self:
+        """The pieces as one, ordered by query, distance and row."""
+        positions, numbers = np.empty(0, np.int64), np.empty(0)
+        empty = cls(positions, positions, numbers, numbers, numbers, np.empty((0, *target_shape)))
+        whole = cls(*map(np.concatenate, zip(empty, *pieces, strict=True)))
+        return whole.take(np.lexsort((whole.rows, whole.distances, whole.queries)))
+
+    def take(self, entries: IntArray) -> Self:
+        return type(self)(*(values[entries] for values in self))
 
 
 class TableExplanation(Explanation):
-    """The comparables behind a table model's predictions.
+    """The comparables behind a table model's predictions, and the part that each column played.
 
-    It prints the first queries, each with its interval or set, the columns that moved its prediction, and the
-    comparables that count most. It keeps the model's rows as they were, and builds its frames on demand.
+    It prints the first queries, each with its interval or set, the comparables that count most, and the columns that
+    moved its prediction. It keeps the model's rows as they were, and builds its frames on demand.
 
     Attributes
     ----------
     predictions : ndarray of shape (queries,) or (queries, outputs)
         What ``predict`` gives for the same queries.
+    probabilities : ndarray of shape (queries, classes), or None
+        What ``predict_proba`` gives. For a regressor it is ``None``.
+    classes : ndarray of shape (classes,), or None
+    threshold : tuple or None
+        The class and the probability that were given to ``with_threshold``.
+    column_types : dict
+        The type of each column that has a say, weightiest first.
+    target_name, time_column : str or None
+    cautions : list of str
+        Sentences on what a reader should know before trusting these answers.
     """
 
     __module__ = "nearkin"
 
-    # Turns targets from numbers into what the user gave, such as dates.
-    _convert: Callable[[AnyArray], AnyArray] = staticmethod(np.asarray)
-
-    def __init__(self, question: Question, index: AnyArray | None) -> None:
-        self._question, self._store, self._index = question, question.store, index
-        self._voters, self._estimates = find_comparables(question)
-        self.predictions = question.predictions(self._estimates)
-        encoding = self._store.learned.encoding
-        importance = encoding.importance()
-        self._attributes = sorted((each.columns for each in encoding.codings), key=lambda names: -importance[names[0]])
-        is_cut = len(self._store.learned.schema.kept) > _SHOWN_COLUMNS
-        self._note = (
-            "These are the weightiest columns: to_frame() has them all, with their shares of the distance." * is_cut
-        )
+    def __init__(self, lookup: TableLookup, index: AnyArray | None, codec: TargetCodec) -> None:
+        store, state = lookup.store, lookup.store.learned
+        self._lookup, self._index, self._codec = lookup, index, codec
+        self._comparables, self._estimates = _find_comparables(lookup)
+        super().__init__({}, codec.decode(lookup.predictions(self._estimates)))
+        self.classes = store.labels[0].classes if store.labels else None
+        self.threshold: tuple[Any, float] | None = None
+        attributes = state.attributes_by_importance()
+        self.column_types = {name: state.schema.kinds[name] for names in attributes for name in names}
+        self.target_name, self.time_column = state.target_name, state.time_column
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the comparables, and no other row of the model."""
-        columns = {name: values.to_numpy() for name, values in self.to_frame().items()}
-        shown = [name for name in self._shown if name in columns]
-        return functools.partial(Explanation, shown=shown, note=self._note), (columns, self.predictions)
+        """A pickle holds the comparables as a plain explanation, and no other row of the model."""
+        columns, headings = self._entry_columns(self._entries(with_stand_ins=True))
+        return functools.partial(Explanation, shown=self._printed_names(columns, headings)), (columns, self.predictions)
+
+    @property
+    def probabilities(self) -> FloatArray | None:
+        return None if self.classes is None else self._estimates
+
+    @property
+    def cautions(self) -> list[str]:
+        state = self._lookup.store.learned
+        cautions = [leak_message(name) for name in state.leaking_columns]
+        if state.is_stale:
+            cautions.append(state.stale_message())
+        return cautions + self._lookup.conditions.sentences(self._lookup.store)
 
     def to_frame(self, *, cells: bool = True, voters_only: bool = False) -> pd.DataFrame:
         """A row for each query and comparable. More than 400 million values are refused.
@@ -66,158 +115,387 @@ class TableExplanation(Explanation):
         voters_only : bool, default=False
             Leave out the row that stands in for each class without a vote. Weights then lack those probabilities.
         """
-        entries, has_stand_ins = self._voters, bool(self._store.labels) and not voters_only
-        count = len(entries.rows) + has_stand_ins * self._estimates.size
-        if (size := count * (8 + cells * 2 * len(self._store.learned.schema.kept))) > MOST_CELLS:
+        rows = len(self._comparables.rows)
+        if self.classes is not None and not voters_only:
+            rows += self._estimates.size
+        width = 8 + 2 * len(self._lookup.table.columns) if cells else 8
+        if rows * width > MOST_CELLS:
             raise ValueError(
-                f"This frame would hold about {size:,} values, and the limit is {MOST_CELLS:,}. "
+                f"This frame would hold about {rows * width:,} values, and the limit is {MOST_CELLS:,}. "
                 "Explain fewer queries at a time, or call to_frame(cells=False)."
             )
-        more = stand_ins(self._question, entries, self._estimates) if has_stand_ins else ()
-        entries = Comparables.joined([entries, *more], self._store.target_shape)  # A copy, which the frame may keep.
-        return pd.DataFrame(self._entry_columns(entries, cells)[0], copy=False)
+        columns, _ = self._entry_columns(self._entries(with_stand_ins=not voters_only), cells=cells)
+        return pd.DataFrame(columns, copy=False)
 
-    def effects(self) -> pd.DataFrame:
-        """How far each column moved each prediction, with a row per query and a column per column of the table.
+    def effects(self, of: Any = None) -> pd.DataFrame:
+        """How far each column moved each prediction away from that of a usual row.
 
-        A column's effect is the prediction, less its mean over that column's usual values while the others stay. For
-        a classifier it is in the probability of the predicted class. Latitude and longitude split theirs equally.
-        With several outputs, a frame's columns are pairs of an output's position and a name.
+        The frame has a row for each query. Its first column is ``baseline``, the mean prediction for usual rows, and
+        one follows for each column of the table. They sum to the prediction, or to the probability of the class ``of``.
+        With several outputs, the frame's columns are pairs of an output's position and a name.
+
+        Parameters
+        ----------
+        of : label, optional
+            A classifier's class. With two classes it is ``classes_[1]`` by default; with more, it must be given.
         """
-        effects = self._effects(np.arange(len(self.predictions)), self._attributes)
-        places = {name: (at, len(names)) for at, names in enumerate(self._attributes) for name in names}
-        used = [(name, *places[name]) for name in self._store.learned.schema.used]
-        frames = [
-            pd.DataFrame({name: each[at] / count for name, at, count in used}, range(len(effects)))
-            for each in effects.T
-        ]
+        if self.classes is None and of is not None:
+            raise ValueError(f"of names a class, but this model predicts numbers; got of={of!r}.")
+        outputs = None if self.classes is None else [self._class_position(of)]
+        baselines, effects = column_effects(self._lookup, self._estimates)
+        used = self._lookup.store.learned.schema.used
+        frames = []
+        for output in outputs or range(baselines.shape[1]):
+            columns = {unused_name("baseline", used): baselines[:, output]}
+            for name in used:
+                columns[name] = effects[name][:, output] if name in effects else np.zeros(len(baselines))
+            frames.append(pd.DataFrame(columns))
         return frames[0] if len(frames) == 1 else pd.concat(dict(enumerate(frames)), axis=1)
 
-    def _with_targets(self, convert: Callable[[AnyArray], AnyArray]) -> Explanation:
-        twin = object.__new__(TableExplanation)
-        vars(twin).update(vars(self), predictions=convert(self.predictions), _convert=convert)
+    def adjustments(self) -> pd.DataFrame:
+        """Each comparable's ``adjusted - target``, split among the columns in which it differs from its query.
+
+        The frame has the columns ``query``, ``id``, ``column`` and ``amount``, in the target's unit. What no column
+        accounts for stands under ``"other"``, so a comparable's amounts sum exactly to its adjustment. With several
+        outputs there are ``amount_0``, ``amount_1`` and so on.
+        """
+        if self.classes is not None:
+            raise ValueError("A classifier does not adjust its comparables. Use effects() to see what each column did.")
+        store, comparables = self._lookup.store, self._comparables
+        amounts, rest = split_adjustments(self._lookup, comparables.queries, comparables.rows, comparables.adjusted)
+        amounts[unused_name("other", amounts)] = rest
+        table = np.stack(list(amounts.values()), axis=1)
+        is_listed = table.any(axis=2)
+        is_listed[:, -1] = True
+        entries, columns = np.nonzero(is_listed)
+        return pd.DataFrame(
+            {
+                "query": comparables.queries[entries],
+                "id": store.take("ids", comparables.rows[entries]),
+                "column": np.array(list(amounts), object)[columns],
+                **target_columns(table[entries, columns], "amount"),
+            }
+        )
+
+    def intervals(self, level: float = 0.9) -> AnyArray:
+        """What a regressor's ``predict_interval`` gives for the same queries.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+        """
+        if self.classes is not None:
+            raise ValueError("A classifier has sets, not intervals. Call sets().")
+        return self._codec.decode(uncertainty.intervals(self._lookup, self._evidence(), check_level(level)))
+
+    def sets(self, level: float = 0.9) -> list[list[Any]]:
+        """What a classifier's ``predict_set`` gives for the same queries, with ``allow_empty=False``.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+        """
+        if self.classes is None:
+            raise ValueError("A regressor has intervals, not sets. Call intervals().")
+        evidence, level = self._evidence(), check_level(level)
+        members = uncertainty.set_members(self._lookup, evidence, level, allow_empty=False, per_class=False)
+        return listed_labels(self.classes, evidence.estimates, members)
+
+    def queries(self) -> pd.DataFrame:
+        """The queries' own cells as the model read them, under the index of the frame that held them."""
+        schema, columns = self._lookup.store.learned.schema, self._lookup.table.columns
+        return pd.DataFrame({name: schema.shown(column) for name, column in columns.items()}, index=self._index)
+
+    def take(self, queries: Data) -> Self:
+        """The explanation of only some queries, which are numbered again from 0.
+
+        Parameters
+        ----------
+        queries : array-like of int
+            Their positions.
+        """
+        positions = np.arange(len(self.predictions))[np.asarray(queries, np.int64)].reshape(-1)
+        starts = np.searchsorted(self._comparables.queries, np.arange(len(self.predictions) + 1))
+        sizes = np.diff(starts)[positions]
+        comparables = self._comparables.take(ranges(starts[positions], sizes))
+        part = copy.copy(self)
+        part._comparables = comparables._replace(queries=np.repeat(np.arange(len(positions)), sizes))
+        part._lookup = self._lookup.take(positions)
+        part._index = positions if self._index is None else self._index[positions]
+        part._estimates, part.predictions = self._estimates[positions], self.predictions[positions]
+        return part
+
+    def with_threshold(self, of: Any = None, threshold: float = 0.5) -> Self:
+        """The explanation of a rule that predicts one class from some probability on, and else the likeliest other.
+
+        Parameters
+        ----------
+        of : label, optional
+            That class, as for ``effects``. It becomes the class that effects are given for by default.
+        threshold : float, default=0.5
+            The least probability at which it is predicted.
+        """
+        if self.classes is None:
+            raise ValueError("A threshold needs a model that predicts classes.")
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"threshold must be a probability from 0 to 1; got {threshold!r}.")
+        position, ranked = self._class_position(of), self._estimates.copy()
+        is_answered = ~np.isnan(ranked[:, position])
+        ranked[is_answered, position] = np.where(ranked[is_answered, position] >= threshold, np.inf, -np.inf)
+        ruled = copy.copy(self)
+        ruled.predictions = self._lookup.predictions(ranked)
+        ruled.threshold = self.classes.tolist()[position], float(threshold)
+        return ruled
+
+    def what_if(self, column: Any, level: float = 0.9) -> pd.DataFrame:
+        """The answers if one cell of each query were another of its column's usual values, and all else stayed.
+
+        The frame has the columns ``query`` and ``value``. They are followed by ``prediction``, ``low`` and ``high``,
+        or by ``probability_<class>`` for each class. The query's own value is among the values.
+
+        Parameters
+        ----------
+        column : str
+            A column of numbers, dates or categories.
+        level : float, default=0.9
+            The level of a regressor's intervals.
+        """
+        lookup, schema = self._lookup, self._lookup.store.learned.schema
+        name = find_column(column, schema.kinds, schema.named)
+        if self.column_types.get(name) not in ("number", "date", "boolean", "category", "ordered"):
+            raise ValueError(f"what_if needs a column of numbers, dates or categories that has a say; got {name!r}.")
+        usual = usual_values(lookup.store, name)
+        by_query = [pd.unique(np.append(usual, own)) for own in lookup.table.columns[name].values]
+        by_query = [values if values.dtype == object else np.sort(values) for values in by_query]
+        queries = np.repeat(np.arange(len(lookup)), [len(values) for values in by_query])
+        varied, values = lookup.take(queries), Column(name, np.concatenate(by_query))
+        varied = varied.with_cells(Table({**varied.table.columns, name: values}, len(queries)))
+        columns = {"query": queries, "value": schema.shown(values)}
+        evidence = varied.evidence(warn=False)
+        if self.classes is not None:
+            chances = zip(self.classes, evidence.estimates.T, strict=True)
+            return pd.DataFrame(columns | {f"probability_{label}": each for label, each in chances})
+        ends = uncertainty.intervals(varied, evidence, check_level(level))
+        for heading, numbers in {"prediction": evidence.estimates, "low": ends[..., 0], "high": ends[..., 1]}.items():
+            columns |= target_columns(self._codec.decode(numbers), heading)
+        return pd.DataFrame(columns)
+
+    def __copy__(self) -> Self:
+        # Without this method, a copy would go through `__reduce__` and lose the model.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
         return twin
 
-    def _effects(self, queries: IntArray, attributes: list[tuple[str, ...]]) -> FloatArray:
-        effects = column_effects(self._question.of_queries(queries), attributes)
-        if not self._store.labels:
-            return effects
-        return np.take_along_axis(effects, self._estimates[queries].argmax(axis=1)[:, None, None], axis=2)
+    def _evidence(self) -> Evidence:
+        return self._lookup.evidence(warn=False)
 
-    def _entry_columns(self, entries: Comparables, cells: bool = True) -> tuple[dict[str, Any], dict[str, str]]:
-        """The frame's columns, and the heading of each of the table's own, since its name may be taken."""
-        store, rows, (schema, encoding) = self._store, entries.rows, self._store.learned.layout
-        targets = store.labels[0].values[store.take("targets", rows)] if store.labels else store.take("targets", rows)
+    def _class_position(self, of: Any) -> int:
+        assert self.classes is not None
+        labels = self.classes.tolist()
+        if of is None and self.threshold is not None:
+            of = self.threshold[0]
+        if of is None and len(labels) <= 2:
+            return len(labels) - 1
+        if of not in labels:
+            raise ValueError(f"of must name one of the classes {labels[:20]}; got {of!r}.")
+        return labels.index(of)
+
+    def _entries(self, *, with_stand_ins: bool) -> Comparables:
+        """A copy of the comparables, which a frame may keep."""
+        pieces = [self._comparables]
+        if with_stand_ins and self.classes is not None:
+            pieces += _stand_ins(self._lookup, self._comparables, self._estimates)
+        return Comparables.joined(pieces, self._lookup.store.target_shape)
+
+    def _entry_columns(self, entries: Comparables, *, cells: bool = True) -> tuple[dict[str, Any], dict[str, str]]:
+        """The frame's columns, and the heading that each of the table's own has, since its name may be taken."""
+        store, rows = self._lookup.store, entries.rows
+        schema, encoding = store.learned.schema, store.learned.predictor.encoding
+        targets = store.take("targets", rows)
         columns = {"query": entries.queries, "id": store.take("ids", rows), "distance": entries.distances}
-        columns |= {**target_columns(self._convert(targets)), "weight": entries.weights, "vote": entries.votes}
-        columns |= {} if store.labels else target_columns(self._convert(entries.adjusted), "adjusted")
-        if "index" in store.segments[0].columns:
-            columns[self._index_heading] = store.take("index", rows)
-        derived, headings = {}, {}
-        if cells:
-            (queries, asking), (distinct, answering) = (
-                np.unique(each, return_inverse=True) for each in (entries.queries, rows)
-            )
-            tables = self._question.table.take(queries), stored_cells(store, distinct)
-            derived = distance_columns(encoding, *tables, asking, answering)
-            for name, column in stored_cells(store, rows).columns.items():
-                heading = name
-                while heading in columns or heading in derived:
-                    heading += "_"
-                headings[name], columns[heading] = heading, schema.shown(column)
-        return columns | derived, headings
+        columns |= target_columns(store.labels[0].values[targets] if store.labels else self._codec.decode(targets))
+        columns |= {"weight": entries.weights, "vote": entries.votes}
+        if not store.labels:
+            columns |= target_columns(self._codec.decode(entries.adjusted), "adjusted")
+        for name in ("exposure", "index"):
+            if has_column(store, name):
+                columns[unused_name(name, schema.kept)] = store.take(name, rows)
+        if not cells:
+            return columns, {}
+        queries, of_query = np.unique(entries.queries, return_inverse=True)
+        distinct_rows, of_row = np.unique(rows, return_inverse=True)
+        asked, stored = self._lookup.table.take(queries), stored_cells(store, distinct_rows)
+        shares = distance_columns(encoding, asked, stored, of_query, of_row)
+        headings = {}
+        for name, column in stored_cells(store, rows).columns.items():
+            headings[name] = unused_name(name, columns.keys() | shares.keys())
+            columns[headings[name]] = schema.shown(column)
+        return columns | shares, headings
 
-    @property
-    def _index_heading(self) -> str:
-        return "index_" if "index" in self._store.learned.schema.kept else "index"
-
-    @functools.cached_property
-    def _printed(self) -> tuple[dict[str, Any], dict[str, str], IntArray]:
-        """The columns and headings of the comparables that count most for the first queries, and those queries."""
-        queries, votes = self._voters.queries, self._voters.votes
-        entries = np.flatnonzero((queries < SHOWN_QUERIES) & (votes > 0))
-        entries = entries[np.lexsort((-votes[entries], queries[entries]))]
-        entries = entries[np.arange(len(entries)) - np.searchsorted(queries[entries], queries[entries]) < SHOWN_ROWS]
-        return *self._entry_columns(self._voters.take(entries)), queries[entries]
-
-    @functools.cached_property
-    def _shown(self) -> list[str]:  # type: ignore[override]
-        columns, headings, _ = self._printed
+    def _printed_names(self, columns: dict[str, Any], headings: dict[str, str]) -> list[str]:
+        """Those of the frame's columns that are printed."""
+        schema = self._lookup.store.learned.schema
         own = [name for name in columns if name not in headings.values()]
-        has_index = self._index_heading in own
-        has_ids = not has_index or self._store.learned.schema.id_column is not None or columns["id"].dtype.kind != "i"
-        shown = [self._index_heading] * has_index + ["id"] * has_ids + ["vote"]
-        shown += [name for name in own if name.startswith(("target", "adjusted"))] + ["distance"]
-        weightiest = [name for names in self._attributes for name in names][:_SHOWN_COLUMNS]
-        shown += [headings[name] for name in weightiest]
-        shown += [f"shared_{name}" for name in weightiest if f"shared_{name}" in own]
-        return shown + ["differs_most"] * (len(self._attributes) > 1)
-
-    def _is_number(self, name: str) -> bool:
-        return self._printed[0][name].dtype.kind in "iuf"
+        index = unused_name("index", schema.kept)
+        names = [index] if index in own else []
+        # Ids that merely count the rows tell a reader less than the frame's own index does.
+        if not names or schema.id_column is not None or columns["id"].dtype.kind != "i":
+            names.append("id")
+        names += ["vote", *(name for name in own if name.startswith(("target", "adjusted", "exposure"))), "distance"]
+        weightiest = list(self.column_types)[:_SHOWN_COLUMNS]
+        names += [headings[name] for name in weightiest]
+        names += [f"shared_{name}" for name in weightiest if f"shared_{name}" in own]
+        if len(self._lookup.store.learned.attributes_by_importance()) > 1:
+            names.append("differs_most")
+        return names
 
     def _sections(self, first_query: int) -> list[Section]:
-        (columns, headings, owners), schema = self._printed, self._store.learned.schema
-        first, tried = np.arange(len(self.predictions))[:SHOWN_QUERIES], self._attributes[:_TRIED_COLUMNS]
-        question, effects = self._question.of_queries(first), self._effects(first, tried)
+        first = self.take(self._first_queries())
+        verdicts, effects = first._verdicts(), first._effect_sentences()
         sections = []
-        names, is_numeric = list(map(cell_text, self._shown)), list(map(self._is_number, self._shown))
-        asked = {headings[name]: schema.shown(column) for name, column in question.table.columns.items()}
-        for query, uncertainty in enumerate(self._uncertainty(question)):
-            if not len(entries := np.flatnonzero(owners == query)):
+        for query in self._first_queries():
+            if np.isnan(self._estimates[query]).any():
                 title = f"Query {first_query + query}: no prediction"
                 sections.append(Section(title, [], [], [], ["No stored row meets the conditions."]))
-                continue
-            title = self._title(query, first_query)
-            label = (
-                "query"
-                if self._index is None or self._index[query] == query
-                else f"query {cell_text(self._index[query])}"
-            )
-            rows = [[label, *(cell_text(asked[name][query]) if name in asked else "" for name in self._shown[1:])]]
-            rows += [
-                [f"{columns[name][at]:.1%}" if name == "vote" else cell_text(columns[name][at]) for name in self._shown]
-                for at in entries
-            ]
-            voters, share = (
-                np.count_nonzero(self._voters.votes[self._voters.queries == query]),
-                columns["vote"][entries].sum(),
-            )
-            lines = [f"Shown: {len(entries)} of {voters:,} comparables, with {share:.0%} of the vote."]
-            for output, its in enumerate(effects[query].T):
-                largest = [
-                    at for at in np.argsort(-np.abs(its))[:_NAMED_COLUMNS] if abs(its[at]) > 0.01 * np.abs(its).max()
-                ]
-                moves = ", ".join(f"{cell_text('+'.join(tried[at]))} {self._signed(its[at])}" for at in largest)
-                moved = (
-                    "probability"
-                    if self._store.labels
-                    else "prediction"
-                    if effects.shape[2] == 1
-                    else f"output {output}"
-                )
-                lines += [f"Against their usual values, these moved the {moved}: {moves}."] * bool(largest)
-            sections.append(Section(title + uncertainty, names, is_numeric, rows, lines))
+            else:
+                section = self._section(query, self._title(query, first_query) + verdicts[query])
+                sections.append(section._replace(remarks=section.remarks + effects[query]))
         return sections
 
-    def _signed(self, effect: float) -> str:
-        return f"{effect:+.1%}" if self._store.labels else "+" * bool(effect > 0) + cell_text(effect)
+    def _section(self, query: int, title: str) -> Section:
+        """One query's own cells, above those of the comparables with the largest votes."""
+        votes = self._comparables.votes
+        voters = np.flatnonzero((self._comparables.queries == query) & (votes > 0))
+        shown = voters[np.argsort(-votes[voters], kind="stable")[:SHOWN_ROWS]]
+        columns, headings = self._entry_columns(self._comparables.take(shown))
+        names = self._printed_names(columns, headings)
 
-    def _uncertainty(self, question: Question) -> list[str]:
-        """The end of each query's title."""
-        if len(self._store) < 2:
-            return [""] * question.table.rows
-        record, evidence = question.record(), question.evidence(warn=False)
-        level = f"{_LEVEL:.0%}" + " (stale)" * self._store.learned.is_stale
-        if self._store.labels:
-            sets = label_sets(self._store, [record], [evidence], _LEVEL, False)
-            words = [
-                ", ".join(map(cell_text, each[:_NAMED_COLUMNS])) + ", ..." * (len(each) > _NAMED_COLUMNS)
-                for each in sets
-            ]
-            return [
-                f", probability {its.max():.1%}, {level} set: {each}"
-                for its, each in zip(evidence.estimates, words, strict=True)
-            ]
-        ends = self._convert(record.intervals(evidence, _LEVEL)).reshape(question.table.rows, -1, 2)
-        return [f", {level} interval " + ", ".join(" to ".join(map(cell_text, each)) for each in its) for its in ends]
+        own_cells = {headings[name]: cells.iloc[0] for name, cells in self.take([query]).queries().items()}
+        has_label = self._index is not None and self._index[query] != query
+        label = f"query {cell_text(np.asarray(self._index)[query])}" if has_label else "query"
+        rows = [[label, *(cell_text(own_cells.get(name, "")) for name in names[1:])]]
+        for at in range(len(shown)):
+            rows.append(
+                [f"{votes[shown[at]]:.1%}" if name == "vote" else cell_text(columns[name][at]) for name in names]
+            )
+        is_numeric = [columns[name].dtype.kind in "iuf" for name in names]
+        remark = f"Shown: {len(shown)} of {len(voters):,} comparables, with {votes[shown].sum():.0%} of the vote."
+        return Section(title, [cell_text(name) for name in names], is_numeric, rows, [remark])
+
+    def _verdicts(self) -> list[str]:
+        """For each query, the end of its title: its interval, or its probability and its set."""
+        store = self._lookup.store
+        if len(store) < 2:
+            return [""] * len(self.predictions)
+        level = f"{_PRINTED_LEVEL:.0%} (stale)" if store.learned.is_stale else f"{_PRINTED_LEVEL:.0%}"
+        verdicts = []
+        if self.classes is None:
+            for outputs in self.intervals(_PRINTED_LEVEL).reshape(len(self.predictions), -1, 2):
+                spans = ", ".join(f"{cell_text(low)} to {cell_text(high)}" for low, high in outputs)
+                verdicts.append(f", {level} interval {spans}")
+            return verdicts
+        for probabilities, labels in zip(self._estimates, self.sets(_PRINTED_LEVEL), strict=True):
+            chance = f"probability {probabilities.max():.1%}"
+            if self.threshold is not None:
+                label, least = self.threshold
+                own = probabilities[self._class_position(label)]
+                chance = f"probability of {cell_text(label)} {own:.1%} against a threshold of {least:.1%}"
+            listed = [cell_text(label) for label in labels[:_MOST_NAMED]]
+            if len(labels) > _MOST_NAMED:
+                listed.append("...")
+            verdicts.append(f", {chance}, {level} set: {', '.join(listed)}")
+        return verdicts
+
+    def _effect_sentences(self) -> list[list[str]]:
+        """For each query, a sentence for each output that names the columns with the largest effects."""
+        baselines, effects = column_effects(self._lookup, self._estimates)
+        sentences: list[list[str]] = [[] for _ in baselines]
+        for query, of_query in enumerate(sentences):
+            for output, subject in self._subjects(query).items():
+                moves = {name: values[query, output] for name, values in effects.items()}
+                largest = sorted(moves, key=lambda name: -abs(moves[name]))[:_MOST_NAMED]
+                named = [name for name in largest if abs(moves[name]) > 0.01 * abs(moves[largest[0]])]
+                if named:
+                    listed = ", ".join(f"{cell_text(name)} {self._signed(moves[name])}" for name in named)
+                    usual = self._codec.decode(baselines[query])[output]
+                    start = cell_text(usual) if self.classes is None else f"{usual:.1%}"
+                    of_query.append(f"From a usual {start}, these moved {subject}: {listed}.")
+        return sentences
+
+    def _subjects(self, query: int) -> dict[int, str]:
+        """The outputs or the class whose effects are printed for a query, and what to call each."""
+        if self.classes is not None:
+            has_default = self.threshold is not None or len(self.classes) <= 2
+            position = self._class_position(None) if has_default else int(self._estimates[query].argmax())
+            return {position: f"the probability of {cell_text(self.classes[position])}"}
+        if self._estimates.ndim == 1:
+            return {0: "the prediction"}
+        return {output: f"output {output}" for output in range(self._estimates.shape[1])}
+
+    def _signed(self, effect: float) -> str:
+        if self.classes is not None:
+            return f"{effect:+.1%}"
+        return f"+{cell_text(effect)}" if effect > 0 else cell_text(effect)
+
+    def _endnotes(self, full_view: str) -> list[str]:
+        notes = super()._endnotes(full_view)
+        if len(self._lookup.table.columns) > _SHOWN_COLUMNS:
+            cut = f"These are the weightiest columns: {full_view} has them all, with their shares of the distance."
+            notes.insert(0, cut)
+        return notes
+
+
+def _find_comparables(lookup: TableLookup) -> tuple[Comparables, FloatArray]:
+    """The rows that vote, and the predictions or probabilities that they give."""
+    predictor = lookup.store.learned.predictor
+    estimates = np.full((len(lookup), *lookup.answer_shape), np.nan)
+    pieces = []
+    entries = len(lookup) * min(predictor.k, len(lookup.store))
+    _check_size(lookup, entries)
+    for queries, in_pool, encoded in lookup.searches():
+        pool = in_pool.store
+        for span, found in replace(in_pool, k=predictor.k + 1, ties=True).rows():
+            # Rows that tie for the last place come on top of the k that were counted.
+            entries += max(0, found.entries - len(found) * (predictor.k + 1))
+            _check_size(lookup, entries)
+            combined = predictor.combine(in_pool.part(span), encoded.take(span), found)
+            found, weights, adjusted = combined.found, combined.weights, combined.adjusted
+            estimates[queries[span]] = answers = weighted_by_class(pool, combined.estimates)
+            if pool.labels:
+                cells = found.queries, pool.classes_of(found.rows)
+                weights, adjusted = weights * (answers[cells] / combined.estimates[cells]), np.zeros(found.entries)
+            rows = _in_whole_store(pool, found.rows)
+            pieces.append(
+                Comparables(queries[span][found.queries], rows, found.distances, weights, combined.votes, adjusted)
+            )
+    return Comparables.joined(pieces, lookup.store.target_shape), estimates
+
+
+def _stand_ins(lookup: TableLookup, comparables: Comparables, probabilities: FloatArray) -> Iterator[Comparables]:
+    """For each class that has no vote, its nearest row, which carries the probability that the class is left with."""
+    has_no_vote = np.ones(probabilities.shape, bool)
+    has_no_vote[comparables.queries, lookup.store.classes_of(comparables.rows)] = False
+    for queries, in_pool, _ in lookup.searches(warn=False):
+        classes = in_pool.store.classes_of(np.arange(len(in_pool.store)))
+        for position in np.unique(classes):
+            lacking = np.flatnonzero(has_no_vote[queries, position])
+            if not len(lacking):
+                continue
+            in_class = replace(in_pool.part(lacking).among(np.flatnonzero(classes == position)), k=1)
+            found = in_class.all()
+            owners = queries[lacking[found.queries]]
+            rows = _in_whole_store(in_pool.store, _in_whole_store(in_class.store, found.rows))
+            zeros = np.zeros(len(rows))
+            yield Comparables(owners, rows, found.distances, probabilities[owners, position], zeros, zeros)
+
+
+def _in_whole_store(narrowed: Store, rows: IntArray) -> IntArray:
+    return rows if narrowed.origins is None else narrowed.origins[rows]
+
+
+def _check_size(lookup: TableLookup, entries: int) -> None:
+    if entries > MOST_EXPLAINED:
+        raise ValueError(
+            f"Explaining {len(lookup):,} queries would list more than {MOST_EXPLAINED:,} comparables. "
+            "Explain fewer queries at a time."
+        )

@@ -1,135 +1,179 @@
-"""What a table model holds: a store of encoded rows with their cells, and all that was learned from them."""
+"""What a table model holds: a store of encoded rows with their original cells, and all that was learned from them."""
 
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray, State
-from nearkin.base.validation import check_choice, check_count
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points, State
+from nearkin._errors import warn_caller
+from nearkin.base.validation import check_count
 from nearkin.data.schema import Schema
 from nearkin.data.table import Column, Table
-from nearkin.encoding.vectors import Encoding
 from nearkin.neighbors.conformal import Record
-from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
-from nearkin.storage.keys import from_state, to_state
 from nearkin.store.labels import ClassWeight, Labels
 from nearkin.store.snapshot import Batch, Store
-from nearkin.tabular.calibration import Calibration
-from nearkin.tabular.prediction import Rule
+from nearkin.tabular.prediction import Predictor
 
-_RULE_KEYS = ("k", "weights", "ridges", "bounded")
-_CALIBRATION_KEYS = ("smoothing", "sharpness", "bias")
+# A model is stale once the rows added and removed exceed this share of those that it was fitted on.
 _STALE_SHARE = 0.25
-# A class of weight 0 is still the answer where no other has a row.
-_LEAST_CLASS_WEIGHT = 1e-12
+_CELL_PREFIX = "cells:"
 
 
 class StaleCalibrationWarning(UserWarning):
-    """A table model's rows have changed so much since it was fitted that its uncertainty may be off."""
+    """A table model's rows have changed so much since ``fit`` that what it learned there may no longer suit them."""
 
     __module__ = "nearkin"
 
 
 @dataclass(frozen=True)
 class TableState:
-    """What is swapped together with the rows. ``changes`` counts those added and removed since ``fitted_rows``."""
+    """All that a change must swap together with the rows.
+
+    Three records say how stored rows fared when each was predicted without itself. ``record`` has rows of ``fit``, and
+    ``added_record`` has rows that came later, oldest first. ``backtest`` has the latest rows by ``time_column``, as a
+    model of only the earlier ones predicted them. ``changes`` counts the rows added and removed since ``fit``.
+    """
 
     schema: Schema
-    encoding: Encoding
+    predictor: Predictor
     fitted_rows: int
-    rule: Rule
     record: Record
-    calibration: Calibration
+    added_record: Record
+    backtest: Record
+    time_column: str | None = None
+    target_name: str | None = None
     class_weight: ClassWeight = None
     notes: tuple[str, ...] = ()
+    leaking_columns: tuple[str, ...] = ()
     changes: int = 0
     has_new_class: bool = False
-
-    @property
-    def layout(self) -> tuple[Schema, Encoding]:
-        return self.schema, self.encoding
 
     @property
     def is_stale(self) -> bool:
         return self.has_new_class or self.changes > _STALE_SHARE * self.fitted_rows
 
+    def stale_message(self) -> str:
+        cause = "a class is new" if self.has_new_class else f"{self.changes:,} rows have been added or removed"
+        return (
+            f"The model is stale: {cause} since it was fitted on {self.fitted_rows:,} rows. Sets and intervals follow "
+            "the rows, but scales, weights and probabilities are still those of the old ones. Call refit(), or run "
+            "nearkin refit on a model file."
+        )
+
     def warn_if_stale(self) -> None:
         if self.is_stale:
-            cause = "a class is new" if self.has_new_class else f"{self.changes:,} rows have been added or removed"
-            warnings.warn(
-                f"The calibration is stale: {cause} since the model was fitted on {self.fitted_rows:,} rows, so "
-                "probabilities, sets, intervals and familiarity may be off. Fit again, or call refit().",
-                StaleCalibrationWarning,
-                stacklevel=4,
-            )
+            warn_caller(self.stale_message(), StaleCalibrationWarning)
 
-    def export(self) -> dict[str, Any]:
+    def attributes_by_importance(self) -> list[tuple[str, ...]]:
+        """The columns that have a say in the answers, weightiest first. A latitude is paired with its longitude."""
+        encoding, importance = self.predictor.encoding, self.predictor.importances
+        attributes = [encoding.codings[at].columns for at in encoding.used]
+        return sorted(attributes, key=lambda names: -importance[names[0]])
+
+    def without_rows(self, cells: Table, rows: IntArray) -> Self:
+        """The state once these ascending rows, which have these cells, are gone."""
+        return replace(
+            self,
+            predictor=self.predictor.counted(cells, -1),
+            record=self.record.without(rows),
+            added_record=self.added_record.without(rows),
+            backtest=self.backtest.without(rows),
+            changes=self.changes + len(rows),
+        )
+
+    def export(self, labels: tuple[Labels, ...]) -> dict[str, Any]:
         return {
             "schema": self.schema.state(),
-            "encoding": self.encoding.state(),
-            "rule": to_state(self.rule, _RULE_KEYS),
+            "predictor": self.predictor.export(labels),
+            "fitted_rows": self.fitted_rows,
             "record": self.record.export(),
-            "calibration": to_state(self.calibration, _CALIBRATION_KEYS),
+            "added_record": self.added_record.export(),
+            "backtest": self.backtest.export(),
+            "time_column": self.time_column,
+            "target_name": self.target_name,
             "class_weight": self.class_weight,
             "notes": list(self.notes),
-            "fitted_rows": self.fitted_rows,
+            "leaking_columns": list(self.leaking_columns),
             "changes": self.changes,
             "has_new_class": self.has_new_class,
         }
 
     @classmethod
-    def restore(cls, state: State, rows: int) -> Self:
-        schema, encoding = Schema.restored(state["schema"]), Encoding.restored(state["encoding"])
-        rule = from_state(Rule, state["rule"], _RULE_KEYS)
-        check_count("n_neighbors", rule.k)
-        check_choice("weights", rule.weights, WEIGHTINGS)
-        ridges = rule.ridges
-        if ridges is not None and not (ridges.shape == encoding.multipliers.shape and (ridges > 0).all()):
-            raise ValueError("The ridges do not match the columns.")
-        calibration = from_state(Calibration, state["calibration"], _CALIBRATION_KEYS)
-        fitted = check_count("rows", state["fitted_rows"]), rule, Record.restore(state["record"], rows), calibration
-        history = check_count("changes", state["changes"], 0), bool(state["has_new_class"])
-        return cls(schema, encoding, *fitted, state["class_weight"], tuple(map(str, state["notes"])), *history)
+    def restore(cls, state: State, schema: Schema, labels: tuple[Labels, ...]) -> Self:
+        rows = len(state["ids"])
+        if state["time_column"] is not None and schema.kinds.get(state["time_column"]) != "date":
+            raise ValueError("The time column is not among the columns of dates.")
+        return cls(
+            schema=schema,
+            predictor=Predictor.restore(state["predictor"], labels),
+            fitted_rows=check_count("rows", state["fitted_rows"]),
+            record=Record.restore(state["record"], rows),
+            added_record=Record.restore(state["added_record"], rows),
+            backtest=Record.restore(state["backtest"], rows),
+            time_column=state["time_column"],
+            target_name=state["target_name"],
+            class_weight=state["class_weight"],
+            notes=tuple(map(str, state["notes"])),
+            leaking_columns=tuple(map(str, state["leaking_columns"])),
+            changes=check_count("changes", state["changes"], 0),
+            has_new_class=bool(state["has_new_class"]),
+        )
 
 
-# Beside the usual columns it has each row's original cells, as "cells:" and their column's name, and may have the
-# "index" of the user's frame.
+# Beside the columns of any store, a table model's has each row's original cells and the columns that its predictor
+# asks for. It may also have the "index" of the user's frame, and the rows' "exposure".
 TableStore = Store[TableState]
 
 
 def table_store(
-    table: Table, columns: Mapping[str, AnyArray], labels: tuple[Labels, ...], state: TableState, choice: IndexChoice
+    points: Points,
+    cells: Table,
+    columns: Mapping[str, AnyArray],
+    labels: tuple[Labels, ...],
+    state: TableState,
+    choice: IndexChoice,
 ) -> TableStore:
-    batch = Batch(state.encoding.points(table), {**columns, **cell_columns(table)}, labels)
-    return Store(batch, resolve_metric("minkowski", state.encoding.p), choice, state)
-
-
-def calibrated(store: TableStore, estimates: FloatArray) -> FloatArray:
-    """A classifier's votes as probabilities, weighed by class as a change of the classes' frequencies would.
-
-    A class has none if conditions have left it no row.
-    """
-    if not store.labels:
-        return estimates
-    state, labels, probabilities = store.learned, store.labels[0], np.zeros(estimates.shape)
-    present = slice(None) if store.origins is None else labels.sizes > 0
-    probabilities[:, present] = state.calibration.probabilities(estimates[:, present], labels.sizes[present])
-    if state.class_weight is None:
-        return probabilities
-    factors = labels.weights(state.class_weight)
-    probabilities *= np.maximum(factors / (factors.max() or 1.0), _LEAST_CLASS_WEIGHT)
-    return probabilities / probabilities.sum(axis=1, keepdims=True)
+    batch = Batch(points, {**columns, **cell_columns(cells)}, labels)
+    return Store(batch, resolve_metric("minkowski", state.predictor.encoding.p), choice, state)
 
 
 def cell_columns(table: Table) -> dict[str, AnyArray]:
-    return {f"cells:{name}": column.values for name, column in table.columns.items()}
+    """A clean table as columns of a store."""
+    return {_CELL_PREFIX + name: column.values for name, column in table.columns.items()}
+
+
+def has_column(store: TableStore, name: str) -> bool:
+    return name in store.segments[0].columns
+
+
+def other_columns(store: TableStore) -> dict[str, AnyArray]:
+    """All of a store's columns but the cells."""
+    return {name: store.column(name) for name in store.segments[0].columns if not name.startswith(_CELL_PREFIX)}
+
+
+def stored_column(store: TableStore, name: str) -> Column:
+    """Every stored row's cell in one column of the table."""
+    return Column(name, store.column(_CELL_PREFIX + name))
 
 
 def stored_cells(store: TableStore, rows: IntArray) -> Table:
+    """The original cells of these rows, as a clean table."""
     names = store.learned.schema.kept
-    return Table({name: Column(name, store.take(f"cells:{name}", rows)) for name in names}, len(rows))
+    return Table({name: Column(name, store.take(_CELL_PREFIX + name, rows)) for name in names}, len(rows))
+
+
+def stored_exposure(store: TableStore, rows: IntArray) -> FloatArray | None:
+    return store.take("exposure", rows) if has_column(store, "exposure") else None
+
+
+def positions_on_line(column: Column) -> FloatArray | None:
+    """A clean column's numbers, or its dates as seconds, with NaN where missing. Labels, text and vectors have none."""
+    if column.values.dtype.kind == "M":
+        return column.seconds()
+    if column.values.dtype == np.float64 and column.values.ndim == 1:
+        return column.values
+    return None
