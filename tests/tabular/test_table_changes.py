@@ -126,9 +126,10 @@ def test_a_window_goes_stale_and_is_refitted(tmp_path):
         lambda state: state.update(targets=state["targets"] + 9),
         lambda state: state["cells"].update(size=np.zeros(3)),
         lambda state: state["record"].update(rows=state["record"]["rows"] + 999),
-        lambda state: state["encoding"].update(multipliers=np.ones(2)),
-        lambda state: state["encoding"]["codings"][-1]["terms"].update(capacity=1),
-        lambda state: state["rule"].update(k=-1),
+        lambda state: state["predictor"]["encoding"].update(multipliers=np.ones(2)),
+        lambda state: state["predictor"]["encoding"]["codings"][-1]["terms"].update(capacity=1),
+        lambda state: state["predictor"].update(k=-1),
+        lambda state: state["further_columns"].pop("folds"),
     ],
 )
 def test_damaged_state_is_refused(fitted, damage):

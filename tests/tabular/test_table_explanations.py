@@ -38,7 +38,8 @@ def test_comparables_are_adjusted_to_the_query(model):
 def test_effects_are_those_of_a_known_formula(model):
     effects = model.explain(QUERY).effects().iloc[0]
     usual = HOUSES.mean()
-    assert_allclose(effects, [1000 * (140 - usual["area"]), -500 * (30 - usual["age"]), 0], atol=400)
+    assert effects.sum() == pytest.approx(model.predict(QUERY)[0], rel=1e-12)
+    assert_allclose(effects[1:], [1000 * (140 - usual["area"]), -500 * (30 - usual["age"]), 0], atol=400)
 
 
 def test_the_printed_form(model):
