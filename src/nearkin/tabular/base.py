@@ -394,7 +394,7 @@ class TableModel(TableInput, LazyEstimator):
         rows = len(state["ids"])
         columns, labels = restored_columns(self, state, rows)
         columns |= {name: np.array(values) for name, values in state["further_columns"].items()}
-        schema = Schema.restored(state["schema"])
+        schema = Schema.restore(state["schema"])
         cells = {name: Column(name, np.asarray(state["cells"][name])) for name in schema.kept}
         arrays = [*columns.values(), *(column.values for column in cells.values())]
         if not rows or any(array.shape[:1] != (rows,) for array in arrays):

@@ -87,7 +87,7 @@ class TableState:
 
     def export(self, labels: tuple[Labels, ...]) -> dict[str, Any]:
         return {
-            "schema": self.schema.state(),
+            "schema": self.schema.export(),
             "predictor": self.predictor.export(labels),
             "fitted_rows": self.fitted_rows,
             "record": self.record.export(),
