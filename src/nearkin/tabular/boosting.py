@@ -40,7 +40,10 @@ _MOST_ROUNDS = 600
 _MOST_TREES = 2400
 _MOST_ROWS_TIMES_TREES = 12_000_000  # This keeps a large table's trees few enough to score all its rows.
 _PILOT_ROUNDS = 30
+# Trees stop growing once this many rounds have not lowered the held-out loss by the least gain.
 _PATIENCE = 24
+_LEAST_GAIN = 3e-5
+_LEAST_SPLIT_GAIN = 1e-3
 _ROWS_OF_PLAIN_STYLE = 6400  # The styles are meant for up to this many rows.
 
 
@@ -74,28 +77,26 @@ def pilot_gains(fold: Fold) -> FloatArray:
 
 def read_trees(booster: "lightgbm.Booster", first_output: int = 0) -> Trees:
     """A booster's trees as arrays, so that a saved model holds no pickle and predicts without LightGBM."""
-    dump = booster.dump_model()
-    roots: list[int] = []
-    nodes: list[dict[str, Any]] = []
-    children: list[tuple[int, int]] = []
-    for tree in dump["tree_info"]:
-        roots.append(len(nodes))
-        nodes.append(tree["tree_structure"])
-        while len(children) < len(nodes):  # The nodes are numbered breadth first.
-            position, node = len(children), nodes[len(children)]
-            if "leaf_value" in node:
-                children.append((position, position))
-            else:
-                children.append((len(nodes), len(nodes) + 1))
-                nodes += node["left_child"], node["right_child"]
+    nodes: list[tuple[int, float, int, int, float]] = []
 
+    def numbered(item: dict[str, Any]) -> Any:
+        """Replace each node of the dump by its number. The parser finishes a node's children before the node."""
+        if "leaf_value" in item:
+            nodes.append((0, 0.0, len(nodes), len(nodes), item["leaf_value"]))
+        elif "split_feature" in item:
+            nodes.append((item["split_feature"], item["threshold"], item["left_child"], item["right_child"], 0.0))
+        else:
+            return item
+        return len(nodes) - 1
+
+    dump = booster.dump_model(object_hook=numbered)
+    roots = [tree["tree_structure"] for tree in dump["tree_info"]]
+    outputs = first_output + np.arange(len(roots)) % dump["num_tree_per_iteration"]
+    splits, exact, left, right, values = np.array(nodes).T
     # The inputs are float32, so the largest float32 that is not above a threshold divides them in the same way.
-    exact = np.array([node.get("threshold", 0.0) for node in nodes])
     rounded = exact.astype(np.float32)
     thresholds = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
-    outputs = first_output + np.arange(len(roots)) % dump["num_tree_per_iteration"]
-    splits = [node.get("split_feature", 0) for node in nodes]
-    return Trees.of(roots, outputs, splits, thresholds, children, [node.get("leaf_value", 0.0) for node in nodes])
+    return Trees.of(roots, outputs, splits, thresholds, np.column_stack([left, right]), values)
 
 
 def _boost(fold: Fold, style: dict[str, Any], rounds: int) -> "list[lightgbm.Booster]":
@@ -112,11 +113,12 @@ def _boost(fold: Fold, style: dict[str, Any], rounds: int) -> "list[lightgbm.Boo
             labels, offsets = rows.outcomes[:, output].copy(), rows.offsets[:, output].copy()
         return lightgbm.Dataset(rows.inputs, labels, reference, rows.weights, init_score=offsets, params=settings)
 
+    patience = _PATIENCE if outputs == 1 else _PATIENCE // 2
     boosters = []
     for output in range(1 if settings["objective"] == "multiclass" else outputs):
         training = dataset(fold.training, output)
         held_out = dataset(fold.held_out, output, training)
-        stopping = lightgbm.early_stopping(_PATIENCE if outputs == 1 else _PATIENCE // 2, verbose=False)
+        stopping = lightgbm.early_stopping(patience, verbose=False, min_delta=_LEAST_GAIN * _loss_scale(fold))
         booster = lightgbm.train(
             settings, training, rounds, [held_out], callbacks=[stopping], keep_training_booster=True
         )
@@ -126,7 +128,7 @@ def _boost(fold: Fold, style: dict[str, Any], rounds: int) -> "list[lightgbm.Boo
 
 def _settings(fold: Fold, style: dict[str, Any]) -> dict[str, Any]:
     rows, outputs = fold.training.outcomes.shape
-    settings = _SHARED | style | {"seed": fold.seed}
+    settings = _SHARED | style | {"seed": fold.seed, "min_gain_to_split": _LEAST_SPLIT_GAIN * _loss_scale(fold)}
     if fold.link.name == "identity":
         settings["objective"] = "regression"
     elif fold.link.name == "log":
@@ -145,6 +147,11 @@ def _settings(fold: Fold, style: dict[str, Any]) -> dict[str, Any]:
     settings["num_leaves"] = round(style["num_leaves"] * growth)
     settings["learning_rate"] = min(0.25, style["learning_rate"] * growth**0.7 * outputs**0.3)
     return settings
+
+
+def _loss_scale(fold: Fold) -> float:
+    """The size of the losses. Amounts on the log scale are not standardised, and may vary very little."""
+    return min(1.0, float(fold.training.outcomes.var())) if fold.link.name == "log" else 1.0
 
 
 def _gains(boosters: "list[lightgbm.Booster]") -> FloatArray:

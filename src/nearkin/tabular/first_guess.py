@@ -21,7 +21,17 @@ _LARGEST_LOG = 50.0
 _CODE_BITS = 24  # The key of a pair of levels gives each level's code this many bits.
 _LINK_KEYS = ("name", "centre", "unit")
 _TREND_KEYS = ("attribute", "first", "last", "feature", "last_value", "slopes")
-_INPUT_KEYS = ("quantities", "indicated", "indicated_codes", "pairs", "keys", "statistics", "kept_statistics")
+_INPUT_KEYS = (
+    "quantities",
+    "contrasts",
+    "contrast_factors",
+    "indicated",
+    "indicated_codes",
+    "pairs",
+    "keys",
+    "statistics",
+    "kept_statistics",
+)
 _TREE_TYPES = {
     "roots": np.uint32,
     "outputs": np.int64,
@@ -110,13 +120,19 @@ class Trend(NamedTuple):
 class Inputs(NamedTuple):
     """Turns features, in which a category is a code, into the numbers that the trees and the network take.
 
-    These are the ``quantities`` as they are, then an indicator for each common level, then target statistics. The
-    statistics describe ``pairs`` of categories, and a single category is paired with itself. ``keys`` lists the pairs
-    of levels that have any. For each fold and key, ``statistics`` holds the mean outcomes and the count of the rows
-    outside the fold. Its last key is all zeros, and stands for every other pair of levels.
+    There are four kinds of input, in this order:
+
+    1. The ``quantities`` as they are.
+    2. ``contrasts``: the gap between two quantities that nearly agree, which trees could not see in either alone.
+    3. An indicator for each common level, which is a code of an ``indicated`` feature.
+    4. Target statistics for ``pairs`` of categories, where a single category is paired with itself. ``keys`` lists the
+       pairs of levels that have any. For each fold and key, ``statistics`` holds the mean outcomes and the count of the
+       rows outside the fold. A last entry of zeros stands for every other pair of levels.
     """
 
     quantities: IntArray
+    contrasts: IntArray
+    contrast_factors: AnyArray
     indicated: IntArray
     indicated_codes: IntArray
     pairs: IntArray
@@ -126,12 +142,13 @@ class Inputs(NamedTuple):
 
     @property
     def width(self) -> int:
-        return len(self.quantities) + len(self.indicated) + len(self.kept_statistics)
+        return len(self.quantities) + len(self.contrasts) + len(self.indicated) + len(self.kept_statistics)
 
     def sources(self) -> IntArray:
-        """The feature that each input comes from. A pair's statistics count as its first category's."""
-        of_statistics = self.pairs[self.kept_statistics // self.statistics.shape[2], 0]
-        return np.concatenate([self.quantities, self.indicated, of_statistics])
+        """The two features that each input comes from, which for most inputs are the same."""
+        of_statistics = self.pairs[self.kept_statistics // self.statistics.shape[2]]
+        quantities, indicated = (each[:, None].repeat(2, axis=1) for each in (self.quantities, self.indicated))
+        return np.vstack([quantities, self.contrasts, indicated, of_statistics])
 
     def keys_of(self, features: AnyArray) -> IntArray:
         """The key of each row's levels in each pair, of shape (rows, pairs)."""
@@ -148,11 +165,11 @@ class Inputs(NamedTuple):
 
     def without_statistics(self, features: AnyArray) -> AnyArray:
         """The inputs that all folds share, with room for the statistics."""
+        contrasts = (features[:, self.contrasts] * self.contrast_factors).sum(axis=2)
+        indicators = features[:, self.indicated] == self.indicated_codes
+        room = np.empty((len(features), len(self.kept_statistics)), np.float32)
         inputs = np.empty((len(features), self.width), np.float32)
-        count = len(self.quantities)
-        inputs[:, :count] = features[:, self.quantities]
-        inputs[:, count : count + len(self.indicated)] = features[:, self.indicated] == self.indicated_codes
-        return inputs
+        return np.concatenate([features[:, self.quantities], contrasts, indicators, room], axis=1, out=inputs)
 
     def fill(self, inputs: AnyArray, statistics: AnyArray) -> None:
         """Write statistics of shape (rows, pairs, statistics) into their place among the inputs."""
@@ -173,7 +190,7 @@ class Trees(NamedTuple):
     """A sum of decision trees. Tree t starts at node ``roots[t]``, and adds the value of a leaf to ``outputs[t]``.
 
     A row goes on to a node's second child if its input ``splits[node]`` is above the node's threshold, and otherwise
-    to the first. Children come after their parents, and a leaf is its own child.
+    to the first. Children come before their parents, and a leaf is its own child.
     """
 
     roots: AnyArray
@@ -232,7 +249,7 @@ class Trees(NamedTuple):
         if [each.shape for each in trees] != shapes or not all(_is_below(each, end) for each, end in limits):
             raise ValueError("The trees do not match the columns.")
         is_leaf = (trees.children == nodes[:, None]).all(axis=1)
-        if not ((is_leaf | (trees.children.min(axis=1) > nodes)).all() and np.isfinite(trees.values).all()):
+        if not ((is_leaf | (trees.children.max(axis=1) < nodes)).all() and np.isfinite(trees.values).all()):
             raise ValueError("The trees do not match their own nodes.")
         return trees
 
@@ -346,9 +363,7 @@ class FirstGuess:
         """The features that any model reads."""
         inputs = [term.used_inputs() for model in self.models for term in model.terms]
         used = self.inputs.sources()[np.concatenate([np.empty(0, np.int64), *inputs])]
-        of_trend = [] if self.trend is None else [self.trend.feature]
-        of_pairs = self.inputs.pairs[np.isin(self.inputs.pairs[:, 0], used), 1]
-        return np.unique(np.concatenate([used, of_pairs, np.array(of_trend, np.int64)]))
+        return np.unique(used if self.trend is None else np.append(used, self.trend.feature))
 
     def of_levels(self, is_stored: dict[int, BoolArray]) -> Self:
         return replace(self, inputs=self.inputs.of_levels(is_stored))

@@ -22,7 +22,8 @@ _METRIC_CENTRES = 300
 _METRIC_ROWS = 5000
 _GRADIENT_ROWS = 1500
 _NEIGHBOR_POOL = 4000  # A centre's row finds its neighbours among this many rows.
-_RIDGES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.002)
+_RIDGES = (0.002, 0.01, 0.04, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)
+_FIRST_RIDGE_STEP = 4
 _LIKELIHOOD_STEPS = 15
 
 
@@ -84,13 +85,17 @@ class _Basis(NamedTuple):
 
 
 class _RidgeFit(NamedTuple):
-    """A ridge regression on a centred ``design``, with the Cholesky ``factor`` of its normal equations."""
+    """A ridge regression on a centred ``design``, with the Cholesky ``factor`` of its normal equations.
+
+    ``step`` is the position of its ridge in the list of ridges.
+    """
 
     design: AnyArray
     design_means: AnyArray
     penalty: FloatArray
     factor: FloatArray
     solution: FloatArray
+    step: int
     held_out_loss: float
 
 
@@ -110,20 +115,20 @@ def fit_network(fold: Fold, relevance: FloatArray, *, is_rough: bool = False) ->
         training=fold.training.take(slice(_METRIC_ROWS)), held_out=fold.held_out.take(slice(_METRIC_ROWS))
     )
 
-    metric, rounds = np.diag(scales[chosen] ** 2), []
+    metric, step, rounds = np.diag(scales[chosen] ** 2), _FIRST_RIDGE_STEP, []
     for _ in range(1 if is_rough else 1 + _METRIC_ROUNDS):
         basis = _basis(small, metric, _METRIC_CENTRES // 4 if is_rough else _METRIC_CENTRES, random)
-        fit = _fit_ridge(small, basis)
+        fit = _fit_ridge(small, basis, step)
         rounds.append((metric, basis, fit))
-        metric = _gradient_metric(basis, fit.solution, small.training.inputs[:_GRADIENT_ROWS])
+        metric, step = _gradient_metric(basis, fit.solution, small.training.inputs[:_GRADIENT_ROWS]), fit.step
     metric, basis, fit = min(rounds, key=lambda each: each[2].held_out_loss)
     if is_rough:
         fold = small
     elif len(fold.training.inputs) > _METRIC_CENTRES:
         basis = _basis(fold, metric, _MOST_CENTRES, random)
-        fit = _fit_ridge(fold, basis)
+        fit = _fit_ridge(fold, basis, fit.step)
 
-    solution, intercepts = _maximum_likelihood(fold, fit)
+    solution, intercepts = _maximum_likelihood(fold.training, fold.link, fit)
     coefficients, slopes = basis.split(solution)
     intercepts = intercepts - fit.design_means @ solution
     slopes[fold.signs[:, None] * slopes < 0] = 0
@@ -137,9 +142,8 @@ def fit_slopes(rows: Examples, link: Link) -> FloatArray:
     design = rows.inputs - np.average(rows.inputs, axis=0, weights=rows.weights).astype(np.float32)
     penalty = np.eye(design.shape[1])
     gram, moments = _normal_equations(design, rows, link)
-    factor = linalg.cholesky(gram + penalty, lower=True)
-    fit = _RidgeFit(design, np.empty(0), penalty, factor, linalg.cho_solve((factor, True), moments), 0.0)
-    return _maximum_likelihood(Fold(rows, rows, link, np.empty(0, np.int64), 0), fit)[0]
+    factor, solution = _solve(gram + penalty, moments)
+    return _maximum_likelihood(rows, link, _RidgeFit(design, np.empty(0), penalty, factor, solution, 0, 0.0))[0]
 
 
 def _basis(fold: Fold, metric: FloatArray, count: int, random: np.random.Generator) -> _Basis:
@@ -174,8 +178,11 @@ def _blended_centres(points: AnyArray, count: int, random: np.random.Generator) 
     return centres
 
 
-def _fit_ridge(fold: Fold, basis: _Basis) -> _RidgeFit:
-    """Least squares on what the offsets leave of the outcomes, under the ridge that suits the held-out rows best."""
+def _fit_ridge(fold: Fold, basis: _Basis, first_step: int) -> _RidgeFit:
+    """Least squares on what the offsets leave of the outcomes.
+
+    The ridge moves from ``first_step`` along the list of ridges, for as long as that helps the held-out rows.
+    """
     training, held_out = fold.training, fold.held_out
     design = basis.values(training.inputs)
     design_means = (training.weights / training.weights.sum()).astype(np.float32) @ design
@@ -184,18 +191,31 @@ def _fit_ridge(fold: Fold, basis: _Basis) -> _RidgeFit:
 
     held_out_design = basis.values(held_out.inputs) - design_means
     wanted = _residuals(held_out, fold.link) - _mean_residuals(training, fold.link)
-    roughness, best = basis.penalty(), None
-    for ridge in _RIDGES:
-        factor = linalg.cholesky(gram + ridge * roughness, lower=True, check_finite=False)
-        solution = linalg.cho_solve((factor, True), moments, check_finite=False)
+    roughness = basis.penalty()
+
+    def fit(step: int) -> _RidgeFit:
+        penalty = _RIDGES[step] * roughness
+        factor, solution = _solve(gram + penalty, moments)
         errors = held_out_design @ solution.astype(np.float32) - wanted
         loss = float(held_out.weights @ (errors**2).sum(axis=1))
-        if best is None or loss < best.held_out_loss:
-            best = _RidgeFit(design, design_means, ridge * roughness, factor, solution, loss)
-        elif loss > 1.003 * best.held_out_loss:  # The loss has clearly passed its minimum.
+        return _RidgeFit(design, design_means, penalty, factor, solution, step, loss)
+
+    best = fit(first_step)
+    for direction in (1, -1):
+        while 0 <= best.step + direction < len(_RIDGES):
+            neighbor = fit(best.step + direction)
+            if neighbor.held_out_loss >= best.held_out_loss:
+                break
+            best = neighbor
+        if best.step != first_step:
             break
-    assert best is not None
     return best
+
+
+def _solve(matrix: FloatArray, moments: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The lower Cholesky factor, and the solution. Unlike SciPy, NumPy lets other threads run while it factorises."""
+    factor = np.linalg.cholesky(matrix)
+    return factor, linalg.cho_solve((factor.T, False), moments, check_finite=False)
 
 
 def _normal_equations(design: AnyArray, rows: Examples, link: Link) -> tuple[FloatArray, FloatArray]:
@@ -218,13 +238,12 @@ def _gradient_metric(basis: _Basis, solution: FloatArray, inputs: AnyArray) -> F
     return (metric + np.diag(np.diag(metric))) / (np.trace(metric) or 1.0)
 
 
-def _maximum_likelihood(fold: Fold, fit: _RidgeFit) -> tuple[FloatArray, FloatArray]:
+def _maximum_likelihood(rows: Examples, link: Link, fit: _RidgeFit) -> tuple[FloatArray, FloatArray]:
     """The coefficients and the intercepts that are likeliest under the link, with as strong a penalty as the fit's.
 
     The least-squares problem has nearly the same curvature, so after a change of variables by its Cholesky factor,
     L-BFGS needs only a few steps.
     """
-    rows, link = fold.training, fold.link
     if link.name == "identity":
         return fit.solution, _mean_residuals(rows, link)
     curvature = 1.0
@@ -233,6 +252,7 @@ def _maximum_likelihood(fold: Fold, fit: _RidgeFit) -> tuple[FloatArray, FloatAr
         frequencies = np.clip(frequencies, 0.02, 0.98)
         curvature = float(np.mean(frequencies * (1 - frequencies)))
     outputs, root_total = rows.outcomes.shape[1], np.sqrt(rows.weights.sum())
+    first_losses = link.losses(rows.outcomes, rows.offsets)  # The optimiser's tolerance is relative to the gain.
 
     def parameters(variables: FloatArray) -> tuple[FloatArray, FloatArray]:
         scaled = variables.reshape(-1, outputs) / np.sqrt(curvature)
@@ -244,13 +264,13 @@ def _maximum_likelihood(fold: Fold, fit: _RidgeFit) -> tuple[FloatArray, FloatAr
         scores = rows.offsets + intercepts + fit.design @ solution.astype(np.float32)
         errors = rows.weights[:, None] * (link.inverse(scores) - rows.outcomes)
         restoring = curvature * (fit.penalty @ solution)
-        loss = rows.weights @ link.losses(rows.outcomes, scores) + (solution * restoring).sum() / 2
+        loss = rows.weights @ (link.losses(rows.outcomes, scores) - first_losses) + (solution * restoring).sum() / 2
         by_solution = fit.design.T @ errors.astype(np.float32) + restoring
         by_variables = linalg.solve_triangular(fit.factor, by_solution, lower=True, check_finite=False)
         return loss, np.vstack([errors.sum(axis=0) / root_total, by_variables]).ravel() / np.sqrt(curvature)
 
     start = np.zeros((1 + len(fit.solution)) * outputs)
-    options = {"maxiter": _LIKELIHOOD_STEPS, "ftol": 1e-6}
+    options = {"maxiter": _LIKELIHOOD_STEPS, "ftol": 1e-4}
     return parameters(optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)
 
 

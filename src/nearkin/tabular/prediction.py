@@ -70,7 +70,8 @@ class Combined(NamedTuple):
 class ClassEvidence(NamedTuple):
     """What probabilities are made from, with a column for each class that has rows and is known to the guess.
 
-    ``surprise`` rises from 0 to 1 as the votes depart from the expected ones by more than chance.
+    ``surprise`` rises from 0 to 1 as the votes depart from the expected ones by more than chance. Without a first
+    guess, the classes' frequencies stand in for it, and the same is expected of every class.
     """
 
     log_guesses: FloatArray
@@ -82,7 +83,7 @@ class ClassEvidence(NamedTuple):
 class Calibration(NamedTuple):
     """probability ∝ guess ** sharpness x ((observed + smoothing) / (expected + smoothing)) ** trust"""
 
-    sharpness: float = 1.0
+    sharpness: float = 0.0
     trust: float = 1.0
     smoothing: float = 0.02
 
@@ -257,10 +258,10 @@ class Predictor:
         """The positions of the classes that have rows and are known to the guess, and the evidence for them."""
         if self.first_guess is None:
             classes = np.flatnonzero(labels.sizes)
-            frequencies = np.broadcast_to(
-                labels.sizes[classes] / labels.sizes.sum(), (len(tally.observed), len(classes))
+            counts = labels.sizes[classes] + 1
+            return classes, ClassEvidence(
+                np.log(counts / counts.sum()), tally.observed[:, classes], np.ones(1), np.zeros(1)
             )
-            return classes, ClassEvidence(np.log(frequencies), tally.observed[:, classes], frequencies, np.zeros(1))
         outputs = np.flatnonzero((self.class_codes >= 0) & (labels.counts[self.class_codes] > 0))
         classes = labels.class_of_code[self.class_codes[outputs]]
         guesses = self.first_guess.link.expected(queries.scores)[:, outputs]

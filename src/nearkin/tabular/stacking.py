@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.encoding.vectors import FeatureLayout
@@ -20,12 +20,16 @@ _MOST_OUTPUTS_FOR_TREES = 12
 _MOST_INPUTS = 160  # Of more inputs than this, each fold picks the most useful ones.
 _PICKED_INPUTS = 80
 _ROWS_FOR_SCALE = 3000
+_ROWS_FOR_CORRELATIONS = 3000
 _ROWS_FOR_TREND = 20_000
 _MOST_MIXED_ROWS = 50_000
 # The mix is drawn towards equal shares by a prior that is worth about this many rows.
 _MIX_PRIOR = 20.0
 _LEAST_SHARE = 0.03
 
+_CONTRASTED_CORRELATION = 0.9
+_MOST_CONTRASTS = 32
+_FEWEST_CONTRASTED_VALUES = 20
 _MOST_INDICATED_LEVELS = 24
 _FEW_LEVELS = 16  # With more levels, one row can sway its level's statistics.
 _MANY_LEVELS = 32  # Categories with more levels are also described in pairs.
@@ -72,14 +76,14 @@ def constant_guess(targets: FloatArray, exposure: FloatArray) -> FirstGuess:
     """The guess that knows only the mean rate, so that comparables are adjusted for their exposure alone."""
     link = Link("log", np.zeros(1), np.array([targets.sum() / exposure.sum() or 1.0]))
     none = np.empty(0, np.int64)
-    inputs = Inputs(none, none, none, np.empty((0, 2), np.int64), none, np.zeros((1, 1, 1), np.float32), none)
+    inputs = _input_layout(np.empty((1, 0), np.float32), none, none, 0)
     return FirstGuess(link, inputs, (FoldModel(np.zeros(1), ()),), None)
 
 
 def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions) -> FirstGuess:
     with serial_blas():
-        inputs, inputs_of_fold = _fit_inputs(sample, layout.levels)
-        signs = options.signs[inputs.sources()]
+        inputs, inputs_of_fold = _fit_inputs(sample, layout.levels, options.signs)
+        signs = options.signs[inputs.sources()[:, 0]]
         link = _choose_link(sample, inputs_of_fold, signs, options)
         trend = _fit_trend(sample, inputs_of_fold, link, layout, options)
         base = _base_scores(sample, link)
@@ -122,9 +126,9 @@ def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
 
 def _correlations(rows: Examples) -> FloatArray:
     """The share of the outcomes' variance that each input explains alone, by a parabola."""
-    straight = _standardised(rows.inputs[:_ROWS_FOR_SCALE].astype(np.float64))
+    straight = _standardised(rows.inputs[:_ROWS_FOR_CORRELATIONS].astype(np.float64))
     curved = _standardised(straight**2 - straight * (straight**3).mean(axis=0))
-    outcomes = _standardised(rows.outcomes[:_ROWS_FOR_SCALE])
+    outcomes = _standardised(rows.outcomes[:_ROWS_FOR_CORRELATIONS])
     return ((outcomes.T @ straight) ** 2 + (outcomes.T @ curved) ** 2).mean(axis=0) / len(outcomes) ** 2
 
 
@@ -249,7 +253,7 @@ def _fit_trend(
     return trend._replace(slopes=slopes)
 
 
-def _fit_inputs(sample: Sample, levels: IntArray) -> tuple[Inputs, Callable[[int], AnyArray]]:
+def _fit_inputs(sample: Sample, levels: IntArray, signs: IntArray) -> tuple[Inputs, Callable[[int], AnyArray]]:
     """How features become inputs, and a function that gives the sample's inputs for the learners of one fold.
 
     A learner must not find a row's own target in its statistics. So each training row of a category with many levels
@@ -260,7 +264,7 @@ def _fit_inputs(sample: Sample, levels: IntArray) -> tuple[Inputs, Callable[[int
     if sample.has_classes:  # The rarest class says nothing that the others do not.
         outcomes = outcomes[:, np.argsort(-sample.targets.sum(axis=0), kind="stable")[:-1]]
     outcomes = outcomes[:, :_MOST_MEANS]
-    inputs = _input_layout(features, levels, outcomes.shape[1])
+    inputs = _input_layout(features, levels, signs, outcomes.shape[1])
     keys, places = np.unique(inputs.keys_of(features), return_inverse=True)
     places = places.reshape(len(features), len(inputs.pairs))
     weights = sample.weights * sample.exposure
@@ -294,8 +298,11 @@ def _fit_inputs(sample: Sample, levels: IntArray) -> tuple[Inputs, Callable[[int
     return inputs, inputs_of_fold
 
 
-def _input_layout(features: AnyArray, levels: IntArray, means: int) -> Inputs:
-    """Which levels get an indicator, and which categories and pairs of them get statistics."""
+def _input_layout(features: AnyArray, levels: IntArray, signs: IntArray, means: int) -> Inputs:
+    """Which quantities are contrasted, which levels get an indicator, and which categories get statistics."""
+    contrasts, contrast_factors = _contrasts(
+        features[:_ROWS_FOR_CORRELATIONS], np.flatnonzero((levels == 0) & (signs == 0))
+    )
     indicated: list[int] = []
     indicated_codes: list[int] = []
     level_counts = {}
@@ -314,13 +321,29 @@ def _input_layout(features: AnyArray, levels: IntArray, means: int) -> Inputs:
     is_kept[:, -1] = [levels[first] > _FEW_LEVELS + 1 for first, _ in pairs]
     return Inputs(
         quantities=np.flatnonzero(levels == 0),
+        contrasts=contrasts,
+        contrast_factors=contrast_factors,
         indicated=np.array(indicated, np.int64),
         indicated_codes=np.array(indicated_codes, np.int64),
         pairs=np.array(pairs, np.int64).reshape(-1, 2),
         keys=np.empty(0, np.int64),
-        statistics=np.empty((0, 1, means + 1), np.float32),
+        statistics=np.zeros((1, 1, means + 1), np.float32),
         kept_statistics=np.flatnonzero(is_kept),
     )
+
+
+def _contrasts(features: AnyArray, quantities: IntArray) -> tuple[IntArray, AnyArray]:
+    """The pairs of quantities whose ranks agree most closely, and the factors that give each gap a deviation of 1."""
+    ordered = np.sort(features[:, quantities], axis=0)
+    quantities = quantities[np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_CONTRASTED_VALUES]
+    ranks = _standardised(stats.rankdata(features[:, quantities], axis=0))
+    correlations = np.triu(ranks.T @ ranks / len(ranks), 1)
+    close = np.argwhere(np.abs(correlations) > _CONTRASTED_CORRELATION)
+    of_close = correlations[close[:, 0], close[:, 1]]
+    best = np.argsort(-np.abs(of_close), kind="stable")[: min(_MOST_CONTRASTS, len(quantities) // 2)]
+    pairs, factors = quantities[close[best]], np.column_stack([np.ones(len(best)), -np.sign(of_close[best])])
+    deviations = (features[:, pairs] * factors).sum(axis=2).std(axis=0)
+    return pairs, (factors / np.maximum(deviations, 0.05)[:, None]).astype(np.float32)
 
 
 def _statistics(sums: FloatArray, counted_share: float) -> FloatArray:

@@ -499,7 +499,7 @@ def _fit_calibration(evidence: ClassEvidence, truths: IntArray, weights: FloatAr
     wanted = np.full((rows, classes), doubt / classes)
     wanted[np.arange(rows), truths] += 1 - doubt
     weights = weights[:, None] / weights.mean()
-    usual = np.array([1.0, 0.3 if is_adjusted else 1.0, np.log(0.02)])
+    usual = np.array([1.0, 0.3, np.log(0.02)] if is_adjusted else [0.0, 1.0, np.log(0.02)])
     pulls = np.array([8.0, 8.0, 0.2])
 
     def loss_and_gradient(parameters: FloatArray) -> tuple[float, FloatArray]:
