@@ -46,7 +46,7 @@ from .tabular.encoder import TableEncoder as TableEncoder
 from .tabular.estimators import TableRegressor as TableRegressor
 from .io.frames import read_table as read_table
 from .io.penguins import load_penguins as load_penguins
-from .report.page import write_report as write_report
+from .report import write_report as write_report
 from .storage.container import ModelFileError as ModelFileError
 from .storage.models import load as load
 from .storage.models import save as save

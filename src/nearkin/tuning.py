@@ -1,13 +1,18 @@
-"""Choose settings by leave-one-out, from as few searches as the estimator allows."""
+"""Choose settings by leave-one-out, from as few searches as the estimator allows.
+
+An estimator that has a shortcut (``LeavesOneOut`` in ``base/contract.py``) gives the held-out answers for many settings
+from one fit. Any other is fitted again without each row. Either way, scikit-learn's scorer is shown a stand-in that
+returns those answers.
+"""
 
 import copy
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import sklearn
 from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.base import (
@@ -21,162 +26,52 @@ from sklearn.base import (
 )
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, ParameterGrid, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut, ParameterGrid, cross_val_predict
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
+from nearkin._errors import warn_caller
 from nearkin.base.batches import group_codes
 from nearkin.base.contract import LeavesOneOut, PicksLabels, Responses, Setting
 from nearkin.base.copies import first_copies, leave_out_groups, table_codes
 from nearkin.base.explanation import Explanation
-from nearkin.base.held_out import row_scores, standard_error
+from nearkin.base.held_out import Fold, folds_of, row_scores, standard_error
 from nearkin.base.targets import TargetCodec
 from nearkin.base.validation import check_row_weights
 from nearkin.data.inference import infer_types
-from nearkin.data.table import read_table
+from nearkin.data.table import to_table
 from nearkin.storage.pickling import HasState
 
 Grid = Mapping[str, Sequence[Any]]
-
-# +1 where a larger value gives a smoother model, -1 where a smaller one does. Earlier names take precedence.
-_SMOOTHER = {
-    **dict.fromkeys(["n_neighbors", "span", "bandwidth", "radius", "width", "alpha", "smoothing"], 1),
-    **dict.fromkeys(["power", "degree", "n_centers", "epsilon"], -1),
-}
-
-
 # The name of a scikit-learn scorer, a scorer, or None for the estimator's own score.
 Scorer = str | Callable[..., float] | None
+
+# The parameters that decide how smooth a model is, in order of precedence. The sign says which way is smoother.
+_SMOOTHER = {
+    **dict.fromkeys(["n_neighbors", "span", "bandwidth", "radius", "width", "alpha", "smoothing"], +1),
+    **dict.fromkeys(["power", "degree", "n_centers", "epsilon"], -1),
+}
+# These arguments of ``fit`` describe the rows, so ``predict`` needs them for its queries too.
+_QUERY_ARGUMENTS = ("covariates", "exposure")
 _JACKKNIFE_GROUPS = 20
 
 
-class Training(NamedTuple):
-    """What a search was given. ``groups`` label the rows that are left out together: copies, and the user's groups."""
+class _Training(NamedTuple):
+    """What a search was given."""
 
-    X: Data
-    y: Data
-    groups: IntArray | None
-    fit_params: dict[str, Data]
-
-
-class HeldOut(BaseEstimator):
-    """Stands in for a fitted estimator before a scorer, and answers for each row as if fitted without it.
-
-    ``responses`` are the predictions or probabilities from a shortcut. Without them, it refits when first asked.
-    """
-
-    def __init__(self, model: BaseEstimator, responses: Responses | None, data: Training, n_jobs: int | None) -> None:
-        self.model, self.responses, self.data, self.n_jobs = model, responses, data, n_jobs
-        self._rows: slice | IntArray = slice(None)
-        self._answers: dict[str, Any] = {}
-        if responses is not None:
-            self._answers["predict_proba" if is_classifier(model) else "predict"] = responses
-
-    def __sklearn_tags__(self) -> Tags:
-        return get_tags(self.model)
+    X: Any
+    y: Any
+    # Rows with the same label are left out together, as copies or as one of the user's groups. None if there are none.
+    fold_groups: IntArray | None
+    has_user_groups: bool
+    fit_params: dict[str, Any]
 
     @property
-    def classes_(self) -> AnyArray | list[AnyArray]:
-        if self.responses is not None:
-            return self.model.classes_
-        labels = np.asarray(self.data.y)
-        return [np.unique(each) for each in labels.T] if labels.size > len(labels) else np.unique(labels)
-
-    def only(self, rows: IntArray) -> "HeldOut":
-        part = copy.copy(self)
-        part._rows = rows
-        return part
-
-    def predict(self, X: Data = None) -> AnyArray:
-        if "predict" not in self._answers and self.responses is not None:
-            self._answers["predict"] = self._most_probable(self.responses)
-        return self._answer("predict")
-
-    @available_if(lambda self: hasattr(self.model, "predict_proba"))
-    def predict_proba(self, X: Data = None) -> Responses:
-        return self._answer("predict_proba")
-
-    @available_if(lambda self: self.responses is None and hasattr(self.model, "decision_function"))
-    def decision_function(self, X: Data = None) -> FloatArray:
-        return self._answer("decision_function")
-
-    def score(self, X: Data, y: Data) -> float:
-        return float((ClassifierMixin if is_classifier(self.model) else RegressorMixin).score(self, X, y))
-
-    def _most_probable(self, responses: Responses) -> AnyArray:
-        if isinstance(self.model, PicksLabels):
-            return self.model._labels_from(responses)
-        return self.model.classes_[np.argmax(responses, axis=1)]
-
-    def _for_numbered_classes(self) -> BaseEstimator:
-        """For probabilities, ``cross_val_predict`` fits on class positions, so class weights must name those."""
-        if isinstance(classes := self.classes_, list):
-            return self.model
-        renumbered = {
-            name: {at: weights.get(label, 1.0) for at, label in enumerate(classes.tolist())}
-            for name, weights in self.model.get_params().items()
-            if name.endswith("class_weight") and isinstance(weights, dict)
-        }
-        return clone(self.model).set_params(**renumbered)
-
-    def _answer(self, method: str) -> Any:
-        if method not in self._answers:
-            X, y, groups, params = self.data
-            splits = LeaveOneOut() if groups is None else LeaveOneGroupOut().split(X, y, groups)
-            options = {"cv": splits, "n_jobs": self.n_jobs, "params": params, "method": method}
-            model = self.model if method == "predict" else self._for_numbered_classes()
-            self._answers[method] = cross_val_predict(model, X, y, **options)
-        answer = self._answers[method]
-        return [each[self._rows] for each in answer] if isinstance(answer, list) else answer[self._rows]
-
-
-class Scoring:
-    """A scorer bound to the rows. Common scores are taken row by row, which is quicker and gives their spread."""
-
-    def __init__(self, estimator: BaseEstimator, scoring: Scorer, X: Data, y: Data) -> None:
-        if isinstance(scoring, list | tuple | set | dict):
-            raise ValueError("scoring must be one scorer: a name or a callable.")
-        self._scorer = check_scoring(estimator, scoring)
-        self._name = scoring or ("accuracy" if is_classifier(estimator) else "r2")
-        self._X, self._y = indexable(X)[0], np.asarray(y)
-
-    def score(self, answers: HeldOut) -> tuple[float, float]:
-        """The score, and the standard deviation of the rows' own scores, or NaN if they have none."""
-        by_row = self._by_row(answers)
-        if by_row is None:
-            return float(self._scorer(answers, self._X, self._y)), np.nan
-        return float(by_row.mean()), float(by_row.std())
-
-    def standard_error(self, answers: HeldOut) -> float:
-        """From the rows' own scores, or else by a jackknife. Rows that are left out together count as one."""
-        rows = np.arange(len(self._y))
-        units = rows if answers.data.groups is None else answers.data.groups
-        if (by_row := self._by_row(answers)) is not None:
-            return float(np.nan_to_num(standard_error(by_row, units)))
-        groups, scores = min(_JACKKNIFE_GROUPS, units.max() + 1), []
-        for group in range(groups):
-            kept = rows[units % groups != group]
-            try:
-                scores.append(self._scorer(answers.only(kept), _safe_indexing(self._X, kept), self._y[kept]))
-            except ValueError:  # The group held the only rows of a class.
-                continue
-        finite = np.array(scores)[np.isfinite(scores)]
-        return float(np.sqrt(groups - 1) * finite.std()) if len(finite) else 0.0
-
-    def _by_row(self, answers: HeldOut) -> FloatArray | None:
-        if self._y.ndim != 1:
-            return None
-        if self._name == "accuracy":
-            return row_scores(self._y, answers.predict(), has_classes=True)
-        if self._name not in ("r2", "neg_mean_squared_error", "neg_mean_absolute_error"):
-            return None
-        targets = self._y.astype(np.float64)
-        errors = np.abs(answers.predict() - targets)
-        if self._name == "r2":
-            return row_scores(targets, answers.predict(), has_classes=False) if np.ptp(targets) > 0 else None
-        return -(errors**2) if self._name == "neg_mean_squared_error" else -errors
+    def labels(self) -> IntArray:
+        return np.arange(len(np.asarray(self.y))) if self.fold_groups is None else self.fold_groups
 
 
 def _best_has(name: str) -> Callable[["LeaveOneOutSearch"], bool]:
@@ -240,7 +135,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         self.scoring, self.n_jobs, self.refit = scoring, n_jobs, refit
 
     def __sklearn_tags__(self) -> Tags:
-        tags = deepcopy(get_tags(self.estimator))
+        tags = copy.deepcopy(get_tags(self.estimator))
         tags.transformer_tags, tags.target_tags.required = None, True
         return tags
 
@@ -254,69 +149,82 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         groups : array-like of shape (rows,), optional
             Labels rows that belong together, and are left out together.
         **fit_params
-            Such as ``sample_weight``. They go to the estimator but not to the scorer.
+            Such as ``sample_weight``, ``covariates`` or ``exposure``. They go to the estimator but not to the scorer.
         """
-        if groups is not None and has_fit_parameter(self.estimator, "groups"):
-            fit_params["groups"] = groups
         if y is None:
             raise ValueError("LeaveOneOutSearch requires y to be passed, but the target y is None.")
-        given = y.toarray() if sparse.issparse(y) else y
-        y = TargetCodec.of(given).encode(given) if is_regressor(self.estimator) else given
-        settings, scoring = list(ParameterGrid(self.param_grid)), Scoring(self.estimator, self.scoring, X, y)
+        settings = list(ParameterGrid(self.param_grid))
         if not settings:
             raise ValueError("param_grid holds no setting to try.")
+        if groups is not None and has_fit_parameter(self.estimator, "groups"):
+            fit_params["groups"] = groups
+        given: Any = y
+        given = given.toarray() if sparse.issparse(given) else given
+        targets = TargetCodec.of(given).encode(given) if is_regressor(self.estimator) else given
+        fold_groups = _fold_groups(self.estimator, X, np.asarray(targets), groups)
+
+        # The arguments are addressed to the estimator by name, which works only while metadata routing is off.
+        with sklearn.config_context(enable_metadata_routing=False):
+            self._search(settings, _Training(X, targets, fold_groups, groups is not None, fit_params))
+            if self.refit:
+                self.best_estimator_ = self._with(self.best_params_).fit(X, given, **fit_params)
+        return self
+
+    def _search(self, settings: Sequence[Setting], data: _Training) -> None:
+        scoring = _Scoring(self.estimator, self.scoring, data.X, data.y)
         scores, spreads = np.full(len(settings), np.nan), np.full(len(settings), np.nan)
         errors: list[ValueError] = []
-        best, best_answers = 0, None
-        data = Training(X, y, _left_out_together(self.estimator, X, np.asarray(y), groups), fit_params)
-        for position, answers in self._held_out(settings, data, groups is not None, errors):
+        best_answers = None
+        for position, answers in self._held_out(settings, data, errors):
             try:
                 scores[position], spreads[position] = scoring.score(answers)
             except ValueError as error:
                 errors.append(error)
-            lead = scores[position] - (-np.inf if best_answers is None else scores[best])
-            if lead > 0 or (position < best and scores[position] == scores[best]):
-                best, best_answers = position, answers
+            # The answers of all the settings could fill the memory, so only those of the best so far are kept.
+            if scores[position] > -np.inf and position == np.nanargmax(scores):
+                best_answers = answers
         if best_answers is None:
             raise errors[0] if errors else ValueError("No setting gives a finite score for all rows.")
         if failed := int(np.isnan(scores).sum()):
             reason = f"The first error was: {errors[0]}" if errors else "They leave rows without a prediction."
-            warnings.warn(f"{failed} of {len(settings)} settings score NaN. {reason}", FitFailedWarning, stacklevel=2)
-        self._record(settings, scores, spreads, scoring.standard_error(best_answers))
-        if self.refit:
-            self.best_estimator_ = self._with(self.best_params_).fit(X, given, **fit_params)
-        return self
+            warn_caller(f"{failed} of {len(settings)} settings score NaN. {reason}", FitFailedWarning)
+        self._record(settings, scores, spreads, scoring.error(best_answers))
 
     def _with(self, setting: Setting) -> BaseEstimator:
         return clone(self.estimator).set_params(**clone(dict(setting), safe=False))
 
     def _held_out(
-        self, settings: Sequence[Setting], data: Training, has_groups: bool, errors: list[ValueError]
-    ) -> Iterator[tuple[int, HeldOut]]:
-        """Each setting's leave-one-out answers, from one fit per group of settings that differ in swept parameters."""
+        self, settings: Sequence[Setting], data: _Training, errors: list[ValueError]
+    ) -> Iterator[tuple[int, "_HeldOut"]]:
+        """Each setting's position and leave-one-out answers. The errors of settings that fail are added to ``errors``.
+
+        Settings that differ only in parameters that the estimator can sweep form a batch, which costs one fit.
+        """
         swept = self.estimator._swept if isinstance(self.estimator, LeavesOneOut) else frozenset()
-        groups: dict[Hashable, list[int]] = {}
+        batches: dict[Hashable, list[int]] = {}
         for position, setting in enumerate(settings):
-            shared = tuple((name, None if name in swept else _identity(value)) for name, value in setting.items())
-            groups.setdefault(shared, []).append(position)
-        waiting = list(groups.values())
+            shared = tuple((name, None if name in swept else _grid_key(value)) for name, value in setting.items())
+            batches.setdefault(shared, []).append(position)
+        waiting = list(batches.values())
         while waiting:
-            group = waiting.pop(0)
+            batch = waiting.pop(0)
             try:
-                fitted = self._with(settings[group[0]])
-                varying = [{name: each for name, each in settings[at].items() if name in swept} for at in group]
-                shortcuts = _shortcuts(fitted, varying, data, has_groups)
-                while group:
+                fitted = self._with(settings[batch[0]])
+                varying = [{name: value for name, value in settings[at].items() if name in swept} for at in batch]
+                shortcuts = _shortcuts(fitted, varying, data)
+                while batch:
                     responses = next(shortcuts)
-                    estimator = self._with(settings[group[0]]) if responses is None else fitted
-                    yield group.pop(0), HeldOut(estimator, responses, data, self.n_jobs)
-            except ValueError as error:  # Halve the group until the settings at fault stand alone.
-                if len(group) > 1:
-                    waiting += [group[: len(group) // 2], group[len(group) // 2 :]]
+                    estimator = self._with(settings[batch[0]]) if responses is None else fitted
+                    yield batch.pop(0), _HeldOut(estimator, responses, data, self.n_jobs)
+            except ValueError as error:
+                # One bad setting fails its whole batch, so the rest is halved until the bad one stands alone.
+                if len(batch) > 1:
+                    waiting += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
                 else:
                     errors.append(error)
 
     def _record(self, settings: Sequence[Setting], scores: FloatArray, spreads: FloatArray, error: float) -> None:
+        """Set the fitted attributes, from each setting's score and the best score's standard error."""
         ranked = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
         self.cv_results_: dict[str, Any] = {}
         for name in sorted({name for setting in settings for name in setting}):
@@ -338,39 +246,45 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         check_is_fitted(self, "best_estimator_", msg="This %(name)s has no best_estimator_: fit it, with refit=True.")
         return self.best_estimator_
 
-    def predict(self, X: Data) -> AnyArray:
+    def predict(self, X: Data, **params: Any) -> AnyArray:
         """The best estimator's predictions.
 
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
             As for the estimator.
+        **params
+            Whatever else the estimator's method takes, such as ``covariates``.
         """
-        return self._best().predict(X)
+        return self._best().predict(X, **params)
 
     @available_if(_best_has("predict_proba"))
-    def predict_proba(self, X: Data) -> Responses:
+    def predict_proba(self, X: Data, **params: Any) -> Responses:
         """The best estimator's probabilities.
 
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
             As for the estimator.
+        **params
+            Whatever else the estimator's method takes, such as ``among``.
         """
-        return self._best().predict_proba(X)
+        return self._best().predict_proba(X, **params)
 
     @available_if(_best_has("explain"))
-    def explain(self, X: Data) -> Explanation:
+    def explain(self, X: Data, **params: Any) -> Explanation:
         """The best estimator's explanation.
 
         Parameters
         ----------
         X : array-like, table or sparse matrix of shape (queries, columns)
             As for the estimator.
+        **params
+            Whatever else the estimator's method takes, such as ``covariates``.
         """
-        return self._best().explain(X)
+        return self._best().explain(X, **params)
 
-    def score(self, X: Data, y: Data) -> float:
+    def score(self, X: Data, y: Data, **params: Any) -> float:
         """The best estimator's score, by ``scoring``.
 
         Parameters
@@ -379,8 +293,15 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             As for the estimator.
         y : array-like of shape (queries,) or (queries, outputs)
             The true targets.
+        **params
+            Whatever else a regressor needs to predict these queries, such as ``covariates``.
         """
-        return float(check_scoring(self._best(), self.scoring)(self._best(), X, y))
+        best = self._best()
+        scorer = check_scoring(best, self.scoring)
+        if params:
+            # A scorer passes nothing on to predict, so it is shown a stand-in that has the predictions already.
+            best = _HeldOut(best, best.predict(X, **params), _Training(X, y, None, False, {}), None)
+        return float(scorer(best, X, y))
 
     @property
     def classes_(self) -> AnyArray | list[AnyArray]:
@@ -417,87 +338,238 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
             self.best_estimator_ = state["best_estimator"]
 
 
-def _identity(value: object) -> object:
-    """Equal for equal numbers and names. Other values may not be hashable, and a grid repeats the same objects."""
-    return (type(value), value) if isinstance(value, int | float | str | np.generic) else id(value)
+class _HeldOut(BaseEstimator):
+    """Stands in for a fitted estimator before a scorer, and answers for each row as if fitted without it.
+
+    ``responses`` are the predictions or probabilities from a shortcut. Without them, it refits when it is first asked.
+    """
+
+    def __init__(self, model: BaseEstimator, responses: Responses | None, data: _Training, n_jobs: int | None) -> None:
+        self.model, self.responses, self.data, self.n_jobs = model, responses, data, n_jobs
+        self._rows: slice | IntArray = slice(None)
+        self._answers: dict[str, Any] = {}
+        if responses is not None:
+            self._answers["predict_proba" if is_classifier(model) else "predict"] = responses
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.model)
+
+    @property
+    def classes_(self) -> AnyArray | list[AnyArray]:
+        if self.responses is not None:
+            return self.model.classes_
+        labels = np.asarray(self.data.y)
+        has_several_outputs = labels.size > len(labels)
+        return [np.unique(output) for output in labels.T] if has_several_outputs else np.unique(labels)
+
+    def only(self, rows: IntArray) -> "_HeldOut":
+        """A stand-in that answers for just these rows."""
+        part = copy.copy(self)
+        part._rows = rows
+        return part
+
+    def predict(self, X: Data = None) -> AnyArray:
+        if "predict" not in self._answers and self.responses is not None:
+            self._answers["predict"] = self._most_probable(self.responses)
+        return self._answer("predict")
+
+    @available_if(lambda self: hasattr(self.model, "predict_proba"))
+    def predict_proba(self, X: Data = None) -> Responses:
+        return self._answer("predict_proba")
+
+    @available_if(lambda self: self.responses is None and hasattr(self.model, "decision_function"))
+    def decision_function(self, X: Data = None) -> FloatArray:
+        return self._answer("decision_function")
+
+    def score(self, X: Data, y: Data) -> float:
+        mixin = ClassifierMixin if is_classifier(self.model) else RegressorMixin
+        return float(mixin.score(self, X, y))
+
+    def _most_probable(self, responses: Responses) -> AnyArray:
+        if isinstance(self.model, PicksLabels):
+            return self.model._labels_from(responses)
+        return self.model.classes_[np.argmax(responses, axis=1)]
+
+    def _answer(self, method: str) -> Any:
+        if method not in self._answers:
+            self._answers[method] = self._refitted(method)
+        answer = self._answers[method]
+        return [output[self._rows] for output in answer] if isinstance(answer, list) else answer[self._rows]
+
+    def _refitted(self, method: str) -> Any:
+        X, y, params, labels = self.data.X, self.data.y, self.data.fit_params, self.data.labels
+        if _query_arguments(params):
+            # scikit-learn's own loop can pass arguments to fit, but not to predict.
+            tasks = (delayed(_fit_and_predict)(self.model, self.data, fold) for fold in folds_of(labels))
+            by_fold = np.concatenate(Parallel(self.n_jobs)(tasks))
+            return by_fold[np.argsort(np.argsort(labels, kind="stable"))]
+        model = self.model if method == "predict" else self._with_numbered_class_weights()
+        folds = LeaveOneGroupOut().split(X, y, labels)
+        return cross_val_predict(model, X, y, cv=folds, n_jobs=self.n_jobs, params=params, method=method)
+
+    def _with_numbered_class_weights(self) -> BaseEstimator:
+        """For probabilities, ``cross_val_predict`` fits on the classes' positions, so class weights must name those."""
+        classes = self.classes_
+        if isinstance(classes, list):
+            return self.model
+        renumbered = {
+            name: {position: weights.get(label, 1.0) for position, label in enumerate(classes.tolist())}
+            for name, weights in self.model.get_params().items()
+            if name.endswith("class_weight") and isinstance(weights, dict)
+        }
+        return clone(self.model).set_params(**renumbered)
 
 
-def _left_out_together(estimator: BaseEstimator, X: Data, y: AnyArray, groups: Data) -> IntArray | None:
+class _Scoring:
+    """A scorer bound to the rows. Common scores are taken row by row, which is quicker and gives their spread."""
+
+    def __init__(self, estimator: BaseEstimator, scoring: Scorer, X: Data, y: Data) -> None:
+        if isinstance(scoring, list | tuple | set | dict):
+            raise ValueError("scoring must be one scorer: a name or a callable.")
+        self._scorer = check_scoring(estimator, scoring)
+        self._name = scoring or ("accuracy" if is_classifier(estimator) else "r2")
+        self._X, self._y = indexable(X)[0], np.asarray(y)
+
+    def score(self, answers: _HeldOut) -> tuple[float, float]:
+        """The score, and the standard deviation of the rows' own scores, which is NaN if they have none."""
+        by_row = self._by_row(answers)
+        if by_row is None:
+            return float(self._scorer(answers, self._X, self._y)), np.nan
+        return float(by_row.mean()), float(by_row.std())
+
+    def error(self, answers: _HeldOut) -> float:
+        """The score's standard error, from the rows' own scores or else from a jackknife."""
+        labels, by_row = answers.data.labels, self._by_row(answers)
+        if by_row is not None:
+            return float(np.nan_to_num(standard_error(by_row, labels)))
+        n_groups, scores = min(_JACKKNIFE_GROUPS, labels.max() + 1), []
+        for kept, _ in folds_of(labels % n_groups):
+            try:
+                scores.append(self._scorer(answers.only(kept), _safe_indexing(self._X, kept), self._y[kept]))
+            except ValueError:  # The rows that were dropped were the only ones of a class.
+                continue
+        finite = np.array(scores)[np.isfinite(scores)]
+        return float(np.sqrt(n_groups - 1) * finite.std()) if len(finite) else 0.0
+
+    def _by_row(self, answers: _HeldOut) -> FloatArray | None:
+        """A score for each row, if the scorer is the mean of such scores."""
+        if self._y.ndim != 1:
+            return None
+        if self._name == "accuracy":
+            return row_scores(self._y, answers.predict(), has_classes=True)
+        if self._name not in ("r2", "neg_mean_squared_error", "neg_mean_absolute_error"):
+            return None
+        targets = self._y.astype(np.float64)
+        if self._name == "r2":
+            # scikit-learn has its own convention for targets that never vary.
+            return row_scores(targets, answers.predict(), has_classes=False) if np.ptp(targets) > 0 else None
+        errors = np.abs(answers.predict() - targets)
+        return -(errors**2) if self._name == "neg_mean_squared_error" else -errors
+
+
+def _query_arguments(fit_params: Mapping[str, Any]) -> dict[str, Any]:
+    named = {name.rpartition("__")[2]: values for name, values in fit_params.items() if values is not None}
+    return {name: named[name] for name in _QUERY_ARGUMENTS if name in named}
+
+
+def _of_rows(arguments: Mapping[str, Any], rows: IntArray) -> dict[str, Any]:
+    return {name: _safe_indexing(values, rows) for name, values in arguments.items() if values is not None}
+
+
+def _fit_and_predict(model: BaseEstimator, data: _Training, fold: Fold) -> AnyArray:
+    train, test = fold
+    X, y = _safe_indexing(data.X, train), _safe_indexing(data.y, train)
+    fitted = clone(model).fit(X, y, **_of_rows(data.fit_params, train))
+    return fitted.predict(_safe_indexing(data.X, test), **_of_rows(_query_arguments(data.fit_params), test))
+
+
+def _shortcuts(model: BaseEstimator, settings: Sequence[Setting], data: _Training) -> Iterator[Responses | None]:
+    """Fit the model once, and yield the responses under each setting, or ``None`` where only refitting can tell."""
+    X, y, params = data.X, data.y, data.fit_params
+    n_rows, takes_groups = len(data.labels), has_fit_parameter(model, "groups")
+    refit_all = iter([None] * len(settings))
+    if not _has_shortcut(model, n_rows) or (data.has_user_groups and not takes_groups):
+        return refit_all
+    if data.fold_groups is None or takes_groups:
+        if data.fold_groups is not None:
+            params = params | {"groups": data.fold_groups}
+        model.fit(X, y, **params)
+        return model._leave_one_out(settings, X, y, params.get("sample_weight"))
+    if not has_fit_parameter(model, "sample_weight"):
+        return refit_all
+
+    # To a model without groups, copies are one row that has their total weight.
+    firsts, places = first_copies(data.fold_groups)
+    weights = np.bincount(places, check_row_weights(params.get("sample_weight"), n_rows))
+    X, y = _safe_indexing(X, firsts), np.asarray(y)[firsts]
+    others = {name: values for name, values in params.items() if name != "sample_weight"}
+    model.fit(X, y, sample_weight=weights, **_of_rows(others, firsts))
+    return (None if each is None else each[places] for each in model._leave_one_out(settings, X, y, weights))
+
+
+def _has_shortcut(estimator: BaseEstimator, n_rows: int) -> bool:
+    """No shortcut is exact if a window, or a metric that is estimated, would change with each row left out."""
+    if not isinstance(estimator, LeavesOneOut):
+        return False
+    window = getattr(estimator, "max_instances", None)
+    if window is not None and window < n_rows:
+        return False
+    has_scales = getattr(estimator, "metric", None) in ("seuclidean", "mahalanobis")
+    return not has_scales or bool(getattr(estimator, "metric_params", None))
+
+
+def _fold_groups(estimator: BaseEstimator, X: Data, y: AnyArray, groups: Data) -> IntArray | None:
+    """Labels that join each row with its copies and its group."""
     codes = None if groups is None else np.unique(group_codes(groups, len(y)), return_inverse=True)[1]
+    if not len(y):
+        return codes
     try:
         with warnings.catch_warnings(action="ignore"):
-            return copies_and_groups(X, y, codes, declared_types(estimator.get_params()))
+            points = _as_points(X, declared_types(estimator))
+            if y.dtype.kind not in "biuf":
+                y = pd.factorize(y.reshape(-1))[0].reshape(y.shape)
+            return leave_out_groups(points, y, codes) if points.shape[0] == len(y) else codes
     except (TypeError, ValueError):  # The estimator may take more than tables, and has its own words for bad input.
         return codes
 
 
-def _shortcuts(
-    model: BaseEstimator, settings: Sequence[Setting], data: Training, has_groups: bool
-) -> Iterator[Responses | None]:
-    """Fit the model once, for the responses under each setting; ``None`` where only refitting can tell."""
-    X, y, groups, params = data
-    takes_groups, rows = has_fit_parameter(model, "groups"), len(np.asarray(y))
-    if not _has_shortcut(model, rows) or (has_groups and not takes_groups):
-        return iter([None] * len(settings))
-    if groups is None or takes_groups:
-        model.fit(X, y, **params | ({} if groups is None else {"groups": groups}))
-        return model._leave_one_out(settings, X, y, params.get("sample_weight"))
-    if not has_fit_parameter(model, "sample_weight"):
-        return iter([None] * len(settings))
-    # To an eager model, copies are one row with the weight of them all.
-    firsts, places = first_copies(groups)
-    weights = np.bincount(places, check_row_weights(params.get("sample_weight"), rows))
-    X, y = _safe_indexing(X, firsts), np.asarray(y)[firsts]
-    model.fit(
-        X,
-        y,
-        **{name: _safe_indexing(each, firsts) for name, each in params.items() if name != "sample_weight"},
-        sample_weight=weights,
-    )
-    return (None if each is None else each[places] for each in model._leave_one_out(settings, X, y, weights))
-
-
-def _has_shortcut(estimator: BaseEstimator, rows: int) -> bool:
-    """A window, or a metric estimated from the rows, would change with each row left out."""
-    if not isinstance(estimator, LeavesOneOut) or (getattr(estimator, "max_instances", None) or rows) < rows:
-        return False
-    is_estimated = getattr(estimator, "metric", None) in ("seuclidean", "mahalanobis")
-    return not is_estimated or bool(getattr(estimator, "metric_params", None))
-
-
-def _smoothness(setting: Setting) -> tuple[float, ...]:
-    values = {name.rpartition("__")[2]: value for name, value in setting.items()}
-    return tuple(
-        sign * float(values[name]) if isinstance(values.get(name), int | float | np.number) else -np.inf
-        for name, sign in _SMOOTHER.items()
-    )
-
-
-def copies_and_groups(
-    X: Data, y: AnyArray | None, groups: IntArray | None = None, column_types: Mapping[Any, Any] | None = None
-) -> IntArray | None:
-    """``leave_out_groups`` for a table, an array or a list of documents. Copies may differ in a column of ids."""
-    if y is not None and y.dtype.kind not in "biuf":
-        y = pd.factorize(y.reshape(-1))[0].reshape(y.shape)
-    points = _points(X, column_types)
-    if y is not None and len(y) != points.shape[0]:
-        raise ValueError(f"X has {points.shape[0]} rows, but y has {len(y)}.")
-    return leave_out_groups(points, y, groups)
-
-
-def declared_types(parameters: Mapping[str, Any]) -> dict[Any, Any]:
-    """The column types among an estimator's deep parameters, its ``id_column`` included."""
-    named = {key.rpartition("__")[2]: value for key, value in parameters.items()}
-    ids = {} if named.get("id_column") is None else {named["id_column"]: "id"}
-    return {**(named.get("column_types") or {}), **ids}
-
-
-def _points(X: Data, column_types: Mapping[Any, Any] | None) -> Points:
+def _as_points(X: Any, column_types: Mapping[Any, Any]) -> Points:
+    """A table, an array or a list of documents as numbers that are equal where the rows are. Ids do not count."""
     if sparse.issparse(X):
         return sparse.csr_array(X)
     if isinstance(X, list | tuple | np.ndarray) and len(X) and not isinstance(X[0], Mapping):
         X = np.asarray(X, dtype=object if isinstance(X[0], str) else None).reshape(len(X), -1)
         if X.dtype.kind in "biuf":
             return X
-    table = read_table(X)
+    table = to_table(X)
     return table_codes(table, infer_types(table, column_types).kinds)
+
+
+def parameter_of(estimator: BaseEstimator | None, name: str) -> Any:
+    """A parameter of an estimator, or of one inside it, or ``None`` if none of them sets it."""
+    parameters = {} if estimator is None else estimator.get_params()
+    found = (value for key, value in parameters.items() if key.rpartition("__")[2] == name and value is not None)
+    return next(found, None)
+
+
+def declared_types(estimator: BaseEstimator) -> dict[Any, Any]:
+    """The column types that an estimator has been given, including its ``id_column``."""
+    types = dict(parameter_of(estimator, "column_types") or {})
+    id_column = parameter_of(estimator, "id_column")
+    if id_column is not None:
+        types[id_column] = "id"
+    return types
+
+
+def _grid_key(value: object) -> object:
+    """A key that equal numbers and names share. Other values may not be hashable, and go by identity."""
+    return (type(value), value) if isinstance(value, int | float | str | np.generic) else id(value)
+
+
+def _smoothness(setting: Setting) -> tuple[float, ...]:
+    """A key that sorts settings from the roughest model to the smoothest."""
+    values = {name.rpartition("__")[2]: value for name, value in setting.items()}
+    return tuple(
+        sign * float(values[name]) if isinstance(values.get(name), int | float | np.number) else -np.inf
+        for name, sign in _SMOOTHER.items()
+    )

@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 import nearkin
 from nearkin import diagnostics
 from nearkin.diagnostics import evaluate, suspect_labels
-from nearkin.diagnostics._learning_curve import curve_up_to
 from nearkin.diagnostics._problem import read_problem
+from nearkin.diagnostics._resampling import curve_up_to
 from nearkin.report.study import Study
 
 r = np.random.default_rng(0)
@@ -138,7 +138,7 @@ def test_a_rare_class_is_judged_by_log_loss(rare):
     result = evaluate(*rare, nearkin.KNeighborsClassifier(200), cv=2)
     assert result.scores["model"]["lead"] == 0
     assert result.verdict.startswith("By log loss, the model clearly beats")
-    assert "only 0% of the rows of class 'True'" in result.notes[0]
+    assert "only 0% of the rows of class “True”" in result.verdict
 
 
 def test_being_rare_is_not_being_wrong(rare):
@@ -172,7 +172,7 @@ def test_bad_splits_are_refused_briefly(options, words):
 def test_a_report_on_a_rare_class_finds_the_column_and_the_gain(rare):
     problem, model = read_problem(*rare), nearkin.KNeighborsClassifier(100)
     result = evaluate(problem, None, model, cv=4)
-    losses = Study(problem, model, result, problem.rows, 0).losses
+    losses = Study(problem, model, result, problem.rows, False, 0).importances
     assert losses["x0"] > 10 * abs(losses["x1"]) > 0
     curve = curve_up_to(result, problem, model, 0)
     saved = 1 - result.scores["model"]["log_loss"] / result.scores["constant"]["log_loss"]

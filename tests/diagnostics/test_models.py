@@ -10,9 +10,9 @@ from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 
 import nearkin
 from nearkin import diagnostics
-from nearkin.diagnostics import compare, evaluate, learning_curve
-from nearkin.diagnostics._learning_curve import curve_up_to
+from nearkin.diagnostics import bias_variance, compare, evaluate, learning_curve
 from nearkin.diagnostics._problem import read_problem
+from nearkin.diagnostics._resampling import curve_up_to
 
 TOOLS = [
     getattr(diagnostics, name) for name in diagnostics.__all__ if name.islower() and name not in ("voronoi_cells",)
@@ -45,7 +45,7 @@ def test_regression_scores_equal_scikit_learns(r):
 def test_classification_scores_equal_scikit_learns(r):
     X = r.normal(size=(300, 2))
     y = np.array(["a", "b", "c"])[np.digitize(X[:, 0] + r.normal(0, 0.5, 300), [0, 1])]
-    result = evaluate(X, y, nearkin.TableClassifier())
+    result = evaluate(X, y, nearkin.TableClassifier(), cv=2)
     own = result.scores["model"]
     assert sorted(result.rows) == list(range(300))
     assert own["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(y[result.rows], result.predicted))
@@ -121,6 +121,7 @@ def test_local_lines_beat_a_global_line_on_a_curve(r):
 def test_every_tool_gives_one_answer_for_any_kind_of_raw_table(penguins, tool):
     X, y = penguins
     options = {"cv": 2} if tool in (compare, evaluate, learning_curve) else {}
+    options |= {bias_variance: {"n_resamples": 2}, learning_curve: {"sizes": [0.5, 1]}}.get(tool, {})
     results = [tool(table, y, **options) for table in (X, pl.from_pandas(X), pa.table(X.reset_index(drop=True)))]
     assert len({str(each.scores if tool is compare else each) for each in results}) == 1
 

@@ -59,6 +59,7 @@ DRAWINGS = [
     ("neighbors", lambda: (knn(NUMBERS).explain(X[:1]),), ["distance from the query"]),
     ("confusion", lambda: (diagnostics.evaluate(X, LABELS, knn(LABELS), cv=2),), [LOW, f"actual {TARGET}"]),
     ("calibration", lambda: (diagnostics.evaluate(X, LABELS, knn(LABELS), cv=2),), ["perfect calibration"]),
+    ("precision_recall", lambda: (diagnostics.evaluate(X, LABELS, knn(LABELS), cv=2), LOW), ["precision", "recall"]),
     ("residuals", lambda: (diagnostics.evaluate(X, NUMBERS, knn(NUMBERS), cv=2),), [f"predicted {TARGET}"]),
 ]
 

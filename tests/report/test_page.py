@@ -9,17 +9,18 @@ import polars as pl
 import pytest
 
 import nearkin
-from nearkin.report.questions import QUESTIONS
+from nearkin.report.teaching import QUESTIONS
 
 MARKUP, DOLLARS = "<script>alert(1)</script>", '$a^^$ "&" 価格\x01'
 
 
 class Page(HTMLParser):
-    """A report's text, tags, tables and the text of its pictures."""
+    """A report's text, tags and tables, the text of its pictures, and the most marks in any of them."""
 
     def __init__(self, path):
         super().__init__()
         self.text, self.tags, self.addresses, self.tables, self.drawn = "", set(), [], [], []
+        self.marks = 0
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -32,6 +33,7 @@ class Page(HTMLParser):
         elif tag == "img":
             image = ElementTree.fromstring(base64.b64decode(self.addresses[-1].partition(",")[2]))
             self.drawn += [each.text for each in image.iterfind(".//{*}text")]
+            self.marks = max(self.marks, len(image.findall(".//{*}use")))
 
     def handle_data(self, data):
         self.text += data
@@ -52,7 +54,8 @@ def classes(table, tmp_path_factory):
     y = pd.Series(np.where(table[MARKUP] > 0, "<b>", "$x^^$"), name="</title><em>\x1b[2J")
     y[table[MARKUP].idxmax()] = "$x^^$"
     path = tmp_path_factory.mktemp("report") / "classes.html"
-    result = nearkin.write_report(table, y, path, nearkin.TableClassifier(id_column="name"), cv=2, source="<s>.csv")
+    model = nearkin.TableClassifier(id_column="name")
+    result = nearkin.write_report(table, y, path, model, cv=2, source="<s>.csv", full=True, show_rows=True)
     return Page(path), result, y
 
 
@@ -92,17 +95,17 @@ def test_quoted_rows_are_the_tables_own(classes, table):
 )
 def test_a_regression_by_another_model(table, tmp_path, estimator, heading):
     X, y = pl.from_pandas(table[:40]), 3 * table[MARKUP].to_numpy()[:40]
-    nearkin.write_report(X, y, tmp_path / "r.html", estimator, cv=2, target="price", row_names=np.arange(1000, 1040))
+    names = np.arange(1000, 1040)
+    nearkin.write_report(X, y, tmp_path / "r.html", estimator, cv=2, target="price", row_names=names, show_rows=True)
     page = Page(tmp_path / "r.html")
     assert "Residuals" in page.text
-    assert "could not be worked out" not in page.text
     assert "predicted price" in page.drawn
     assert heading in page.tables[-1][0]
     assert re.search(r"For row 10\d\d the model", page.text)
 
 
 def test_a_tiny_table_gets_what_can_be_said(tmp_path):
-    nearkin.write_report({"x": [1.5, 2, 3, 7, 8, 9]}, list("aaabbb"), tmp_path / "r.html")
+    nearkin.write_report({"x": [1.5, 2, 3, 7, 8, 9]}, list("aaabbb"), tmp_path / "r.html", full=True, show_rows=True)
     assert "needs at least 12 rows; got 6" in Page(tmp_path / "r.html").text
 
 
@@ -116,11 +119,58 @@ def test_a_failure_leaves_the_old_page(tmp_path):
 def test_comparables_have_votes_and_adjusted_values_and_no_weightless_row(table, tmp_path):
     y, weights = 3 * table[MARKUP].round(3), np.arange(90) % 3
     model = nearkin.TableRegressor(attribute_weights="uniform", id_column="name", local_model="linear")
-    nearkin.write_report(table, y, tmp_path / "r.html", model, cv=2, target="price", sample_weight=weights)
+    nearkin.write_report(
+        table, y, tmp_path / "r.html", model, cv=2, target="price", sample_weight=weights, show_rows=True
+    )
     page = Page(tmp_path / "r.html")
-    assert "could not be worked out" not in page.text
     for headings, query, *neighbours in page.tables[-3:]:
         assert headings[2:5] == ["vote", "price", "adjusted"]
         for name, _, vote, price, adjusted, *_ in neighbours:
             assert weights[int(name[3:])] > 0 <= float(vote[:-1])
             assert abs(float(adjusted) - float(query[3])) <= abs(float(price) - float(query[3])) + 0.1
+
+
+def test_no_row_is_quoted_or_drawn_unless_asked(tmp_path):
+    r = np.random.default_rng(0)
+    staff = pd.DataFrame({"name": [f"Person{row}" for row in range(90)], "age": r.uniform(20, 60, 90).round(3)})
+    staff["bonus"] = r.integers(100, 999, 90).astype(object)
+    staff.loc[5, "bonus"] = "ask Person5"
+    salary = pd.Series((1000 * staff["age"] + r.normal(0, 900, 90)).round(), name="salary")
+    salary[7] = 987_654
+    with pytest.warns(nearkin.CellWarning, match="ask Person5"):
+        nearkin.write_report(staff, salary, tmp_path / "r.html", cv=2, full=True, row_names=staff["name"])
+    page = Page(tmp_path / "r.html")
+    words = set(re.findall(r"[\w.,]*\w", " ".join([page.text, *filter(None, page.drawn)])))
+    assert "Which labels look wrong" in page.text
+    assert "could not be worked out" not in page.text
+    assert not words & {*staff["name"], *map(str, staff["age"]), *(f"{each:,.0f}" for each in salary)}
+    assert page.marks < len(staff)
+
+
+def test_the_default_report_fits_nothing_but_its_folds(tmp_path, monkeypatch):
+    fitted, fit = [], nearkin.KNeighborsRegressor.fit
+
+    def counted(self, X, *others, **named):
+        fitted.extend([len(X)] * (self.n_neighbors == 7))
+        return fit(self, X, *others, **named)
+
+    monkeypatch.setattr(nearkin.KNeighborsRegressor, "fit", counted)
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    nearkin.write_report(X, X[:, 0], tmp_path / "r.html", nearkin.KNeighborsRegressor(7))
+    text = Page(tmp_path / "r.html").text
+    assert fitted == [80] * 5
+    assert "Coverage by size of prediction" in text
+    assert not any(question in text for question in QUESTIONS)
+
+
+def test_a_rare_class_gets_precision_and_recall_by_threshold(tmp_path):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(600, 2))
+    y = np.where(X[:, 0] + r.normal(0, 0.5, 600) > 1.8, "fraud", "fine")
+    result = nearkin.write_report(X, y, tmp_path / "r.html", nearkin.KNeighborsClassifier(40), cv=2)
+    page = Page(tmp_path / "r.html")
+    assert page.tables[0][0][0] == "log loss"
+    thresholds = next(each for each in page.tables if "recall" in each[0])
+    assert [row[3] for row in thresholds[1:]] == [f"{each:.1%}" for each in result.by_threshold()["recall"]]
+    assert "The class “fraud” is rare" in page.text
+    assert all(caution in page.text for caution in result.cautions)

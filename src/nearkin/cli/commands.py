@@ -298,7 +298,7 @@ def evaluate(
             with terminal.progress("Evaluating"):
                 results.append(diagnostics.evaluate(X, y, estimator, **how))
         else:
-            from nearkin.report.page import write_report
+            from nearkin.report import write_report
 
             how |= {"source": train.name, "row_names": examples.row_names}
             results.append(write_report(X, y, report, estimator, progress=terminal.say, **how))
@@ -575,7 +575,7 @@ def demo(
     write_out("\n".join(lines))
 
     if output is not None:
-        from nearkin.report.page import write_report
+        from nearkin.report import write_report
 
         write_table([known.cells], output / "penguins_train.csv")
         write_table([new.cells.drop("species")], output / "penguins_new.csv")

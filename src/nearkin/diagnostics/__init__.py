@@ -4,14 +4,18 @@ Every tool takes a raw table, which goes through :class:`~nearkin.TableEncoder`,
 whose Euclidean distances are used as they are.
 """
 
-from nearkin.diagnostics._bayes import BayesErrorBounds, bayes_error_bounds
-from nearkin.diagnostics._bias_variance import BiasVariance, bias_variance
 from nearkin.diagnostics._compare import Comparison, compare
-from nearkin.diagnostics._condense import Condensed, condense
 from nearkin.diagnostics._dimensionality import Dimensionality, dimensionality
 from nearkin.diagnostics._evaluate import Evaluation, evaluate
-from nearkin.diagnostics._learning_curve import LearningCurve, learning_curve
-from nearkin.diagnostics._suspects import SuspectLabels, suspect_labels
+from nearkin.diagnostics._labels import (
+    BayesErrorBounds,
+    Condensed,
+    SuspectLabels,
+    bayes_error_bounds,
+    condense,
+    suspect_labels,
+)
+from nearkin.diagnostics._resampling import BiasVariance, LearningCurve, bias_variance, learning_curve
 from nearkin.diagnostics._voronoi import VoronoiCells, voronoi_cells
 
 __all__ = [

@@ -1,5 +1,6 @@
-"""Do distances still mean anything?"""
+"""Do distances still mean anything, or has the curse of dimensionality made all rows equally far apart?"""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,14 @@ from scipy import sparse
 from nearkin._arrays import Data, FloatArray, IntArray, Points
 from nearkin.base.copies import first_equal_rows
 from nearkin.base.validation import check_count
-from nearkin.diagnostics._problem import Seed, index_of, read_problem
+from nearkin.diagnostics._problem import Seed, euclidean_index, read_problem
 
 _PAIRS = 10_000
 _CELLS_PER_BLOCK = 2**22
-# A uniform cube with 2,000 points passes these at about 10 and 40 dimensions.
-_CLEAR, _WEAK = 1.5, 0.45
+# Among 2,000 points in a uniform cube, the contrast falls to this at about 10 dimensions.
+_CLEAR_CONTRAST = 1.5
+# It falls to this at about 40 dimensions.
+_WEAK_CONTRAST = 0.45
 # By chance alone, the least of thousands of distances is three to four deviations below their median.
 _STANDS_OUT = 5.0
 
@@ -53,16 +56,17 @@ class Dimensionality:
     @property
     def verdict(self) -> str:
         """What the figures mean, in a sentence."""
-        if self.contrast >= _CLEAR:
+        if self.contrast >= _CLEAR_CONTRAST:
             return "Distances are informative: a row's nearest neighbour is much nearer than a typical row."
-        if self.contrast >= _WEAK:
+        if self.contrast >= _WEAK_CONTRAST:
             return "Distances are still informative, though the nearest neighbour does not stand out by much."
-        if np.median(self.pair_distances) - np.median(self.nearest_distances) > _STANDS_OUT * self.pair_distances.std():
+        gap = np.median(self.pair_distances) - np.median(self.nearest_distances)
+        if gap > _STANDS_OUT * self.pair_distances.std():
             return "Most rows are about equally far apart, as texts are, but a row's nearest neighbour stands out."
         return "Distances say little: the nearest neighbour is almost as far away as a typical row."
 
     def __repr__(self) -> str:
-        columns = f"{self.n_columns:,} column{'s' * (self.n_columns > 1)}"
+        columns = "1 column" if self.n_columns == 1 else f"{self.n_columns:,} columns"
         return (
             f"{self.verdict}\nIntrinsic dimension {self.intrinsic:.1f} in {columns}, "
             f"contrast {self.contrast:.3g}, hubness {self.hubness:.2f}, from {len(self.rows):,} distinct rows."
@@ -97,14 +101,16 @@ def dimensionality(
     """
     k, rng = check_count("n_neighbors", n_neighbors, 2), np.random.default_rng(random_state)
     problem = read_problem(X, y, needs_target=False).sample(max_rows, rng)
-    points = problem.encoded()
+    points = problem.encoded(problem.fitted_encoder())
     # Ties go to the earliest row, so in sorted data they would make hubs of the first rows.
     distinct = rng.permutation(np.unique(first_equal_rows(points)))
     points, count = points[distinct], len(distinct)
     if count < 3:
         raise ValueError(f"Dimensionality needs at least 3 distinct rows; got {count}.")
     k = min(k, count - 1)
-    distances, rows = (each[:, 1:] for each in index_of(points).nearest(points, k + 1).as_matrices())
+    distances, rows = euclidean_index(points).nearest(points, k + 1).as_matrices()
+    # Each row's nearest is itself.
+    distances, rows = distances[:, 1:], rows[:, 1:]
     growth = float(np.log(distances[:, -1:] / distances[:, :-1]).mean())
     pairs = _pair_distances(points, rng)
     occurrences = np.bincount(rows.ravel(), minlength=count)
@@ -122,13 +128,15 @@ def dimensionality(
 
 
 def _pair_distances(points: Points, rng: np.random.Generator) -> FloatArray:
+    """The distances between random pairs of different rows."""
     count = points.shape[0]
     first = rng.integers(count, size=_PAIRS)
     second = (first + rng.integers(1, count, size=_PAIRS)) % count
-    parts = 1 if sparse.issparse(points) else -(-_PAIRS * points.shape[1] // _CELLS_PER_BLOCK)
+    parts = 1 if sparse.issparse(points) else math.ceil(_PAIRS * points.shape[1] / _CELLS_PER_BLOCK)
     distances = []
     for part in np.array_split(np.arange(_PAIRS), min(parts, _PAIRS)):
         differences = points[first[part]].astype(np.float64) - points[second[part]]
+        # Scaling keeps the squares from overflowing or underflowing.
         unit = abs(differences).max() or 1.0
         distances.append(unit * np.sqrt(((differences / unit) ** 2).sum(axis=1)))
     return np.concatenate(distances)

@@ -1,54 +1,91 @@
 """How well does a model predict rows that it has not seen, beside simpler ones?"""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+import contextlib
+import inspect
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
+from sklearn.utils.validation import has_fit_parameter
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
+from nearkin._errors import DriftWarning, LeakWarning, warn_caller
+from nearkin._html import Formatted, Grid, in_quotes, notebook_fragment, rounded
 from nearkin.base.copies import near_copy_notes
+from nearkin.base.held_out import Fold
 from nearkin.base.validation import check_level
-from nearkin.diagnostics import _trial as trial
-from nearkin.diagnostics._folds import Splits, held_out_folds
-from nearkin.diagnostics._problem import Fold, Problem, Seed, known_warnings_ignored, read_problem
+from nearkin.data.schema import Schema
+from nearkin.data.table import to_table
+from nearkin.diagnostics import _trials as trials
+from nearkin.diagnostics._problem import DOMINANT_SHARE, Problem, Seed, read_problem
+from nearkin.diagnostics._trials import Plan, Splits, Trial
 from nearkin.search.metric import resolve_metric
 from nearkin.store.snapshot import Batch, Store
+from nearkin.tabular.checks import leak_message, leaking_columns
 
 MODEL = "model"
-_BASELINES = {"plain k-NN": trial.tuned_neighbors, "linear": trial.linear_model, "constant": trial.constant_model}
-# Where one class has this share of the rows, guessing it is nearly as accurate as any model can be.
-_LOPSIDED = 0.8
-# A class is neglected if its sets fall this far short of the level, over enough rows to tell.
-_NEGLECT, _FEWEST_TO_JUDGE = 0.2, 20
+_BASELINES = {"plain k-NN": trials.tuned_neighbors, "linear": trials.linear_model, "constant": trials.constant_model}
+# The measures in ``Evaluation.scores``, with the names under which they are shown.
+_MEASURES = {
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "poisson_deviance": "Poisson deviance",
+    "balanced_accuracy": "balanced accuracy",
+    "log_loss": "log loss",
+    "auc": "ROC AUC",
+}
 _LEVELS = (0.5, 0.8, 0.95)
+_FIFTHS = ("lowest fifth", "second fifth", "middle fifth", "fourth fifth", "highest fifth")
+_THRESHOLDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
+
+# Coverage falls short if it is below the level by this many standard errors, and also by the margin for its rows.
+_CLEAR_SHORTFALL = 2.5
+_MARGIN_OVERALL = 0.02
+_MARGIN_FOR_FIFTH = 0.05
+# Ordinary sets promise the level only over all classes together, so a class must be far below it to be named.
+_MARGIN_FOR_CLASS = 0.2
+_FEWEST_ROWS_TO_JUDGE = 20
+# Predictions of later rows have drifted if their mean error is this many standard deviations of the target.
+_NOTABLE_BIAS = 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """The result of :func:`evaluate`.
+    """The result of :func:`evaluate`. It prints its verdict and its scores, and shows them in a notebook.
 
     Attributes
     ----------
     task : {"classification", "regression"}
     scoring : {"accuracy", "R²"}
     scores : dict
-        For "model", "plain k-NN", "linear" and "constant": a dict of ``score`` and its ``standard_error``; the model's
-        ``lead`` and its paired ``lead_error``; and ``rmse`` and ``mae``, or else ``balanced_accuracy``,
-        ``log_loss``, ``auc`` (the mean over the classes), ``log_loss_lead`` and ``log_loss_lead_error``.
+        A dict of measures for each of "model", "plain k-NN", "linear" and "constant". All have ``score`` with its
+        ``standard_error``, and the model's ``lead`` over them with its paired ``lead_error``. Numbers add ``rmse`` and
+        ``mae``, and with an exposure ``poisson_deviance``. Classes add ``balanced_accuracy``, ``log_loss`` and ``auc``,
+        which is the mean over the classes. A key such as ``log_loss_lead`` is the model's lead in that measure.
     rows, actual, predicted : ndarray of shape (held out,)
         The held-out rows' positions in X, their targets, and the model's predictions.
+    weights : ndarray of shape (held out,) or None
+        Their sample weights.
     classes : ndarray or None
     probabilities : ndarray of shape (held out, classes) or None
     level : float
     coverages, spreads : dict
         For a model with prediction sets or intervals, by level: how often they hold the target, and their mean size
         or width. The levels are 0.5, 0.8, 0.95 and ``level``.
+    coverage_by_part : DataFrame or None
+        The coverage at ``level`` in each fifth of the predictions from the lowest to the highest, or in each class.
+        Its columns are ``part``, ``rows``, ``coverage`` and ``spread``, and for numbers ``mean_prediction``.
+    leaking_columns : list of str
+        The columns that alone give the target away. Only a table is checked, not an array.
+    cautions : list of str
+        Sentences on any suspected leak, drift or shortfall in coverage. The verdict includes them.
     unanswered : int
-        The rows for which the model predicted NaN. They are scored as the training mean.
+        The rows for which the model had no answer. They are scored as a constant guess.
     folds : list of (ndarray, ndarray)
         The positions in X of each fold's training and held-out rows.
     models : list of estimator
@@ -58,7 +95,7 @@ class Evaluation:
     in_time_order : bool
     n_groups : int or None
     notes : list of str
-        What else bears on the scores: copies, near copies, and classes that the sets neglect.
+        Sentences on how the rows were held out: by which dates, and what was done about copies.
     """
 
     task: str
@@ -80,6 +117,10 @@ class Evaluation:
     in_time_order: bool = False
     n_groups: int | None = None
     notes: list[str] = field(default_factory=list)
+    weights: FloatArray | None = None
+    coverage_by_part: pd.DataFrame | None = None
+    leaking_columns: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
 
     @property
     def n_folds(self) -> int:
@@ -108,44 +149,128 @@ class Evaluation:
 
     @property
     def judged_by(self) -> str:
-        """What the verdict rests on: ``scoring``, or "log loss" where accuracy cannot tell a model from a guess."""
+        """The measure that the verdict rests on.
+
+        It is ``scoring``, except that counts with an exposure go by "Poisson deviance". Where accuracy cannot tell a
+        model from a guess it is "log loss", or "balanced accuracy" for a model that gives no probabilities.
+        """
+        if self.classes is None:
+            return "Poisson deviance" if "poisson_deviance" in self.scores[MODEL] else self.scoring
+        has_dominant_class = DOMINANT_SHARE <= self.scores["constant"]["score"] < 1
         if self.probabilities is None:
-            return self.scoring
-        is_blind = self._lead("constant", "log_loss_lead") > 0 >= self._lead("constant", "lead")
-        return "log loss" if is_blind or 1 > self.scores["constant"]["score"] >= _LOPSIDED else self.scoring
+            return "balanced accuracy" if has_dominant_class else self.scoring
+        only_log_loss_wins = self._sign("constant", "log_loss_lead") > 0 >= self._sign("constant", "lead")
+        return "log loss" if has_dominant_class or only_log_loss_wins else self.scoring
+
+    @property
+    def comparison(self) -> str:
+        """How the model stands to the baselines, in a sentence. A gap is clear at two standard errors."""
+        if self.leaking_columns:
+            return "The scores are probably too good to be true."
+        keys = {name: key for key, name in _MEASURES.items()}
+        if self.judged_by == self.scoring:
+            subject, lead = "The model", "lead"
+        else:
+            subject, lead = f"By {self.judged_by}, the model", f"{keys[self.judged_by]}_lead"
+        if self._sign("constant", lead) <= 0:
+            guess = "the average" if self.classes is None else "the commonest class"
+            return f"{subject} does not clearly beat always guessing {guess}."
+        rival = min(["plain k-NN", "linear"], key=lambda name: self.scores[name][lead])
+        rival_name = "a linear model" if rival == "linear" else rival
+        return {
+            1: f"{subject} clearly beats every baseline, the best of which is {rival_name}.",
+            0: f"{subject} clearly beats guessing, and is about as good as {rival_name}.",
+            -1: f"{subject} clearly beats guessing, but {rival_name} does better.",
+        }[self._sign(rival, lead)]
 
     @property
     def verdict(self) -> str:
-        """How the model stands to the baselines, in plain words. A clear gap is two standard errors or more."""
-        by_loss = self.judged_by == "log loss"
-        lead, subject = ("log_loss_lead", "By log loss, the model") if by_loss else ("lead", "The model")
-        if not self._lead("constant", lead) > 0:
-            guess = "the commonest class" if self.classes is not None else "the average"
-            return f"{subject} does not clearly beat always guessing {guess}."
-        rival = min(["plain k-NN", "linear"], key=lambda name: self.scores[name][lead])
-        called = "a linear model" if rival == "linear" else "plain k-NN"
-        return {
-            1: f"{subject} clearly beats every baseline, the best of which is {called}.",
-            0: f"{subject} clearly beats guessing, and is about as good as {called}.",
-            -1: f"{subject} clearly beats guessing, but {called} does better.",
-        }[self._lead(rival, lead)]
+        """The ``comparison`` with the baselines, followed by any ``cautions``."""
+        return " ".join([self.comparison, *self.cautions])
+
+    def by_threshold(self, of: object = None, thresholds: Data = None) -> pd.DataFrame:
+        """What happens if every row whose probability of a class reaches a threshold is flagged as that class.
+
+        Parameters
+        ----------
+        of : label, optional
+            The class to flag. By default, the rarest among the held-out rows.
+        thresholds : sequence of float, optional
+            By default, round values from about half the class's share upwards, as long as they flag any row.
+
+        Returns
+        -------
+        DataFrame
+            For each ``threshold``: the share of all rows that are ``flagged``, the share of those that are of the
+            class (``precision``), the share of the class that is flagged (``recall``), and ``f1``.
+        """
+        _, is_member, probability = self._of_class(of)
+        weights = np.ones(len(is_member)) if self.weights is None else self.weights
+        members = weights @ is_member
+        if thresholds is None:
+            least = members / weights.sum() / 2
+            thresholds = [each for each in _THRESHOLDS if least <= each <= probability.max()]
+        rows = []
+        for threshold in np.atleast_1d(np.asarray(thresholds, dtype=np.float64)):
+            is_flagged = probability >= threshold
+            flagged, found = weights @ is_flagged, weights @ (is_flagged & is_member)
+            precision = found / flagged if flagged else np.nan
+            f1 = 2 * found / (flagged + members)
+            rows.append((threshold, flagged / weights.sum(), precision, found / members, f1))
+        return pd.DataFrame(rows, columns=["threshold", "flagged", "precision", "recall", "f1"])
 
     def to_frame(self) -> pd.DataFrame:
         """``scores`` as a pandas frame, with a row per model."""
         return pd.DataFrame([{"model": name, **scores} for name, scores in self.scores.items()])
 
     def __repr__(self) -> str:
-        table = self.to_frame().filter(regex="^(?!.*lead)").rename(columns={"score": self.scoring})
-        lines = [self.verdict, f"From {self.method}:", table.to_string(index=False, float_format=_figure)]
-        if self.coverage is not None:
-            kind = "sets" if self.classes is not None else "intervals"
-            lines.append(f"Prediction {kind} at {self.level:.0%} cover {self.coverage:.1%} of the held-out rows.")
-        if self.unanswered:
-            lines.append(f"The model had no answer for {self.unanswered:,} rows, which are scored as the mean.")
-        return "\n".join([*lines, *self.notes])
+        grid = self._score_grid()
+        table = pd.DataFrame(grid.rows, columns=grid.headings).to_string(index=False)
+        return "\n".join([self.comparison, *self.cautions, f"From {self.method}:", table, *self._remarks()])
 
-    def _lead(self, name: str, kind: str) -> int:
-        lead, error = self.scores[name][kind], self.scores[name][f"{kind}_error"]
+    def _repr_html_(self) -> str:
+        return notebook_fragment("evaluation.html", result=self, scores=self._score_grid(), remarks=self._remarks())
+
+    def _of_class(self, of: object) -> tuple[Any, BoolArray, FloatArray]:
+        """A class, which by default is the rarest; which held-out rows are of it; and their probabilities of it."""
+        if self.classes is None or self.probabilities is None:
+            raise ValueError("Precision and recall by threshold need a classifier with predict_proba.")
+        present, sizes = np.unique(self.actual, return_counts=True)
+        labels = present.tolist()
+        if of is None:
+            # Of two equally common classes, the later one is scikit-learn's positive class.
+            of = labels[np.flatnonzero(sizes == sizes.min())[-1]]
+        elif of not in labels:
+            raise ValueError(f"No held-out row is of the class {of!r}.")
+        return of, self.actual == of, self.probabilities[:, self.classes.tolist().index(of)]
+
+    def _score_grid(self) -> Grid:
+        """The measures as they are shown. The one that the verdict rests on comes first."""
+        columns = {
+            self.scoring: [
+                Formatted(f"{its['score']:z.3f} ± {its['standard_error']:.3f}") for its in self.scores.values()
+            ]
+        }
+        for key, name in _MEASURES.items():
+            if key in ("mae", "rmse") and key in self.scores[MODEL]:
+                columns[name] = [rounded(its[key]) for its in self.scores.values()]
+            elif np.isfinite(self.scores[MODEL].get(key, np.nan)):
+                columns[name] = [Formatted(f"{its[key]:,.3f}") for its in self.scores.values()]
+        columns = {self.judged_by: columns[self.judged_by]} | columns
+        return Grid(["", *columns], list(zip(self.scores, *columns.values(), strict=True)), marked=0)
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if self.coverage is not None:
+            kind = "intervals" if self.classes is None else "sets"
+            remarks.append(f"Prediction {kind} at {self.level:.0%} cover {self.coverage:.1%} of the held-out rows.")
+        if self.unanswered:
+            remarks.append(f"The model had no answer for {self.unanswered:,} rows, which are scored as a guess.")
+        return remarks + self.notes
+
+    def _sign(self, baseline: str, key: str) -> int:
+        """1 if the model is clearly ahead of a baseline, -1 if it is clearly behind, and otherwise 0."""
+        lead, error = self.scores[baseline][key], self.scores[baseline][f"{key}_error"]
         return int(np.sign(lead)) if abs(lead) > max(2 * error, 1e-6) else 0
 
 
@@ -159,6 +284,9 @@ def evaluate(
     groups: Data = None,
     time: Data = None,
     sample_weight: Data = None,
+    exposure: Data = None,
+    covariates: Data = None,
+    within: Mapping[str, object] | None = None,
     level: float = 0.9,
     max_rows: int | None = 200_000,
     random_state: Seed = 0,
@@ -166,7 +294,8 @@ def evaluate(
     """Score a model on held-out rows, beside a constant, a linear model and k-NN on equally weighted columns.
 
     Everything that a model learns, its scales, weights and settings included, is learned anew in each fold. No row is
-    scored by a model that has seen a copy of it, or a row of its group.
+    scored by a model that has seen a copy of it, or a row of its group. If the model has a time column, later rows are
+    predicted from earlier ones.
 
     Parameters
     ----------
@@ -180,15 +309,22 @@ def evaluate(
     task : {"auto", "classification", "regression"}
         Whether ``y`` holds classes or numbers. It is used only without an estimator.
     cv : int, scikit-learn splitter, or list of (train, test) positions
-        The number of shuffled, stratified folds, of which only the first is used above 5,000 rows or groups,
-        unless fewer than 1,000 rows are outside the commonest class.
+        The number of shuffled, stratified folds. Above 5,000 rows or groups only the first is used, unless fewer than
+        1,000 rows are outside the commonest class.
     groups : array-like of shape (rows,), optional
         Labels rows that belong together, such as one patient's visits. A model that takes ``groups`` gets them too.
     time : numbers or dates of shape (rows,), optional
-        Predict rows only from earlier ones. The later half is held out in ``cv`` stretches; above 5,000 rows, only the
-        last 1 / ``cv`` of them.
+        Predict rows only from earlier ones. The later half is held out in ``cv`` periods; above 5,000 rows, only the
+        last 1 / ``cv`` of the rows. By default, it is the model's ``time_column``, unless ``cv`` gives the splits.
     sample_weight : array-like of shape (rows,), optional
         Weighs each row in the scores, and in fitting if the model takes weights.
+    exposure : array-like of shape (rows,), optional
+        The time or size that each target was counted over. A model that does not take ``exposure`` is fitted to the
+        rates, with the exposure as their weight.
+    covariates : array or table of shape (rows, covariates), optional
+        For a model that takes them, such as :class:`~nearkin.KrigingRegressor`. The baselines get them as columns.
+    within : dict, optional
+        For a table model, limits on the comparables of each held-out row, as in its ``predict``.
     level : float
         The coverage at which prediction sets or intervals are checked.
     max_rows : int or None
@@ -204,161 +340,263 @@ def evaluate(
     >>> evaluate(x[:, None], np.sin(x)).scores["model"]["score"] > 0.99
     True
     """
-    whole = read_problem(X, y, task, estimator, groups=groups, sample_weight=sample_weight)
+    whole = read_problem(
+        X, y, task, estimator, groups=groups, sample_weight=sample_weight, exposure=exposure, covariates=covariates
+    )
     level, rng = check_level(level), np.random.default_rng(random_state)
     problem = whole.sample(max_rows, rng)
-    folds, set_aside = held_out_folds(whole, problem, cv, time, rng)
-    trials: dict[str, list[trial.Trial]] = {name: [] for name in (MODEL, *_BASELINES)}
-    chances: dict[str, list[FloatArray]] = {name: [] for name in trials}
-    covers: dict[float, list[tuple[bool, float]]] = {each: [] for each in sorted({*_LEVELS, level})}
-    notes = _on_copies(problem, set_aside)
-    for fold in folds:
-        raw, plain = problem.split(*fold, encode=False), problem.split(*fold, encode=True, weighted=False)
-        notes += _on_near_copies(plain[0]) if fold is folds[0] else []
-        for name in trials:
-            train, test = raw if name == MODEL else plain
-            model = model_for(train, estimator) if name == MODEL else _BASELINES[name](train)
-            trials[name].append(trial.run_trial(model, train, test))
-            if problem.has_classes and hasattr(model, "predict_proba"):
-                chances[name].append(probabilities_of(model, test.X, problem.classes))
-        predictor, queries = innermost(trials[MODEL][-1].model, raw[1].X)
-        for each, found in covers.items():
-            found.extend(_cover(predictor, queries, raw[1].y, each))
+    if within is not None:
+        problem = replace(problem, within=within)
+    unfitted = trials.model_for(problem, estimator)
+    _check_arguments(trials.final_step(unfitted), problem)
+    plan = trials.plan_folds(whole, problem, unfitted, cv, time, rng)
+    held = problem.take(np.concatenate([test for _, test in plan.folds]))
 
-    held = problem.take(np.concatenate([test for _, test in folds]))
-    answers = {name: _Answers.of(held, problem.classes, trials[name], chances[name]) for name in trials}
-    checked = {each: np.array(found, dtype=float) for each, found in covers.items() if found}
-    if checked and problem.has_classes:
-        notes += _on_neglected_classes(held, checked[level][:, 0], level)
+    with _columns_warned_of() as warned:
+        fitted = []
+        for train, test in (problem.split(*fold) for fold in plan.folds):
+            fitted.append(trials.run_trial(trials.model_for(train, estimator), train, test))
+        _check_for_leaks(fitted[0])
+        own = _answers(fitted, held, problem.classes)
+        checked = {each: _coverage(fitted, each) for each in sorted({*_LEVELS, level}) if fitted[0].has_uncertainty}
+        baselines, near_copies = _try_baselines(problem, plan.folds)
+        answers = {MODEL: own} | {name: _answers(its, held, problem.classes) for name, its in baselines.items()}
+
+    cautions = _on_leaks(warned[LeakWarning]) + _on_drift(warned[DriftWarning], held, own.predicted, plan)
+    by_part = None
+    if checked:
+        parts = _parts(held, own.predicted)
+        by_part = _coverage_by_part(held, parts, own.predicted, checked[level])
+        cautions += _on_shortfall(held, parts, checked[level].covered, level)
     return Evaluation(
         task=problem.task,
-        scoring=trial.scoring_of(problem),
-        scores={name: _scores(held, problem.classes, each, answers[MODEL]) for name, each in answers.items()},
+        scoring=trials.scoring_of(problem),
+        scores={name: _scores(held, problem.classes, its, own) for name, its in answers.items()},
         rows=held.rows,
         actual=held.y,
-        predicted=answers[MODEL].predicted,
+        predicted=own.predicted,
+        weights=held.weights,
         classes=problem.classes if problem.has_classes else None,
-        probabilities=answers[MODEL].probabilities,
+        probabilities=own.probabilities,
         level=level,
-        coverages={each: held.mean(found[:, 0]) for each, found in checked.items()},
-        spreads={each: held.mean(found[:, 1]) for each, found in checked.items()},
-        unanswered=sum(each.unanswered for each in trials[MODEL]),
-        folds=[(problem.rows[train], problem.rows[test]) for train, test in folds],
-        models=[each.model for each in trials[MODEL]],
+        coverages={each: held.mean(found.covered) for each, found in checked.items()},
+        spreads={each: held.mean(found.spreads) for each, found in checked.items()},
+        coverage_by_part=by_part,
+        leaking_columns=warned[LeakWarning],
+        cautions=cautions,
+        unanswered=sum(trial.n_unanswered for trial in fitted),
+        folds=[(problem.rows[train], problem.rows[test]) for train, test in plan.folds],
+        models=[trial.model for trial in fitted],
         n_rows=len(problem),
         target=problem.target,
-        in_time_order=time is not None,
+        in_time_order=plan.in_time_order,
         n_groups=None if problem.groups is None else len(np.unique(problem.groups)),
-        notes=notes,
+        notes=_on_folds(problem, plan) + near_copies,
     )
 
 
-def model_for(train: Problem, estimator: BaseEstimator | None) -> BaseEstimator:
-    """A fresh model that takes the problem's rows as they are."""
-    if estimator is None:
-        return train.table_model() if train.is_raw else trial.tuned_neighbors(train)
-    return make_pipeline(train.encoder(), clone(estimator)) if train.needs_encoding(estimator) else clone(estimator)
+def _check_arguments(predictor: Any, problem: Problem) -> None:
+    name = type(predictor).__name__
+    if problem.covariates is not None and not has_fit_parameter(predictor, "covariates"):
+        raise ValueError(f"{name} takes no covariates. Make them columns of X, or use a KrigingRegressor.")
+    if problem.within is not None and "within" not in inspect.signature(predictor.predict).parameters:
+        raise ValueError(f"{name} cannot limit its neighbours by within. Use a table model.")
 
 
-@known_warnings_ignored()
-def probabilities_of(model: BaseEstimator, X: Data, classes: AnyArray) -> FloatArray:
-    """A column for each of ``classes``, of which the model may have met only some."""
-    probabilities = np.zeros((X.shape[0], len(classes)))
-    probabilities[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
-    return probabilities
+@contextlib.contextmanager
+def _columns_warned_of() -> Iterator[dict[type[Warning], list[str]]]:
+    """Collect the columns that the folds' models suspect of a leak or of drift. A leak is passed on, but only once."""
+    columns: dict[type[Warning], list[str]] = {LeakWarning: [], DriftWarning: []}
+    with warnings.catch_warnings(record=True) as caught:
+        for category in columns:
+            warnings.simplefilter("always", category)
+        yield columns
+    for each in caught:
+        warning = each.message
+        if not isinstance(warning, LeakWarning | DriftWarning):
+            warnings.warn_explicit(warning, each.category, each.filename, each.lineno)
+        elif warning.column not in columns[each.category]:
+            columns[each.category].append(warning.column)
+            if isinstance(warning, LeakWarning):
+                warn_caller(warning)
 
 
-@known_warnings_ignored()
-def innermost(model: BaseEstimator, X: Data) -> tuple[BaseEstimator, Data]:
-    """The predictor inside any pipelines and searches, and X as it reaches that predictor."""
-    if hasattr(model, "best_estimator_"):
-        return innermost(model.best_estimator_, X)
-    if hasattr(model, "steps"):
-        return innermost(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
-    return model, X
+def _check_for_leaks(trial: Trial) -> None:
+    """Warn of the columns that give the target away, for a model that does not look for them itself."""
+    train, is_pipeline = trial.train, hasattr(trial.model, "steps")
+    if train.types is None or hasattr(trial.predictor, "leaking_columns_"):
+        return
+    table = to_table(train.X)
+    schema = Schema.of(table, train.types, None, warn=False)
+    names = schema.used
+    if is_pipeline:
+        # A pipeline may drop columns, and only a TableEncoder can say which it keeps.
+        weights = getattr(trial.model[0], "attribute_weights_", {})
+        names = [name for name in names if weights.get(name, 0) > 0]
+    targets = train.codes if train.has_classes else train.y
+    for name in leaking_columns(schema.clean(table, warn=False), names, targets, train.fold_groups):
+        warn_caller(LeakWarning(leak_message(name), name))
 
 
-@known_warnings_ignored()
-def _cover(model: BaseEstimator, X: Data, y: AnyArray, level: float) -> list[tuple[bool, float]]:
-    """For each row, whether its set or interval holds the target, and the size or width; nothing without either."""
-    if hasattr(model, "predict_set"):
-        return [(label in labels, len(labels)) for label, labels in zip(y, model.predict_set(X, level), strict=True)]
-    if hasattr(model, "predict_interval"):
-        low, high = model.predict_interval(X, level).T
-        return list(zip((low <= y) & (y <= high), high - low, strict=True))
-    return []
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+def _try_baselines(problem: Problem, folds: list[Fold]) -> tuple[dict[str, list[Trial]], list[str]]:
+    """The baselines' trials, and a note if the vectors that they were given show near copies."""
+    problem = problem.for_baselines()
+    splits = [problem.encoded_split(*fold, learn_weights=False) for fold in folds]
+    found = {
+        name: [trials.run_trial(make(train), train, test) for train, test in splits]
+        for name, make in _BASELINES.items()
+    }
+    if problem.groups is not None:
+        return found, []
+    train, _ = splits[0]
+    store = Store(Batch(train.X, {"groups": train.fold_groups}, ()), resolve_metric("euclidean"))
+    return found, near_copy_notes(store, None)
 
 
 class _Answers(NamedTuple):
-    """One model's answers for the held-out rows, with each row's merit and log loss."""
+    """One model's answers for the held-out rows, with each row's loss in the measures whose leads are reported."""
 
     predicted: AnyArray
     probabilities: FloatArray | None
-    merits: FloatArray
-    surprises: FloatArray
+    scores: FloatArray
+    losses: dict[str, FloatArray]
 
-    @classmethod
-    def of(cls, held: Problem, classes: AnyArray, trials: list[trial.Trial], chances: list[FloatArray]) -> Self:
-        predicted, probabilities = trial.predictions(trials), np.concatenate(chances) if chances else None
-        surprises = np.full(len(held), np.nan)
-        if probabilities is not None:
-            surprises = trial.surprises(probabilities, np.searchsorted(classes, held.y))
-        return cls(predicted, probabilities, trial.merits(held, predicted), surprises)
+
+def _answers(fitted: list[Trial], held: Problem, classes: AnyArray) -> _Answers:
+    predicted = trials.predictions_of(fitted)
+    probabilities = trials.probabilities_of(fitted, classes) if fitted[0].has_probabilities else None
+    keys = []
+    if held.has_classes:
+        keys = ["log_loss", "balanced_accuracy"]
+    elif held.exposure is not None:
+        keys = ["poisson_deviance"]
+    losses = {key: trials.losses_in(_MEASURES[key], fitted, held, classes) for key in keys}
+    return _Answers(predicted, probabilities, trials.scores_of(held, predicted), losses)
 
 
 def _scores(held: Problem, classes: AnyArray, its: _Answers, model: _Answers) -> dict[str, float]:
+    """The measures of one model or baseline, and how far the evaluated ``model`` is ahead of it."""
     scores = {
-        "score": held.mean(its.merits),
-        "standard_error": trial.score_error(held, its.merits),
-        "lead": held.mean(model.merits - its.merits),
-        "lead_error": held.mean_error(model.merits - its.merits),
+        "score": held.mean(its.scores),
+        "standard_error": trials.score_error(held, its.scores),
+        "lead": held.mean(model.scores - its.scores),
+        "lead_error": held.mean_error(model.scores - its.scores),
     }
-    if not held.has_classes:
+    if held.has_classes:
+        scores["balanced_accuracy"] = 1 - held.mean(its.losses["balanced_accuracy"])
+        scores["log_loss"] = held.mean(its.losses["log_loss"])
+        scores["auc"] = _mean_auc(held, classes, its.probabilities)
+    else:
         errors = np.abs(its.predicted - held.y)
-        return scores | {"rmse": held.mean(errors**2) ** 0.5, "mae": held.mean(errors)}
-    weights = np.ones(len(held)) if held.weights is None else held.weights
-    totals, right = np.bincount(held.codes, weights), np.bincount(held.codes, weights * its.merits)
-    present, areas = held.classes[totals > 0], []
-    if its.probabilities is not None and len(present) > 1:
-        columns = its.probabilities[:, np.searchsorted(classes, present)].T
-        pairs = zip(present, columns, strict=True)
-        areas = [roc_auc_score(held.y == each, column, sample_weight=weights) for each, column in pairs]
-    return scores | {
-        "balanced_accuracy": float(np.mean(right[totals > 0] / totals[totals > 0])),
-        "log_loss": held.mean(its.surprises),
-        "auc": float(np.mean(areas)) if areas else np.nan,
-        "log_loss_lead": held.mean(its.surprises - model.surprises),
-        "log_loss_lead_error": held.mean_error(its.surprises - model.surprises),
-    }
+        scores["rmse"] = held.mean(errors**2) ** 0.5
+        scores["mae"] = held.mean(errors)
+    if held.exposure is not None:
+        scores["poisson_deviance"] = held.mean(its.losses["poisson_deviance"])
+    for name, losses in its.losses.items():
+        scores[f"{name}_lead"] = held.mean(losses - model.losses[name])
+        scores[f"{name}_lead_error"] = held.mean_error(losses - model.losses[name])
+    return scores
 
 
-def _on_copies(problem: Problem, set_aside: int) -> list[str]:
-    notes = []
-    if problem.groups is None and (copies := len(problem) - problem.n_units):
-        notes.append(f"Rows that repeat another row: {copies:,}. None was scored by a model that had seen its copy.")
-    if set_aside:
-        kin = "copies" if problem.groups is None else "copies, or rows of their group,"
-        notes.append(f"Rows set aside for having {kin} on the other side of a split: {set_aside:,}.")
-    return notes
+def _mean_auc(held: Problem, classes: AnyArray, probabilities: FloatArray | None) -> float:
+    """The area under the ROC curve of each held-out class against the rest, averaged over those classes."""
+    if probabilities is None or len(held.classes) < 2:
+        return np.nan
+    columns = np.searchsorted(classes, held.classes)
+    areas = [roc_auc_score(held.y == classes[at], probabilities[:, at], sample_weight=held.weights) for at in columns]
+    return float(np.mean(areas))
 
 
-def _on_near_copies(train: Problem) -> list[str]:
-    if train.groups is not None:
-        return []
-    return near_copy_notes(Store(Batch(train.X, {"groups": train.units}, ()), resolve_metric("euclidean")), None)
+class _Coverage(NamedTuple):
+    """For each held-out row, whether its set or interval holds the target, and the set's size or interval's width."""
+
+    covered: BoolArray
+    spreads: FloatArray
 
 
-def _on_neglected_classes(held: Problem, covered: FloatArray, level: float) -> list[str]:
-    sizes = np.bincount(held.codes)
-    shares = np.where(sizes >= _FEWEST_TO_JUDGE, np.bincount(held.codes, covered) / sizes, 1)
-    if shares.min() > level - _NEGLECT:
-        return []
-    name = str(held.classes[shares.argmin()])
+def _coverage(fitted: list[Trial], level: float) -> _Coverage:
+    covered, spreads = zip(*(trial.coverage(level) for trial in fitted), strict=True)
+    return _Coverage(np.concatenate(covered), np.concatenate(spreads))
+
+
+def _parts(held: Problem, predicted: AnyArray) -> dict[Any, IntArray]:
+    """The held-out rows of each class, or of each fifth of the predictions."""
+    if held.has_classes:
+        return {label: np.flatnonzero(held.codes == code) for code, label in enumerate(held.classes.tolist())}
+    fifths = np.array_split(np.argsort(predicted, kind="stable"), len(_FIFTHS))
+    return {name: rows for name, rows in zip(_FIFTHS, fifths, strict=True) if len(rows)}
+
+
+def _coverage_by_part(held: Problem, parts: dict[Any, IntArray], predicted: AnyArray, found: _Coverage) -> pd.DataFrame:
+    by_row: dict[str, AnyArray] = {"coverage": found.covered, "spread": found.spreads}
+    if not held.has_classes:
+        by_row["mean_prediction"] = predicted
+    frame = pd.DataFrame({"part": list(parts), "rows": [len(rows) for rows in parts.values()]})
+    for name, values in by_row.items():
+        frame[name] = [_mean_over(held, values, rows) for rows in parts.values()]
+    return frame
+
+
+def _mean_over(held: Problem, values: AnyArray, rows: IntArray) -> float:
+    return float(np.average(values[rows], weights=None if held.weights is None else held.weights[rows]))
+
+
+def _on_shortfall(held: Problem, parts: dict[Any, IntArray], covered: BoolArray, level: float) -> list[str]:
+    """Sentences on where the sets or intervals clearly hold the truth less often than they should."""
+
+    def falls_short(rows: IntArray, margin: float) -> bool:
+        n_independent = len(np.unique(held.fold_groups[rows]))
+        chance = _CLEAR_SHORTFALL * np.sqrt(level * (1 - level) / n_independent)
+        return len(rows) >= _FEWEST_ROWS_TO_JUDGE and _mean_over(held, covered, rows) < level - max(margin, chance)
+
+    sentences, subject = [], f"{'Sets' if held.has_classes else 'Intervals'} at {level:.0%}"
+    if falls_short(np.arange(len(held)), _MARGIN_OVERALL):
+        sentences.append(f"{subject} fall short: they cover only {held.mean(covered):.0%} of the held-out rows.")
+    margin = _MARGIN_FOR_CLASS if held.has_classes else _MARGIN_FOR_FIFTH
+    short = {name: _mean_over(held, covered, rows) for name, rows in parts.items() if falls_short(rows, margin)}
+    if not short:
+        return sentences
+    worst = min(short, key=short.__getitem__)
+    if held.has_classes:
+        where = f"of the rows of class {in_quotes([worst])}; ask for sets per class to reach the level in each"
+    else:
+        where = f"in the {worst} of the predictions"
+    return [*sentences, f"{subject} cover only {short[worst]:.0%} {where}."]
+
+
+def _on_leaks(columns: list[str]) -> list[str]:
     return [
-        f"Sets at {level:.0%} hold only {shares.min():.0%} of the rows of class {name!r}. "
-        "Sets per class hold the level for each."
+        f"A leak is suspected: the column {in_quotes([name])} alone gives the target away. "
+        "Leave it out, unless it is known before the target is."
+        for name in columns
     ]
+
+
+def _on_drift(columns: list[str], held: Problem, predicted: AnyArray, plan: Plan) -> list[str]:
+    sentences = []
+    if columns:
+        sentences.append(f"The held-out rows have drifted from the training rows in {in_quotes(columns)}.")
+    if plan.in_time_order and not held.has_classes:
+        errors = predicted - held.y
+        bias = held.mean(errors)
+        if abs(bias) > max(3 * held.mean_error(errors), _NOTABLE_BIAS * held.y.std()):
+            direction = "high" if bias > 0 else "low"
+            sentences.append(
+                f"The target drifts: predictions for later rows are {rounded(abs(bias))} too {direction} on average."
+            )
+    return sentences
+
+
+def _on_folds(problem: Problem, plan: Plan) -> list[str]:
+    notes = []
+    if plan.time_column is not None:
+        notes.append(
+            f"The rows were held out in the order of the model's time column, {in_quotes([plan.time_column])}."
+        )
+    n_copies = len(problem) - problem.n_fold_groups
+    if problem.groups is None and n_copies:
+        notes.append(f"Rows that repeat another row: {n_copies:,}. None was scored by a model that had seen its copy.")
+    if plan.n_dropped:
+        related = "copies" if problem.groups is None else "copies, or rows of their group,"
+        notes.append(f"Rows set aside for having {related} on the other side of a split: {plan.n_dropped:,}.")
+    return notes

@@ -1,4 +1,8 @@
-"""Which region does each example own?"""
+"""Which region does each example own? These are the Voronoi cells, which are the regions of the 1-NN rule.
+
+Each cell starts as the whole box, and is cut along the bisector between its site and one rival site after another.
+Unlike Qhull, this copes with sites that lie on a line or very close together.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,96 +14,13 @@ from numpy.typing import ArrayLike
 from nearkin._arrays import BoolArray, Data, FloatArray, IntArray
 from nearkin.base.validation import check_finite
 from nearkin.data.table import to_table
-from nearkin.search.choice import build_index
-from nearkin.search.metric import resolve_metric
-
-_FIRST_CUTS = 10
-# In units of the whole figure: well above the rounding of a cut, so that no bisector cuts twice.
-_TOLERANCE = 2e-14
-_UNCHECKED = -1
-
-
-class _Corners(NamedTuple):
-    """The corners of many polygons, each polygon's in one run and anticlockwise."""
-
-    site: IntArray
-    offset: FloatArray  # from the site
-    nearest: IntArray  # the site nearest to the corner
-
-    def where(self, keep: BoolArray) -> "_Corners":
-        return _Corners(self.site[keep], self.offset[keep], self.nearest[keep])
-
-
-def clipped_cells(sites: FloatArray, low: FloatArray, high: FloatArray) -> list[FloatArray]:
-    """The anticlockwise corners of each distinct site's cell within a box; none where the cell misses the box."""
-    centre = low / 2 + high / 2
-    unit = 2.0 ** np.frexp(max(np.abs(sites - centre).max(), (high - centre).max()))[1]
-    # A power of two scales exactly, and differences are taken before centring, so distinct sites stay distinct.
-    points, count = sites / unit, len(sites)
-    box = np.array([low, [high[0], low[1]], high, [low[0], high[1]]]) / unit
-    corners = _Corners(
-        np.repeat(np.arange(count), 4), (box - points[:, None]).reshape(-1, 2), np.full(4 * count, _UNCHECKED)
-    )
-    euclidean = resolve_metric("euclidean")
-    close = build_index(points, euclidean).nearest(points, min(count, _FIRST_CUTS + 1)).rows.reshape(count, -1)
-    for rivals in close.T[1:]:
-        corners = _cut(corners, _overshoot(corners.offset, points[rivals[corners.site]] - points[corners.site]))
-
-    centred = points - centre / unit
-    index = build_index(centred, euclidean)
-    finished = [corners.where(np.zeros(len(corners.site), bool))]
-    rival = np.empty(count, np.intp)
-    while len(corners.site):
-        if (fresh := corners.nearest == _UNCHECKED).any():
-            corners.nearest[fresh] = index.nearest(centred[corners.site[fresh]] + corners.offset[fresh], 1).rows
-        overshoot = _overshoot(corners.offset, points[corners.nearest] - points[corners.site])
-        rival[corners.site] = corners.site
-        # Written in rising order, so that each polygon is left with the rival that cuts deepest.
-        lost = np.flatnonzero(overshoot > 0)
-        lost = lost[np.argsort(overshoot[lost], kind="stable")]
-        rival[corners.site[lost]] = corners.nearest[lost]
-        done = rival[corners.site] == corners.site
-        finished.append(corners.where(done))
-        corners = corners.where(~done)
-        corners = _cut(corners, _overshoot(corners.offset, points[rival[corners.site]] - points[corners.site]))
-
-    site = np.concatenate([part.site for part in finished])
-    order = np.argsort(site, kind="stable")
-    places = np.clip(sites[site] + np.concatenate([part.offset for part in finished]) * unit, low, high)
-    cells = np.split(places[order], np.searchsorted(site[order], np.arange(1, count)))
-    return [cell if len(cell) >= 3 else cell[:0] for cell in cells]
-
-
-def polygon_area(corners: FloatArray) -> float:
-    """The area within anticlockwise corners."""
-    x, y = (corners - corners[:1]).T
-    return float(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
-
-
-def _overshoot(offsets: FloatArray, rivals: FloatArray) -> FloatArray:
-    """How far each corner lies beyond the bisector of its site and a rival, both given as offsets from the site."""
-    length = np.hypot(*rivals.T)
-    beyond = np.einsum("ij,ij->i", offsets, rivals / np.where(length > 0, length, 1)[:, None]) - length / 2
-    return np.where(np.abs(beyond) > _TOLERANCE, beyond, 0.0)
-
-
-def _cut(corners: _Corners, overshoot: FloatArray) -> _Corners:
-    """Sutherland and Hodgman's step: drop the corners beyond the line, and add one where an edge crosses it."""
-    site, offset, nearest = corners
-    following = np.arange(1, len(site) + 1)
-    following[np.flatnonzero(np.diff(site, append=-1))] = np.flatnonzero(np.diff(site, prepend=-1))
-    crosses = np.sign(overshoot) * np.sign(overshoot[following]) < 0
-    along = overshoot / np.where(crosses, overshoot - overshoot[following], np.inf)
-    crossing = offset + along[:, None] * (offset[following] - offset)
-    keep = np.column_stack([overshoot <= 0, crosses])
-    return _Corners(
-        np.column_stack([site, site])[keep],
-        np.stack([offset, crossing], axis=1)[keep],
-        np.column_stack([nearest, np.full_like(nearest, _UNCHECKED)])[keep],
-    )
-
+from nearkin.diagnostics._problem import euclidean_index
 
 _MARGIN = 0.05
+_FIRST_CUTS = 10
+# This share of the whole figure is well above the rounding error of a cut, so no bisector cuts a cell twice.
+_TOLERANCE = 2e-14
+_UNCHECKED = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,7 +92,8 @@ def voronoi_cells(X: Data, box: ArrayLike | None = None) -> VoronoiCells:
 def box_around(points: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The corners of a box with a margin around the points, which has room even if they lie on a line."""
     low, high = points.min(axis=0), points.max(axis=0)
-    sizes = np.where(high > low, high - low, (high - low).max() or np.abs(high).max() or 1.0)
+    stand_in = (high - low).max() or np.abs(high).max() or 1.0
+    sizes = np.where(high > low, high - low, stand_in)
     margin = np.maximum(_MARGIN * sizes, np.spacing(np.abs(high)))
     return low - margin, high + margin
 
@@ -181,3 +103,94 @@ def checked_box(box: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
     if ends.shape != (4,) or not np.isfinite(ends).all() or not (ends[:2] < ends[2:]).all():
         raise ValueError(f"box must be (x min, y min, x max, y max), each minimum below its maximum; got {box!r}.")
     return ends[:2], ends[2:]
+
+
+class _Corners(NamedTuple):
+    """The corners of many polygons. Those of one polygon follow one another, anticlockwise."""
+
+    # The site whose polygon the corner belongs to.
+    site: IntArray
+    # The corner's position, measured from that site.
+    offset: FloatArray
+    # The site that is nearest to the corner, or _UNCHECKED.
+    nearest: IntArray
+
+    def where(self, keep: BoolArray) -> "_Corners":
+        return _Corners(self.site[keep], self.offset[keep], self.nearest[keep])
+
+
+def clipped_cells(sites: FloatArray, low: FloatArray, high: FloatArray) -> list[FloatArray]:
+    """The anticlockwise corners of each distinct site's cell within a box. A cell that misses the box has none."""
+    centre, count = low / 2 + high / 2, len(sites)
+    extent = max(np.abs(sites - centre).max(), (high - centre).max())
+    # Dividing by a power of two is exact, and the points are not centred, so distinct sites stay distinct.
+    unit = 2.0 ** np.frexp(extent)[1]
+    points = sites / unit
+    box = np.array([low, [high[0], low[1]], high, [low[0], high[1]]]) / unit
+    offsets = (box - points[:, None]).reshape(-1, 2)
+    corners = _Corners(np.repeat(np.arange(count), 4), offsets, np.full(4 * count, _UNCHECKED))
+
+    # A site's nearest few rivals leave little of its cell to cut.
+    _, neighbors = euclidean_index(points).nearest(points, min(count, _FIRST_CUTS + 1)).as_matrices()
+    for rivals in neighbors.T[1:]:
+        corners = _cut(corners, _overshoot(corners, points, rivals[corners.site]))
+    corners = _cut_until_exact(corners, points, points - centre / unit)
+
+    order = np.argsort(corners.site, kind="stable")
+    places = np.clip(sites[corners.site] + corners.offset * unit, low, high)
+    cells = np.split(places[order], np.searchsorted(corners.site[order], np.arange(1, count)))
+    return [cell if len(cell) >= 3 else cell[:0] for cell in cells]
+
+
+def _cut_until_exact(corners: _Corners, points: FloatArray, centred: FloatArray) -> _Corners:
+    """Go on cutting each polygon until no other site is nearer to any of its corners than its own site is."""
+    index = euclidean_index(centred)
+    finished = [corners.where(np.zeros(len(corners.site), bool))]
+    while len(corners.site):
+        is_new = corners.nearest == _UNCHECKED
+        if is_new.any():
+            corners.nearest[is_new] = index.nearest(centred[corners.site[is_new]] + corners.offset[is_new], 1).rows
+        overshoot = _overshoot(corners, points, corners.nearest)
+        beyond = np.flatnonzero(overshoot > 0)
+        # The rivals are written in rising order of their cuts, so each site is left with the one that cuts deepest.
+        beyond = beyond[np.argsort(overshoot[beyond], kind="stable")]
+        rivals = np.arange(len(points))
+        rivals[corners.site[beyond]] = corners.nearest[beyond]
+        is_done = rivals[corners.site] == corners.site
+        finished.append(corners.where(is_done))
+        corners = corners.where(~is_done)
+        corners = _cut(corners, _overshoot(corners, points, rivals[corners.site]))
+    return _Corners(*(np.concatenate(field) for field in zip(*finished, strict=True)))
+
+
+def polygon_area(corners: FloatArray) -> float:
+    """The area within anticlockwise corners."""
+    x, y = (corners - corners[:1]).T
+    return float(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
+
+
+def _overshoot(corners: _Corners, points: FloatArray, rivals: IntArray) -> FloatArray:
+    """How far each corner lies beyond the bisector between its own site and a rival site."""
+    towards = points[rivals] - points[corners.site]
+    length = np.hypot(*towards.T)
+    direction = towards / np.where(length > 0, length, 1)[:, None]
+    beyond = np.einsum("ij,ij->i", corners.offset, direction) - length / 2
+    return np.where(np.abs(beyond) > _TOLERANCE, beyond, 0.0)
+
+
+def _cut(corners: _Corners, overshoot: FloatArray) -> _Corners:
+    """Sutherland and Hodgman's step: drop the corners beyond the line, and add one where an edge crosses it."""
+    site, offset, nearest = corners
+    # Each corner is followed by the next, except that a polygon's last corner is followed by its first.
+    following = np.arange(1, len(site) + 1)
+    firsts, lasts = np.flatnonzero(np.diff(site, prepend=-1)), np.flatnonzero(np.diff(site, append=-1))
+    following[lasts] = firsts
+    crosses = np.sign(overshoot) * np.sign(overshoot[following]) < 0
+    along = overshoot / np.where(crosses, overshoot - overshoot[following], np.inf)
+    crossing = offset + along[:, None] * (offset[following] - offset)
+    keep = np.column_stack([overshoot <= 0, crosses])
+    return _Corners(
+        np.column_stack([site, site])[keep],
+        np.stack([offset, crossing], axis=1)[keep],
+        np.column_stack([nearest, np.full_like(nearest, _UNCHECKED)])[keep],
+    )

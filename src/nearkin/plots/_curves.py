@@ -30,31 +30,38 @@ def leave_one_out_curve(search: LeaveOneOutSearch, parameter: str | None = None,
         By default the one with the most values.
     ax : Axes, optional
     """
-    results = search.cv_results_
-    settings, scores = list(results["params"]), np.asarray(results["mean_test_score"])
-    counts = {name: len({repr(each.get(name)) for each in settings}) for setting in settings for name in setting}
-    name = check_choice("parameter", parameter or max(counts, key=counts.__getitem__, default=None), counts)
-    ax, curves = style.axes(ax), dict[str, list[int]]()
+    settings, scores = list(search.cv_results_["params"]), np.asarray(search.cv_results_["mean_test_score"])
+    names = dict.fromkeys(name for setting in settings for name in setting)
+    n_values = {name: len({repr(setting.get(name)) for setting in settings}) for name in names}
+    name = check_choice("parameter", parameter or max(n_values, key=n_values.__getitem__, default=None), n_values)
+    ax = style.axes(ax)
     places = _positions(ax, [setting.get(name) for setting in settings])
+
+    # A curve joins the settings that agree on all the other parameters, and is named after those that vary.
+    curves: dict[str, list[int]] = {}
     for at in np.argsort(places, kind="stable"):
-        parts = [f"{key}={value}" for key, value in settings[at].items() if key != name and counts[key] > 1]
-        curves.setdefault(", ".join(parts), []).append(int(at))
+        others = [f"{key}={value}" for key, value in settings[at].items() if key != name and n_values[key] > 1]
+        curves.setdefault(", ".join(others), []).append(int(at))
+    best_first = sorted(curves, key=lambda label: -np.fmax.reduce(scores[curves[label]]))
     entries: list[style.Entry] = []
-    ranked = sorted(curves, key=lambda others: -np.fmax.reduce(scores[curves[others]]))
-    for position, others in enumerate(ranked[:_MOST_CURVES]):
-        (line,) = ax.plot(places[curves[others]], scores[curves[others]], markersize=4, **style.class_style(position))
-        entries += [(line, others)] if others else []
-    for chosen, called, marker in (
-        (search.best_params_, "best", "o"),
-        (search.one_se_params_, "one standard error", "s"),
-    ):
+    for position, label in enumerate(best_first[:_MOST_CURVES]):
+        (line,) = ax.plot(places[curves[label]], scores[curves[label]], markersize=4, **style.class_style(position))
+        if label:
+            entries.append((line, label))
+
+    choices = [(search.best_params_, "best", "o"), (search.one_se_params_, "one standard error", "s")]
+    for chosen, called, marker in choices:
         at = settings.index(chosen)
-        ring = ax.plot(places[at], scores[at], marker, markersize=12, markerfacecolor="none", color=style.INK)[0]
+        (ring,) = ax.plot(places[at], scores[at], marker, markersize=12, markerfacecolor="none", color=style.INK)
         entries.append((ring, f"{called}: {name}={chosen.get(name)}"))
     style.legend(ax, entries)
-    usual = "accuracy" if is_classifier(search.estimator) else "R²"
-    scoring = usual if search.scoring is None else search.scoring if isinstance(search.scoring, str) else "score"
-    return style.label(ax, name, f"leave-one-out {scoring}")
+    return style.label(ax, name, f"leave-one-out {_scoring_name(search)}")
+
+
+def _scoring_name(search: LeaveOneOutSearch) -> str:
+    if search.scoring is None:
+        return "accuracy" if is_classifier(search.estimator) else "R²"
+    return search.scoring if isinstance(search.scoring, str) else "score"
 
 
 def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
@@ -68,11 +75,12 @@ def bias_variance(result: BiasVariance, *, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     places, best = _positions(ax, result.values), int(result.error.argmin())
     order = np.argsort(places)
-    entries = [(ax.plot(places[order], result.error[order], color=style.INK, linewidth=2)[0], "error")]
-    for position, (values, name) in enumerate([(result.bias_squared, "bias²"), (result.variance, "variance")]):
-        entries.append((ax.plot(places[order], values[order], markersize=4, **style.class_style(position))[0], name))
-    entries.append((ax.axhline(result.noise, color=style.GREY, linestyle="--"), "noise"))
-    ring = ax.plot(places[best], result.error[best], "o", markersize=11, markerfacecolor="none", color=style.INK)[0]
+    (error,) = ax.plot(places[order], result.error[order], color=style.INK, linewidth=2)
+    (bias,) = ax.plot(places[order], result.bias_squared[order], markersize=4, **style.class_style(0))
+    (variance,) = ax.plot(places[order], result.variance[order], markersize=4, **style.class_style(1))
+    noise = ax.axhline(result.noise, color=style.GREY, linestyle="--")
+    (ring,) = ax.plot(places[best], result.error[best], "o", markersize=11, markerfacecolor="none", color=style.INK)
+    entries = [(error, "error"), (bias, "bias²"), (variance, "variance"), (noise, "noise")]
     style.legend(ax, [*entries, (ring, f"best: {result.best}")], columns=3)
     ax.set_ylim(0, 1.25 * max(result.error.max(), result.noise) or 1)
     measure = "Brier score" if result.task == "classification" else f"squared error of {result.target}"
@@ -89,7 +97,8 @@ def learning_curve(result: LearningCurve, *, ax: Axes | None = None) -> Axes:
     """
     ax, sizes, scores, errors = style.axes(ax), result.sizes, result.scores, result.standard_errors
     band = ax.fill_between(sizes, scores - errors, np.minimum(scores + errors, 1), color=style.SKY, alpha=0.4, lw=0)
-    style.legend(ax, [(ax.plot(sizes, scores, "o-", color=style.BLUE)[0], "score"), (band, "± one standard error")])
+    (line,) = ax.plot(sizes, scores, "o-", color=style.BLUE)
+    style.legend(ax, [(line, "score"), (band, "± one standard error")])
     style.log_ticks(ax)
     return style.label(ax, "training rows", f"held-out {result.scoring}")
 
@@ -114,9 +123,11 @@ def distance_concentration(result: Dimensionality | Mapping[Any, Dimensionality]
         }
         title = f"Contrast {result.contrast:.3g}, intrinsic dimension {result.intrinsic:.1f}"
     ax, entries = style.axes(ax), []
-    edges = np.linspace(0, 1.05 * max(1, *(np.quantile(each, 0.99) for each in samples.values())), _BINS + 1)
+    farthest = max(1, *(np.quantile(each, 0.99) for each in samples.values()))
+    edges = np.linspace(0, 1.05 * farthest, _BINS + 1)
     for position, (name, values) in enumerate(samples.items()):
-        shares, colour = 100 * np.histogram(values, edges)[0] / len(values), style.class_style(position)["color"]
+        shares = 100 * np.histogram(values, edges)[0] / len(values)
+        colour = style.class_style(position)["color"]
         entries.append((ax.stairs(shares, edges, fill=True, facecolor=(colour, 0.55), edgecolor=colour, lw=1), name))
     style.legend(ax, entries)
     ax.set_xlim(0, edges[-1])
@@ -124,10 +135,12 @@ def distance_concentration(result: Dimensionality | Mapping[Any, Dimensionality]
 
 
 def _positions(ax: Axes, values: Sequence[object]) -> FloatArray:
-    """Places on the horizontal axis: numbers as they are, on a log scale if they span much; anything else by name."""
+    """Set up the horizontal axis, and return the values' places on it. Values other than numbers are put by name."""
     if all(isinstance(value, numbers.Real) and np.isfinite(float(value)) for value in values):
         places = np.array(values, dtype=np.float64)
-        if 0 < 20 * places.min() <= places.max() and np.median(places) < 0.3 * places.max():
+        spans_much = 0 < 20 * places.min() <= places.max()
+        crowds_at_the_low_end = np.median(places) < 0.3 * places.max()
+        if spans_much and crowds_at_the_low_end:
             ax.set_xlim(places.min() / 1.2, places.max() * 1.2)
             style.log_ticks(ax)
         elif not (places % 1).any():

@@ -14,6 +14,9 @@ from nearkin.base.validation import check_count
 from nearkin.plots import _style as style
 
 _NAMED_NEIGHBORS = 5
+# Among more neighbours than this, names would cover the points.
+_MOST_NEIGHBORS_FOR_NAMES = 60
+_HATCHES = ("", "//", "..", "xx")
 
 
 def attribute_weights(model: BaseEstimator | Mapping[str, float], *, top: int = 15, ax: Axes | None = None) -> Axes:
@@ -29,7 +32,8 @@ def attribute_weights(model: BaseEstimator | Mapping[str, float], *, top: int = 
     weights = model if isinstance(model, Mapping) else model.attribute_weights_
     names = sorted(weights, key=lambda name: -weights[name])[: check_count("top", top)]
     ax = style.axes(ax)
-    ax.bar_label(ax.barh(range(len(names)), [weights[name] for name in names], color=style.BLUE), fmt="%.2g", padding=3)
+    bars = ax.barh(range(len(names)), [weights[name] for name in names], color=style.BLUE)
+    ax.bar_label(bars, fmt="%.2g", padding=3)
     style.name_ticks(ax.yaxis, names)
     ax.margins(x=0.12, y=0.02)
     ax.invert_yaxis()
@@ -74,43 +78,49 @@ def neighbors(
     heaviest = frame.iloc[np.argsort(-frame["weight"].abs().to_numpy(), kind="stable")]
     if explanation.predictions.dtype.kind == "f":
         return _draw_numbers(ax, heaviest, float(np.ravel(prediction)[0]), target)
-    shown, entries = heaviest[: check_count("top", top)].sort_values("distance", kind="stable"), []
-    totals = frame.groupby("target")["weight"].sum().sort_values(ascending=False, kind="stable")
-    order = list(dict.fromkeys([*classes, *sorted(set(shown["target"]))]))
+    _draw_votes(ax, heaviest, check_count("top", top), classes, target)
+    return style.label(ax, "share of the vote", "neighbour (distance)", f"Prediction: {prediction}")
+
+
+def _draw_votes(ax: Axes, heaviest: pd.DataFrame, top: int, classes: Sequence[object] | AnyArray, target: str) -> None:
+    shown = heaviest[:top].sort_values("distance", kind="stable")
+    totals = heaviest.groupby("target")["weight"].sum().sort_values(ascending=False, kind="stable")
+    known_classes = list(dict.fromkeys([*classes, *sorted(set(shown["target"]))]))
+    entries: list[style.Entry] = []
     for name, total in totals[totals.index.isin(shown["target"])].items():
-        position = order.index(name)
-        own, colour = np.flatnonzero(shown["target"] == name), style.class_style(position)["color"]
-        bars = ax.barh(own, shown["weight"].iloc[own], color=colour, hatch=["", "//", "..", "xx"][position % 4], ec="w")
+        position, places = known_classes.index(name), np.flatnonzero(shown["target"] == name)
+        colour, hatch = style.class_style(position)["color"], _HATCHES[position % len(_HATCHES)]
+        bars = ax.barh(places, shown["weight"].iloc[places], color=colour, hatch=hatch, edgecolor="white")
         entries.append((bars, f"{style.plain(name, 16)}: {total:.0%}"))
     pairs = zip(shown["id"], shown["distance"], strict=True)
     style.name_ticks(ax.yaxis, [f"{style.plain(name, 16)} ({distance:.3g})" for name, distance in pairs], 30)
     ax.invert_yaxis()
     style.legend(ax, entries, target, outside=True)
-    return style.label(ax, "share of the vote", "neighbour (distance)", f"Prediction: {prediction}")
 
 
-def _draw_numbers(ax: Axes, frame: pd.DataFrame, prediction: float, target: str) -> Axes:
-    weights = frame["weight"].to_numpy()
-    sizes = 4 + min(320, 12_000 / max(1, len(frame))) * np.abs(weights) / (np.abs(weights).max(initial=0) or 1)
+def _draw_numbers(ax: Axes, heaviest: pd.DataFrame, prediction: float, target: str) -> Axes:
+    weights = heaviest["weight"].to_numpy()
+    # The more neighbours there are, the smaller they are drawn.
+    largest_area = min(320, 12_000 / max(1, len(weights)))
+    areas = 4 + largest_area * np.abs(weights) / (np.abs(weights).max(initial=0) or 1)
+    look: dict[str, Any] = {"edgecolors": style.BLUE, "linewidths": 0.7, "rasterized": len(weights) > 500}
     entries: list[style.Entry] = []
-    for own, fill, name in (
-        (weights >= 0, style.SKY, "neighbour; area is weight"),
-        (weights < 0, "none", "negative weight"),
-    ):
-        if own.any():
-            look: dict[str, Any] = {
-                "facecolors": fill,
-                "edgecolors": style.BLUE,
-                "linewidths": 0.7,
-                "rasterized": len(frame) > 500,
-            }
-            entries.append((ax.scatter(frame["distance"][own], frame["target"][own], sizes[own], **look), name))
-    for name, *place in frame[["id", "distance", "target"]][: _NAMED_NEIGHBORS * (len(frame) <= 60)].to_numpy(object):
-        ax.annotate(style.plain(name, 16), tuple(place), (8, -3), textcoords="offset points", size=8, parse_math=False)
+    kinds = [(weights >= 0, style.SKY, "neighbour; area is weight"), (weights < 0, "none", "negative weight")]
+    for is_drawn, fill, name in kinds:
+        if is_drawn.any():
+            rows = heaviest[is_drawn]
+            entries.append(
+                (ax.scatter(rows["distance"], rows["target"], areas[is_drawn], facecolors=fill, **look), name)
+            )
+    if len(heaviest) <= _MOST_NEIGHBORS_FOR_NAMES:
+        for row in heaviest[["id", "distance", "target"]][:_NAMED_NEIGHBORS].itertuples():
+            label, place = style.plain(row.id, 16), (row.distance, row.target)
+            ax.annotate(label, place, (8, -3), textcoords="offset points", size=8, parse_math=False)
     entries.append((ax.axhline(prediction, color=style.RED), f"prediction: {prediction:,.6g}"))
     ax.margins(0.12)
     ax.set_xlim(left=-0.03 * ax.get_xlim()[1])
+    # The legend needs room above the points.
     bottom, top = ax.get_ylim()
-    ax.set_ylim(bottom, top + 0.2 * (top - bottom))  # Room for the legend.
+    ax.set_ylim(bottom, top + 0.2 * (top - bottom))
     style.legend(ax, entries)
     return style.label(ax, "distance from the query", target)

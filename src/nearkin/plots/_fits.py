@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from nearkin._arrays import Data, FloatArray
 from nearkin.base.validation import check_choice, check_level
-from nearkin.diagnostics._evaluate import innermost
+from nearkin.diagnostics._trials import innermost
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
 from nearkin.rbf.network import RBFNetwork

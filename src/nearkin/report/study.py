@@ -1,32 +1,46 @@
-"""What the sections of a report draw on."""
+"""What the sections of a report draw on, and what they are made of."""
 
+import base64
 import functools
-from collections.abc import Sequence
+import io
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import matplotlib.style
+import narwhals as nw
 import numpy as np
-import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sklearn.base import BaseEstimator
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._html import Grid
 from nearkin.data.table import Table, to_table
 from nearkin.diagnostics import Evaluation
-from nearkin.diagnostics._evaluate import innermost, probabilities_of
 from nearkin.diagnostics._problem import Problem, Seed
-from nearkin.diagnostics._trial import merits, surprises
+from nearkin.diagnostics._trials import Trial, final_step, losses_in
 
 _MOST_SHUFFLED_COLUMNS = 12
+# Each column is shuffled among about this many held-out rows.
 _SHUFFLED_ROWS = 1000
+# A smaller table has each of its rows drawn up to this many times, each time with another row's cell.
+_MOST_DRAWS_PER_ROW = 3
+_FIGURE_WIDTH = 4.8
+# Text stays text, so that the reader's fonts supply any script. The fixed salt makes the markup repeatable.
+_DRAWING: Any = {"svg.fonttype": "none", "svg.hashsalt": "nearkin", "font.family": ["DejaVu Sans", "sans-serif"]}
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A problem, the caller's estimator if any, its evaluation, and the name by which the reader knows each row."""
+    """A problem with its evaluation, and what the caller has asked the report to show."""
 
     problem: Problem
     estimator: BaseEstimator | None
     evaluation: Evaluation
     row_names: AnyArray
+    show_rows: bool
     random_state: Seed
 
     @functools.cached_property
@@ -34,59 +48,113 @@ class Study:
         return to_table(self.problem.X)
 
     @functools.cached_property
-    def weigher(self) -> BaseEstimator | None:
-        """The part of the model that has attribute weights, or None."""
+    def plain_problem(self) -> Problem:
+        """The problem for the diagnostics that bring models of their own."""
+        return self.problem.for_baselines()
+
+    @property
+    def predictor(self) -> BaseEstimator:
+        """The last step of the first fold's model."""
+        return final_step(self.evaluation.models[0])
+
+    @functools.cached_property
+    def table_reader(self) -> BaseEstimator | None:
+        """The table model or the encoder in the first fold's model, which knows the columns' types and weights."""
         model = getattr(self.evaluation.models[0], "best_estimator_", self.evaluation.models[0])
-        parts = [step for _, step in getattr(model, "steps", [])] or [model]
+        parts = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
         return next((part for part in parts if hasattr(part, "attribute_weights_")), None)
 
     @functools.cached_property
-    def predictor(self) -> BaseEstimator:
-        return innermost(self.evaluation.models[0], self.rows(self.evaluation.rows[:1]))[0]
+    def used_columns(self) -> list[str]:
+        """The columns that the model may go by, the heaviest first."""
+        if self.table_reader is None:
+            return list(self.table.columns)
+        weights = self.table_reader.attribute_weights_
+        return sorted(
+            (name for name in self.table.columns if weights.get(name, 0) > 0), key=lambda name: -weights[name]
+        )
 
     @functools.cached_property
-    def losses(self) -> dict[str, float]:
-        """How much worse ``judged_by`` gets when each of the heaviest columns is shuffled, the most first."""
-        weights = dict.fromkeys(self.table.columns, 1.0) if self.weigher is None else self.weigher.attribute_weights_
-        names = [name for name in sorted(weights, key=lambda name: -weights[name]) if weights[name] > 0]
-        rng, result = np.random.default_rng(self.random_state), self.evaluation
-        shuffled, by_loss = [None, *names[:_MOST_SHUFFLED_COLUMNS]], result.judged_by == "log loss"
-        # Where log loss is the measure, rare classes decide it, so each class is drawn as often.
-        chances = 1 / np.bincount(self.problem.codes)[self.problem.codes] if by_loss else np.ones(len(self.problem))
-        held, answers = [], []
-        for model, (_, test) in zip(result.models, result.folds, strict=True):
-            held.append(rows := _drawn(rng.permutation(test), chances, _SHUFFLED_ROWS // result.n_folds + 1))
-            others = np.resize(rng.permutation(test), len(rows))  # Their cells stand in for the shuffled column's.
-            frame = pd.DataFrame(
-                {
-                    name: column.values[np.concatenate([others if name == each else rows for each in shuffled])]
-                    for name, column in self.table.columns.items()
-                }
-            )
-            asked = frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
-            answer = probabilities_of(model, asked, self.problem.classes) if by_loss else model.predict(asked)
-            answers.append(np.split(np.asarray(answer), len(shuffled)))
-        judged, scores = self.problem.take(np.concatenate(held)), []
-        judged = replace(judged, weights=(1 if judged.weights is None else judged.weights) / chances[judged.rows])
-        for answer in map(np.concatenate, zip(*answers, strict=True)):
-            by_row = -surprises(answer, self.problem.codes[judged.rows]) if by_loss else merits(judged, answer)
-            scores.append(judged.mean(np.nan_to_num(by_row)))
-        falls = {str(name): scores[0] - score for name, score in zip(shuffled[1:], scores[1:], strict=True)}
-        return dict(sorted(falls.items(), key=lambda pair: -pair[1]))
+    def importances(self) -> dict[str, float]:
+        """Permutation importance: how much worse ``judged_by`` gets when a column is shuffled. The largest is first."""
+        result, rng = self.evaluation, np.random.default_rng(self.random_state)
+        # Rare classes decide the log loss, so each class is drawn as often. The rows' weights then undo that.
+        chances = np.ones(len(self.problem))
+        if self.problem.is_imbalanced:
+            chances = 1 / np.bincount(self.problem.codes)[self.problem.codes]
+        drawn, donors = [], []
+        for _, test in result.folds:
+            count = min(_SHUFFLED_ROWS // result.n_folds + 1, _MOST_DRAWS_PER_ROW * len(test))
+            drawn.append(self.problem.take(_drawn(rng.permutation(test), chances, count)))
+            donors.append(self.problem.take(np.resize(rng.permutation(test), count)))
+        held = self.problem.take(np.concatenate([part.rows for part in drawn]))
+        held = replace(held, weights=(1 if held.weights is None else held.weights) / chances[held.rows])
 
-    def rows(self, positions: Sequence[int] | IntArray) -> Data:
-        """Some rows, in the form that the model takes."""
-        return self.problem.take(np.asarray(positions)).X
+        def loss(parts: list[Problem]) -> float:
+            trials = [Trial(model, part, self.problem) for model, part in zip(result.models, parts, strict=True)]
+            return held.mean(losses_in(result.judged_by, trials, held, self.problem.classes))
+
+        unshuffled, increases = loss(drawn), {}
+        for name in self.used_columns[:_MOST_SHUFFLED_COLUMNS]:
+            shuffled = [_with_column_of(donor, part, name) for donor, part in zip(donors, drawn, strict=True)]
+            increases[name] = loss(shuffled) - unshuffled
+        return dict(sorted(increases.items(), key=lambda pair: -pair[1]))
+
+    def main_columns(self, count: int) -> list[str]:
+        return list(self.importances)[:count]
 
     def cells(self, row: int, names: list[str]) -> list[object]:
         return [self.table[name].cell(row) for name in names]
 
-    def shown_columns(self, count: int = 4) -> list[str]:
-        """The columns by which a row is best recognised."""
-        return list(self.losses)[:count]
-
 
 def _drawn(rows: IntArray, chances: FloatArray, count: int) -> IntArray:
-    """So many of the rows, each as nearly in proportion to its chance as can be."""
+    """A systematic sample of the rows, in which each is drawn as nearly in proportion to its chance as can be."""
     ends = np.cumsum(chances[rows])
     return rows[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
+
+
+def _with_column_of(donor: Problem, part: Problem, name: str) -> Problem:
+    """The part, with the donor's cells in one column. X keeps its type, since the model was fitted on that type."""
+    if isinstance(part.X, np.ndarray):
+        X, position = part.X.copy(), int(name.removeprefix("x"))
+        X[:, position] = donor.X[:, position]
+        return replace(part, X=X)
+    frame, other = nw.from_native(part.X, eager_only=True), nw.from_native(donor.X, eager_only=True)
+    labels = {str(label): label for label in frame.columns}
+    # A field of a column of records is called outer.inner, and can be shuffled only with its whole column.
+    label = labels[name] if name in labels else name.partition(".")[0]
+    return replace(part, X=frame.with_columns(other.get_column(label)).to_native())
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled part of the report. All its text is plain, and the template escapes it."""
+
+    title: str
+    paragraphs: Sequence[str] = ()
+    pictures: Sequence[Picture] = ()
+    grid: Grid | None = None
+    notes: Sequence[str] = ()
+    parts: Sequence["Section"] = ()
+
+
+def picture(
+    description: str, plot: Callable[..., object], *arguments: object, height: float = 3.5, **options: object
+) -> Picture:
+    """A plot as an SVG image in a data URL. Nothing in an image can run, or reach the rest of the page."""
+    with matplotlib.style.context(["default", _DRAWING]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
+        figure, drawn = Figure((_FIGURE_WIDTH, height), layout="constrained"), io.BytesIO()
+        plot(*arguments, ax=figure.add_subplot(), **options)
+        # The figure is laid out here, because savefig would draw all of it a second time to do that.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
+        edges = figure.get_tightbbox().padded(0.1)
+        figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None}, bbox_inches=edges)
+    return Picture(f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}", description)
