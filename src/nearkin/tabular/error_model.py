@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.data.table import Column, Table
@@ -17,11 +17,13 @@ from nearkin.tabular.state import positions_on_line
 
 _BINS = 8
 _FEWEST_IN_LEVEL = 15
+_MOST_LEVELS = 30
 _MOST_FACTORS = 8
 _SIGNIFICANCE = 0.03
 # An error counts for at most this many times its expected size, so that a wild one widens no interval.
 _LARGEST_RATIO = 6.0
-_RIDGE = 2.0
+_POWER_PENALTY = 2.0
+_SCORING_STEPS = 5
 _ROWS_PER_BAND = 150
 _MOST_BANDS = 10
 # A tail of the errors is estimated on its own only from this many rows in it.
@@ -45,7 +47,8 @@ class _Binning(NamedTuple):
         elif column.is_text:
             codes, labels = column.labels()
             sizes = np.bincount(codes[codes >= 0], minlength=len(labels))
-            levels = [label for label, size in zip(labels, sizes, strict=True) if size >= _FEWEST_IN_LEVEL]
+            commonest = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]
+            levels = [labels[at] for at in commonest if sizes[at] >= _FEWEST_IN_LEVEL]
         return cls(edges, pd.Index(levels, dtype=object))
 
     @property
@@ -89,39 +92,29 @@ class ErrorModel:
     @classmethod
     def fit(cls, errors: FloatArray, evidence: Evidence, cells: Table, symmetric: bool) -> Self:
         order = np.argsort(evidence.estimates, kind="stable")
-        floors = _floors(evidence)
-        terms = _log_terms(evidence, floors)
-        sizes = np.abs(errors)
+        predictions, floors, sizes = evidence.estimates[order], _floors(evidence), np.abs(errors)
         if len(errors) < _FEWEST_IN_LEVEL or not sizes.any():
-            return cls(floors, np.zeros(terms.shape[1]), [], evidence.estimates[order], errors[order], symmetric)
+            return cls(floors, np.zeros(1 + len(floors)), [], predictions, errors[order], symmetric)
         columns = _with_predictions(cells, evidence)
         binnings = {name: _Binning.of(column) for name, column in columns.items()}
-        bins = {name: binnings[name].bins(column) for name, column in columns.items()}
+        candidates = {name: binnings[name].bins(column) for name, column in columns.items()}
 
-        # Columns join one at a time, and the powers are fitted again after each.
-        factors: list[_Factor] = []
-        log_factors, leverages = np.zeros(len(errors)), np.zeros(len(errors))
-        coefficients = np.append(np.log(np.median(sizes[sizes > 0])), np.zeros(terms.shape[1] - 1))
-        while True:
-            coefficients = _fit_powers(sizes / np.exp(log_factors), terms, coefficients)
-            scales = np.exp(terms @ coefficients + log_factors)
-            ratios = np.minimum(sizes / scales, _LARGEST_RATIO)
-            best = _most_telling_column(ratios / ratios.mean(), bins) if len(factors) < _MOST_FACTORS else None
-            if best is None:
-                break
-            name, prior_rows = best
-            rows_in_bin = np.bincount(bins[name], minlength=binnings[name].count) + prior_rows
-            excess = np.bincount(bins[name], ratios / ratios.mean() - 1, binnings[name].count)
-            factors.append(_Factor(name, binnings[name], np.log1p(excess / rows_in_bin)))
-            log_factors += factors[-1].logs[bins[name]]
-            leverages += 1 / rows_in_bin[bins[name]]
-
-        # Each row has pulled its own expected size towards its error. Undo that, or small records would be flattered.
-        centred = terms[:, 1:] - terms[:, 1:].mean(axis=0)
-        precision = np.linalg.inv(centred.T @ centred + _RIDGE * np.eye(centred.shape[1]))
-        leverages += np.sum(centred @ precision * centred, axis=1)
-        scores = errors / (scales * np.exp(-leverages * (ratios - 1)))
-        return cls(floors, coefficients, factors, evidence.estimates[order], scores[order], symmetric)
+        # Columns join the regression one at a time, as long as one of them clearly tells more about the errors.
+        regression = _GammaRegression(sizes, _log_terms(evidence, floors))
+        chosen = []
+        while len(chosen) < _MOST_FACTORS and (best := _most_telling_column(regression.ratios(), candidates)):
+            name, penalty = best
+            regression.add_factor(candidates.pop(name), binnings[name].count, penalty)
+            chosen.append(name)
+        coefficients, *logs = np.split(regression.coefficients, regression.first_of_factors)
+        factors, scores = [], errors / regression.left_out_sizes()
+        for name, estimates in zip(chosen, logs, strict=True):
+            # An interval that is too narrow costs more than one too wide, so a bin gains about one standard error.
+            bins = binnings[name].bins(columns[name])
+            margins = 1 / np.sqrt(np.bincount(bins, minlength=len(estimates)) + _FEWEST_IN_LEVEL)
+            factors.append(_Factor(name, binnings[name], estimates + margins))
+            scores /= np.exp(margins[bins])
+        return cls(floors, coefficients, factors, predictions, scores[order], symmetric)
 
     def interval(self, evidence: Evidence, cells: Table, level: float) -> FloatArray:
         """Lower and upper ends, of shape (queries, 2)."""
@@ -183,29 +176,76 @@ def _log_terms(evidence: Evidence, floors: FloatArray) -> FloatArray:
     return np.column_stack([np.ones(len(evidence.estimates)), np.log1p(_quantities(evidence) / floors)])
 
 
-def _fit_powers(sizes: FloatArray, terms: FloatArray, coefficients: FloatArray) -> FloatArray:
-    """Improve the coefficients by Fisher scoring. No power is negative, so a far query is never the surer for it."""
-    means = terms[:, 1:].mean(axis=0)
-    centred = terms[:, 1:] - means
-    root = np.linalg.cholesky(centred.T @ centred + _RIDGE * np.eye(len(means)))
-    for _ in range(4):
-        logs = terms @ coefficients
-        working = logs + np.minimum(sizes / np.exp(logs), _LARGEST_RATIO) - 1
-        powers, _ = optimize.nnls(root.T, np.linalg.solve(root, centred.T @ working))
-        coefficients = np.append(working.mean() - means @ powers, powers)
-    return coefficients
+class _GammaRegression:
+    """A penalised regression of the errors' sizes with a log link, fitted by Fisher scoring.
+
+    It starts with a constant and some powers. No power may be negative, so a far query is never the surer for being
+    far. A factor adds a coefficient for each bin of a column, and these are shrunk as random effects are.
+    """
+
+    def __init__(self, sizes: FloatArray, terms: FloatArray) -> None:
+        self._sizes, self._design = sizes, terms
+        self._powers = np.arange(1, terms.shape[1])
+        self._penalties = np.append(0.0, np.full(len(self._powers), _POWER_PENALTY))
+        self.coefficients = np.append(np.log(np.median(sizes[sizes > 0])), np.zeros(len(self._powers)))
+        self.first_of_factors: list[int] = []
+        self._fit()
+
+    def add_factor(self, bins: IntArray, count: int, penalty: float) -> None:
+        self.first_of_factors.append(len(self.coefficients))
+        self._design = np.hstack([self._design, np.eye(count)[bins]])
+        self._penalties = np.append(self._penalties, np.full(count, penalty))
+        self.coefficients = np.append(self.coefficients, np.zeros(count))
+        self._fit()
+
+    def ratios(self) -> FloatArray:
+        """Each error's size over its expected size."""
+        return np.minimum(self._sizes / np.exp(self._design @ self.coefficients), _LARGEST_RATIO)
+
+    def left_out_sizes(self) -> FloatArray:
+        """Each row's expected size, roughly as it would be had the row not pulled it towards its own error."""
+        leverages = np.sum(self._design @ self._covariance * self._design, axis=1)
+        return np.exp(self._design @ self.coefficients - leverages * (self.ratios() - 1))
+
+    def _fit(self) -> None:
+        gram = self._design.T @ self._design
+        for _ in range(_SCORING_STEPS):
+            ratios = self.ratios()
+            moments = gram @ self.coefficients + self._design.T @ (ratios - 1)
+            self._solve(gram + np.diag(self._penalties), moments)
+            # This is Schall's estimate of each factor's penalty: the noise's variance over that of its coefficients.
+            freedoms = 1 - self._penalties * np.diag(self._covariance)
+            for factor in np.split(np.arange(len(freedoms)), self.first_of_factors)[1:]:
+                spread = np.sum(self.coefficients[factor] ** 2)
+                penalty = ratios.var() * freedoms[factor].sum() / max(spread, 1e-9)
+                self._penalties[factor] = np.clip(penalty, 0.1, len(ratios))
+
+    def _solve(self, precision: FloatArray, moments: FloatArray) -> None:
+        """Solve the normal equations. A power that comes out negative is held at 0, and the rest are solved again."""
+        is_free = np.ones(len(moments), bool)
+        while True:
+            self._covariance = np.zeros(precision.shape)
+            self._covariance[np.ix_(is_free, is_free)] = np.linalg.inv(precision[np.ix_(is_free, is_free)])
+            self.coefficients = self._covariance @ moments
+            lowest = self._powers[self.coefficients[self._powers].argmin()]
+            if not self.coefficients[lowest] < 0:
+                return
+            is_free[lowest] = False
 
 
 def _most_telling_column(ratios: FloatArray, bins: dict[str | None, IntArray]) -> tuple[str | None, float] | None:
     """The column whose bins differ most in their ratios of actual to expected error, if any differs beyond chance.
 
-    With it comes the number of average rows to add to each bin, which shrinks the bins as a random effect would.
+    With it comes a first estimate of its penalty, from a one-way analysis of variance.
     """
-    variance, best, best_gain = ratios.var(), None, 0.0
-    for name, of_row in bins.items() if variance > 0 else ():
+    deviations, variance = ratios - ratios.mean(), ratios.var()
+    if variance == 0:
+        return None
+    best, best_gain = None, 0.0
+    for name, of_row in bins.items():
         sizes = np.bincount(of_row)
         degrees = np.count_nonzero(sizes) - 1
-        chi_square = np.sum(np.bincount(of_row, ratios - 1) ** 2 / np.maximum(sizes, 1)) / variance
+        chi_square = np.sum(np.bincount(of_row, deviations) ** 2 / np.maximum(sizes, 1)) / variance
         gain = chi_square - 2 * degrees
         # The more columns there are, the more one of them will stand out by chance.
         if degrees and gain > best_gain and special.chdtrc(degrees, chi_square) < _SIGNIFICANCE / np.sqrt(len(bins)):
