@@ -150,7 +150,7 @@ def test_a_report_tells_its_steps(run):
     ("line", "words"),
     [
         (f"predict {FIT} offers.csv --where twon=Ely", "Did you mean 'town'"),
-        (f"predict {FIT} offers.csv --where area>=big", "--where, column 'area'"),
+        (f"predict {FIT} offers.csv --where area>=big", "'area' holds numbers; got 'big'"),
         (f"predict {FIT} offers.csv --threshold 0.2", "predicts classes"),
         (f"predict {FIT} offers.csv --threshold 20", "from 0 to 1"),
         (f"predict {FIT} offers.csv --quantiles 10,90", "between 0 and 1"),

@@ -27,7 +27,7 @@ def test_a_new_class_is_welcome_and_a_removed_one_is_gone(run, birds):
     run("fit birds.csv --target species -o m.nearkin")
     emperor = birds[:1].assign(species="Emperor", island="Ross", body_mass_g=30_000)
     emperor.rename(columns=str.upper).to_csv("emperor.csv", index=False)
-    assert "calibration is stale" in run("add m.nearkin emperor.csv").err
+    assert "run nearkin refit" in run("add m.nearkin emperor.csv").err
     facts = json.loads(run("info m.nearkin --json").out)
     assert (facts["rows"], facts["target"], facts["calibration_stale"]) == (310, "species", True)
     assert facts["classes"] == ["Adelie", "Chinstrap", "Emperor", "Gentoo"]
@@ -46,7 +46,7 @@ def test_a_refused_change_leaves_the_file(run, refused, flats):
     before = Path("m.nearkin").read_bytes()
     Path("bad.csv").write_text("flat,area,floor,rent\nx,50,1,500\ny,big,1,500\n")
     assert "bad.csv, row 3, column 'area'" in refused("add m.nearkin bad.csv")
-    assert "flats.csv, row 2, column 'flat': the id '000' is in m.nearkin" in refused("add m.nearkin flats.csv")
+    assert "flats.csv, row 2, column 'flat': the id '000' is in the model" in refused("add m.nearkin flats.csv")
     assert "no column 'rent'" in refused("add m.nearkin offers.csv")
     assert "'7'" in refused("remove m.nearkin 001 7")
     assert "cannot have rows added" in refused("add eager.nearkin flats.csv")

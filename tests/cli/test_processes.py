@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import nearkin
-from nearkin.cli.changes import locked
+from nearkin.cli.model_files import locked
 
 NEARKIN = [sys.executable, "-m", "nearkin"]
 

@@ -82,13 +82,13 @@ def test_formulas_stay_text_in_files_only(run, folder):
     assert pd.read_csv("c.csv")["note"].tolist() == ["=1+1", "@cmd"]
 
 
-def test_rows_to_predict_lose_empty_rows_and_totals_with_a_note(run, folder):
+def test_empty_rows_and_totals_get_no_prediction(run, folder):
     (folder / "a.csv").write_text("x,y\n1,1.5\n2,2.5\n3,3.5\n")
     (folder / "b.csv").write_text("town,x\nUlm,1\n,\nKiel,2\nJena,3\nSumme,6\n")
     (folder / "c.csv").write_text("town,x\nUlm,1\nKiel,2\nJena,3\nHof,6\n")
     result = run("predict a.csv b.csv --target y --method linear")
-    assert len(result.table) == 3 and "1 empty row" in result.err and "totals" in result.err
-    assert len(run("predict a.csv c.csv --target y --method linear").table) == 4
+    assert result.table["prediction"].count() == 3 and "1 empty row" in result.err and "totals" in result.err
+    assert run("predict a.csv c.csv --target y --method linear").table["prediction"].count() == 4
 
 
 def test_an_added_class_keeps_its_spelling(run, folder):

@@ -6,10 +6,10 @@ import openpyxl
 import polars as pl
 import pytest
 
-from nearkin.io import spreadsheet
+from nearkin._errors import InputError
+from nearkin.io import writing
 from nearkin.io.options import ReadOptions
-from nearkin.io.reading import read_table
-from nearkin.io.table import InputError
+from nearkin.io.reading import read_file
 from nearkin.io.writing import text_pieces, write_table
 
 FRAME = pl.DataFrame({"code": ["007", "1.50", 'a,"b"\nc'], "size": [0.1, None, 1e-300]})
@@ -19,7 +19,7 @@ BATCHES = [FRAME[:1], FRAME[:0], FRAME[1:]]
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.CSV.gz", "a.jsonl", "a.jsonl.gz", "a.parquet", "a.xlsx"])
 def test_batches_read_back_as_one_table(tmp_path, name):
     write_table(BATCHES, tmp_path / name)
-    assert read_table(tmp_path / name, ReadOptions()).cells.cast({"size": float}).equals(FRAME)
+    assert read_file(tmp_path / name, ReadOptions()).source.cells.cast({"size": float}).equals(FRAME)
     assert os.listdir(tmp_path) == [name]
 
 
@@ -43,7 +43,7 @@ def test_text_stays_text_in_a_workbook(tmp_path):
 def test_what_a_sheet_cannot_hold_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"row 3, column 'x'.*32,767"):
         write_table([pl.DataFrame({"x": ["a", "a" * 40_000]})], tmp_path / "a.xlsx")
-    monkeypatch.setattr(spreadsheet, "_MAX_ROWS", 2)
+    monkeypatch.setattr(writing, "_MAX_ROWS", 2)
     with pytest.raises(InputError, match="at most 2 rows"):
         write_table(BATCHES, tmp_path / "a.xlsx")
     assert not os.listdir(tmp_path)

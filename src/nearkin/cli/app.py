@@ -10,7 +10,7 @@ import typer
 
 import nearkin
 from nearkin.cli import commands, duplicates, fill, grid, outliers, similar, smooth, terminal
-from nearkin.cli.options import with_shared_options
+from nearkin.cli.options import with_option_groups
 
 _BAD_INPUT = 2
 
@@ -99,4 +99,4 @@ for _command in (
 ):
     # In `--x a b` and `--like a=1 b=2`, the words after the first arrive as extra arguments.
     _settings = {"allow_extra_args": _command in (similar.similar, smooth.smooth)}
-    app.command(context_settings=_settings)(_reporting(with_shared_options(_command)))
+    app.command(context_settings=_settings)(_reporting(with_option_groups(_command)))

@@ -9,10 +9,10 @@ import narwhals as nw
 import polars as pl
 
 import nearkin
-from nearkin.cli.conditions import Term, conditions, read_term
-from nearkin.cli.examples import find_columns, read_features, read_ids
+from nearkin.cli.conditions import Term
 from nearkin.cli.options import Recipe, literal
 from nearkin.cli.output import frame_of
+from nearkin.cli.sheets import conditions, find_columns, read_features, read_ids, read_term
 from nearkin.data.spelling import Spelling
 from nearkin.data.table import to_table
 from nearkin.io.options import ReadOptions

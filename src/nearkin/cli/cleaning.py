@@ -9,8 +9,8 @@ import polars as pl
 from nearkin._arrays import AnyArray
 from nearkin.cleaning.patching import Patch, patched
 from nearkin.cleaning.rows import spelled_cell
-from nearkin.cli.examples import read_features, read_ids
 from nearkin.cli.options import Recipe, pairs
+from nearkin.cli.sheets import read_features, read_ids
 from nearkin.data import table as tables
 from nearkin.io.options import ReadOptions
 from nearkin.io.reading import read_table

@@ -1,74 +1,82 @@
-"""Turn ``--where`` and ``--same`` into a table model's arguments."""
+"""Turn the words of ``--where``, ``--same`` and ``--within`` into the library's arguments, which it then evaluates."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import polars as pl
+from nearkin._errors import InputError
+from nearkin.cli.options import literal, pairs
+from nearkin.data.table import find_column, matching_columns
 
-from nearkin.cli.examples import find_columns
-from nearkin.cli.model import Model
-from nearkin.cli.options import pairs
-from nearkin.data.inference import CELL_KINDS
-from nearkin.data.spelling import Spelling
-from nearkin.io.options import ReadOptions
-from nearkin.io.table import InputError, Sheet
-from nearkin.io.values import Interpreter, kind_of
+if TYPE_CHECKING:
+    from nearkin.cli.model import Model
 
 
 class Term(NamedTuple):
+    """A word such as ``year>=2008``, in its three parts."""
+
     column: str
     sign: str
     value: str
 
 
-def terms(flag: str, given: list[str]) -> list[Term]:
-    """Words such as ``a=1``, ``a>=1`` and ``a<=1``."""
-    split = (pair for each in given for pair in pairs(flag, [each]).items())
-    return [
-        Term(name[:-1], f"{name[-1]}=", value) if name[-1] in "<>" else Term(name, "=", value) for name, value in split
-    ]
+def terms(flag: str, words: Iterable[str] | None) -> list[Term]:
+    """Split words such as ``a=1``, ``a>=1`` and ``a<=1``."""
+    found = []
+    for word in words or ():
+        ((name, value),) = pairs(flag, [word]).items()
+        if name.endswith(("<", ">")):
+            found.append(Term(name[:-1].strip(), f"{name[-1]}=", value))
+        else:
+            found.append(Term(name, "=", value))
+    return found
 
 
-def conditions(
-    given: list[Term], values: Sheet, spellings: Mapping[str, Spelling], options: ReadOptions
-) -> dict[str, Any]:
-    """``--where`` as the estimators take it. Values of one column are alternatives, and its thresholds make a range."""
+def read_where(given: Iterable[Term], columns: Collection[str]) -> dict[str, Any]:
+    """The ``where`` for some terms. Several values for one column are alternatives, and two limits make a range.
+
+    The values stay text, since the library reads each in the spelling of its column.
+    """
     where: dict[str, Any] = {}
     for term in given:
-        name, value = read_term("--where", term, values, spellings, options)
+        name = column_among(term.column, columns)
         if name in where and isinstance(where[name], list) != (term.sign == "="):
             raise InputError(f"--where takes values or a range for {name!r}, not both.")
         if term.sign == "=":
-            where[name] = [*where.get(name, []), value]
+            where[name] = [*where.get(name, []), term.value]
         else:
             low, high = where.get(name, (None, None))
-            where[name] = (value, high) if term.sign == ">=" else (low, value)
+            where[name] = (term.value, high) if term.sign == ">=" else (low, term.value)
     return where
 
 
-def read_term(
-    flag: str, term: Term, values: Sheet, spellings: Mapping[str, Spelling], options: ReadOptions
-) -> tuple[str, Any]:
-    """A term's column, and its value read as a cell of that column."""
-    name, interpreter = values.find(term.column), Interpreter(options)
-    interpreter.fitted[name] = spelling = spellings.get(name, Spelling())
-    cell = Sheet(flag, pl.DataFrame({name: [term.value]}), pl.Series([None]))
-    kind = kind_of(values.cells[name].dtype) if spelling.kind is None else spelling.kind
-    return name, interpreter.read(cell, name, kind)[0]
+def read_within(words: Iterable[str] | None, columns: Collection[str]) -> dict[str, Any]:
+    return {column_among(name, columns): literal(amount) for name, amount in pairs("--within", words).items()}
 
 
-def narrowing(model: Model, where: list[str] | None, same: list[str] | None, options: ReadOptions) -> dict[str, Any]:
-    """The keyword arguments that say which stored rows may answer; none if all may."""
-    if not (where or same):
+def column_among(name: str, columns: Collection[str]) -> str:
+    """The column of a model that a name means, whatever its letter case and spacing."""
+    matches = matching_columns(name, columns)
+    return matches[0] if len(matches) == 1 else find_column(name, columns, named=True)
+
+
+def conditions_for(
+    model: "Model", where: list[str] | None = None, same: list[str] | None = None, within: list[str] | None = None
+) -> dict[str, Any]:
+    """The keyword arguments that say which stored rows may answer a query. There are none if all may."""
+    if not (where or same or within or model.within):
         return {}
     if not (model.takes_tables and len(model.steps) == 1):
-        raise InputError(f"--where and --same need the rows' own cells, which a {model.name} lacks. Use --method auto.")
-    kinds = {name: kind for name, kind in model.final.column_types_.items() if kind != "ignore"}
-    stored = Sheet.numbered("The model", pl.DataFrame(schema=dict.fromkeys(kinds, pl.String)))
-    spellings = {
-        name: replace(model.first_spellings.get(name, Spelling()), kind=CELL_KINDS.get(kind, "text"))
-        for name, kind in kinds.items()
+        raise InputError(
+            f"--where, --same and --within need the rows' own cells, which a {model.name} lacks. Use --method auto."
+        )
+    columns = [name for name, kind in model.final.column_types_.items() if kind != "ignore"]
+    # As everywhere, one word may list several columns.
+    same_names = [
+        name for word in same or () for name in ([word] if matching_columns(word, columns) else word.split(","))
+    ]
+    arguments = {
+        "where": read_where(terms("--where", where), columns),
+        "same": [column_among(name, columns) for name in same_names],
+        "within": model.within | read_within(within, columns),
     }
-    wanted = conditions(terms("--where", where or []), stored, spellings, options)
-    return {name: given for name, given in (("where", wanted), ("same", find_columns(stored, same or []))) if given}
+    return {name: value for name, value in arguments.items() if value}

@@ -13,7 +13,8 @@ from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli import terminal
 from nearkin.cli.mapping import Columns, MapSurface, Measurements
 from nearkin.cli.options import Destination
-from nearkin.cli.output import beside, emit, frame_of, picture
+from nearkin.cli.output import emit, frame_of, picture
+from nearkin.cli.sheets import beside
 from nearkin.io.geography import Mask
 from nearkin.io.raster import Raster, unwrapped, write_ascii, write_geotiff
 from nearkin.io.table import InputError, Sheet

@@ -33,7 +33,8 @@ def outliers(
     import nearkin
     from nearkin.cli import terminal
     from nearkin.cli.cleaning import Subject, as_words
-    from nearkin.cli.output import beside, check_destination, emit, frame_of
+    from nearkin.cli.output import check_destination, emit, frame_of
+    from nearkin.cli.sheets import beside
 
     check_destination(destination, [path])
     subject = Subject.read(path, options, id_column, ignore, types)

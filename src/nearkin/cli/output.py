@@ -1,8 +1,9 @@
-"""Send results where the user asked, and never over an input."""
+"""Put a command's results into shape, and send them where the user asked, but never over an input."""
 
 import contextlib
 import errno
 import io
+import itertools
 import json
 import math
 import os
@@ -16,49 +17,141 @@ import polars as pl
 
 from nearkin._arrays import FloatArray, State
 from nearkin._atomic import replacing
+from nearkin._errors import InputError, warn_caller
+from nearkin._text import printable
 from nearkin.base.conversion import DAY
 from nearkin.base.targets import TargetCodec
 from nearkin.cli import terminal
 from nearkin.cli.options import Destination
-from nearkin.io.table import InputError
-from nearkin.io.writing import check_ending, text_pieces, write_table
+from nearkin.data.table import Table
+from nearkin.io.writing import Batches, Rows, check_ending, text_pieces, write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
+_PICTURE_ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+# Checks that come before any work
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work, an output that is an input under any name, or that has no folder to go in."""
+    """Refuse an output that is an input under any name, or that has no folder to go in."""
     read = [path for path in inputs if path is not None and path.is_file()]
     written = [path for path in outputs if path is not None]
     for path in written:
-        if path.exists() and (same := next((each for each in read if path.samefile(each)), None)):
-            raise InputError(f"Writing {path} would overwrite the input {same}. Choose another name.")
+        for source in read:
+            if path.exists() and path.samefile(source):
+                raise InputError(f"Writing {path} would overwrite the input {source}. Choose another name.")
         if not path.parent.is_dir():
             raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if len({path.resolve() for path in written}) < len(written):
-        raise InputError(f"Two outputs are both named {written[0]}.")
+    for first, second in itertools.combinations(written, 2):
+        if first.resolve() == second.resolve():
+            raise InputError(f"Two outputs are both named {first}.")
     with contextlib.suppress(OSError):  # Standard output may not be a file at all.
-        for path in read:
-            if os.path.samestat(os.fstat(sys.stdout.fileno()), path.stat()):
-                raise InputError(f"Standard output goes to the input {path}. Send it to another file.")
+        for source in read:
+            if os.path.samestat(os.fstat(sys.stdout.fileno()), source.stat()):
+                raise InputError(f"Standard output goes to the input {source}. Send it to another file.")
 
 
-def check_destination(destination: Destination, inputs: Iterable[Path | None], *others: Path | None) -> None:
-    check_outputs([destination.path, *others], inputs)
+def check_destination(destination: Destination, inputs: Iterable[Path | None], *other_outputs: Path | None) -> None:
+    """As ``check_outputs``, for a command whose main output is a table."""
+    check_outputs([destination.path, *other_outputs], inputs)
     if destination.path is not None:
         check_ending(destination.path)
 
 
-def emit(batches: Iterable[pl.DataFrame], destination: Destination, work: str = "Writing") -> None:
-    """Write batches as they are computed, counting them on a terminal that is not showing the rows themselves."""
+def check_picture(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in _PICTURE_ENDINGS:
+        raise InputError(f"Cannot tell from its ending which format {path} should have. Use .png, .svg or .pdf.")
+
+
+# Results as rows to write
+
+
+def written_back(table: Table, results: pl.DataFrame | None = None, cells: pl.DataFrame | None = None) -> Rows:
+    """Every filled row of the table's file as it was written, including those that were set aside, such as totals.
+
+    ``results`` has a row for each row of the table, and its columns are appended. The other rows get empty cells there.
+    ``cells`` is a changed copy of the source's cells, to write in their place.
+    """
+    source = table.source
+    assert source is not None
+    cells = source.cells if cells is None else cells
+    if results is not None:
+        if table.rows < cells.height:
+            result_rows = pl.repeat(None, cells.height, dtype=pl.Int64, eager=True)
+            result_rows = result_rows.scatter(table.positions, np.arange(table.rows))
+            results = pl.DataFrame([column.gather(result_rows) for column in results])
+        cells = cells.hstack(_renamed_apart(results, cells))
+    return Rows(cells, source, np.arange(cells.height))
+
+
+def listing(table: Table, before: pl.DataFrame | None = None, after: pl.DataFrame | None = None) -> Rows:
+    """Only the table's own rows, in its order and as they were written, between two sets of new columns."""
+    assert table.source is not None
+    cells = table.source.cells[table.positions]
+    if before is not None:
+        cells = _renamed_apart(before, cells).hstack(cells)
+    if after is not None:
+        cells = cells.hstack(_renamed_apart(after, cells))
+    return Rows(cells, table.source, table.positions)
+
+
+def _renamed_apart(results: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    """The results, with a number after each name that the input's cells have already."""
+    taken = {*cells.columns, *results.columns}
+    new_names = {}
+    for name in results.columns:
+        if name in cells.columns:
+            candidates = (f"{name}_{number}" for number in itertools.count(2))
+            new_names[name] = next(each for each in candidates if each not in taken)
+            warn_caller(f"The input has a column {name!r}, so the new one is called {new_names[name]!r}.")
+    return results.rename(new_names)
+
+
+def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """Arrays of results as a frame, in which NaN is an empty cell."""
+    return pl.DataFrame({str(name): series_of(values) for name, values in columns.items()})
+
+
+def series_of(values: Any) -> pl.Series:
+    """An array or a pandas series of results. Objects of mixed types become text, and a dict becomes JSON."""
+    if isinstance(values, pl.Series):
+        return values
+    if getattr(getattr(values, "dtype", None), "tz", None):
+        return pl.Series(np.asarray(values, "datetime64[us]")).dt.replace_time_zone("UTC")
+    array = np.asarray(values)
+    if array.dtype.kind != "O":
+        return pl.Series(array, nan_to_null=True)
+    cells = [None if cell != cell else cell for cell in array.tolist()]  # Only NaN and NaT differ from themselves.
+    types = set(map(type, cells)) - {type(None)}
+    if not types or dict in types or (str in types and len(types) > 1):
+        return pl.Series([None if cell is None else _cell_text(cell) for cell in cells], dtype=pl.String)
+    return pl.Series(cells, strict=False)
+
+
+def _cell_text(cell: object) -> str:
+    return json.dumps(cell, ensure_ascii=False) if isinstance(cell, dict) else str(cell)
+
+
+def as_targets(values: FloatArray, form: State | None) -> pl.Series:
+    """A regressor's numbers in the form of its targets, such as dates. If those were whole days, so are these."""
+    series = series_of(TargetCodec(form).decode(values, coarse=True))
+    are_days = form is not None and form["step"] == DAY and series.dtype == pl.Datetime("us")
+    return series.cast(pl.Date) if are_days else series
+
+
+# Sending results
+
+
+def emit(batches: Batches, destination: Destination, work: str = "Writing") -> None:
+    """Write batches as they are computed, and count them on a terminal that is not showing the rows themselves."""
     with terminal.progress(work, shown=destination.path is not None or not sys.stdout.isatty()) as advance:
 
-        def counted() -> Iterable[pl.DataFrame]:
+        def counted() -> Batches:
             for batch in batches:
-                advance(batch.height)
+                advance(len(batch.cells if isinstance(batch, Rows) else batch))
                 yield batch
 
         if destination.path is not None:
@@ -68,31 +161,48 @@ def emit(batches: Iterable[pl.DataFrame], destination: Destination, work: str = 
                 write_out(piece)
 
 
+def goes_to_terminal(destination: Destination) -> bool:
+    """Whether a person will read the result, and so would rather have a summary than CSV."""
+    return destination == Destination() and sys.stdout.isatty()
+
+
 def write_out(text: str) -> None:
-    """UTF-8 on standard output, whatever the locale. Only a terminal gets control characters spelled out."""
+    """Write UTF-8 to standard output, whatever the locale. For a terminal, control characters are spelled out."""
+    if sys.stdout.isatty():
+        text = printable(text)
     try:
         sys.stdout.flush()
-        sys.stdout.buffer.write((terminal.printable(text) if sys.stdout.isatty() else text).encode(errors="replace"))
+        sys.stdout.buffer.write(text.encode(errors="replace"))
         sys.stdout.buffer.flush()
     except OSError as error:
-        if error.errno == errno.EINVAL:  # As Windows reports a pipe whose reader has gone.
-            sys.stdout = io.StringIO()  # Or Python would flush into the pipe again as it ends, and complain.
-            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
-        raise
+        if error.errno != errno.EINVAL:
+            raise
+        # This is how Windows reports a pipe whose reader has gone. Standard output is replaced, or Python would flush
+        # into the pipe again as it ends, and complain.
+        sys.stdout = io.StringIO()
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
 
 
 def write_json(record: Mapping[str, Any]) -> None:
-    write_out(json.dumps(_plain(record), indent=2, ensure_ascii=False, default=str) + "\n")
+    write_out(json.dumps(_for_json(record), indent=2, ensure_ascii=False, default=str) + "\n")
 
 
-def check_picture(path: Path | None) -> None:
-    if path is not None and path.suffix[1:].lower() not in _PICTURES:
-        raise InputError(f"Cannot tell from its ending which format {path} should have. Use .png, .svg or .pdf.")
+def _for_json(value: Any) -> Any:
+    """The value with lists for arrays, text for keys, and None for the numbers that JSON lacks."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _for_json(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [_for_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
 @contextlib.contextmanager
 def picture(path: Path, size: tuple[float, float] = (7, 5)) -> Iterator["Figure"]:
-    """A figure that needs no screen, saved when the block ends."""
+    """Yield a figure that needs no screen, and save it when the block ends."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=size, layout="constrained")
@@ -100,52 +210,3 @@ def picture(path: Path, size: tuple[float, float] = (7, 5)) -> Iterator["Figure"
         yield figure
         with replacing(path) as draft:
             figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
-
-
-def beside(cells: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
-    """The input's columns as they came, then the results, numbered where the input has taken their names."""
-    taken = {*cells.columns, *results.columns}
-    renamed = {}
-    for name in results.columns:
-        if name in cells.columns:
-            renamed[name] = next(new for count in range(2, len(taken) + 3) if (new := f"{name}_{count}") not in taken)
-            terminal.note(f"The input has a column {name!r}, so the new one is called {renamed[name]!r}.")
-    return cells.hstack(results.rename(renamed))
-
-
-def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
-    """Arrays of results as a frame in which NaN is an empty cell."""
-    return pl.DataFrame({str(name): _series(values) for name, values in columns.items()})
-
-
-def as_targets(values: FloatArray, form: State | None) -> pl.Series:
-    """A regressor's numbers as its targets were written. Whole days stay whole days."""
-    series = _series(TargetCodec(form).decode(values, coarse=True))
-    return series.cast(pl.Date) if form and form["step"] == DAY and series.dtype == pl.Datetime("us") else series
-
-
-def _series(values: Any) -> pl.Series:
-    if isinstance(values, pl.Series):
-        return values
-    if getattr(getattr(values, "dtype", None), "tz", None):
-        return pl.Series(np.asarray(values, "datetime64[us]")).dt.replace_time_zone("UTC")
-    array = np.asarray(values)
-    if array.dtype.kind != "O":
-        return pl.Series(array, nan_to_null=True)
-    cells = [None if cell != cell else cell for cell in array.tolist()]
-    kinds = set(map(type, cells)) - {type(None)}
-    if dict in kinds or (str in kinds and len(kinds) > 1):
-        cells = [json.dumps(cell, ensure_ascii=False) if isinstance(cell, dict) else cell for cell in cells]
-        cells = [None if cell is None else str(cell) for cell in cells]
-    series = pl.Series(cells, strict=False)
-    return series.cast(pl.String) if series.dtype == pl.Null else series
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

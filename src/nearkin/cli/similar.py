@@ -34,8 +34,8 @@ def similar(
     """
     from nearkin.cli.cases import CaseQuery, among_rows, among_saved_cases
     from nearkin.cli.conditions import terms
+    from nearkin.cli.model import is_model_file
     from nearkin.cli.output import check_destination, emit
-    from nearkin.cli.training import is_model_file
     from nearkin.io.reading import read_table
 
     check_destination(destination, [path])

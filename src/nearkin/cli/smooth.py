@@ -47,9 +47,8 @@ def smooth(
     from nearkin.base.targets import TargetCodec
     from nearkin.base.validation import check_level
     from nearkin.cli import surface
-    from nearkin.cli.examples import find_columns
-    from nearkin.cli.output import as_targets, beside, check_destination, check_picture, emit, frame_of
-    from nearkin.cli.training import regressor, time_spans
+    from nearkin.cli.output import as_targets, check_destination, check_picture, emit, frame_of
+    from nearkin.cli.sheets import beside, find_columns, regressor, time_spans
     from nearkin.io.reading import opened_batches, read_table
     from nearkin.io.table import InputError, Sheet
     from nearkin.io.values import Interpreter, kind_of

@@ -1,6 +1,7 @@
 """Write notes and progress to standard error. Users' text is never read as markup or as control codes."""
 
 import contextlib
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -67,4 +68,24 @@ def progress(work: str, *, shown: bool = True) -> Iterator[Callable[[int | str],
                 news = counted(rows_done)
             display.update(task, description=printable(f"{work}: {news}"))
 
-        yield update
+        with _following_steps(update):
+            yield update
+
+
+@contextlib.contextmanager
+def _following_steps(show: Callable[[str], None]) -> Iterator[None]:
+    """Pass on the name of each step of a fit, which the library logs."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show(record.getMessage())
+
+    logger, handler = logging.getLogger("nearkin"), Handler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

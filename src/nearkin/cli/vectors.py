@@ -12,7 +12,8 @@ from nearkin._arrays import AnyArray, BoolArray
 from nearkin.base.conversion import vectors_of
 from nearkin.base.validation import check_finite
 from nearkin.cli import terminal
-from nearkin.cli.conditions import Term, conditions
+from nearkin.cli.conditions import Term
+from nearkin.cli.sheets import conditions
 from nearkin.io.options import ReadOptions
 from nearkin.io.table import InputError, Sheet, first_true, is_filled, matching_columns
 from nearkin.io.values import Interpreter, as_text, holds_objects

@@ -322,6 +322,11 @@ class Table:
     def __getitem__(self, name: Any) -> Column:
         return self.columns[self.find(name)]
 
+    @property
+    def name(self) -> str:
+        """What a message calls the table."""
+        return self.source.name if self.source else "The table"
+
     def has(self, name: str) -> bool:
         """Tell whether a name means any column, as ``find`` takes it."""
         return bool(self._matches(name, self.columns)) if self.source else name in self.columns
