@@ -92,6 +92,7 @@ def test_a_workbook_keeps_its_cells_formats_and_hidden_parts(run, workbook):
     assert str(sheet.merged_cells) == "A1:C1"
 
 
+@pytest.mark.filterwarnings("ignore::nearkin.CellWarning")
 def test_a_selection_of_a_workbooks_rows_keeps_their_formats(workbook):
     row = read_file(Path("new.xlsx"), ReadOptions(header_row=3)).take([2])
     write_table([listing(row, before=pl.DataFrame({"id": [2], "similarity": [1.0]}))], Path("out.xlsx"))

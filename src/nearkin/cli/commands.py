@@ -270,7 +270,9 @@ def evaluate(
         raise ValueError("--time and --test both say which rows to hold out. Give one of them.")
     examples = read_examples(read_file(train, options), target, recipe)
     test_table = None if test is None else read_file(test, options)
-    results = evaluation.evaluations(examples, recipe, level, time, test_table, within, report, source=train.name)
+    results = evaluation.evaluations(
+        examples, recipe, level, time, test_table, within, report, source=train.name, show_rows=show_rows, full=full
+    )
     evaluation.show(results, destination)
 
 

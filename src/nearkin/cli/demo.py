@@ -60,7 +60,7 @@ def run_demo(folder: Path | None) -> None:
         examples = read_examples(birds, ["species"], Recipe())
         with terminal.progress("Writing the report"):
             X = examples.features.to_frame()
-            nearkin.write_report(X, examples.y, report_path, source="Palmer penguins")
+            nearkin.write_report(X, examples.y, report_path, source="Palmer penguins", show_rows=True)
         terminal.say(f"Wrote {', '.join(_FILES)} in {folder}.")
 
 

@@ -20,7 +20,7 @@ from nearkin.diagnostics import Evaluation, evaluate
 # These attributes of an evaluation make up the output of --json.
 _FACTS = (
     *("target", "task", "scoring", "score", "verdict", "method", "scores", "level", "coverage", "n_rows"),
-    *("judged_by", "notes"),
+    *("judged_by", "cautions", "notes"),
 )
 
 
