@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import nearkin
+from nearkin._compiled import cache
 from nearkin._compiled.cpus import current_target, runnable_targets
 
 HELPER = "from nearkin._compiled.jit import subroutine\n\n@subroutine()\ndef step(x):\n    return x + {}\n"
@@ -140,3 +141,20 @@ def test_siblings_are_imported_in_the_one_form_that_the_digest_follows():
     sources = list((Path(nearkin.__file__).parent / "_compiled").rglob("*.py"))
     assert len(sources) > 5
     assert not [path.name for path in sources if "nearkin._compiled import" in path.read_text()]
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid"), reason="Windows has no modes.")
+def test_code_is_loaded_only_from_an_absolute_folder_that_others_cannot_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache.numba.config, "CACHE_DIR", "")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    own = Path(cache.__file__).parent / "__pycache__"
+    for unusable in ("", "relative"):
+        monkeypatch.setenv("XDG_CACHE_HOME", unusable)
+        assert all(folder == own or folder.is_relative_to(tmp_path) for folder in cache._folders())
+    (folder := tmp_path / "cache" / "nearkin").mkdir(parents=True)
+    monkeypatch.setattr(cache.numba.config, "CACHE_DIR", str(folder.parent))
+    assert cache._folders() == [folder]
+    for shared in (folder, folder.parent):
+        shared.chmod(0o777)
+        assert cache._folders() == []
+        shared.chmod(0o755)

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import NearestNeighbors
+from nearkin._compiled.search.bytes import HAS_BYTE_GAPS
 from nearkin.search import screen
-from nearkin.search.byte_scan import HAS_BYTE_GAPS, ByteScan
 from nearkin.search.choice import build_index
 from nearkin.search.embedding import embed
+from nearkin.search.integer_scans import ByteScan
 from nearkin.search.metric import resolve_metric
 from nearkin.search.principal import PrincipalAxes, _strongest_axes
 from tests import oracle

@@ -11,8 +11,8 @@ from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.powers import POWER_ERROR, scan_powers
 from nearkin._compiled.search.scan import PANEL
 from nearkin.search.choice import best_scan, build_index
-from nearkin.search.coarse import CoarseScan
 from nearkin.search.embedding import embed
+from nearkin.search.integer_scans import CoarseScan
 from nearkin.search.kdtree import TreeIndex
 from nearkin.search.metric import resolve_metric
 from nearkin.search.neighborhoods import Request, RowFilter

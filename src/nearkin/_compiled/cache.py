@@ -7,7 +7,9 @@ is passed over.
 import contextlib
 import functools
 import hashlib
+import os
 import re
+import stat
 import sys
 import tempfile
 import time
@@ -34,17 +36,53 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 def _folders() -> list[Path]:
-    """All are read, since whoever filled one may have had rights that this process lacks."""
+    """All are read, since whoever filled one may have had rights that this process lacks.
+
+    Loading machine code runs it. The package's own folder is as safe as its source, but any other must be private.
+    """
     if numba.config.CACHE_DIR:
-        return [Path(numba.config.CACHE_DIR, "nearkin")]
-    return [_PACKAGE / "__pycache__", Path(user_cache_dir("numba", False), "nearkin")]
+        own, other = [], Path(numba.config.CACHE_DIR, "nearkin")
+    else:
+        own, other = [_PACKAGE / "__pycache__"], Path(user_cache_dir("numba", False), "nearkin")
+        if not other.is_absolute():
+            # The XDG specification says to ignore an XDG_CACHE_HOME that is empty or relative.
+            other = Path(os.path.expanduser("~/.cache/numba/nearkin"))
+    return [*own, other] if _is_private(other) else own
+
+
+def _is_private(folder: Path) -> bool:
+    """Whether only this user or root can put files into an absolute folder, or swap it for another."""
+    if not folder.is_absolute():
+        return False
+    if not hasattr(os, "geteuid"):  # Windows has no such modes, and keeps each user's cache private by itself.
+        return True
+    real = Path(os.path.realpath(folder))
+    for place in {folder, *folder.parents, real, *real.parents}:
+        try:
+            status = place.stat()
+        except FileNotFoundError:
+            continue
+        except OSError:
+            return False
+        # In a sticky folder such as /tmp, others can add entries but not replace ours.
+        is_sticky_parent = status.st_mode & stat.S_ISVTX and place not in (folder, real)
+        if status.st_uid not in (0, os.geteuid()) or (_others_can_write(status) and not is_sticky_parent):
+            return False
+    return True
+
+
+def _others_can_write(status: os.stat_result) -> bool:
+    """Many systems give each user a group of their own, under the user's number, and let that group write."""
+    has_own_group = status.st_gid == status.st_uid == os.geteuid()
+    return bool(status.st_mode & (stat.S_IWOTH if has_own_group else stat.S_IWOTH | stat.S_IWGRP))
 
 
 def writable_folder() -> Path | None:
     """Where new machine code is kept, if anywhere."""
     for folder in _folders():
         with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.parent.mkdir(0o755, parents=True, exist_ok=True)
+            folder.mkdir(0o755, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
             return folder
     return None

@@ -9,9 +9,24 @@ would round to zero, as ``TOO_NEAR``. So zero means that two rows coincide, and 
 import math
 import sys
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray
+import numpy as np
+
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.jit import compiled, subroutine
-from nearkin._compiled.simd import element, greater, lane, load, magnitude, prefetch, total, widen, zeros
+from nearkin._compiled.search.selection import cut_list, keep_at_most, select
+from nearkin._compiled.simd import (
+    at_most,
+    element,
+    greater,
+    lane,
+    load,
+    magnitude,
+    prefetch,
+    total,
+    trailing_zeros,
+    widen,
+    zeros,
+)
 
 MINKOWSKI, SQEUCLIDEAN, COSINE, CORRELATION, MAHALANOBIS, HAVERSINE, GREAT_CIRCLE, HAMMING, JACCARD = range(9)
 NAN_EUCLIDEAN, INNER_PRODUCT = 9, 10
@@ -21,7 +36,10 @@ EARTH_RADIUS_KM = 6371.0088  # the IUGG mean radius
 TOO_NEAR, TOO_FAR = math.ulp(0.0), sys.float_info.max
 # A sum below this may have lost terms to underflow.
 SAFE_SUM = 2.0**-900
-_AHEAD = 6
+# Rows are fetched from memory about this many bytes before they are scored, but at most so many rows.
+_BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 8
+# An exhaustive search scores this many rows at a time.
+_CHUNK = 256
 
 
 @subroutine(inline=True)
@@ -102,6 +120,22 @@ def _rescaled_minkowski(
             rest = weights[j] / root / (root if p == 2 else 1.0)
         result += rest * math.pow(abs(_times_gap(root, element(points, a + j), element(queries, b + j))) / unit, p)
     return clamped(result * unit * unit if squared else unit * math.pow(result, 1 / p))
+
+
+@subroutine(inline=True)
+def _plain_cosine(width: int, points: AnyArray, a: int, queries: FloatArray, b: int, qq: float) -> float:
+    """What ``_cosine`` gives for two vectors of ordinary lengths, given the query's squared length; otherwise NaN."""
+    xqs = xxs = zeros(0.0, 8)
+    for j in range(0, width - 7, 8):
+        xs = widen(load(points, a + j, 8))
+        xqs, xxs = xqs + xs * load(queries, b + j, 8), xxs + xs * xs
+    xq, xx = total(xqs), total(xxs)
+    for j in range(width & -8, width):
+        x = element(points, a + j) * 1.0
+        xq, xx = xq + x * element(queries, b + j), xx + x * x
+    if 1e-150 < xx < 1e150 and 1e-150 < qq < 1e150:
+        return min(max(1 - xq / math.sqrt(xx * qq), 0.0), 2.0)
+    return math.nan
 
 
 @subroutine()
@@ -230,6 +264,82 @@ def _by_counting(formula: int, weights: FloatArray, points: AnyArray, a: int, qu
     return part / whole if whole else 0.0
 
 
+@subroutine(inline=True)
+def least_safe_sum(table: FloatArray, width: int) -> float:
+    """A sum of powers below this may have lost terms to underflow, which a large weight magnifies."""
+    least = SAFE_SUM
+    for j in range(width):
+        least = max(least, SAFE_SUM * table[j])
+    return least
+
+
+@subroutine(inline=True)
+def fetch_row(points: AnyArray, row: int) -> None:
+    """Start to fetch a row from memory. The CPU fetches the rest of a very long row by itself."""
+    width = points.shape[1]
+    for j in range(0, min(width, 2 * _BYTES_AHEAD // points.itemsize), 64 // points.itemsize):
+        prefetch(points, row * width + j)
+
+
+@subroutine()
+def score_list(
+    formula: int,
+    p: float,
+    table: FloatArray,
+    least_sum: float,
+    points: AnyArray,
+    queries: FloatArray,
+    q: int,
+    rows: IntArray,
+    first: int,
+    end: int,
+    distances: FloatArray,
+) -> None:
+    """Write the distances from query q to ``rows[first:end]`` into the same places of ``distances``.
+
+    ``table`` holds a weight per column, or the inverse covariance for Mahalanobis.
+    """
+    width = points.shape[1]
+    b, ahead = q * width, min(_BYTES_AHEAD // (width * points.itemsize) + 1, _MOST_ROWS_AHEAD)
+    for entry in range(first, min(first + ahead, end)):
+        fetch_row(points, element(rows, entry))
+    qq = _product(width, queries, b, queries, b) if formula == COSINE else 0.0
+    for entry in range(first, end):
+        a = element(rows, entry) * width
+        if entry + ahead < end:
+            fetch_row(points, element(rows, entry + ahead))
+        if formula == MINKOWSKI and p == math.inf:
+            distance = min(_largest_gap(table, points, a, queries, b), TOO_FAR)
+        elif formula <= SQEUCLIDEAN:
+            if p == 2:
+                distance = _plain_sum(True, table, points, a, queries, b)
+            elif p == 1:
+                distance = _plain_sum(False, table, points, a, queries, b)
+            else:
+                distance = _sum_of_powers(p, table, points, a, queries, b)
+            if not least_sum < distance < math.inf:
+                distance = _rescaled_minkowski(p, formula == SQEUCLIDEAN, table, points, a, queries, b)
+            elif formula == MINKOWSKI and p != 1:
+                distance = math.sqrt(distance) if p == 2 else clamped(math.pow(distance, 1 / p))
+        elif formula <= CORRELATION:
+            distance = _plain_cosine(width, points, a, queries, b, qq) if formula == COSINE else math.nan
+            if distance != distance:
+                distance = _cosine(formula == CORRELATION, width, points, a, queries, b)
+        elif formula == MAHALANOBIS:
+            distance = _mahalanobis(width, table, points, a, queries, b)
+        elif formula <= GREAT_CIRCLE:
+            latitude, longitude = 0.0 + element(points, a), 0.0 + element(points, a + 1)
+            in_degrees = formula == GREAT_CIRCLE
+            distance = arc(in_degrees, latitude, longitude, element(queries, b), element(queries, b + 1))
+        elif formula == INNER_PRODUCT:
+            distance = 0.0 - _product(width, points, a, queries, b)
+        elif formula == NAN_EUCLIDEAN:
+            distance = _nan_euclidean(width, points, a, queries, b)
+        else:
+            distance = _by_counting(formula, table, points, a, queries, b)
+        distances[np.uint64(entry)] = distance if distance == distance else math.inf
+
+
 @compiled()
 def score_pairs(
     formula: int,
@@ -242,59 +352,121 @@ def score_pairs(
     rows: IntArray,
     distances: FloatArray,
 ) -> None:
-    """Write the distance from each query to each of its ``counts[q]`` rows, listed from ``starts[q]``.
-
-    ``table`` holds a weight per column, or the inverse covariance for Mahalanobis.
-    """
-    width, least_sum = points.shape[1], SAFE_SUM
-    for j in range(width):  # A weight magnifies what a power has lost to underflow.
-        least_sum = max(least_sum, SAFE_SUM * table[j])
+    """Write the distance from each query to each of its ``counts[q]`` rows, which are listed from ``starts[q]``."""
+    least_sum = least_safe_sum(table, points.shape[1])
     for q in range(len(counts)):
-        b, end = q * width, starts[q] + counts[q]
-        for entry in range(min(counts[q + 1], _AHEAD) if q + 1 < len(counts) else 0):
-            prefetch(points, element(rows, starts[q + 1] + entry) * width)
-        for entry in range(starts[q], end):
-            a = element(rows, entry) * width
-            if entry + _AHEAD < end:
-                prefetch(points, element(rows, entry + _AHEAD) * width)
-            if formula == MINKOWSKI and p == math.inf:
-                distance = min(_largest_gap(table, points, a, queries, b), TOO_FAR)
-            elif formula <= SQEUCLIDEAN:
-                if p == 2:
-                    distance = _plain_sum(True, table, points, a, queries, b)
-                elif p == 1:
-                    distance = _plain_sum(False, table, points, a, queries, b)
-                else:
-                    distance = _sum_of_powers(p, table, points, a, queries, b)
-                if not least_sum < distance < math.inf:
-                    distance = _rescaled_minkowski(p, formula == SQEUCLIDEAN, table, points, a, queries, b)
-                elif formula == MINKOWSKI and p != 1:
-                    distance = math.sqrt(distance) if p == 2 else clamped(math.pow(distance, 1 / p))
-            elif formula <= CORRELATION:
-                distance = _cosine(formula == CORRELATION, width, points, a, queries, b)
-            elif formula == MAHALANOBIS:
-                distance = _mahalanobis(width, table, points, a, queries, b)
-            elif formula <= GREAT_CIRCLE:
-                latitude, longitude = 0.0 + element(points, a), 0.0 + element(points, a + 1)
-                in_degrees = formula == GREAT_CIRCLE
-                distance = arc(in_degrees, latitude, longitude, element(queries, b), element(queries, b + 1))
-            elif formula == INNER_PRODUCT:
-                distance = 0.0 - _product(width, points, a, queries, b)
-            elif formula == NAN_EUCLIDEAN:
-                distance = _nan_euclidean(width, points, a, queries, b)
-            else:
-                distance = _by_counting(formula, table, points, a, queries, b)
-            distances[entry] = distance if distance == distance else math.inf
+        for entry in range(min(counts[q + 1], _MOST_ROWS_AHEAD) if q + 1 < len(counts) else 0):
+            prefetch(points, element(rows, starts[q + 1] + entry) * points.shape[1])
+        score_list(formula, p, table, least_sum, points, queries, q, rows, starts[q], starts[q] + counts[q], distances)
+
+
+@compiled(allocates=True)
+def search_rows(
+    formula: int,
+    p: float,
+    table: FloatArray,
+    points: AnyArray,
+    queries: FloatArray,
+    first: int,
+    end: int,
+    k: int,
+    ties: bool,
+    radii: FloatArray,
+    allowed: BoolArray,
+    groups: IntArray,
+    skipped: IntArray,
+) -> tuple[IntArray, IntArray, FloatArray]:
+    """Answer a request by scoring every row from ``first`` to ``end`` that its filter admits.
+
+    Returns the fields of a ``Neighborhoods``. Each query's list grows at the end of the answer, and is cut as it grows.
+    """
+    least_sum = least_safe_sum(table, points.shape[1])
+    starts = np.empty(len(queries) + 1, np.int64)
+    room = _CHUNK + (len(queries) + 2) * min(k, _CHUNK // 4)
+    rows, distances = np.empty(room, np.int64), np.empty(room)
+    used = starts[0] = 0
+    for q in range(len(queries)):
+        limit, row, longest = radii[q], first, 2 * k
+        while row < end:
+            if used + _CHUNK > len(rows):
+                rows, distances = _grown(rows, used), _grown(distances, used)
+            # The first rows only serve to give a limit, so that few of the later ones are kept.
+            most = _CHUNK if row > first else min(max(2 * k, 64), _CHUNK)
+            row, listed = _list_admitted(allowed, groups, skipped, q, row, end, rows, used, used + most)
+            score_list(formula, p, table, least_sum, points, queries, q, rows, used, listed, distances)
+            used = keep_at_most(distances, rows, used, listed, limit, used)
+            if used - starts[q] >= longest:
+                select(distances, rows, starts[q], used, starts[q] + k - 1)
+                limit = distances[starts[q] + k - 1]
+                used = keep_at_most(distances, rows, starts[q], used, limit, starts[q])
+                longest = 2 * (used - starts[q])
+        spare_values, spare_rows = np.empty(used - starts[q]), np.empty(used - starts[q], np.int64)
+        used = cut_list(distances, rows, starts[q], used, starts[q], k, ties, limit, spare_values, spare_rows)
+        starts[q + 1] = used
+    return starts, _first(rows, used), _first(distances, used)
+
+
+@subroutine(inline=True)
+def _list_admitted(
+    allowed: BoolArray,
+    groups: IntArray,
+    skipped: IntArray,
+    q: int,
+    row: int,
+    end: int,
+    rows: IntArray,
+    place: int,
+    full: int,
+) -> tuple[int, int]:
+    """List the admitted rows from ``row`` on, until ``place`` reaches ``full``. Returns the next row and place."""
+    if not len(allowed) and not len(skipped):
+        count = min(end - row, full - place)
+        for i in range(count):
+            rows[np.uint64(place + i)] = row + i
+        return row + count, place + count
+    while row < end and place < full:
+        if len(allowed) and row + 32 <= end:
+            # Most rows may be refused, so the mask is read 32 rows at a time.
+            lanes, start = at_most(0.5, widen(load(allowed.view(np.uint8), row, 32))), row
+            row += 32
+        else:
+            lanes, start = np.int64(not len(allowed) or allowed[row]), row
+            row += 1
+        while lanes:
+            candidate = start + trailing_zeros(lanes)
+            if place == full:
+                return candidate, place
+            lanes &= lanes - 1
+            rows[np.uint64(place)] = candidate
+            place += not len(skipped) or skipped[q] != (element(groups, candidate) if len(groups) else candidate)
+    return row, place
+
+
+@subroutine(allocates=True)
+def _grown(values: AnyArray, used: int) -> AnyArray:
+    longer = np.empty(2 * len(values), values.dtype)
+    for i in range(used):
+        longer[i] = values[i]
+    return longer
+
+
+@subroutine(allocates=True)
+def _first(values: AnyArray, count: int) -> AnyArray:
+    """Copy the first values, so that the answer does not keep the spare room alive."""
+    copy = np.empty(count, values.dtype)
+    for i in range(count):
+        copy[i] = values[i]
+    return copy
 
 
 @compiled()
-def count_wild(values: FloatArray, bound: float) -> int:
-    """How many values of a flat array are neither zero nor between 1 / bound and bound in size. NaN is wild."""
-    wild, least = 0, 1 / bound
+def count_out_of_range(values: FloatArray, bound: float) -> int:
+    """Count the values of a flat array that are neither zero nor between 1 / bound and bound in size, NaN included."""
+    count, least = 0, 1 / bound
     for i in range(len(values)):
         size = abs(values[i])
-        wild += (size != 0) & (not (size >= least) & (size <= bound))
-    return wild
+        count += (size != 0) & (not (size >= least) & (size <= bound))
+    return count
 
 
 @compiled()

@@ -1,6 +1,7 @@
 """Turn callers' data and arguments into clean arrays and values, or into errors that name the culprit."""
 
 import numbers
+import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator, Set
 from difflib import get_close_matches
@@ -26,6 +27,7 @@ from nearkin.base.conversion import (
 )
 from nearkin.base.targets import TargetCodec, codec_of
 from nearkin.search.threads import blocks, run
+from nearkin.store.snapshot import id_keys
 
 _CELLS_PER_TASK = 2**18
 _Number = int | float | np.integer | np.floating
@@ -53,6 +55,7 @@ def check_points(
             X = as_row(estimator, X)
         X = unmasked(with_lists_spread(X))
         X = with_times_in_seconds(estimator, X, reset)
+        _check_dimensions(X, None if reset else getattr(estimator, "n_features_in_", None))
         try:
             points = validate_data(
                 estimator,
@@ -83,6 +86,27 @@ def check_points(
     if getattr(estimator, "_longitude_first", False) and not sparse.issparse(points):
         return np.ascontiguousarray(points[:, ::-1])  # The metrics on the globe take the latitude first.
     return points
+
+
+def _check_dimensions(X: Any, width: int | None) -> None:
+    """Refuse an array of numbers that is no matrix. scikit-learn would do so too, but print all its values."""
+    if isinstance(X, list | tuple):
+        shape: tuple[int, ...] = (len(X),) if X and isinstance(X[0], numbers.Real) else (0, 0)
+    else:
+        shape = getattr(X, "shape", (0, 0))
+    if len(shape) == 2:
+        return
+    one_row = "np.reshape(X, (1, -1)) or [X] if it is one row"
+    one_column = "np.reshape(X, (-1, 1)) if it is one column"
+    if len(shape) > 2:
+        advice = f"Reshape your data with np.reshape(X, (-1, {shape[-1]})) if the last axis holds each row's values."
+    elif width is None:
+        advice = f"Reshape your data with {one_column}, or {one_row}."
+    elif width == 1:
+        advice = f"Reshape your data with {one_column}."
+    else:
+        advice = f"Reshape your data with {one_row}. The model takes rows of {width} values."
+    raise ValueError(f"Expected 2D array, got {len(shape)}D array of shape {shape} instead. {advice}")
 
 
 def _canonical_csr(matrix: Points) -> Points:
@@ -207,7 +231,7 @@ def check_row_weights(sample_weight: Data, rows: int, *, allow_all_zero: bool = 
 
 
 def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> AnyArray:
-    """A copy of row ids: int64 if all are integers, otherwise Python integers and strings."""
+    """A copy of row ids: int64 if all are integers, otherwise Python integers, strings and UUIDs."""
     given = list(ids) if isinstance(ids, Set | Iterator) else ids
     may_be_whole = not isinstance(given, list | tuple) or set(map(type, given)) <= {int, np.int64}
     if may_be_whole and np.asarray(given).dtype.kind == "i":
@@ -219,8 +243,9 @@ def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> Any
     if values.ndim != 1 or (rows is not None and len(values) != rows):
         raise ValueError(f"ids has shape {values.shape}; expected {'a list' if rows is None else f'{rows} ids'}.")
     ascends = values.dtype.kind == "i" and (values[1:] > values[:-1]).all()
-    if unique and not ascends and (most := Counter(values.tolist()).most_common(1))[0][1] > 1:
-        raise ValueError(f"The id {most[0][0]!r} is given {most[0][1]} times; ids must be unique.")
+    if unique and not ascends and len(set(keys := id_keys(values))) < len(keys):
+        ((repeated, times),) = Counter(keys).most_common(1)
+        raise ValueError(f"The id {repeated!r} is given {times} times; ids must be unique.")
     return values
 
 
@@ -295,12 +320,14 @@ def check_jobs(n_jobs: object) -> None:
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
 
 
-def _checked_id(value: object, position: int) -> int | str:
+def _checked_id(value: object, position: int) -> int | str | uuid.UUID:
     if isinstance(value, str):
         return str(value)
+    if isinstance(value, uuid.UUID):
+        return uuid.UUID(int=value.int)
     if isinstance(value, _Number) and not isinstance(value, bool) and -(2**62) < value < 2**62 and value % 1 == 0:
         return int(value)
-    raise ValueError(f"An id must be a string or an integer below 2**62; got {value!r} at position {position}.")
+    raise ValueError(f"An id must be a string, a UUID or an integer below 2**62; got {value!r} at position {position}.")
 
 
 def _needs_no_conversion(estimator: BaseEstimator, X: Data, reset: bool) -> bool:

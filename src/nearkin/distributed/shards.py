@@ -108,6 +108,9 @@ class Shards(Store):
         origins = rows if self.origins is None else self.origins[rows]
         return self.replace(futures=futures, starts=starts, origins=origins, labels=self._counted(Labels.of_rows, rows))
 
+    def filtering_pays(self, allowed: int, queries: int, n_jobs: int | None) -> bool:
+        return False
+
     def build_index(self, n_jobs: int | None) -> None:
         self.client.gather([submit(self.client, _build_index, shard, n_jobs) for shard in self.futures])
 

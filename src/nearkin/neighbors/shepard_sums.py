@@ -20,7 +20,7 @@ from nearkin._compiled.distance import EARTH_RADIUS_KM
 from nearkin._compiled.shepard import ABSOLUTES, ARCS, FARTHEST, GIVEN, LANES, LARGEST, SQUARES, TILE_ROWS
 from nearkin.search.metric import Metric, all_distances, read_only
 from nearkin.search.threads import blocks, run, thread_count
-from nearkin.store.lookup import is_tame
+from nearkin.store.lookup import is_in_range
 from nearkin.store.snapshot import Store
 
 # A run has at most this many rows and cells, so that it stays in the cache while the queries pass over it.
@@ -152,7 +152,7 @@ class InversePowers(Sweep):
 
         # Each query goes to the quickest loop that can serve it. Its unit stays NaN until one has.
         norm = GIVEN if sparse.issparse(rows.points) else _norm_of(metric)
-        if norm != GIVEN and is_tame(points := np.asarray(rows.points, dtype=np.float64), _SAFE_COORDINATE):
+        if norm != GIVEN and is_in_range(points := np.asarray(rows.points, dtype=np.float64), _SAFE_COORDINATE):
             rows = rows._replace(points=points)
             is_safe = _is_in_safe_range(self.queries)
             if self._is_plain(metric, rows):
@@ -169,7 +169,12 @@ class InversePowers(Sweep):
         """Whether this is the usual case, 1/d² on one output, which has a loop of its own."""
         is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
         is_usual = self.power == 2 and self.classes is None and rows.targets[0].size == 1 and self.own.max() < 0
-        return is_euclidean and is_usual and is_tame(rows.weights, _SAFE_FACTOR) and is_tame(rows.targets, _SAFE_FACTOR)
+        return (
+            is_euclidean
+            and is_usual
+            and is_in_range(rows.weights, _SAFE_FACTOR)
+            and is_in_range(rows.targets, _SAFE_FACTOR)
+        )
 
 
 class ClassDistances(Sweep):
@@ -230,14 +235,13 @@ def _inverse_powers(sweep: Sweep, norm: int, metric: Metric, rows: _Run, queries
 
 def _runs(store: Store) -> Iterator[_Run]:
     size, offset = max(TILE_ROWS, min(_RUN_ROWS, _CELLS_PER_RUN // _cells_per_row(store))), 0
-    for segment in store.segments:
+    masks = [None] if store.is_compact else store.cached("segment masks", store.segment_masks)
+    for segment, is_stored in zip(store.segments, masks, strict=True):
         for first in range(0, len(segment), size):
             span = slice(first, min(first + size, len(segment)))
             weights = segment.columns["weights"][span]
-            low, high = np.searchsorted(store.dead, [offset + first, offset + span.stop])
-            if low < high:
-                weights = weights.copy()
-                weights[store.dead[low:high] - offset - first] = 0
+            if is_stored is not None:
+                weights = np.where(is_stored[span], weights, 0.0)
             yield _Run(offset + first, segment.points[span], weights, segment.columns["targets"][span])
         offset += len(segment)
 
@@ -252,7 +256,7 @@ def _norm_of(metric: Metric) -> int:
     if metric.name in ("great_circle", "haversine"):
         return ARCS
     if metric.name in ("minkowski", "sqeuclidean") and (
-        metric.weights is None or is_tame(metric.weights, _SAFE_FACTOR)
+        metric.weights is None or is_in_range(metric.weights, _SAFE_FACTOR)
     ):
         return _NORMS.get(metric.p, GIVEN)
     return GIVEN

@@ -10,7 +10,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin._compiled.kernels import KERNEL_CODES, UNIFORM
 from nearkin._compiled.votes import INVERSE_POWER, count_votes, share_places, weigh, weighted_means
 from nearkin.search.neighborhoods import EVERY_ROW, ranges, starts_of
-from nearkin.store.lookup import HEAVIEST, is_tame
+from nearkin.store.lookup import HEAVIEST, is_in_range
 from nearkin.store.voters import Voters
 
 _POWERS = {"distance": 1.0, "inverse_square": 2.0}
@@ -149,7 +149,7 @@ def rescaled_weights(weights: FloatArray, starts: IntArray, shares: FloatArray |
 
     A weight whose entry in ``shares`` is 0 takes no part in the vote, so it does not set the scale.
     """
-    if is_tame(weights, HEAVIEST):
+    if is_in_range(weights, HEAVIEST):
         return weights
     if shares is not None:
         weights = np.where(shares > 0, weights, 0.0)

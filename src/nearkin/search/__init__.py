@@ -1,3 +1,1 @@
-"""Internal: metrics, indexes and the stored instances."""
-
-__all__: list[str] = []
+"""Internal: metrics, and the indexes that find neighbours under them."""

@@ -1,9 +1,9 @@
-"""The result of a search, and the request that it answers."""
+"""What a search is asked for, and what it answers: `Request`, with its `RowFilter`, and `Neighborhoods`."""
 
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,9 +12,14 @@ from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.search.selection import keep_nearest, scatter_lists
 from nearkin.search.threads import run
 
+# As a k, this asks for every row that is within the radius.
+EVERY_ROW = 2**60
+Numbers = TypeVar("Numbers", float, FloatArray)
+_FEWEST_ENTRIES_FOR_THREADS = 100_000
+
 
 class RowFilter(NamedTuple):
-    """Row r may answer query q if ``allowed[r]``, and ``groups[r]`` is not ``skipped[q]``.
+    """Row r may answer query q if ``allowed[r]`` is true and ``groups[r]`` is not ``skipped[q]``.
 
     An empty array stands for its default: all rows are allowed, a row's group is its number, and nothing is skipped.
     No row is in the group -1.
@@ -26,42 +31,42 @@ class RowFilter(NamedTuple):
 
     @property
     def is_open(self) -> bool:
+        """Whether every row may answer every query."""
         return not (len(self.allowed) or len(self.skipped))
 
     def of_queries(self, queries: slice | AnyArray) -> "RowFilter":
         return self._replace(skipped=np.ascontiguousarray(self.skipped[queries])) if len(self.skipped) else self
 
     def of_rows(self, span: slice) -> "RowFilter":
-        """For a run of the rows that is numbered from 0."""
+        """Adapt the filter to a run of the rows, which is numbered from 0."""
         skipped = self.skipped if len(self.groups) else self.skipped - span.start
         return RowFilter(self.allowed[span], self.groups[span], skipped)
 
     def of_chosen_rows(self, rows: IntArray) -> "RowFilter":
-        """For any of the rows, numbered from 0."""
+        """Adapt the filter to any of the rows, which are numbered from 0."""
         if self.is_open:
             return self
         allowed = self.allowed[rows] if len(self.allowed) else self.allowed
         return RowFilter(allowed, self.groups[rows] if len(self.groups) else rows, self.skipped)
 
     def admits(self, queries: IntArray, rows: IntArray) -> BoolArray:
-        """For pairs of a query and a row. Compiled screens ask ``candidates.admits`` instead."""
+        """Test pairs of a query and a row. Compiled code has its own ``admits``."""
         admitted = self.allowed[rows] if len(self.allowed) else np.ones(len(rows), dtype=bool)
         if len(self.skipped):
             admitted &= (self.groups[rows] if len(self.groups) else rows) != self.skipped[queries]
         return admitted
 
 
-EVERY_ROW = 2**60
-Numbers = TypeVar("Numbers", float, FloatArray)
+NO_FILTER = RowFilter()
 
 
 class TooCrowded(Exception):
-    """The queries have more neighbours between them than their request allows. Ask again with fewer."""
+    """The queries have more neighbours between them than their request allows. Ask again with fewer queries."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Allowance:
-    """How many more neighbours the tasks of one request may return."""
+    """How many more neighbours the tasks of one request may return. It bounds the memory that they use."""
 
     left: float = math.inf
 
@@ -74,30 +79,36 @@ class Allowance:
         self.left -= entries
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Request:
-    """The ``k`` nearest rows that pass the filter, within each query's radius; with ``ties``, also those at exactly
-    the k-th distance."""
+    """Asks for the ``k`` nearest rows that pass the filter and lie within each query's radius.
+
+    With ``ties``, it also asks for any other rows at exactly the k-th distance.
+    """
 
     radii: FloatArray
     k: int = EVERY_ROW
     ties: bool = False
     allowance: Allowance = field(default_factory=Allowance)
-    filter: RowFilter = field(default_factory=RowFilter)
+    filter: RowFilter = NO_FILTER
 
     @classmethod
     def of(cls, queries: int, k: int | None = None, radius: float | FloatArray = math.inf, ties: bool = False) -> Self:
-        return cls(np.full(queries, radius, dtype=np.float64), EVERY_ROW if k is None else int(k), ties)
+        return cls(filled(queries, radius), EVERY_ROW if k is None else int(k), ties)
 
-    def part(self, queries: slice | AnyArray) -> Self:
-        return replace(self, radii=self.radii[queries], filter=self.filter.of_queries(queries))
+    def part(self, queries: slice | AnyArray) -> "Request":
+        """Ask the same for some of the queries, out of the same allowance."""
+        return Request(self.radii[queries], self.k, self.ties, self.allowance, self.filter.of_queries(queries))
+
+    def with_filter(self, row_filter: RowFilter) -> "Request":
+        return Request(self.radii, self.k, self.ties, self.allowance, row_filter)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Neighborhoods:
-    """Query q's neighbours are ``rows[starts[q]:starts[q + 1]]``, ordered by (distance, row).
+    """Query q's neighbours are ``rows[starts[q]:starts[q + 1]]``, ordered by distance and then by row.
 
-    Distances beyond the range of float64 come multiplied by ``2**exponent``, to those callers that ask for it.
+    Distances beyond the range of float64 come multiplied by ``2**exponent``, but only to callers that ask for that.
     """
 
     starts: IntArray
@@ -110,10 +121,12 @@ class Neighborhoods:
 
     @property
     def entries(self) -> int:
+        """The number of neighbours of all the queries together."""
         return len(self.rows)
 
     @property
     def sizes(self) -> IntArray:
+        """The number of neighbours of each query."""
         return self.starts[1:] - self.starts[:-1]
 
     @property
@@ -122,19 +135,28 @@ class Neighborhoods:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def as_matrices(self) -> tuple[FloatArray, IntArray]:
-        """Distances and rows, each of shape (queries, k), when every query has k neighbours."""
-        return self.distances.reshape(len(self), -1), self.rows.reshape(len(self), -1)
+        """Return distances and rows of shape (queries, k). Every query must have k neighbours."""
+        count = len(self.starts) - 1
+        return self.distances.reshape(count, -1), self.rows.reshape(count, -1)
+
+    def padded(self, k: int) -> tuple[FloatArray, IntArray]:
+        """Return distances and rows of shape (queries, k). An empty place has an infinite distance and the row -1."""
+        distances, rows = np.full((len(self), k), np.inf), np.full((len(self), k), -1)
+        is_filled = np.arange(k) < self.sizes[:, None]
+        distances[is_filled], rows[is_filled] = self.distances, self.rows
+        return distances, rows
 
     def in_own_unit(self, distance: float) -> float:
-        """A true distance, to compare with these."""
+        """Scale a true distance so that it can be compared with these."""
         return times_power_of_two(distance, self.exponent)
 
     def unscaled(self, *, saturate: bool = False) -> "Neighborhoods":
-        """With the true distances. Those that float64 cannot hold are refused, or else become infinity or zero."""
+        """Give the true distances. One beyond float64 is refused or, with ``saturate``, becomes infinity or zero."""
         if not self.exponent:
             return self
         distances = times_power_of_two(self.distances, -self.exponent)
-        if (is_lost := ((distances == 0) | (distances == np.inf)) & (distances != self.distances)).any():
+        is_lost = ((distances == 0) | (distances == np.inf)) & (distances != self.distances)
+        if is_lost.any():
             digits = math.log10(self.distances[is_lost.argmax()]) - self.exponent * math.log10(2)
             message = f"A distance of about 1e{digits:.0f} lies beyond the range of float64."
             if not saturate:
@@ -143,18 +165,18 @@ class Neighborhoods:
         return Neighborhoods(self.starts, self.rows, distances)
 
     def kth_distances(self, k: int) -> FloatArray:
-        """Each query's distance to its k-th neighbour; infinite where it has fewer."""
+        """Return each query's distance to its k-th neighbour, which is infinite if it has fewer."""
         result = np.full(len(self), np.inf)
         enough = self.sizes >= k
         result[enough] = self.distances[self.starts[:-1][enough] + k - 1]
         return result
 
     def where(self, keep: BoolArray) -> "Neighborhoods":
-        """Only the entries marked in ``keep``."""
+        """Keep only the marked entries."""
         return Neighborhoods(starts_of(keep)[self.starts], self.rows[keep], self.distances[keep])
 
     def of_queries(self, queries: IntArray) -> "Neighborhoods":
-        """Only the lists of these queries, in their order."""
+        """Keep only the lists of these queries, in the given order."""
         sizes = self.sizes[queries]
         entries = ranges(self.starts[queries], sizes)
         return Neighborhoods(starts_of(sizes), self.rows[entries], self.distances[entries])
@@ -163,32 +185,12 @@ class Neighborhoods:
         return self if row_filter.is_open else self.where(row_filter.admits(self.queries, self.rows))
 
     def with_rows(self, rows: IntArray) -> "Neighborhoods":
+        """Give the same entries other row numbers."""
         return Neighborhoods(self.starts, rows, self.distances)
 
     def cut(self, request: Request) -> "Neighborhoods":
-        """What the request keeps of these lists, which need not be in order."""
+        """Keep what the request asks for. The lists need not be in order."""
         return nearest_of(self.starts, self.sizes, self.rows.astype(np.int64), self.distances.copy(), request)
-
-
-def times_power_of_two(values: Numbers, exponent: int) -> Numbers:
-    """Silently infinite, or zero, beyond the range of float64."""
-    if not exponent:
-        return values
-    with np.errstate(over="ignore", under="ignore"):
-        return np.ldexp(values, exponent)
-
-
-def starts_of(sizes: AnyArray) -> IntArray:
-    """Where each list starts, and the last one ends, when lists of these sizes lie end to end."""
-    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    return starts
-
-
-def ranges(firsts: IntArray, sizes: IntArray) -> IntArray:
-    """The ranges that start at ``firsts``, end to end."""
-    starts = starts_of(sizes)
-    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
 
 
 def nearest_of(
@@ -205,7 +207,7 @@ def nearest_of(
 def assemble(
     pieces: Sequence[tuple[slice | IntArray, Neighborhoods]], queries: int, n_jobs: int | None = 1
 ) -> Neighborhoods:
-    """Join the answers for some of the queries each. A query in several pieces gets their lists end to end."""
+    """Join answers that each cover some of the queries. A query in several pieces gets their lists end to end."""
     if len(pieces) == 1 and isinstance(pieces[0][0], slice) and len(pieces[0][1]) == queries:
         return pieces[0][1]
     sizes = np.zeros(queries, dtype=np.int64)
@@ -221,7 +223,7 @@ def assemble(
         targets = starts[:-1][which] + earlier[number]
         scatter_lists(piece.starts, piece.distances, piece.rows, targets, whole.distances, whole.rows)
 
-    run(place, range(len(pieces)), n_jobs if starts[-1] > 100_000 else 1)
+    run(place, range(len(pieces)), n_jobs if starts[-1] > _FEWEST_ENTRIES_FOR_THREADS else 1)
     return whole
 
 
@@ -229,5 +231,38 @@ def merge(parts: Sequence[Neighborhoods], request: Request) -> Neighborhoods:
     """Answer a request from its answers over disjoint sets of rows."""
     if len(parts) == 1:
         return parts[0]
-    joined = assemble([(slice(None), part) for part in parts], len(parts[0]))
+    if len(parts[0]) == 1:
+        # The lists of a single query need no interleaving.
+        rows = np.concatenate([part.rows for part in parts])
+        joined = Neighborhoods(np.array([0, len(rows)]), rows, np.concatenate([part.distances for part in parts]))
+    else:
+        joined = assemble([(slice(None), part) for part in parts], len(parts[0]))
     return nearest_of(joined.starts, joined.sizes, joined.rows, joined.distances, request)
+
+
+def filled(count: int, values: float | FloatArray) -> FloatArray:
+    """Do what ``np.full`` does for float64, in a third of its time for short arrays."""
+    array = np.empty(count)
+    array[:] = values
+    return array
+
+
+def times_power_of_two(values: Numbers, exponent: int) -> Numbers:
+    """Multiply by ``2**exponent``. Results beyond the range of float64 silently become infinite or zero."""
+    if not exponent:
+        return values
+    with np.errstate(over="ignore", under="ignore"):
+        return np.ldexp(values, exponent)
+
+
+def starts_of(sizes: AnyArray) -> IntArray:
+    """Find where each list starts, and where the last one ends, when lists of these sizes lie end to end."""
+    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranges(firsts: IntArray, sizes: IntArray) -> IntArray:
+    """Join the ranges of integers that start at ``firsts`` and have these sizes."""
+    starts = starts_of(sizes)
+    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])

@@ -1,10 +1,11 @@
-"""Spread serial, GIL-free work over a pool of Python threads.
+"""Spread work over a pool of Python threads. Each task is serial, and releases the GIL in compiled code.
 
 Numba's own ``parallel=True`` is unsafe after a fork and under several calling threads, so it is never used.
 """
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,14 +19,18 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+class _ThreadState(threading.local):
+    is_working = False
+
+
 class _Workers:
-    """The process's pool, and a count of the threads at work so that nested or concurrent calls share the cores."""
+    """The process's pool. It counts the busy threads, so that nested or concurrent calls share the cores."""
 
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="nearkin")
         self.lock = threading.Lock()
         self.busy = 0
-        self.inside = threading.local()
+        self.this_thread = _ThreadState()
         self.blas_users = 0
         self.blas_limits: Any = None
 
@@ -39,7 +44,7 @@ if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but none
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Threads for ``n_jobs``: ``None`` and -1 mean every usable core, capped by ``OMP_NUM_THREADS``."""
+    """Count the threads that ``n_jobs`` asks for. ``None`` and -1 mean every usable core, up to ``OMP_NUM_THREADS``."""
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -48,10 +53,14 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def blocks(count: int, largest: int, n_jobs: int | None = 1, smallest: int = 1) -> list[slice]:
-    """Cut ``range(count)`` into even slices of at most ``largest``: a multiple of the threads, if sizes allow."""
+    """Cut ``range(count)`` into even slices of at most ``largest``.
+
+    Their number is raised to a multiple of the threads, as far as that leaves each at least ``smallest`` long.
+    """
     threads = thread_count(n_jobs)
-    needed = -(-count // max(1, largest))
-    parts = max(needed, min(-(-needed // threads) * threads, count // max(1, smallest)))
+    needed = math.ceil(count / max(1, largest))
+    balanced = math.ceil(needed / threads) * threads
+    parts = max(needed, min(balanced, count // max(1, smallest)))
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
@@ -73,9 +82,9 @@ def serial_blas() -> Iterator[None]:
 
 
 def run(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None) -> list[Result]:
-    """``[work(task) for task in tasks]`` on threads.
+    """Compute ``[work(task) for task in tasks]`` on threads.
 
-    Ctrl-C or an error stops the call once the running tasks end, so keep each well under a second.
+    Ctrl-C or an error stops the call once the running tasks end, so keep each task well under a second.
     """
     if len(tasks) <= 1:
         return [work(task) for task in tasks]
@@ -84,7 +93,8 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | Non
     waiting = list(enumerate(tasks))[::-1]
 
     def drain() -> None:
-        was_inside, workers.inside.now = getattr(workers.inside, "now", False), True
+        was_working = workers.this_thread.is_working
+        workers.this_thread.is_working = True
         try:
             while True:
                 with workers.lock:
@@ -93,11 +103,12 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | Non
                     position, task = waiting.pop()
                 results[position] = work(task)
         finally:
-            workers.inside.now = was_inside
+            workers.this_thread.is_working = was_working
             with workers.lock:
                 waiting.clear()
 
-    caller = 0 if getattr(workers.inside, "now", False) else 1
+    # The calling thread works too. In a nested call it has been counted as busy already.
+    caller = 0 if workers.this_thread.is_working else 1
     with workers.lock:
         extra = max(0, min(len(tasks) - 1, thread_count(n_jobs) - workers.busy - caller))
         workers.busy += extra + caller

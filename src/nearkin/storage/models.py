@@ -48,12 +48,16 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     save_with_notes(model, path, {})
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], mmap: bool = False) -> Any:
     """Read a model that ``nearkin.save`` or the command line wrote. Nothing in the file is run or imported.
 
     Parameters
     ----------
     path : str or path-like
+    mmap : bool, default=False
+        Leave the stored vectors in the file and map them into memory, so that processes which load the same file share
+        one copy. The file is checked all the same. ``nearkin.save`` may replace it while it is in use, but nothing may
+        write into it.
 
     Returns
     -------
@@ -65,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     ModelFileError
         A ``ValueError``, if the file is damaged, is not a model file, or has a newer format.
     """
-    return load_with_notes(path)[0]
+    return load_with_notes(path, mmap)[0]
 
 
 def save_with_notes(model: object, path: str | os.PathLike[str], notes: dict[str, Any]) -> None:
@@ -80,8 +84,8 @@ def save_with_notes(model: object, path: str | os.PathLike[str], notes: dict[str
     write_container(path, {"model": entry, "notes": encoder.encode(notes, "notes")}, encoder.arrays)
 
 
-def load_with_notes(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
-    document, arrays, version = read_container(path)
+def load_with_notes(path: str | os.PathLike[str], mmap: bool = False) -> tuple[Any, dict[str, Any]]:
+    document, arrays, version = read_container(path, mapped=mmap)
     decode_model = partial(_decode_model, version)
     decoder = Decoder(arrays, decode_model)
     try:

@@ -1,5 +1,7 @@
 """Turn the state of format 2 into that of format 3."""
 
+import numpy as np
+
 from nearkin._arrays import State
 
 _MARKS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}
@@ -9,11 +11,22 @@ _MARKS |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"
 def upgrade(name: str, parameters: State, state: State) -> State:
     """The state of a model of the public class ``name``, in format 3."""
     state = _with_todays_schema(state)
+    if "ids" in state and "index" in state:
+        state = _with_id_history(state)
+    if name == "NearestNeighbors":
+        state = {**state, "metadata": None}
     if name in ("TableClassifier", "TableRegressor"):
         state = _table_model_to_refit(state)
     elif "encoding" in state:
         state = _encoding_with_folds(state)
     return state
+
+
+def _with_id_history(state: State) -> State:
+    """Format 2 did not record where the ids came from. They are taken to have been positions if they still are."""
+    ids = np.asarray(state["ids"])
+    are_positions = ids.dtype.kind == "i" and np.array_equal(ids, np.arange(len(ids)))
+    return {**state, "id_history": {"were_positions_at_fit": are_positions, "has_changed": False}}
 
 
 def _table_model_to_refit(state: State) -> State:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import math
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -73,6 +74,8 @@ class Encoder:
             return {"timedelta": [value.days, value.seconds, value.microseconds]}
         if isinstance(value, decimal.Decimal):
             return {"decimal": str(value)}
+        if isinstance(value, uuid.UUID):
+            return {"uuid": value.hex}
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
         if isinstance(value, np.random.RandomState):
@@ -109,6 +112,7 @@ class Decoder:
             "time": datetime.time.fromisoformat,
             "timedelta": lambda parts: datetime.timedelta(*parts),
             "decimal": decimal.Decimal,
+            "uuid": uuid.UUID,
             "bytes": bytes.fromhex,
             "random_state": self._random_state,
             "model": lambda entry: decode_model(entry, self),

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, IntArray, Points
-from nearkin.search.neighborhoods import RowFilter, starts_of
+from nearkin.search.neighborhoods import RowFilter, ranges, starts_of
 from nearkin.search.threads import blocks
 
 _FEWEST_ROWS = 2000
@@ -19,71 +19,103 @@ _CELLS_AT_ONCE = 2**21
 
 @dataclass(frozen=True)
 class Copies:
-    """Site s is the identical rows ``members[starts[s]:starts[s + 1]]``, in order. Sites ascend by their first row."""
+    """The distinct points of some rows, in the order of their first rows.
 
-    site_of: IntArray
+    Row r has the point ``point_of[r]``. Point p belongs to the ascending rows ``members[starts[p]:starts[p + 1]]``.
+    """
+
+    point_of: IntArray
     starts: IntArray
     members: IntArray
 
     @cached_property
     def firsts(self) -> IntArray:
+        """The first row of each point."""
         return self.members[self.starts[:-1]]
 
-    def of_sites(self, row_filter: RowFilter) -> RowFilter:
-        """A filter that admits a site if ``row_filter`` admits any of its rows."""
+    def filter_of_points(self, row_filter: RowFilter) -> RowFilter:
+        """Make a filter that admits a point if ``row_filter`` admits any of its rows."""
         allowed, groups, skipped = row_filter
         if row_filter.is_open:
             return row_filter
         sizes = np.diff(self.starts)
         if len(allowed):
-            sizes -= np.bincount(self.site_of[~allowed], minlength=len(sizes))
+            sizes -= np.bincount(self.point_of[~allowed], minlength=len(sizes))
         if len(groups):
             return RowFilter(sizes > 0, groups[self.firsts], skipped)
-        is_here = (skipped >= 0) & (skipped < len(self.site_of))
-        sites = self.site_of.take(skipped, mode="clip")
-        return RowFilter(sizes > 0, skipped=np.where(is_here & (sizes[sites] == 1), sites, -1))
+        # A query that skips one row skips that row's point only if no other allowed row has it.
+        is_here = (skipped >= 0) & (skipped < len(self.point_of))
+        if len(allowed):
+            is_here &= allowed.take(skipped, mode="clip")
+        points = self.point_of.take(skipped, mode="clip")
+        return RowFilter(sizes > 0, skipped=np.where(is_here & (sizes[points] == 1), points, -1))
+
+    def lists_for(self, rows: IntArray, allowed: BoolArray) -> tuple[IntArray, IntArray, IntArray]:
+        """List the allowed copies of some rows, with one list for each distinct point.
+
+        Returns the number of each row's list, where each list starts, and the lists end to end.
+        """
+        points = self.point_of[rows]
+        is_used = np.zeros(len(self.starts) - 1, dtype=bool)
+        is_used[points] = True
+        list_of_row = (np.cumsum(is_used) - 1)[points]
+        sizes = np.diff(self.starts)[is_used]
+        starts = starts_of(sizes)
+        members = self.members[ranges(self.starts[:-1][is_used], sizes)]
+        if not len(allowed):
+            return list_of_row, starts, members
+        is_kept = allowed[members]
+        return list_of_row, starts_of(is_kept)[starts], members[is_kept]
 
 
 def find_copies(points: Points, labels: list[IntArray]) -> Copies | None:
-    """Group rows with equal points and labels, if a sample shows that many repeat."""
+    """Group the rows whose points and labels are equal, if a sample shows that many rows repeat."""
     count = points.shape[0]
-    if count < _FEWEST_ROWS:
-        return None
-    sample = np.unique(np.random.default_rng(0).integers(count, size=3 * math.isqrt(count)))
-    repeats = np.unique(_fingerprints(points[sample], []), return_counts=True, equal_nan=False)[1]
-    if (repeats * (repeats - 1)).sum() / len(sample) ** 2 * count < _MANY_COPIES:
+    if count < _FEWEST_ROWS or _estimated_copies_per_row(points) < _MANY_COPIES:
         return None
     _, firsts, alike = np.unique(_fingerprints(points, labels), return_index=True, return_inverse=True)
     leaders = firsts[alike]
-    # Equal fingerprints prove nothing: a row that differs from its leader stands alone.
+    # Equal fingerprints prove nothing, so each row is compared with the first that has its fingerprint.
     for span in _spans(points):
         same = _equal_rows(points[span], points[leaders[span]])
         for each in labels:
             same &= _equal_rows(each[span], each[leaders[span]])
         leaders[span] = np.where(same, leaders[span], np.arange(span.start, span.stop))
-    site_of = (np.cumsum(leaders == np.arange(count)) - 1)[leaders]
-    narrow = site_of.astype(np.min_scalar_type(site_of.max()))  # NumPy sorts narrow integers by radix.
-    return Copies(site_of, starts_of(np.bincount(site_of)), np.argsort(narrow, kind="stable"))
+    point_of = (np.cumsum(leaders == np.arange(count)) - 1)[leaders]
+    # NumPy sorts narrow integers by radix, which is several times quicker.
+    narrow = point_of.astype(np.min_scalar_type(point_of.max()))
+    return Copies(point_of, starts_of(np.bincount(point_of)), np.argsort(narrow, kind="stable"))
+
+
+def _estimated_copies_per_row(points: Points) -> float:
+    """Estimate how many copies the average row has, from the share of a sample's pairs that are equal."""
+    count = points.shape[0]
+    sample = np.unique(np.random.default_rng(0).integers(count, size=3 * math.isqrt(count)))
+    repeats = np.unique(_fingerprints(points[sample], []), return_counts=True, equal_nan=False)[1]
+    equal_pairs = (repeats * (repeats - 1)).sum()
+    return float(count * equal_pairs / len(sample) ** 2)
 
 
 def _spans(points: Points) -> list[slice]:
     return blocks(points.shape[0], _CELLS_AT_ONCE * points.shape[0] // max(1, points.size))
 
 
+@np.errstate(all="ignore")
 def _fingerprints(points: Points, labels: list[IntArray]) -> AnyArray:
-    """A number per row that identical rows share and other rows seldom do."""
-    with np.errstate(all="ignore"):
-        if sparse.issparse(points):
-            rows = np.repeat(np.arange(points.shape[0]), np.diff(points.indptr))
-            prints = np.bincount(rows, points.data * np.sin((points.indices + 1.0) ** 1.5), points.shape[0])
-        else:
-            origin = points[0].astype(np.float64)
-            spread = np.abs(points[:: -(-len(points) // 64)] - origin).max(axis=0)
-            direction = np.sin(np.arange(1, points.shape[1] + 1) ** 1.5) / np.where(spread > 1e-300, spread, 1)
-            prints = np.concatenate([np.einsum("ij,j", points[span] - origin, direction) for span in _spans(points)])
-    return sum(
-        (_fingerprints(each.reshape(len(each), -1), []) * math.pi**at for at, each in enumerate(labels, 1)), prints
-    )
+    """Give each row a number that identical rows share and other rows seldom do: its product with a fixed vector."""
+    if sparse.issparse(points):
+        rows = np.repeat(np.arange(points.shape[0]), np.diff(points.indptr))
+        prints = np.bincount(rows, points.data * np.sin((points.indices + 1.0) ** 1.5), points.shape[0])
+    else:
+        # The columns are centred and scaled, since a large one would otherwise round the others away.
+        origin = points[0].astype(np.float64)
+        sample = points[:: math.ceil(len(points) / 64)]
+        spread = np.abs(sample - origin).max(axis=0)
+        direction = np.sin(np.arange(1, points.shape[1] + 1) ** 1.5) / np.where(spread > 1e-300, spread, 1)
+        prints = np.concatenate([np.einsum("ij,j", points[span] - origin, direction) for span in _spans(points)])
+    for power, each in enumerate(labels, 1):
+        prints = prints + _fingerprints(each.reshape(len(each), -1), []) * math.pi**power
+    return prints
 
 
 def _equal_rows(these: Points, those: Points) -> BoolArray:

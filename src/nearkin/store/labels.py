@@ -8,25 +8,30 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 
-# As in scikit-learn: "balanced", a weight for each label, or a list with one of those for each output.
+# As in scikit-learn, this is "balanced", a weight for each label, or a list with one of those for each output.
 ClassWeight = str | dict[Any, float] | list[Any] | None
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Rows hold *codes*, which index ``values`` and never change. ``classes`` are the values in use, sorted."""
+    """Every label that has been seen, and how many stored rows have it.
+
+    A row holds its label as a *code*, which is the label's position in ``values`` and never changes. The ``classes``
+    are the labels that are in use, sorted. A ``declared`` label stays in use even while no row has it.
+    """
 
     values: AnyArray
     counts: IntArray
-    # A declared class stays even while no row has it.
     declared: BoolArray
 
     @classmethod
     def none(cls, like: AnyArray) -> "Labels":
+        """Start with no labels, but with the dtype of ``like``."""
         return cls(like[:0].copy(), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=bool))
 
     @cached_property
     def codes_in_use(self) -> IntArray:
+        """The code of each class."""
         in_use = np.flatnonzero((self.counts > 0) | self.declared)
         return in_use[np.argsort(self.values[in_use], kind="stable")]
 
@@ -36,7 +41,7 @@ class Labels:
 
     @cached_property
     def sizes(self) -> IntArray:
-        """Rows in each class."""
+        """The number of rows in each class."""
         return self.counts[self.codes_in_use]
 
     @cached_property
@@ -47,7 +52,7 @@ class Labels:
         return positions
 
     def with_rows(self, labels: AnyArray, *, declare: bool = False) -> tuple[IntArray, "Labels"]:
-        """The codes of new rows' labels, and the classes with those rows counted, or else only declared."""
+        """Return the codes of new rows, and the labels with those rows counted. ``declare`` counts none of them."""
         names, which = distinct(labels)
         if len(self.values) and isinstance(names[0], str | bytes) != isinstance(self.values[0], str | bytes):
             raise ValueError(f"The label {names.tolist()[0]!r} is not of the kind of {self.values.tolist()[0]!r}.")
@@ -55,8 +60,10 @@ class Labels:
         codes = np.array([code_of.setdefault(value, len(code_of)) for value in names.tolist()])
         is_new = codes >= len(self.values)
         values = np.concatenate([self.values, names[is_new]]) if is_new.any() else self.values
-        counts, declared = np.zeros(len(values), dtype=np.int64), np.zeros(len(values), dtype=bool)
-        counts[: len(self.values)], declared[: len(self.values)] = self.counts, self.declared
+        counts = np.zeros(len(values), dtype=np.int64)
+        counts[: len(self.values)] = self.counts
+        declared = np.zeros(len(values), dtype=bool)
+        declared[: len(self.values)] = self.declared
         if declare:
             declared[codes] = True
         else:
@@ -67,11 +74,14 @@ class Labels:
         return Labels(self.values, self.counts - np.bincount(codes, minlength=len(self.counts)), self.declared)
 
     def of_rows(self, codes: IntArray) -> "Labels":
-        """The same classes, counted among only the rows with these codes."""
+        """Keep the same classes, but count only the rows with these codes."""
         return Labels(self.values, np.bincount(codes, minlength=len(self.counts)), self.declared | (self.counts > 0))
 
     def weights(self, class_weight: object, *, strict: bool = False) -> FloatArray:
-        """The weight of each class. With ``strict``, an unknown key is a slip unless every class has a weight."""
+        """Return the weight of each class.
+
+        With ``strict``, a key that is no class is taken for a typing error, unless every class has its weight.
+        """
         if isinstance(class_weight, str) and class_weight == "balanced":
             return self.sizes.sum() / (np.count_nonzero(self.sizes) * np.maximum(self.sizes, 1))
         if not isinstance(class_weight, dict):
@@ -87,7 +97,7 @@ class Labels:
 
 
 def distinct(labels: AnyArray) -> tuple[AnyArray, IntArray]:
-    """As ``np.unique`` with its inverse, but without sorting every Python string."""
+    """Return the distinct labels and each row's position among them. Unlike ``np.unique``, this sorts no strings."""
     if labels.dtype.kind != "O":
         return np.unique(labels, return_inverse=True)
     seen: dict[Any, int] = {}

@@ -1,7 +1,8 @@
-"""The rows of a lazy model, as immutable snapshots that are cheap to change."""
+"""The rows of a lazy model, kept as immutable snapshots that are cheap to change."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import uuid
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
@@ -12,100 +13,108 @@ from scipy import sparse
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin._locks import Lock
 from nearkin.search.choice import IndexChoice
-from nearkin.search.index import Index
+from nearkin.search.index import QUERIES_PER_PASS, Index
 from nearkin.search.metric import Metric
-from nearkin.search.neighborhoods import Neighborhoods, Request, RowFilter, ranges, starts_of
+from nearkin.search.neighborhoods import Neighborhoods, Request
 from nearkin.store.copies import Copies, find_copies
 from nearkin.store.labels import Labels
 
+Value = TypeVar("Value")
+Learned = TypeVar("Learned")
+
+# Queries are answered in waves, each of which should find about this many neighbours in all.
+ENTRIES_PER_WAVE = 2**20
+# A wave whose queries must be copied or made dense holds at most this many cells.
+_CELLS_PER_WAVE = 2**23
+_NO_SLOTS = np.empty(0, dtype=np.int64)
+
+
+class Batch(NamedTuple):
+    """Checked rows on their way into a store. For a classifier, ``labels`` already counts these rows.
+
+    ``columns`` holds any values per row, by name. The store knows four of them. ``"ids"`` count up by default.
+    ``"weights"`` scale the votes. ``"targets"`` are numbers, or integer codes of ``labels``. ``"groups"`` are
+    non-negative integers, and leaving out a row leaves out its whole group.
+    """
+
+    points: Points
+    columns: dict[str, AnyArray]
+    labels: tuple[Labels, ...] = ()
+
+
+class IdHistory(NamedTuple):
+    """What is needed, beside the ids themselves, to tell whether the index of a caller's Series holds ids."""
+
+    were_positions_at_fit: bool
+    has_changed: bool = False
+
 
 class Segment:
-    """Points and their named columns. The index is built on first use, and ``choice`` then holds what that settled."""
+    """A fixed set of rows with one index, which is built on first use."""
 
     def __init__(self, points: Points, columns: Mapping[str, AnyArray], metric: Metric, choice: IndexChoice) -> None:
-        self.points, self.columns, self.metric, self.choice = points, columns, metric, choice
+        self.points = points
+        self.columns = columns
+        self.metric = metric
+        # Building an approximate index replaces the choice by one that holds what training found.
+        self.choice = choice
         self._lock = Lock()
         self._built: tuple[Index, Copies | None] | None = None
 
     def __len__(self) -> int:
         return int(self.points.shape[0])
 
-    def followed_by(self, points: Points, columns: Mapping[str, AnyArray]) -> "Segment":
-        """A new segment with more rows."""
-        stack = sparse.vstack if sparse.issparse(points) else np.concatenate
-        joined = {name: _joined(values, columns[name]) for name, values in self.columns.items()}
-        return Segment(stack([self.points, points]), joined, self.metric, self.carried().after_adding(points.shape[0]))
-
-    def only(self, kept: BoolArray) -> "Segment":
-        columns = {name: values[kept] for name, values in self.columns.items()}
-        return Segment(self.points[kept], columns, self.metric, self.carried().after_keeping(kept))
-
-    def part(self, span: slice, choice: IndexChoice) -> "Segment":
-        columns = {name: values[span] for name, values in self.columns.items()}
-        return Segment(self.points[span], columns, self.metric, choice)
-
-    def carried(self) -> IndexChoice:
-        """The choice, with whatever the index knows of each row that spares its successor work."""
-        if self._built is None:
-            return self.choice
-        index, copies = self._built
-        return self.choice.with_codes(index, None if copies is None else copies.site_of)
-
     def built(self, n_jobs: int | None = None) -> tuple[Index, Copies | None]:
-        """The index over the distinct points, and the rows behind each if many repeat."""
+        """Return the index. If many rows repeat, it holds each distinct point once, and the copies come with it."""
         if self._built is not None:
             return self._built
         with self._lock:
             if self._built is None:
-                copies = self._copies()
+                copies = self._find_copies()
                 distinct = None if copies is None else copies.firsts
-                index, self.choice = self.choice.settled(self.points, distinct, self.metric, n_jobs)
+                index, self.choice = self.choice.built(self.points, distinct, self.metric, n_jobs)
                 self._built = index, copies
             return self._built
 
-    def _copies(self) -> Copies | None:
-        """Rows that stand together share their class and their group too."""
-        if self.choice.is_in_place or self.metric.name in ("precomputed", "callable"):
-            return None
-        labels = [self.columns[name] for name in ("targets", "groups") if name in self.columns]
-        return find_copies(self.points, [each for each in labels if each.dtype.kind in "iu"])
-
     def search(self, queries: Points, request: Request, n_jobs: int | None) -> Neighborhoods:
-        """At least the requested sites that have a row to offer, each named by its first row."""
+        """Answer a request. Where rows repeat, the first of them stands for all, and ties are kept."""
         index, copies = self.built(n_jobs)
         if copies is None:
             return index.search(queries, request, n_jobs)
-        found = index.search(queries, replace(request, ties=True, filter=copies.of_sites(request.filter)), n_jobs)
+        for_points = replace(request, ties=True, filter=copies.filter_of_points(request.filter))
+        found = index.search(queries, for_points, n_jobs)
         return found.with_rows(copies.firsts[found.rows])
 
-    def members(self, firsts: IntArray, allowed: BoolArray) -> tuple[IntArray, IntArray, IntArray]:
-        """The allowed rows behind search results: each result's site, and the sites as (starts, rows)."""
-        copies = self.built()[1]
-        starts: IntArray
-        if copies is None:
-            sites, starts, rows = np.arange(len(firsts)), np.arange(len(firsts) + 1), firsts
-        else:
-            is_used = np.zeros(len(copies.starts) - 1, dtype=bool)
-            is_used[copies.site_of[firsts]] = True
-            sites, sizes = (np.cumsum(is_used) - 1)[copies.site_of[firsts]], np.diff(copies.starts)[is_used]
-            starts, rows = starts_of(sizes), copies.members[ranges(copies.starts[:-1][is_used], sizes)]
-        if not len(allowed):
-            return sites, starts, rows
-        return sites, starts_of(allowed[rows])[starts], rows[allowed[rows]]
+    def revalued(self, columns: Mapping[str, AnyArray], n_jobs: int | None) -> "Segment":
+        """Return a segment that has these columns in place of its own, and shares this one's index."""
+        built = self.built(n_jobs)
+        segment = Segment(self.points, {**self.columns, **columns}, self.metric, self.choice)
+        segment._built = built
+        return segment
 
     def rows_of(self, ids: AnyArray) -> IntArray:
-        """The last row with each id, or -1."""
+        """Find the last row that has each id. An unknown id gets -1."""
         own = self.columns["ids"]
         if ids.dtype.kind == "i" and self._ids_ascend:
-            rows = ids - own[0] if own[-1] - own[0] == len(own) - 1 else np.searchsorted(own, ids)
+            are_consecutive = own[-1] - own[0] == len(own) - 1
+            rows = ids - own[0] if are_consecutive else np.searchsorted(own, ids)
             return np.where(own.take(rows, mode="clip") == ids, rows, -1)
-        return np.array([self._row_by_id.get(each, -1) for each in ids.tolist()], dtype=np.int64)
+        return np.array([self._row_by_id.get(key, -1) for key in id_keys(ids)], dtype=np.int64)
 
     @cached_property
     def largest(self) -> dict[str, FloatArray]:
-        """The size of the largest weight, and of each output's largest target."""
+        """The largest absolute weight, and the largest absolute target of each output."""
         columns = {name: self.columns[name] for name in ("weights", "targets")}
         return {name: np.maximum(each.max(0, initial=0), -each.min(0, initial=0)) for name, each in columns.items()}
+
+    def _find_copies(self) -> Copies | None:
+        """Rows count as copies only if they also share their class and their group."""
+        # Whether a file is mapped must not change the answers of an approximate index.
+        keeps_no_copy = self.choice.is_in_place if self.choice.goal else self.choice.reads_in_place(self.points)
+        if keeps_no_copy or self.metric.name in ("precomputed", "callable"):
+            return None
+        labels = [self.columns[name] for name in ("targets", "groups") if name in self.columns]
+        return find_copies(self.points, [each for each in labels if each.dtype.kind in "iu"])
 
     @cached_property
     def _ids_ascend(self) -> bool:
@@ -114,56 +123,22 @@ class Segment:
 
     @cached_property
     def _row_by_id(self) -> dict[int | str, int]:
-        return dict(zip(self.columns["ids"].tolist(), range(len(self)), strict=True))
-
-
-def contains(ascending: IntArray, values: IntArray) -> BoolArray:
-    """Whether each value occurs in a sorted array."""
-    if not len(ascending):
-        return np.zeros(values.shape, dtype=bool)
-    return ascending.take(np.searchsorted(ascending, values), mode="clip") == values
-
-
-def common_dtype(first: AnyArray, second: AnyArray) -> np.dtype[Any]:
-    """A dtype that holds both arrays unchanged. NumPy's own would turn numbers into text."""
-    kinds = {first.dtype.kind, second.dtype.kind}
-    return np.result_type(first, second) if len(kinds) == 1 or kinds <= set("biuf") else np.dtype(object)
-
-
-def _joined(first: AnyArray, second: AnyArray) -> AnyArray:
-    return np.concatenate([first, second], dtype=common_dtype(first, second))
-
-
-class Batch(NamedTuple):
-    """Points with named per-row columns and, for a classifier, each output's classes once these rows are in.
-
-    The search knows four columns. ``"ids"`` default to a count. ``"weights"`` scale votes. ``"targets"`` are numbers,
-    or integer codes of ``labels``. ``"groups"`` are non-negative integers: leaving a row out leaves out its group.
-    """
-
-    points: Points
-    columns: dict[str, AnyArray]
-    labels: tuple[Labels, ...] = ()
-
-
-Value = TypeVar("Value")
-Learned = TypeVar("Learned")
-ENTRIES_PER_WAVE = 2**20
-_CELLS_PER_COPY = 2**23
-_NONE = np.empty(0, dtype=np.int64)
+        return dict(zip(id_keys(self.columns["ids"]), range(len(self)), strict=True))
 
 
 class Store(Generic[Learned]):
-    """The rows of batches, numbered 0..n-1 from oldest to newest, as a fresh fit would.
+    """A snapshot of a model's rows, which are numbered from 0 as a fresh fit would number them.
 
-    ``learned`` is what the model must swap together with its rows, such as the scales that they are stored in.
+    A change must not copy all the rows. So the rows lie in *slots*, which keep their numbers, and a row's own number
+    is that of its slot less the ``empty_slots`` before it. The large main segment, ``segments[0]``, holds the first
+    slots. A small recent segment holds the ``recent_slots``: new ones, and those whose row has been replaced. When
+    about 4 sqrt(n) slots are empty or recent, all rows are copied into one segment again.
 
-    Behind the numbering lie *slots*: a large settled segment, a small recent one, and a list of removed slots. A change
-    copies only the last two. When either passes about 4 sqrt(n) rows, all is rebuilt as one segment.
+    ``learned`` is whatever the model must swap together with its rows, such as the scales that they are stored in.
     """
 
     learned: Learned
-    # In a store that ``among`` made, each row's number in the whole store.
+    # In a store that ``among`` made, this gives each row's number in the whole store.
     origins: IntArray | None = None
 
     def __init__(
@@ -175,26 +150,34 @@ class Store(Generic[Learned]):
         next_id: int = 0,
     ) -> None:
         columns = _with_ids(batch, 0)
-        self.metric, self.labels = metric, batch.labels
+        main = Segment(batch.points, columns, metric, choice or IndexChoice())
+        self.metric = metric
+        self.labels = batch.labels
+        self.learned = learned  # type: ignore[assignment]
         self.next_id = _id_after(columns["ids"], next_id)
-        whole = Segment(batch.points, columns, metric, choice or IndexChoice())
-        self.segments = [whole]
-        coded = whole.choice.goal.coded_rows if whole.choice.goal else 0
-        if 0 < coded < len(whole):  # The rest were recent, and searched exactly, when they were saved.
-            self.segments = [whole.part(slice(coded), whole.choice), whole.part(slice(coded, None), whole.choice.exact)]
-        self.dead: IntArray = _NONE
-        # Shared by all snapshots of one model, to put its changes in a queue.
+        self.id_history = IdHistory("ids" not in batch.columns or are_positions(columns["ids"]))
+        self.segments = [main]
+        self.slot_count = len(main)
+        self.empty_slots: IntArray = _NO_SLOTS
+        self.recent_slots: IntArray = _NO_SLOTS
+        # All snapshots of one model share this lock, which puts its changes in a queue.
         self.change_lock = Lock()
-        vars(self).update(learned=learned, _derived={})
+        self._derived: dict[Hashable, Any] = {}
+        if len(uncoded := main.choice.uncoded_rows):
+            # These rows were recent when the model was saved. They must be searched exactly again, to answer alike.
+            self.segments = [main, self._segment_of(uncoded)]
+            self.recent_slots = uncoded
 
     def __len__(self) -> int:
-        return sum(map(len, self.segments)) - len(self.dead)
+        return self.slot_count - len(self.empty_slots)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """For the way between workers: without removed rows, and without the index, whose layout depends on the CPU."""
+        """Between workers a store travels without its index, whose layout depends on the CPU."""
         whole = self.compact().segments[0]
         batch = Batch(whole.points, dict(whole.columns), self.labels)
-        return Store, (batch, self.metric, whole.carried(), self.learned, self.next_id)
+        return Store, (batch, self.metric, whole.choice, self.learned, self.next_id)
+
+    # What the store holds
 
     @property
     def choice(self) -> IndexChoice:
@@ -206,7 +189,11 @@ class Store(Generic[Learned]):
 
     @property
     def is_sparse(self) -> bool:
-        return bool(sparse.issparse(self.segments[0].points))
+        return not isinstance(self.segments[0].points, np.ndarray)
+
+    @property
+    def is_compact(self) -> bool:
+        return len(self.segments) == 1 and not len(self.empty_slots)
 
     @property
     def has_groups(self) -> bool:
@@ -219,214 +206,337 @@ class Store(Generic[Learned]):
 
     @property
     def points(self) -> Points:
-        """All points. After a change this copies them once; ``take_points`` does not."""
+        """All the points. After a change this copies them once, which ``take_points`` does not."""
         return self.compact().segments[0].points
 
     def column(self, name: str) -> AnyArray:
-        """A whole column. After a change this copies it once; ``take`` does not."""
-        if self.is_whole:
+        """Return a whole column. After a change this copies it once, which ``take`` does not."""
+        if self.is_compact:
             return self.segments[0].columns[name]
-        return self.cached(("column", name), lambda: self.take(name, np.arange(len(self))))
+        return self.cached(("column", name), lambda: self._whole([each.columns[name] for each in self.segments]))
 
     def take(self, name: str, rows: IntArray) -> AnyArray:
-        """``column(name)[rows]``"""
+        """Return ``column(name)[rows]``."""
         return self._gather([segment.columns[name] for segment in self.segments], rows)
 
     def take_points(self, rows: IntArray) -> Points:
-        """``points[rows]``"""
-        return self.points[rows] if self.is_sparse else self._gather([each.points for each in self.segments], rows)
+        """Return ``points[rows]``."""
+        if self.is_sparse:
+            return self.points[rows]
+        return self._gather([segment.points for segment in self.segments], rows)
 
     def classes_of(self, rows: IntArray, output: int = 0) -> IntArray:
-        """Each row's position among the classes of one output."""
-        return self.labels[output].class_of_code[self._codes(rows)[output]]
+        """Find each row's position among the classes of one output."""
+        return self.labels[output].class_of_code[self._label_codes(rows)[output]]
+
+    def rows_of(self, ids: AnyArray) -> IntArray:
+        """Find the row that has each id. An unknown id gets -1."""
+        slots = self.segments[0].rows_of(ids)
+        for recent in self.segments[1:]:
+            places = recent.rows_of(ids)
+            slots = np.where(places >= 0, self.recent_slots[places], slots)
+        is_unknown = (slots < 0) | _contains(self.empty_slots, slots)
+        return np.where(is_unknown, -1, self.rows_in(slots))
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Something derived from this snapshot, computed once and forgotten with it."""
-        derived = vars(self)["_derived"]
-        if key not in derived:
-            derived.setdefault(key, compute())
-        return derived[key]
+        """Compute something from this snapshot once. It is forgotten together with the snapshot."""
+        if key not in self._derived:
+            self._derived.setdefault(key, compute())
+        return self._derived[key]
 
     def conform(self, points: Points) -> Points:
-        """Points made sparse or dense to match those stored."""
-        if self.metric.name == "precomputed" or sparse.issparse(points) == self.is_sparse:
+        """Make points sparse or dense, as the stored ones are."""
+        if isinstance(points, np.ndarray) != self.is_sparse or self.metric.name == "precomputed":
             return points
         return sparse.csr_array(points, dtype=np.float64) if self.is_sparse else points.toarray()
 
+    # Rows and slots
+
+    def rows_in(self, slots: IntArray) -> IntArray:
+        """Find the number of the row in each slot. No slot may be empty."""
+        return slots - np.searchsorted(self.empty_slots, slots) if len(self.empty_slots) else slots
+
+    def slots_of(self, rows: IntArray) -> IntArray:
+        if not len(self.empty_slots):
+            return rows
+        rows_before = self.cached("rows before", lambda: self.empty_slots - np.arange(len(self.empty_slots)))
+        return rows + np.searchsorted(rows_before, rows, side="right")
+
+    def segment_masks(self, allowed: BoolArray | None = None) -> list[BoolArray]:
+        """Mark in each segment the rows that are still stored and, if that mask of all rows is given, ``allowed``."""
+        by_slot = allowed
+        if by_slot is None or len(self.empty_slots):
+            by_slot = self._filled_slots()
+            if allowed is not None:
+                by_slot[by_slot] = allowed
+        if len(self.segments) == 1:
+            return [by_slot]
+        in_main = by_slot.copy()
+        in_main[self.recent_slots] = False
+        return [in_main[: len(self.segments[0])], by_slot[self.recent_slots]]
+
+    # Searching
+
     def build_index(self, n_jobs: int | None) -> None:
-        """Build now what the first search would."""
+        """Build now what the first search would build."""
         self.segments[0].built(n_jobs)
 
     def measured_recall(self, n_jobs: int | None) -> float:
-        goal = self.settled_choice(n_jobs).goal
+        goal = self._trained_choice(n_jobs).goal
         return goal.measured if goal else 1.0
 
-    def settled_choice(self, n_jobs: int | None) -> IndexChoice:
-        """The choice, once any training that it awaits is done."""
-        if self.choice.goal:
-            self.build_index(n_jobs)
-        return self.choice
-
     def export_choice(self) -> dict[str, Any]:
-        """For these rows as one batch, of which a new store will answer as this one does."""
-        self.settled_choice(None)
-        choice = self.segments[0].carried()
-        if choice.goal and len(self.dead):
-            choice = IndexChoice(choice.algorithm, choice.goal.of_rows(self._alive().nonzero()[0]))
+        """Export the choice of index for these rows as one batch, such that a new store answers as this one does."""
+        choice = self._trained_choice(None)
+        if not self.is_compact:
+            choice = choice.for_rows(self._rows_in_main(), len(self.empty_slots))
         return choice.export()
 
     def largest_wave(self, entries: int, queries: Points | None) -> int:
-        """How many queries to take at once, if each has about so many entries in its answer."""
-        is_copied = queries is None or (sparse.issparse(queries) and not self.is_sparse)
-        cells = self.segments[0].points.size // len(self.segments[0]) + 1
-        return min(ENTRIES_PER_WAVE // entries, _CELLS_PER_COPY // cells if is_copied else ENTRIES_PER_WAVE) + 1
+        """Decide how many queries to answer at once, if each finds about so many neighbours."""
+        largest = ENTRIES_PER_WAVE // entries
+        if queries is None or not (isinstance(queries, np.ndarray) or self.is_sparse):
+            main = self.segments[0]
+            largest = min(largest, _CELLS_PER_WAVE // (main.points.size // len(main) + 1))
+        return largest + 1
 
     def reduce(self, reduction: "Reduction[Value]", n_jobs: int | None) -> Value:
-        """Every question about all the rows passes through here, so that rows on other machines can answer it too."""
+        """Answer a question about all the rows. A store whose rows lie on other machines overrides this."""
         return reduction.over(self, n_jobs)
 
-    def rows_of(self, ids: AnyArray) -> IntArray:
-        """The row with each id, or -1."""
-        slots = self.segments[0].rows_of(ids)
-        for recent in self.segments[1:]:
-            later = recent.rows_of(ids)
-            slots = np.where(later >= 0, later + len(self.segments[0]), slots)
-        return np.where((slots < 0) | contains(self.dead, slots), -1, self.rows_in(slots))
+    def filtering_pays(self, allowed: int, queries: int, n_jobs: int | None) -> bool:
+        """Decide whether a search should take a mask of the allowed rows, rather than ask a store of only those."""
+        if queries <= QUERIES_PER_PASS and not self.is_sparse:
+            # So few queries score the allowed rows in less time than it takes to copy them.
+            return True
+        return not self._gathering_pays(allowed, queries, n_jobs)
 
-    def rows_in(self, slots: IntArray) -> IntArray:
-        """The row number of each living slot."""
-        return slots - np.searchsorted(self.dead, slots) if len(self.dead) else slots
+    def _gathering_pays(self, allowed: int, queries: int, n_jobs: int | None) -> bool:
+        """Decide whether so many queries are answered sooner from a copy of the allowed rows than through a filter."""
+        if not allowed or self.metric.name == "precomputed":
+            return False
+        return self._trained_choice(n_jobs).gathering_pays(self.segments[0].points, allowed, queries)
 
-    def filters(self, skipped: IntArray) -> Iterator[tuple[Segment, int, RowFilter]]:
-        """Each segment, its first slot, and the filter that refuses its removed rows and each query's skipped group.
+    # New snapshots
 
-        Without a column of groups, a row's group is its number.
-        """
-        if len(skipped) and not self.has_groups:
-            skipped = np.where(skipped >= 0, self._slots_of(skipped), -1)
-        alive = self.cached("alive", self._alive) if len(self.dead) else RowFilter().allowed
-        for segment, first in zip(self.segments, (0, len(self.segments[0])), strict=False):
-            groups = segment.columns.get("groups", _NONE)
-            yield segment, first, RowFilter(alive[first:][: len(segment)], groups, skipped - first * (not len(groups)))
-
-    def added(self, batch: Batch) -> Self:
-        """A snapshot with more rows, which the caller has checked and gives up."""
+    def added(self, batch: Batch, n_jobs: int | None = None) -> Self:
+        """Return a snapshot with more rows. A row whose id is stored already takes the old row's place."""
         points, columns = self.conform(batch.points), _with_ids(batch, self.next_id)
-        if len(self.segments) > 1:
-            recent = self.segments[1].followed_by(points, columns)
-        else:
-            recent = Segment(points, columns, self.metric, self.choice.exact)
-        next_id = _id_after(columns["ids"], self.next_id)
-        return self.replace(segments=[self.segments[0], recent], labels=batch.labels, next_id=next_id)._tidied()
+        rows = self.rows_of(columns["ids"]) if "ids" in batch.columns else np.full(points.shape[0], -1)
+        is_new = rows < 0
+        slots = np.where(is_new, self.slot_count + np.cumsum(is_new) - 1, self.slots_of(rows))
+        labels = batch.labels
+        if labels and not is_new.all():
+            labels = tuple(map(Labels.without_rows, labels, self._label_codes(rows[~is_new])))
+        recent, recent_slots = self._recent_with(points, columns, slots)
+        changed = self.replace(
+            segments=[self.segments[0], recent],
+            recent_slots=recent_slots,
+            slot_count=self.slot_count + int(is_new.sum()),
+            labels=labels,
+            next_id=_id_after(columns["ids"], self.next_id),
+        )
+        return changed._after_change(n_jobs)
 
-    def removed(self, rows: IntArray) -> Self:
-        """A snapshot without these distinct rows."""
-        dead = np.sort(np.concatenate([self.dead, self._slots_of(rows)]), kind="stable")
-        return self.replace(dead=dead, labels=self._counted(Labels.without_rows, rows))._tidied()
+    def removed(self, rows: IntArray, n_jobs: int | None = None) -> Self:
+        """Return a snapshot without these distinct rows."""
+        empty_slots = np.sort(np.concatenate([self.empty_slots, self.slots_of(rows)]), kind="stable")
+        labels = self._counted(Labels.without_rows, rows)
+        return self.replace(empty_slots=empty_slots, labels=labels)._after_change(n_jobs)
 
     def among(self, rows: IntArray, queries: int, n_jobs: int | None = None) -> Self:
-        """A snapshot of only these ascending rows, with all the classes, that will answer about so many queries."""
+        """Return a snapshot of only these ascending rows, to answer about so many queries. It keeps all the classes."""
         narrowed = self.replace(origins=rows, labels=self._counted(Labels.of_rows, rows))
-        can_gather = len(rows) and self.metric.name != "precomputed"
-        if can_gather and self.settled_choice(n_jobs).gathering_pays(self.segments[0].points, len(rows), queries):
-            columns = {name: self.take(name, rows) for name in self.segments[0].columns}
-            gathered = Segment(self.take_points(rows), columns, self.metric, self.choice.exact)
-            return narrowed.replace(segments=[gathered], dead=_NONE)
-        return narrowed.replace(dead=np.delete(np.arange(sum(map(len, self.segments))), self._slots_of(rows)))
+        if self._gathering_pays(len(rows), queries, n_jobs):
+            return narrowed._holding(self._segment_of(rows))
+        is_empty = np.ones(self.slot_count, dtype=bool)
+        is_empty[self.slots_of(rows)] = False
+        return narrowed.replace(empty_slots=np.flatnonzero(is_empty))
 
     def with_columns(self, **columns: AnyArray) -> Self:
-        """The same rows with these columns added or replaced. Its index is built anew."""
-        whole = self.compact().segments[0]
-        changed = Segment(whole.points, {**whole.columns, **columns}, self.metric, whole.carried())
-        return self.replace(segments=[changed], dead=_NONE)
+        """Return the same rows with these columns added or replaced. The index is built anew."""
+        segments = []
+        for segment, rows in zip(self.segments, self._rows_by_segment(), strict=True):
+            own = {name: values if rows is None else values[rows] for name, values in columns.items()}
+            segments.append(Segment(segment.points, {**segment.columns, **own}, self.metric, segment.choice))
+        return self.replace(segments=segments)
 
     def revalued(self, values: Callable[[Mapping[str, AnyArray]], Mapping[str, AnyArray]], n_jobs: int | None) -> Self:
         """Return the same rows and indexes with other targets or weights, which ``values`` makes from each segment."""
-        segments = []
-        for segment in self.segments:
-            built = segment.built(n_jobs)
-            columns = {**segment.columns, **values(segment.columns)}
-            segments.append(Segment(segment.points, columns, self.metric, segment.choice))
-            segments[-1]._built = built
-        return self.replace(segments=segments)
+        return self.replace(segments=[each.revalued(values(each.columns), n_jobs) for each in self.segments])
 
     def with_choice(self, choice: IndexChoice) -> Self:
-        """The same rows under another index."""
-        return self.replace(segments=[self.compact().segments[0].part(slice(None), choice)], dead=_NONE)
+        """Return the same rows under another index."""
+        whole = self.compact().segments[0]
+        return self._holding(Segment(whole.points, whole.columns, self.metric, choice))
 
     def compact(self) -> Self:
-        """The same rows as one segment."""
-        return self if self.is_whole else self.cached("compact", self._compacted)
+        """Return the same rows as one segment."""
+        return self if self.is_compact else self.cached("compact", self._compacted)
+
+    def succeeding(self, previous: "Store[Any]") -> Self:
+        """Return this store, which was built anew from another's rows, as the next snapshot of the same model."""
+        return self.replace(next_id=previous.next_id, id_history=previous.id_history, change_lock=previous.change_lock)
 
     def replace(self, **attributes: object) -> Self:
-        """A snapshot that differs in these attributes, such as ``learned``."""
+        """Return a snapshot that differs in these attributes, such as ``learned``."""
         store = object.__new__(type(self))
         vars(store).update(vars(self), **attributes, _derived={})
         return store
 
-    @property
-    def is_whole(self) -> bool:
-        return len(self.segments) == 1 and not len(self.dead)
+    def _after_change(self, n_jobs: int | None) -> Self:
+        """Compact the store if that is due. An approximate index is then renewed at once, so no query waits for it."""
+        store = self.replace(id_history=self.id_history._replace(has_changed=True))
+        tolerated = min(len(store) // 16, 4 * math.isqrt(len(store)))
+        if max(len(store.empty_slots), len(store.recent_slots)) <= tolerated:
+            return store
+        store = store.compact()
+        if store.choice.goal:
+            store = store.with_choice(store.choice.with_training_advanced(store.points, store.metric, n_jobs))
+            store.build_index(n_jobs)
+        return store
 
-    def _alive(self) -> BoolArray:
-        alive = np.ones(sum(map(len, self.segments)), dtype=bool)
-        alive[self.dead] = False
-        return alive
+    def _compacted(self) -> Self:
+        points = self._whole([segment.points for segment in self.segments])
+        columns = {name: self.column(name) for name in self.segments[0].columns}
+        choice = self.choice
+        if choice.goal:
+            changes = len(self.empty_slots) + len(self.recent_slots)
+            choice = choice.for_rows(self._rows_in_main(), changes)
+        return self._holding(Segment(points, columns, self.metric, choice))
 
-    def _codes(self, rows: IntArray) -> IntArray:
+    def _holding(self, segment: Segment) -> Self:
+        return self.replace(segments=[segment], slot_count=len(segment), empty_slots=_NO_SLOTS, recent_slots=_NO_SLOTS)
+
+    def _segment_of(self, rows: IntArray) -> Segment:
+        """Copy some rows into a segment that is searched exactly."""
+        columns = {name: self.take(name, rows) for name in self.segments[0].columns}
+        return Segment(self.take_points(rows), columns, self.metric, self.choice.exact)
+
+    def _recent_with(
+        self, points: Points, columns: Mapping[str, AnyArray], slots: IntArray
+    ) -> tuple[Segment, IntArray]:
+        """Join rows to the recent segment. It is kept in the order of the slots, since that order breaks ties."""
+        for recent in self.segments[1:]:
+            points = _joined(recent.points, points)
+            columns = {name: _joined(values, columns[name]) for name, values in recent.columns.items()}
+            slots = np.concatenate([self.recent_slots, slots])
+        if not (slots[1:] > slots[:-1]).all():
+            # Where a slot occurs twice, its later row is kept.
+            slots, from_end = np.unique(slots[::-1], return_index=True)
+            kept = points.shape[0] - 1 - from_end
+            points = points[kept]
+            columns = {name: values[kept] for name, values in columns.items()}
+        return Segment(points, columns, self.metric, self.choice.exact), slots
+
+    def _trained_choice(self, n_jobs: int | None) -> IndexChoice:
+        if self.choice.goal:
+            self.build_index(n_jobs)
+        return self.choice
+
+    def _filled_slots(self) -> BoolArray:
+        is_filled = np.ones(self.slot_count, dtype=bool)
+        is_filled[self.empty_slots] = False
+        return is_filled
+
+    def _rows_by_segment(self) -> list[IntArray | None]:
+        """Give the row for each place in each segment, or ``None`` if places are rows. An empty slot gets any row."""
+        if self.is_compact:
+            return [None]
+        slots = [np.arange(len(self.segments[0])), self.recent_slots][: len(self.segments)]
+        return [np.minimum(self.rows_in(each), len(self) - 1) for each in slots]
+
+    def _rows_in_main(self) -> IntArray:
+        """Find where each row lies in the main segment. A row of the recent segment gets -1."""
+        places = np.arange(self.slot_count)
+        places[self.recent_slots] = -1
+        return places[self._filled_slots()]
+
+    def _label_codes(self, rows: IntArray) -> IntArray:
         return self.take("targets", rows).reshape(len(rows), len(self.labels)).T
 
     def _counted(self, count: Callable[[Labels, IntArray], Labels], rows: IntArray) -> tuple[Labels, ...]:
-        return tuple(map(count, self.labels, self._codes(rows))) if self.labels else ()
+        return tuple(map(count, self.labels, self._label_codes(rows))) if self.labels else ()
 
-    def _compacted(self) -> Self:
-        whole = self.segments[0]
-        for recent in self.segments[1:]:
-            whole = whole.followed_by(recent.points, recent.columns)
-        return self.replace(segments=[whole.only(self._alive()) if len(self.dead) else whole], dead=_NONE)
-
-    def _tidied(self) -> Self:
-        allowed = min(len(self) // 16, 4 * math.isqrt(len(self)))
-        return self.compact() if max(len(self.dead), sum(map(len, self.segments[1:]))) > allowed else self
-
-    def _slots_of(self, rows: IntArray) -> IntArray:
-        if not len(self.dead):
-            return rows
-        living_before = self.cached("living_before", lambda: self.dead - np.arange(len(self.dead)))
-        return rows + np.searchsorted(living_before, rows, side="right")
+    def _whole(self, arrays: list[Points]) -> Points:
+        """Put the values of all rows in order, given an array for each segment."""
+        if len(arrays) == 1:
+            return arrays[0][self._filled_slots()]
+        main, recent = arrays
+        places = self._rows_in_main()
+        is_recent = places < 0
+        kept = np.flatnonzero(~_contains(self.empty_slots, self.recent_slots))
+        if sparse.issparse(main):
+            places[is_recent] = main.shape[0] + kept
+            return _joined(main, recent)[places]
+        values = main.take(places, axis=0).astype(_common_dtype(main, recent), copy=False)
+        values[is_recent] = recent[kept]
+        return values
 
     def _gather(self, arrays: list[AnyArray], rows: IntArray) -> AnyArray:
-        slots = self._slots_of(rows)
+        """Pick the values of some rows, given a dense array for each segment."""
+        slots = self.slots_of(rows)
         if len(arrays) == 1:
             return arrays[0][slots]
-        settled, recent = arrays
-        is_recent = slots >= len(settled)
-        values = settled[np.where(is_recent, 0, slots)].astype(common_dtype(settled, recent), copy=False)
-        values[is_recent] = recent[slots[is_recent] - len(settled)]
+        main, recent = arrays
+        places = np.searchsorted(self.recent_slots, slots)
+        is_recent = self.recent_slots.take(places, mode="clip") == slots
+        values = main[np.where(is_recent, 0, slots)].astype(_common_dtype(main, recent), copy=False)
+        values[is_recent] = recent[places[is_recent]]
         return values
 
 
 class Reduction(Protocol[Value]):
-    """A question that each part of the rows answers on its own, and whose answers merge."""
+    """A question that each part of the rows can answer alone, and whose answers can be merged."""
 
-    # Whether the order of merging cannot change the result.
+    # This is true if the order of merging cannot change the result.
     commutes: ClassVar[bool]
 
     def over(self, store: Store, n_jobs: int | None, first: int = 0) -> Value:
-        """The answer from a store whose rows are numbered from ``first`` among all the rows."""
+        """Answer from a store whose rows are numbered from ``first`` among all the rows."""
 
     def merged(self, parts: list[Value]) -> Value:
-        """The answer from the parts' rows together."""
+        """Combine the answers of the parts into the answer from all their rows."""
+
+
+def id_keys(ids: AnyArray) -> list[Any]:
+    """List the values by which ids are compared. A UUID is the same id as its text."""
+    if ids.dtype.kind != "O":
+        return ids.tolist()
+    return [str(each) if type(each) is uuid.UUID else each for each in ids.tolist()]
+
+
+def are_positions(ids: AnyArray) -> bool:
+    return ids.dtype.kind == "i" and np.array_equal(ids, np.arange(len(ids)))
 
 
 def _with_ids(batch: Batch, next_id: int) -> dict[str, AnyArray]:
-    return (
-        batch.columns if "ids" in batch.columns else batch.columns | {"ids": next_id + np.arange(batch.points.shape[0])}
-    )
+    if "ids" in batch.columns:
+        return batch.columns
+    return batch.columns | {"ids": np.arange(next_id, next_id + batch.points.shape[0])}
 
 
 def _id_after(ids: AnyArray, floor: int) -> int:
-    """The next default id. It never goes back, so a removed row's id is not given out again."""
+    """Find the next default id. It never goes back, so a removed row's id is not given out again."""
     if ids.dtype.kind == "O":
         return max([floor, *(each + 1 for each in ids if isinstance(each, int))])
     return max(floor, int(ids.max(initial=-1)) + 1) if ids.dtype.kind == "i" else floor
+
+
+def _contains(ascending: IntArray, values: IntArray) -> BoolArray:
+    """Mark the values that occur in a sorted array."""
+    if not len(ascending):
+        return np.zeros(values.shape, dtype=bool)
+    return ascending.take(np.searchsorted(ascending, values), mode="clip") == values
+
+
+def _common_dtype(first: AnyArray, second: AnyArray) -> np.dtype[Any]:
+    """Find a dtype that holds both arrays unchanged. NumPy's own choice would turn numbers into text."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    return np.result_type(first, second) if len(kinds) == 1 or kinds <= set("biuf") else np.dtype(object)
+
+
+def _joined(first: Points, second: Points) -> Points:
+    if sparse.issparse(first):
+        return sparse.vstack([first, second])
+    return np.concatenate([first, second], dtype=_common_dtype(first, second))

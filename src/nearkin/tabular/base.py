@@ -9,7 +9,7 @@ import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin._errors import LeakWarning, RowError, warn_caller
-from nearkin.base.batches import Columns, checked_columns, export_columns, restored_columns
+from nearkin.base.batches import Columns, checked_columns, export_columns, restored_columns, with_saved_ids
 from nearkin.base.copies import evenly_drawn
 from nearkin.base.fitted import fitting
 from nearkin.base.lazy import LazyEstimator
@@ -70,7 +70,7 @@ class TableModel(TableInput, LazyEstimator):
             learned = state.predictor.column_names
             columns = {name: values for name, values in other_columns(store).items() if name not in learned}
             fresh = self._fitted_store(cells, columns, store.labels, state.schema, types, state.target_name)
-            self._store = fresh.replace(next_id=store.next_id, change_lock=store.change_lock)
+            self._store = fresh.succeeding(store)
         return self
 
     def kneighbors(
@@ -335,14 +335,23 @@ class TableModel(TableInput, LazyEstimator):
     # Changing and storing.
 
     def _with_rows(
-        self, store: TableStore, X: Data, y: Data, sample_weight: Data, ids: Data, groups: Data, exposure: Data = None
+        self,
+        store: TableStore,
+        X: Data,
+        y: Data,
+        sample_weight: Data,
+        ids: Data,
+        groups: Data,
+        exposure: Data = None,
+        *,
+        replaces: bool = False,
     ) -> TableStore:
         before = store.learned
         given = before.schema.match(X, type(self).__name__)
         levels = before.predictor.encoding.levels
         cells = before.schema.clean(given, levels=levels, adding=True).take(np.arange(given.rows))
         ids = _given_ids(ids, given, before.schema)
-        columns, labels = checked_columns(self, cells.rows, y, sample_weight, ids, groups, store)
+        columns, labels = checked_columns(self, cells.rows, y, sample_weight, ids, groups, store, replaces=replaces)
         if has_column(store, "index"):
             index = _frame_index(X)
             columns["index"] = columns.get("ids", store.next_id + np.arange(cells.rows)) if index is None else index
@@ -362,12 +371,15 @@ class TableModel(TableInput, LazyEstimator):
             state.warn_if_stale()
         store = _with_state(store, state)
         points, further = state.predictor.stored(cells, columns, self.n_jobs)
-        new_rows = len(store) + np.arange(cells.rows)
+        ids = columns.get("ids", store.next_id + np.arange(cells.rows))
+        old_rows = store.rows_of(ids)
+        if len(old_rows := old_rows[old_rows >= 0]):
+            store = store.replace(learned=state.with_rows_replaced(stored_cells(store, old_rows), old_rows))
         store = store.added(Batch(points, cell_columns(cells) | columns | further, labels))
         has_weight = columns["weights"] > 0
         if not has_weight.all():
-            store = self._without_rows(store, new_rows[~has_weight])
-            new_rows = new_rows[: np.count_nonzero(has_weight)]
+            store = self._without_rows(store, np.sort(store.rows_of(ids[~has_weight])))
+        new_rows = np.sort(store.rows_of(ids[has_weight]))
         return self._within_window(uncertainty.with_added_rows_recorded(store, new_rows, self.n_jobs))
 
     def _without_rows(self, store: TableStore, rows: IntArray) -> TableStore:
@@ -409,7 +421,7 @@ class TableModel(TableInput, LazyEstimator):
                 raise ValueError("The stored rows lack some of what was learned about them.")
             points = learned.predictor.encoding.points(table)
             store = table_store(points, table, columns, labels, learned, IndexChoice.restore(state["index"]))
-        self._store = store.replace(next_id=max(store.next_id, check_count("next_id", state["next_id"], 0)))
+        self._store = with_saved_ids(store, state)
         self._name_features(schema)
 
 
@@ -489,7 +501,7 @@ def _with_state(store: TableStore, state: TableState) -> TableStore:
         return store.replace(learned=state)
     cells = stored_cells(store, np.arange(len(store)))
     wider = table_store(encoding.points(cells), cells, other_columns(store), store.labels, state, store.choice)
-    return wider.replace(next_id=store.next_id, change_lock=store.change_lock)
+    return wider.succeeding(store)
 
 
 def _wild_rows_message(store: TableStore, rows: IntArray) -> str:

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import warn_caller
+from nearkin.base.batches import allowed_rows
 from nearkin.base.conversion import span_in_seconds
-from nearkin.base.lazy import allowed_rows
 from nearkin.base.validation import check_positive
 from nearkin.data.conditions import Where, matching_rows
 from nearkin.data.table import Column, Table, find_column

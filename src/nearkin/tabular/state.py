@@ -85,6 +85,14 @@ class TableState:
             changes=self.changes + len(rows),
         )
 
+    def with_rows_replaced(self, cells: Table, rows: IntArray) -> Self:
+        """The state once these rows, which had these cells, hold other examples. No row is renumbered."""
+        record, added_record, backtest = (
+            each.take(~np.isin(each.rows, rows)) for each in (self.record, self.added_record, self.backtest)
+        )
+        predictor = self.predictor.counted(cells, -1)
+        return replace(self, predictor=predictor, record=record, added_record=added_record, backtest=backtest)
+
     def export(self, labels: tuple[Labels, ...]) -> dict[str, Any]:
         return {
             "schema": self.schema.export(),

@@ -87,6 +87,32 @@ def _sort(
         run *= 2
 
 
+@subroutine()
+def cut_list(
+    distances: FloatArray,
+    rows: IntArray,
+    low: int,
+    high: int,
+    first: int,
+    k: int,
+    ties: bool,
+    radius: float,
+    spare_values: FloatArray,
+    spare_rows: IntArray,
+) -> int:
+    """Do ``keep_nearest`` for the list ``[low, high)``, and move it down to ``first``. Returns its new end."""
+    if high - low > max(_RUN, k + k // 4):
+        select(distances, rows, low, high, low + k - 1)
+        radius = min(radius, distances[low + k - 1])
+    end = keep_at_most(distances, rows, low, high, radius, first)
+    _sort(distances, rows, first, end, spare_values, spare_rows)
+    if end > first + k:
+        last, end = end, first + k
+        while ties and end < last and distances[end] == distances[end - 1] < math.inf:
+            end += 1
+    return end
+
+
 @compiled()
 def keep_nearest(
     starts: IntArray,
@@ -106,17 +132,8 @@ def keep_nearest(
     """
     end = new_starts[0] = 0
     for q in range(len(counts)):
-        first, limit = end, radii[q]
         low, high = starts[q], starts[q] + counts[q]
-        if counts[q] > max(_RUN, k + k // 4):
-            select(distances, rows, low, high, low + k - 1)
-            limit = min(limit, distances[low + k - 1])
-        end = keep_at_most(distances, rows, low, high, limit, first)
-        _sort(distances, rows, first, end, spare_values, spare_rows)
-        if end > first + k:
-            last, end = end, first + k
-            while ties and end < last and distances[end] == distances[end - 1] < math.inf:
-                end += 1
+        end = cut_list(distances, rows, low, high, end, k, ties, radii[q], spare_values, spare_rows)
         new_starts[q + 1] = end
 
 

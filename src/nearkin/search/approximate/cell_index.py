@@ -102,7 +102,9 @@ class CellIndex(BlockIndex):
         return Codes(self._cells.homes, words, panels.steps[places], panels.bases[places])
 
     def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
-        if request.k > self.effort.k and not self.effort.for_k(request.k).pays(len(self.points)):
+        allowed = np.count_nonzero(request.filter.allowed) if len(request.filter.allowed) else len(self.points)
+        is_few = allowed < len(self.points) and self.effort.gathering_pays(len(self.points), allowed)
+        if is_few or (request.k > self.effort.k and not self.effort.for_k(request.k).pays(len(self.points))):
             return self._exact.search(queries, request, n_jobs)
         return super().search(queries, request, n_jobs)
 
@@ -165,7 +167,7 @@ class CellIndex(BlockIndex):
     @cached_property
     def _exact(self) -> Index:
         """For radius queries, and for so many neighbours that cells are no help."""
-        return self._build_exact(self.points, self.metric, None)
+        return InPlace(self.points, self.metric, self._build_exact)
 
 
 def _empty_lists(request: Request, length: int) -> Candidates:

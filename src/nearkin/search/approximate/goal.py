@@ -1,4 +1,4 @@
-"""A recall to reach, and what training has settled for it: the part of the index that outlasts changes and is saved."""
+"""A recall to reach, and what training has found for it. This part of the index outlasts changes, and is saved."""
 
 import numbers
 from dataclasses import dataclass, replace
@@ -8,80 +8,114 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, IntArray, Points, State
-from nearkin.search.approximate.cell_index import BuildExact, CellIndex, Effort
+from nearkin.search.approximate.cell_index import CellIndex, Effort
 from nearkin.search.approximate.partition import Codes, Partition
 from nearkin.search.approximate.projection import FARTHEST, Projection, stored
-from nearkin.search.approximate.training import LEAST_RISE, MOST_TUNING_QUERIES, train
-from nearkin.search.index import Index, is_searchable
+from nearkin.search.approximate.training import LEAST_RISE, MOST_TUNING_QUERIES, Training
+from nearkin.search.index import BuildIndex, is_searchable
 from nearkin.search.metric import Metric
 
-# Once this share of the rows has come or gone, the cells and the effort may no longer suit the rest.
-_STALE_SHARE = 1 / 8
+# Retraining begins once this share of the rows has changed, and is spread over as many changes again.
+_RETRAINING_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
 class RecallGoal:
-    """The share of the ``k`` true neighbours to find, for ``queries`` or else for queries like the stored rows.
+    """The share of the ``k`` true neighbours to find, and the trained index that finds it.
 
-    The other fields hold until ``changes_left`` more rows have been added or removed. Without a ``partition``,
-    training found the exact search as quick. ``codes`` are those of the first rows, and spare one build its work.
+    Without a ``partition``, either training is still to come, or it found the exact search about as quick.
     """
 
     target: float
     k: int
+    # The user's queries to tune on, if there are any.
     queries: AnyArray | None = None
+    is_trained: bool = False
+    # Retraining begins when this reaches zero. Below zero, it counts the changes that have paid for retraining.
     changes_left: int = 0
     measured: float = 1.0
     partition: Partition | None = None
     effort: Effort | None = None
     codes: Codes | None = None
+    # A retraining works on the rows as they were when it began. Each row's number then is kept, or -1 if it is newer.
+    retraining: Training | None = None
+    rows_in_retraining: IntArray | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.target, bool) or not (isinstance(self.target, numbers.Real) and 0 < self.target <= 1):
             raise ValueError(f"recall must be None, or a share above 0 and up to 1 such as 0.95; got {self.target!r}.")
 
-    def for_queries(self, queries: Points) -> Self:
-        """To be tuned on a random sample of these."""
-        if sparse.issparse(queries):  # So are the rows, whose search stays exact.
-            return self
-        sample = queries[np.random.default_rng(0).permutation(len(queries))[:MOST_TUNING_QUERIES]]
-        return replace(self, queries=sample.astype(np.result_type(sample, np.float32)))
-
-    def after(self, changes: int) -> Self:
-        """For rows of which so many have been added or removed."""
-        if changes < self.changes_left:
-            return replace(self, changes_left=self.changes_left - changes)
-        return type(self)(self.target, self.k, self.queries)
-
-    def of_rows(self, rows: AnyArray) -> Self:
-        """With the codes of only these ascending rows."""
-        return self if self.codes is None else replace(self, codes=self.codes.of_rows(rows[rows < self.coded_rows]))
-
-    def with_codes(self, index: Index, site_of: IntArray | None) -> Self:
-        if not isinstance(index, CellIndex):
-            return self
-        return replace(self, codes=index.codes if site_of is None else index.codes.of_rows(site_of))
+    def __getstate__(self) -> dict[str, Any]:
+        """A retraining cannot travel to another process, where it begins again."""
+        return vars(self) | {"retraining": None, "rows_in_retraining": None}
 
     @property
-    def coded_rows(self) -> int:
-        return 0 if self.codes is None else len(self.codes.homes)
+    def is_approximate(self) -> bool:
+        return self.partition is not None
 
-    def build(self, points: Points, metric: Metric, exact: BuildExact, n_jobs: int | None) -> tuple[Index, Self]:
-        """An index, and the goal with what it has settled."""
-        if not self.changes_left:
-            goal = replace(self, changes_left=int(points.shape[0] * _STALE_SHARE) + 1)
-            can_train = self.target < 1 and Projection.serves(metric) and is_searchable(points)
-            if trained := can_train and train(points, metric, self.target, self.k, self.queries, exact, n_jobs):
-                index, recall = trained
-                return index, replace(goal, measured=recall, partition=index.partition, effort=index.effort)
-            return exact(points, metric, n_jobs), goal
-        if self.partition is None or self.effort is None or not is_searchable(points):
-            return exact(points, metric, n_jobs), self
-        codes = self.partition.codes(points, n_jobs, self.codes)
-        return CellIndex(points, self.partition, codes, self.effort, exact, n_jobs), replace(self, codes=None)
+    @property
+    def uncoded_rows(self) -> IntArray:
+        return np.empty(0, np.int64) if self.codes is None else np.flatnonzero(self.codes.homes < 0)
+
+    def untrained(self) -> Self:
+        return type(self)(self.target, self.k, self.queries)
+
+    def for_queries(self, queries: Points) -> Self:
+        """Return the goal for tuning on a random sample of these queries."""
+        if sparse.issparse(queries):
+            # The rows are sparse too, so their search stays exact.
+            return self
+        sample = queries[np.random.default_rng(0).permutation(len(queries))[:MOST_TUNING_QUERIES]]
+        return replace(self.untrained(), queries=sample.astype(np.result_type(sample, np.float32)))
+
+    def for_rows(self, sources: IntArray, changes: int) -> Self:
+        """Carry the goal over to other rows. Each was the row ``sources[row]`` before, or is new if that is -1."""
+        goal = replace(self, changes_left=self.changes_left - changes, retraining=None, rows_in_retraining=None)
+        if self.codes is not None:
+            goal = replace(goal, codes=self.codes.of_rows(sources))
+        # After a change that pays for a whole retraining, one on the older rows is not worth finishing.
+        if self.rows_in_retraining is not None and changes < _RETRAINING_SHARE * len(sources):
+            rows = np.where(sources < 0, -1, self.rows_in_retraining[sources])
+            goal = replace(goal, retraining=self.retraining, rows_in_retraining=rows)
+        return goal
+
+    def with_training_advanced(self, points: Points, metric: Metric, exact: BuildIndex, n_jobs: int | None) -> Self:
+        """Do the part of the retraining that the changes so far have paid for, and use its result once it is done."""
+        if self.changes_left > 0:
+            return self
+        training, rows = self.retraining, self.rows_in_retraining
+        if training is None or rows is None:
+            training = Training(points, metric, self.target, self.k, self.queries, exact, n_jobs)
+            rows = np.arange(points.shape[0])
+        training.advance(-self.changes_left / (_RETRAINING_SHARE * points.shape[0]) if self.is_trained else 1.0)
+        if not training.is_done:
+            return replace(self, retraining=training, rows_in_retraining=rows)
+        goal = replace(self.untrained(), is_trained=True, changes_left=int(_RETRAINING_SHARE * points.shape[0]) + 1)
+        if training.result is None:
+            return goal
+        partition, effort, codes, measured = training.result
+        return replace(goal, partition=partition, effort=effort, codes=codes.of_rows(rows), measured=measured)
+
+    def ready(self, points: Points, metric: Metric, exact: BuildIndex, n_jobs: int | None) -> Self:
+        """Train if that has never been done, and give every row its code."""
+        goal = self if self.is_trained else self.with_training_advanced(points, metric, exact, n_jobs)
+        if goal.partition is None or goal.codes is None:
+            return goal
+        if not is_searchable(points):
+            return replace(goal, partition=None, effort=None, codes=None, measured=1.0)
+        if not len(uncoded := goal.uncoded_rows):
+            return goal
+        return replace(goal, codes=goal.codes.with_rows(uncoded, goal.partition.codes(points[uncoded], n_jobs)))
+
+    def index(self, points: AnyArray, rows: IntArray | None, exact: BuildIndex, n_jobs: int | None) -> CellIndex:
+        """Lay out the index of some rows, by default all, for a goal that is ready and approximate."""
+        assert self.partition is not None and self.effort is not None and self.codes is not None
+        if rows is None:
+            return CellIndex(points, self.partition, self.codes, self.effort, exact, n_jobs)
+        return CellIndex(points[rows], self.partition, self.codes.of_rows(rows), self.effort, exact, n_jobs)
 
     def export(self) -> dict[str, Any]:
-        """Codes go in the order of the rows, whose layout suits any CPU."""
+        """The codes are saved in the order of the rows, a layout that suits any CPU."""
         state = {"target": float(self.target), "k": self.k, "queries": self.queries, "changes_left": self.changes_left}
         partition, effort, codes = self.partition, self.effort, self.codes
         if partition is None or effort is None or codes is None:
@@ -93,17 +127,18 @@ class RecallGoal:
 
     @classmethod
     def restore(cls, state: State, points: Points, metric: Metric) -> Self:
-        """Checks every shape, and every number that compiled code takes as an offset."""
+        """Check every shape, and every number that compiled code takes as an offset."""
         (rows, columns), queries, cells = points.shape, state["queries"], state["cells"]
         if queries is not None:
             queries = stored(state, "queries", np.float64 if queries.itemsize == 8 else np.float32, None, columns)
-        goal = cls(state["target"], _count(state, "k", 2**31), queries, _count(state, "changes_left", 2**31))
+        k, changes_left = _integer(state, "k", 1, 2**31), _integer(state, "changes_left", -(2**31), 2**31)
+        goal = cls(state["target"], k, queries, True, changes_left)
         if cells is None or sparse.issparse(points):
             return goal
         projection = Projection.restore(cells, metric, columns)
         centres = stored(cells, "centres", np.float32, None, width := projection.axes.shape[1])
         homes = stored(cells, "homes", np.int32, None)
-        if not (0 < len(homes) <= rows and 0 <= homes.min() <= homes.max() < len(centres)):
+        if not (0 < len(homes) <= rows and -1 <= homes.min() <= homes.max() < len(centres)):
             raise ValueError("The index puts a row in a cell that it does not have.")
         if max(np.abs(centres).max(), np.abs(projection.axes).max()) > FARTHEST:
             raise ValueError("The index's centres and axes are out of range.")
@@ -111,16 +146,17 @@ class RecallGoal:
         if not (1 <= budget < 2**31 and LEAST_RISE <= rise <= 1 / LEAST_RISE and 0 <= cells["measured"] <= 1):
             raise ValueError("The index's effort or recall is out of range.")
         words = stored(cells, "words", np.int32, len(homes), width // 8)
+        codes = Codes(homes, words, *(stored(cells, name, np.float32, len(homes)) for name in ("steps", "bases")))
         return replace(
             goal,
             measured=float(cells["measured"]),
             partition=Partition(projection, centres),
-            effort=Effort(goal.k, goal.target, budget, _count(cells, "shortlist", rows), rise),
-            codes=Codes(homes, words, *(stored(cells, name, np.float32, len(homes)) for name in ("steps", "bases"))),
+            effort=Effort(goal.k, goal.target, budget, _integer(cells, "shortlist", 1, rows), rise),
+            codes=codes.of_rows(np.where(np.arange(rows) < len(homes), np.arange(rows), -1)),
         )
 
 
-def _count(state: State, name: str, most: int) -> int:
-    if type(state[name]) is not int or not 0 < state[name] <= most:
-        raise ValueError(f"The index's {name} must be an integer from 1 to {most:,}; got {state[name]!r}.")
+def _integer(state: State, name: str, least: int, most: int) -> int:
+    if type(state[name]) is not int or not least <= state[name] <= most:
+        raise ValueError(f"The index's {name} must be an integer from {least:,} to {most:,}; got {state[name]!r}.")
     return int(state[name])

@@ -31,7 +31,14 @@ class Codes(NamedTuple):
         return cls(np.zeros(rows, np.int32), np.empty((rows, width // 8), np.int32), *numbers)
 
     def of_rows(self, rows: IntArray) -> "Codes":
-        return Codes(self.homes[rows], self.words.take(rows, axis=0), self.steps[rows], self.bases[rows])
+        homes = np.where(rows < 0, np.int32(-1), self.homes[rows])
+        return Codes(homes, self.words.take(rows, axis=0), self.steps[rows], self.bases[rows])
+
+    def with_rows(self, rows: IntArray, codes: "Codes") -> "Codes":
+        joined = Codes(*(each.copy() for each in self))
+        for whole, part in zip(joined, codes, strict=True):
+            whole[rows] = part
+        return joined
 
     def write(self, span: slice, vectors: FloatArray, centres: FloatArray) -> None:
         """Code some rows, whose cells are set."""
@@ -73,12 +80,7 @@ class Partition:
         run(assign, blocks(len(vectors), _ROWS_PER_TASK, n_jobs), n_jobs)
         return homes
 
-    def codes(self, points: AnyArray, n_jobs: int | None, known: Codes | None = None) -> Codes:
-        """``known`` are those of the first rows."""
-        if known is not None and len(rest := points[len(known.homes) :]):
-            return Codes._make(map(np.concatenate, zip(known, self.codes(rest, n_jobs), strict=True)))
-        if known is not None:
-            return known
+    def codes(self, points: AnyArray, n_jobs: int | None) -> Codes:
         codes = Codes.empty(len(points), self.centres.shape[1])
 
         def fill(span: slice) -> None:

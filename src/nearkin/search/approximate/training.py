@@ -9,7 +9,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.search.approximate.cell_index import BuildExact, CellIndex, Effort
 from nearkin.search.approximate.partition import Partition
 from nearkin.search.approximate.projection import Projection, is_typical
-from nearkin.search.index import InPlace, row_blocks
+from nearkin.search.index import InPlace, is_searchable, row_blocks
 from nearkin.search.metric import Metric, score_lists
 from nearkin.search.neighborhoods import Neighborhoods, Request, RowFilter, nearest_of
 from nearkin.search.threads import blocks, run, serial_blas
@@ -199,3 +199,19 @@ def _shortlist(index: CellIndex, benchmark: Benchmark, target: float, n_jobs: in
         if needed <= length / 2 or not replace(index.effort, budget=0).pays(len(index.points)):
             return max(needed, k + 2)
         length *= 4
+
+
+class Training:
+    def __init__(self, points, metric, target, k, queries, exact, n_jobs):
+        self._arguments = points, metric, target, k, queries, exact, n_jobs
+        self.is_done = False
+        self.result = None
+
+    def advance(self, share):
+        if share >= 1 and not self.is_done:
+            points, metric, target = self._arguments[:3]
+            can_train = target < 1 and Projection.serves(metric) and is_searchable(points)
+            if trained := can_train and train(*self._arguments):
+                index, recall = trained
+                self.result = index.partition, index.effort, index.codes, recall
+            self.is_done = True
