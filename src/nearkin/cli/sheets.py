@@ -4,16 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import polars as pl
-from sklearn.base import BaseEstimator
 
-import nearkin
 from nearkin._arrays import AnyArray
-from nearkin.base.conversion import span_in_seconds
 from nearkin.cli import terminal
 from nearkin.cli.conditions import Term
 from nearkin.cli.examples import _column_type, typed_ids
-from nearkin.cli.options import Recipe, estimator_name
-from nearkin.cli.training import configured
+from nearkin.cli.options import Recipe
 from nearkin.data.inference import CELL_KINDS
 from nearkin.data.spelling import Spelling
 from nearkin.io.options import ReadOptions
@@ -59,28 +55,6 @@ def _filled_texts(table: Sheet, name: str, need: str) -> pl.Series:
     if (absent := texts.fill_null("") == "").any():
         raise InputError(f"{table.place(first_true(absent), name)} is empty, but every row needs {need}.")
     return texts
-
-
-def regressor(recipe: Recipe, usual: str, settings: dict[str, Any]) -> Any:
-    """The estimator of a command that smooths numbers. ``--set`` overrules the command's own settings."""
-    if recipe.task == "classification" or recipe.types:
-        raise InputError("This command takes numbers and gives numbers, so --task and --type do not apply.")
-    if recipe.group or recipe.row_weight:
-        raise InputError("--group and --row-weight are for fit, predict, explain and evaluate.")
-    estimator = _estimator(usual if recipe.method == "auto" else recipe.method, False, "the target")
-    return configured(estimator, settings | recipe.settings)
-
-
-def time_spans(settings: dict[str, Any]) -> dict[str, float]:
-    """The settings that are spans of time, such as bandwidth=6h, in seconds."""
-    return {name: seconds for name, value in settings.items() if (seconds := span_in_seconds(value)) is not None}
-
-
-def _estimator(method: str, has_classes: bool, target: str) -> BaseEstimator:
-    if (name := estimator_name(method, has_classes)) is None:
-        offered, held = ("numbers", "classes") if has_classes else ("classes", "numbers")
-        raise InputError(f"--method {method} predicts {offered}, but {target} holds {held}.")
-    return getattr(nearkin, name)()
 
 
 def conditions(

@@ -1,7 +1,6 @@
 """What ``smooth`` and ``grid`` share: a number as a function of a few numeric columns."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import polars as pl
 
 from nearkin._arrays import BoolArray, FloatArray
 from nearkin.cli import terminal
-from nearkin.cli.output import picture
 from nearkin.io.table import InputError, Sheet, first_true
 
 _MICROSECONDS_A_DAY = 86_400e6
@@ -46,19 +44,3 @@ def whole_rows(table: Sheet, whole: BoolArray) -> Sheet:
             f"first row {table.rows[first_true(pl.Series(~whole))]}."
         )
     return table.filter(pl.Series(whole))
-
-
-def draw_curve(estimator: Any, X: pl.DataFrame, y: pl.Series, dated: list[bool], path: Path, **band: Any) -> None:
-    """A curve over one column, or a surface over two. ``dated`` columns hold days since 1970."""
-    from nearkin import plots
-    from nearkin.plots._style import date_ticks
-
-    with picture(path) as figure:
-        axes = figure.subplots()
-        if X.width == 1:
-            plots.smooth(estimator, X, y, ax=axes, **band)
-        else:
-            plots.decision_surface(estimator, X, y, ax=axes)
-        for axis, is_date in zip((axes.xaxis, axes.yaxis), dated, strict=False):
-            if is_date:
-                date_ticks(axis)

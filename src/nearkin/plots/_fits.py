@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.colors import CenteredNorm, to_rgba
@@ -11,6 +12,7 @@ from matplotlib.typing import ColorType
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import Data, FloatArray
+from nearkin.base.targets import answering_in_numbers, codec_of
 from nearkin.base.validation import check_choice, check_level
 from nearkin.diagnostics._trials import innermost
 from nearkin.plots import _style as style
@@ -59,6 +61,8 @@ def smooth(
     view = slice_of(model, X, None if column is None else [column], 1)
     grid = _grid_along(view)
     predictor, queries = innermost(model, view.queries(grid[:, None]))
+    # A regressor of dates is drawn in days since 1970, which the axis then shows as dates.
+    codec, predictor = codec_of(predictor), answering_in_numbers(predictor)
     fitted = np.asarray(predictor.predict(queries), dtype=np.float64)
     ax = style.axes(ax)
     curves = ax.plot(grid, fitted, color=style.BLUE if color is None else color, linewidth=2, zorder=3)
@@ -72,6 +76,10 @@ def smooth(
         # Several curves share one entry for their bands.
         entries = [entry for entry in entries if entry[1] != band_name] + [(band, band_name)]
     style.legend(ax, entries)
+    if codec.form is not None and y is not None:
+        y = pd.Series(np.ravel(codec.encode(y)), name=getattr(y, "name", None))
+    if codec.form is not None and codec.form["kind"] == "date":
+        style.date_ticks(ax.yaxis)
     return _with_examples(ax, view, y, style.GREY if color is None else to_rgba(color, 0.6))
 
 
