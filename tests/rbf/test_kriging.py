@@ -307,10 +307,10 @@ def test_the_empirical_variogram_is_matherons():
         ({"range": 0}, "positive"),
         ({"smoothness": 1}, "0.5, 1.5 or 2.5"),
         ({"anisotropy": 2}, r"\(ratio, angle\)"),
-        ({"anisotropy": (2, 0), "metric": "great_circle"}, "Euclidean"),
+        ({"target_scale": "log"}, "not negative, but row"),
         ({"degree": 9}, "n_samples=40 with a trend of 55 terms"),
         ({"degree": 10**9}, "over 200 terms"),
-        ({"max_sites": 30}, "Set n_neighbors"),
+        ({"max_sites": 30, "n_neighbors": None}, "Set n_neighbors"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):

@@ -193,7 +193,7 @@ def test_extrapolation_is_not_called_overshoot(k):
 
 def test_too_large_a_global_fit_is_refused():
     with pytest.raises(ValueError, match=r"200,000 sites needs 320\.0 GB.*n_neighbors"):
-        RBFInterpolant().fit(*surface(200_000))
+        RBFInterpolant(n_neighbors=None).fit(*surface(200_000))
 
 
 @strict

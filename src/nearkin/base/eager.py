@@ -58,11 +58,12 @@ def explain_sum(
     note: str,
     distances: FloatArray | None = None,
     terms: Sequence[str] | None = None,
+    counts: AnyArray | None = None,
 ) -> Explanation:
     """Explain predictions that are a constant plus a sum of value x weight. The constant comes first, with id -1.
 
     ``values`` is (queries, terms); ``ids`` and ``distances`` broadcast to that, ``weights`` to (queries, terms,
-    outputs), and ``constants`` to (queries, outputs).
+    outputs), and ``constants`` to (queries, outputs). With ``counts``, each query has only that many of the terms.
     """
     queries, count = values.shape
     outputs = weights.shape[-1]
@@ -84,6 +85,9 @@ def explain_sum(
     contributions = all_weights * columns["value"][:, None]
     check_answers(contributions.reshape(queries, -1), "explanation")
     columns |= target_columns(contributions, "contribution")
+    if counts is not None:
+        is_listed = (np.arange(1 + count) <= counts[:, None]).ravel()
+        columns = {name: column[is_listed] for name, column in columns.items()}
     shown = [name for name in columns if name != "id" or terms is None]
     return Explanation(columns, predictions, shown=shown, note=note)
 

@@ -1,6 +1,5 @@
 """Scattered-data interpolation with radial basis functions."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -10,15 +9,9 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray, IntArray, State
+from nearkin._errors import warn_caller
 from nearkin.base.contract import Setting
-from nearkin.base.eager import (
-    check_answers,
-    check_explained,
-    check_span,
-    every_weight,
-    explain_sum,
-    unless_auto,
-)
+from nearkin.base.eager import check_answers, check_explained, check_span, every_weight, explain_sum, unless_auto
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
 from nearkin.base.targets import Regressor
@@ -35,71 +28,53 @@ from nearkin.linear.monomials import count_terms
 from nearkin.linear.solver import binary_exponents
 from nearkin.rbf.interpolation import (
     KERNELS,
-    MOST_NOISE,
-    Form,
+    MOST_ROUNDING_ERROR,
     GlobalInterpolant,
     GlobalSystem,
     LocalInterpolant,
+    Settings,
 )
-from nearkin.rbf.neighborhoods import check_neighbors
-from nearkin.rbf.sites import SURROUNDING, Sites, Survey, repeated_groups
+from nearkin.rbf.neighborhoods import Reach, choose_reach, restore_reach
+from nearkin.rbf.sites import SURROUNDING, Sites, Survey, number_equal_rows
 from nearkin.rbf.tuning import column_scales, leave_rows_out, needs_scaling, tune
-from nearkin.storage.keys import to_state
 from nearkin.storage.pickling import HasState
 
-_WILD = 5  # Times the values' range.
+_MOST_TAIL_TERMS = 2_000
+# One system of this many sites is solved in a second or two.
+_QUICK_SITES = 5_000
+# How often a chosen epsilon may be raised to make the system of all the sites well conditioned.
+_MOST_SHARPENINGS = 4
+# Coefficients can far exceed the values, so values beyond 2**900 are taken in larger units.
+_GREATEST_EXPONENT = 900
+# The surface overshoots if it leaves the values' range by this many times that range.
+_OVERSHOOT = 5
 _STEEPEST_PAIRS = 32
 
 
-def likeliest_places(sites: Sites) -> FloatArray:
-    """Points between the sites, around the pairs whose values differ most for their distance."""
-    gaps, partners = sites.closest
-    rises = np.abs(sites.values - sites.values[partners]) / sites.ranges
-    steepest = sites.points[np.argsort(-rises.max(axis=1) * (gaps.min() / gaps))[:_STEEPEST_PAIRS]]
-    middles = steepest[:, None] / 2 + sites.points[sites.nearest(steepest, SURROUNDING)[1]] / 2
-    return middles.reshape(-1, steepest.shape[1])
-
-
-def find_overshoot(
-    sites: Sites, points: FloatArray, found: FloatArray, degree: int, units: FloatArray
-) -> tuple[float, int] | None:
-    """A wild value among those ``found``, times its output's unit, and the nearest row. Extrapolation is excused."""
-    low, high = sites.limits
-    if degree < 0:  # Without a tail the surface may return to zero.
-        low, high = np.minimum(low, 0), np.maximum(high, 0)
-    margin = _WILD * (high - low) + 1e-9 * np.abs(high)
-    rows, outputs = np.nonzero((found < low - margin) | (found > high + margin))
-    if not len(rows):
-        return None
-    distances, around = sites.nearest(points[rows], SURROUNDING)
-    among = distances[:, 0] < 0.6 * distances[:, -1]
-    if not among.any():
-        return None
-    first = among.argmax()
-    return float(found[rows[first], outputs[first]]) * float(units[outputs[first]]), int(sites.ids[around[first, 0]])
-
-
-MOST_TAIL_TERMS = 2_000
-_SHARPENINGS = 4
-_ROOMY_EXPONENT = 900  # Coefficients can far exceed the values, so values beyond 2**900 are taken in larger units.
-
-
-class _Measured(NamedTuple):
-    """The training rows, which leave-one-out needs. The points and values are scaled."""
+class _TrainingRows(NamedTuple):
+    """What leave-one-out needs. The points and values are scaled. The field names are keys in model files."""
 
     points: FloatArray
     values: FloatArray  # (rows, outputs)
     weights: FloatArray
-    slacks: FloatArray  # Each row's own smoothing, or ones.
+    smoothing_factors: FloatArray  # Each row's own smoothing, or ones.
+
+    @classmethod
+    def restore(cls, state: State, columns: int, outputs: int) -> Self:
+        points = saved_array(state, "points", None, columns)
+        return cls(
+            points,
+            saved_array(state, "values", len(points), outputs),
+            saved_array(state, "weights", len(points)),
+            saved_array(state, "smoothing_factors", len(points)),
+        )
 
     def survey(self, n_jobs: int | None) -> Survey:
-        """Of the rows that have weight."""
+        """The survey of the rows that have weight."""
         ids = np.flatnonzero(self.weights)
         weights = self.weights[ids]
-        return Survey.of(Sites(self.points[ids], self.values[ids], self.slacks[ids] / weights, ids, n_jobs), weights)
-
-
-_MEASURED_KEYS = ("points", "values", "weights", "smoothing_factors")
+        rows = Sites(self.points[ids], self.values[ids], self.smoothing_factors[ids] / weights, ids, n_jobs)
+        return Survey.of(rows, weights)
 
 
 class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
@@ -121,12 +96,14 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
     smoothing : float, "auto" or array of shape (rows,), default=0.0
         0 passes through the data; larger values approach the polynomial's least-squares fit. "auto" chooses by
         leave-one-out.
-    n_neighbors : int, default=None
-        Interpolate only this many sites nearest to each query, at most 2,000. By default, all the sites at once.
+    n_neighbors : int, "auto" or None, default="auto"
+        ``None`` solves one system of all the sites, and a number, at most 2,000, interpolates that many nearest to
+        each query. "auto" solves one system up to 5,000 sites (``max_sites`` in more than three columns). Beyond
+        that each query takes its nearest sites and, farther out, the means of groups of sites.
     standardize : bool, default=False
         Measure distances, and so epsilon, in each column's standard deviations. For columns in different units.
     max_sites : int, default=20_000
-        A global fit of more sites is refused. It needs 8 x sites² bytes: 3.2 GB at the default.
+        The most sites in one system, which needs 8 x sites² bytes: 3.2 GB at the default.
     n_jobs : int, default=None
         ``None`` means every core. The global system is solved on NumPy's own threads.
 
@@ -160,7 +137,7 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         epsilon: float | str = "auto",
         degree: int | None = None,
         smoothing: Data = 0.0,
-        n_neighbors: int | None = None,
+        n_neighbors: int | str | None = "auto",
         standardize: bool = False,
         max_sites: int = 20_000,
         n_jobs: int | None = None,
@@ -187,29 +164,36 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         """
         with fitting(self, X, y):
             points = check_span(check_points(self, X, reset=True))
-            targets, form = check_targets(self, y, len(points)), self._form(points.shape[1])
-            if form.degree < form.kernel.least_degree and form.degree != -1:
-                message = (
-                    f"With degree below {form.kernel.least_degree}, the {self.kernel} kernel may have no solution."
-                )
-                warnings.warn(message, stacklevel=2)
-            weights, standardize = every_weight(sample_weight, len(points)), check_flag("standardize", self.standardize)
-            scales = column_scales(points, weights) if standardize else np.ones(points.shape[1])
+            targets = check_targets(self, y, len(points))
+            weights = every_weight(sample_weight, len(points))
+            settings = self._checked_settings(points.shape[1])
+            if 0 <= settings.degree < settings.kernel.least_degree:
+                least = settings.kernel.least_degree
+                warn_caller(f"With degree below {least}, the {self.kernel} kernel may have no solution.", UserWarning)
+
+            self.scales_ = np.ones(points.shape[1])
+            if check_flag("standardize", self.standardize):
+                self.scales_ = column_scales(points, weights)
             values = targets.reshape(len(targets), -1)
-            self._value_units = np.ldexp(1.0, np.maximum(binary_exponents(values) - _ROOMY_EXPONENT, 0))
-            measured = _Measured(points / scales, values / self._value_units, weights.copy(), self._slacks(len(points)))
-            survey = measured.survey(self.n_jobs)
-            sites, auto_epsilon = survey.sites, isinstance(self.epsilon, str)
-            k = check_neighbors(self.n_neighbors, self.max_sites, len(sites))
-            _warn_of_layout(survey, form.degree)
-            form = tune(sites, form, k, epsilon=auto_epsilon, smoothing=isinstance(self.smoothing, str))
-            if k is None:
-                model = self._solve(sites, form, may_sharpen=auto_epsilon and not form.kernel.power)
-                places = likeliest_places(sites)
-                self._publish(model, sites.ids, scales, measured, flat=targets.ndim == 1)
+            self._has_flat_targets = targets.ndim == 1
+            self._value_units = np.ldexp(1.0, np.maximum(binary_exponents(values) - _GREATEST_EXPONENT, 0))
+            factors = self._smoothing_factors(len(points))
+            rows = _TrainingRows(points / self.scales_, values / self._value_units, weights.copy(), factors)
+            survey = rows.survey(self.n_jobs)
+            sites = survey.sites
+            reach = choose_reach(self.n_neighbors, sites, self.max_sites, _QUICK_SITES)
+            _warn_of_layout(survey, settings.degree)
+
+            is_epsilon_free, is_smoothing_free = isinstance(self.epsilon, str), isinstance(self.smoothing, str)
+            settings = tune(sites, settings, reach, choose_epsilon=is_epsilon_free, choose_smoothing=is_smoothing_free)
+            if reach is None:
+                model = self._solve(sites, settings, may_sharpen=is_epsilon_free and not settings.kernel.power)
+                self._adopt(model, sites.ids, rows)
+                places = _steepest_places(sites)
                 self._warn_of_overshoot(sites, places, model.predict(places, self.n_jobs))
-            else:  # A local model is checked where it is asked.
-                self._publish(LocalInterpolant(form, sites, k), sites.ids, scales, measured, flat=targets.ndim == 1)
+            else:
+                # A local model is checked for overshoot where it is asked.
+                self._adopt(LocalInterpolant(settings, sites, reach), sites.ids, rows)
         return self
 
     def predict(self, X: Data) -> FloatArray:
@@ -222,139 +206,88 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         """
         return self._target.decode(self._predictions(X))
 
-    def _predictions(self, X: Data) -> FloatArray:
-        if X is None:
-            predictions = self._left_out()
-        else:
-            predictions, noises = self._evaluate(queries := self._queries(X))
-            if isinstance(self._model, LocalInterpolant):
-                self._warn_of_noise(noises)
-                self._warn_of_overshoot(self._model.sites, queries, predictions)
-        return self._answers(predictions)
-
     @np.errstate(over="ignore", invalid="ignore")
     def explain(self, X: Data) -> Explanation:
         """Each site's ``id`` (its first training row), ``distance``, kernel ``value``, ``weight`` and ``contribution``.
 
         Id -1 is the polynomial tail. The contributions add up to the prediction. The first four kernels' values are
-        those of distances scaled to the sites' extent.
+        those of distances scaled to the sites' extent. A group of sites that counts as one is listed once, under the
+        id of one of its members.
 
         Parameters
         ----------
         X : array or table of shape (queries, columns)
         """
-        queries, sites = self._queries(X), len(self.centers_)
-        check_explained(len(queries), self._fitted_neighbors() or sites)
-        parts = self._model.parts(queries)
+        queries, model = self._queries(X), self._model
+        if isinstance(model, LocalInterpolant):
+            candidates = model.neighborhoods.candidates
+            points, ids, width = candidates.points, candidates.ids, model.neighborhoods.most_neighbors
+        else:
+            points, ids, width = model.points, self._ids, len(model.points)
+        check_explained(len(queries), width)
+
+        shape, outputs = (len(queries), width), len(self._value_units)
+        sites, counts = np.zeros(shape, dtype=np.int64), np.empty(len(queries), dtype=np.int64)
+        kernel_values, coefficients = np.zeros(shape), np.zeros((*shape, outputs))
+        tails = np.empty((len(queries), outputs))
+        for parts in model.parts(queries):
+            count = parts.sites.shape[1]
+            sites[parts.queries, :count] = parts.sites
+            kernel_values[parts.queries, :count] = parts.kernel_values
+            coefficients[parts.queries, :count] = parts.coefficients
+            tails[parts.queries], counts[parts.queries] = parts.tails, count
+        distances = np.zeros(shape)
+        for stored, asked in zip(points.T, queries.T, strict=True):
+            np.hypot(distances, stored[sites] - asked[:, None], out=distances)
         explanation = explain_sum(
             self._predictions(X),
-            constants=parts.tails * self._value_units,
-            ids=self._ids[parts.sites],
-            distances=parts.distances,
-            values=parts.units,
-            weights=parts.coefficients * self._value_units,
+            constants=tails * self._value_units,
+            ids=ids[sites],
+            distances=distances,
+            values=kernel_values,
+            weights=coefficients * self._value_units,
+            counts=counts,
             note="The contributions, value x weight, add up to the prediction. Id -1 is the polynomial tail.",
         )
         return self._target.decode_explanation(explanation)
+
+    @np.errstate(over="ignore")
+    def _predictions(self, X: Data) -> FloatArray:
+        if X is None:
+            scaled = self._left_out()
+        else:
+            queries = self._queries(X)
+            scaled, rounding_errors = self._evaluate(queries)
+            if isinstance(self._model, LocalInterpolant):
+                self._warn_of_rounding(rounding_errors)
+                self._warn_of_overshoot(self._model.sites, queries, scaled)
+        predictions = check_answers(scaled * self._value_units)
+        return predictions[:, 0] if self._has_flat_targets else predictions
 
     def _queries(self, X: Data) -> FloatArray:
         check_is_fitted(self)
         return check_points(self, X, reset=False) / self.scales_
 
-    @np.errstate(over="ignore")
-    def _answers(self, predictions: FloatArray) -> FloatArray:
-        predictions = check_answers(predictions * self._value_units)
-        return predictions[:, 0] if self._flat else predictions
-
     @np.errstate(over="ignore", invalid="ignore")
     def _evaluate(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The scaled predictions and, for a local model, their rounding errors."""
         if isinstance(self._model, LocalInterpolant):
-            return self._model.evaluate(queries)
+            return self._model.predict(queries)
         return self._model.predict(queries, self.n_jobs), np.zeros(len(queries))
-
-    def _form(self, columns: int) -> Form:
-        """The checked settings, with 1 for those that are yet to be chosen."""
-        check_jobs(self.n_jobs)
-        kernel = KERNELS[check_choice("kernel", self.kernel, KERNELS)]
-        degree = max(kernel.least_degree, 0) if self.degree is None else check_count("degree", self.degree, minimum=-1)
-        if degree >= MOST_TAIL_TERMS or count_terms(columns, max(degree, 0)) >= MOST_TAIL_TERMS:
-            raise ValueError(
-                f"A tail of degree {degree} in {columns} columns has more than {MOST_TAIL_TERMS:,} terms. "
-                "Use a lower degree, with a kernel such as 'linear' or 'multiquadric'."
-            )
-        per_row = np.ndim(self.smoothing) > 0
-        smoothing = None if per_row else unless_auto("smoothing", self.smoothing, check_positive, allow_zero=True)
-        epsilon = unless_auto("epsilon", self.epsilon, check_positive)
-        return Form(kernel, degree, epsilon or 1.0, 1.0 if smoothing is None else smoothing)
-
-    def _fitted_neighbors(self) -> int | None:
-        return self._model.k if isinstance(self._model, LocalInterpolant) else None
-
-    def _slacks(self, rows: int) -> FloatArray:
-        if not np.ndim(self.smoothing):
-            return np.ones(rows)
-        slacks = np.array(self.smoothing, dtype=np.float64)
-        if slacks.shape != (rows,) or not (np.isfinite(slacks) & (slacks >= 0)).all():
-            raise ValueError(f"smoothing must be one non-negative number, or {rows}; got shape {slacks.shape}.")
-        return slacks
 
     def _left_out(self) -> FloatArray:
         check_is_fitted(self)
-        if (measured := self._measured) is None:
+        rows = self._rows
+        if rows is None:
             raise ValueError("This model was saved without its training rows. Fit it again to leave one out.")
-        if (kept := measured.weights > 0).sum() < 2:
+        has_weight = rows.weights > 0
+        if has_weight.sum() < 2:
             raise ValueError("Leave-one-out needs at least two rows.")
-        predictions = np.empty(measured.values.shape) if kept.all() else self._evaluate(measured.points)[0]
-        predictions[kept] = leave_rows_out(measured.survey(self.n_jobs), self._model.form, self._fitted_neighbors())
+        predictions = np.empty(rows.values.shape)
+        predictions[has_weight] = leave_rows_out(rows.survey(self.n_jobs), self._model.settings, self._reach)
+        if not has_weight.all():
+            predictions[~has_weight], _ = self._evaluate(rows.points[~has_weight])
         return predictions
-
-    def _solve(self, sites: Sites, form: Form, *, may_sharpen: bool) -> GlobalInterpolant:
-        # An epsilon that suited patches of the sites can be too flat for all of them.
-        for _ in range(_SHARPENINGS * may_sharpen):
-            if (system := GlobalSystem(sites, form, nuggets=(0.0,))).noise <= MOST_NOISE / 100:
-                return system.interpolant()
-            form = replace(form, epsilon=1.5 * form.epsilon)
-            del system
-        system = GlobalSystem(sites, form)
-        if system.nugget:
-            where = f"by {system.nugget:g} of the largest kernel value"
-            warnings.warn(f"The system is ill-conditioned, and was regularised {where}. {self._cure()}", stacklevel=3)
-        return system.interpolant()
-
-    def _warn_of_noise(self, noises: FloatArray) -> None:
-        if (bad := noises > MOST_NOISE).any():
-            where = f"{bad.sum():,} of {len(bad):,} queries, first row {bad.argmax()}"
-            warnings.warn(
-                f"The system is ill-conditioned, and was regularised at {where}. {self._cure()}", stacklevel=3
-            )
-
-    def _cure(self) -> str:
-        remedy = "smoothing" if KERNELS[self.kernel].power else "a larger epsilon, or smoothing"
-        return f"The surface no longer passes exactly through the data. To avoid this, use {remedy}."
-
-    def _warn_of_overshoot(self, sites: Sites, points: FloatArray, found: FloatArray) -> None:
-        if wild := find_overshoot(sites, points, found, self.degree_, self._value_units):
-            warnings.warn(
-                f"The surface overshoots to {wild[0]:.3g} near training row {wild[1]}. "
-                "If close sites have noisy values, use smoothing='auto'.",
-                stacklevel=3,
-            )
-
-    def _publish(
-        self,
-        model: GlobalInterpolant | LocalInterpolant,
-        ids: IntArray,
-        scales: FloatArray,
-        measured: _Measured | None,
-        *,
-        flat: bool,
-    ) -> None:
-        self._model, self._ids, self.scales_, self._measured, self._flat = model, ids, scales, measured, flat
-        self.centers_ = self._scaled_sites() * scales
-        self.epsilon_, self.smoothing_, self.degree_ = model.form.epsilon, model.form.smoothing, model.form.degree
-
-    def _scaled_sites(self) -> FloatArray:
-        return self._model.sites.points if isinstance(self._model, LocalInterpolant) else self._model.points
 
     def _leave_one_out(
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
@@ -362,65 +295,177 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         for setting in settings:
             yield clone(self).set_params(**setting).fit(X, y, sample_weight).predict(None)
 
+    def _checked_settings(self, columns: int) -> Settings:
+        """The settings that the parameters give, with 1 for those that are yet to be chosen."""
+        check_jobs(self.n_jobs)
+        kernel = KERNELS[check_choice("kernel", self.kernel, KERNELS)]
+        degree = max(kernel.least_degree, 0) if self.degree is None else check_count("degree", self.degree, minimum=-1)
+        if degree >= _MOST_TAIL_TERMS or count_terms(columns, max(degree, 0)) >= _MOST_TAIL_TERMS:
+            raise ValueError(
+                f"A tail of degree {degree} in {columns} columns has more than {_MOST_TAIL_TERMS:,} terms. "
+                "Use a lower degree, with a kernel such as 'linear' or 'multiquadric'."
+            )
+        smoothing = None
+        if np.ndim(self.smoothing) == 0:
+            smoothing = unless_auto("smoothing", self.smoothing, check_positive, allow_zero=True)
+        epsilon = unless_auto("epsilon", self.epsilon, check_positive)
+        return Settings(kernel, degree, epsilon or 1.0, 1.0 if smoothing is None else smoothing)
+
+    def _smoothing_factors(self, rows: int) -> FloatArray:
+        if np.ndim(self.smoothing) == 0:
+            return np.ones(rows)
+        factors = np.array(self.smoothing, dtype=np.float64)
+        if factors.shape != (rows,) or not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError(f"smoothing must be one non-negative number, or {rows}; got shape {factors.shape}.")
+        return factors
+
+    def _solve(self, sites: Sites, settings: Settings, *, may_sharpen: bool) -> GlobalInterpolant:
+        # An epsilon that suited patches of the sites can be too flat for all of them.
+        for _ in range(_MOST_SHARPENINGS if may_sharpen else 0):
+            system = GlobalSystem(sites, settings, regularisations=(0.0,))
+            if system.rounding_error <= MOST_ROUNDING_ERROR / 100:
+                return system.interpolant()
+            settings = replace(settings, epsilon=1.5 * settings.epsilon)
+            del system  # Two systems might not fit in memory at once.
+        system = GlobalSystem(sites, settings)
+        if system.regularisation:
+            self._warn_of_regularisation(f"by {system.regularisation:g} of the largest kernel value")
+        return system.interpolant()
+
+    def _warn_of_rounding(self, rounding_errors: FloatArray) -> None:
+        is_bad = rounding_errors > MOST_ROUNDING_ERROR
+        if is_bad.any():
+            self._warn_of_regularisation(f"at {is_bad.sum():,} of {len(is_bad):,} queries, first row {is_bad.argmax()}")
+
+    def _warn_of_regularisation(self, how: str) -> None:
+        remedy = "smoothing" if KERNELS[self.kernel].power else "a larger epsilon, or smoothing"
+        warn_caller(
+            f"The system is ill-conditioned, and was regularised {how}. "
+            f"The surface no longer passes exactly through the data. To avoid this, use {remedy}.",
+            UserWarning,
+        )
+
+    def _warn_of_overshoot(self, sites: Sites, points: FloatArray, predictions: FloatArray) -> None:
+        """Warn if the surface swings far beyond the values between the sites. Extrapolation is excused."""
+        low, high = sites.values.min(axis=0), sites.values.max(axis=0)
+        if self.degree_ < 0:  # Without a tail the surface may return to zero.
+            low, high = np.minimum(low, 0), np.maximum(high, 0)
+        margin = _OVERSHOOT * (high - low) + 1e-9 * np.abs(high)
+        rows, outputs = np.nonzero((predictions < low - margin) | (predictions > high + margin))
+        if not len(rows):
+            return
+        distances, around = sites.nearest(points[rows], SURROUNDING)
+        # From outside the survey, all the surrounding sites are about equally far away.
+        is_among_sites = distances[:, 0] < 0.6 * distances[:, -1]
+        if is_among_sites.any():
+            first = is_among_sites.argmax()
+            value = float(predictions[rows[first], outputs[first]]) * float(self._value_units[outputs[first]])
+            warn_caller(
+                f"The surface overshoots to {value:.3g} near training row {sites.ids[around[first, 0]]}. "
+                "If close sites have noisy values, use smoothing='auto'.",
+                UserWarning,
+            )
+
+    def _adopt(self, model: GlobalInterpolant | LocalInterpolant, ids: IntArray, rows: _TrainingRows | None) -> None:
+        """Answer from this model, and set the public attributes."""
+        self._model, self._ids, self._rows = model, ids, rows
+        self.centers_ = self._scaled_sites * self.scales_
+        self.epsilon_ = model.settings.epsilon
+        self.smoothing_ = model.settings.smoothing
+        self.degree_ = model.settings.degree
+
+    @property
+    def _scaled_sites(self) -> FloatArray:
+        return self._model.sites.points if isinstance(self._model, LocalInterpolant) else self._model.points
+
+    @property
+    def _reach(self) -> Reach:
+        return self._model.reach if isinstance(self._model, LocalInterpolant) else None
+
     def _export(self) -> dict[str, Any]:
         model = self._model
-        kernel = next(name for name, each in KERNELS.items() if each == model.form.kernel)
-        state = {"sites": self._scaled_sites(), "scales": self.scales_, "ids": self._ids, "flat": self._flat}
-        state |= {"rows": self._measured and to_state(self._measured, _MEASURED_KEYS), "value_units": self._value_units}
-        state |= {"kernel": kernel, "degree": self.degree_, "n_neighbors": self._fitted_neighbors()}
-        state |= {"epsilon": self.epsilon_, "smoothing": self.smoothing_}
+        state = {
+            "sites": self._scaled_sites,
+            "scales": self.scales_,
+            "ids": self._ids,
+            "flat": self._has_flat_targets,
+            "rows": None if self._rows is None else self._rows._asdict(),
+            "value_units": self._value_units,
+            "kernel": next(name for name, kernel in KERNELS.items() if kernel == model.settings.kernel),
+            "degree": self.degree_,
+            "n_neighbors": self._reach,
+            "epsilon": self.epsilon_,
+            "smoothing": self.smoothing_,
+        }
         if isinstance(model, LocalInterpolant):
-            return state | {"values": model.sites.values, "smoothing_factors": model.sites.slacks}
-        frame = {"origin": model.origin, "extent": model.extent, "tail_axes": model.axes}
-        return state | frame | {"coefficients": model.coefficients, "tail_coefficients": model.tail}
+            return state | {"values": model.sites.values, "smoothing_factors": model.sites.noise_factors}
+        return state | {
+            "origin": model.origin,
+            "extent": model.extent,
+            "tail_axes": model.axes,
+            "coefficients": model.coefficients,
+            "tail_coefficients": model.tail,
+        }
 
     def _restore(self, state: State) -> None:
         points = saved_array(state, "sites", None, getattr(self, "n_features_in_", None))
-        count, columns, outputs = check_count("sites", len(points)), points.shape[1], 1 if state["flat"] else None
-        epsilon, ids = check_positive("epsilon", state["epsilon"]), saved_array(state, "ids", count).astype(np.int64)
-        smoothing = check_positive("smoothing", state["smoothing"], allow_zero=True)
-        shape = RBFInterpolant(state["kernel"], degree=state["degree"])
-        scales = saved_array(state, "scales", columns) if "scales" in state else np.ones(columns)
-        check_positive("scales", scales.min())
-        form = replace(shape._form(columns), epsilon=epsilon, smoothing=smoothing)
-        model: GlobalInterpolant | LocalInterpolant
-        if (k := check_neighbors(state["n_neighbors"], count, count)) is None:
-            coefficients = saved_array(state, "coefficients", count, outputs)
-            model = GlobalInterpolant(
-                form,
-                points,
-                origin=saved_array(state, "origin", columns),
-                extent=check_positive("extent", state["extent"]),
-                axes=saved_array(state, "tail_axes", columns if form.degree > 0 else 0, columns),
-                coefficients=coefficients,
-                tail=saved_array(state, "tail_coefficients", len(form.monomials(columns).terms), coefficients.shape[1]),
-            )
-        else:
-            values, slacks = (
-                saved_array(state, "values", count, outputs),
-                saved_array(state, "smoothing_factors", count),
-            )
-            model = LocalInterpolant(form, Sites(points, values, slacks, ids, self.n_jobs), k)
-        outputs = (model.sites.values if isinstance(model, LocalInterpolant) else model.coefficients).shape[1]
-        self._value_units = saved_array(state, "value_units", outputs) if "value_units" in state else np.ones(outputs)
-        measured = None if state.get("rows") is None else _saved_rows(state["rows"], columns, outputs)
-        self._publish(model, ids, scales, measured, flat=bool(state["flat"]))
+        count, columns = check_count("sites", len(points)), points.shape[1]
+        ids = saved_array(state, "ids", count).astype(np.int64)
+        self.scales_ = saved_array(state, "scales", columns)
+        check_positive("scales", self.scales_.min())
+        self._has_flat_targets = bool(state["flat"])
+        self._value_units = saved_array(state, "value_units", 1 if self._has_flat_targets else None)
+        outputs = len(self._value_units)
+        settings = replace(
+            RBFInterpolant(state["kernel"], degree=state["degree"])._checked_settings(columns),
+            epsilon=check_positive("epsilon", state["epsilon"]),
+            smoothing=check_positive("smoothing", state["smoothing"], allow_zero=True),
+        )
+        rows = None if state["rows"] is None else _TrainingRows.restore(state["rows"], columns, outputs)
+        if state["n_neighbors"] is not None:
+            values = saved_array(state, "values", count, outputs)
+            sites = Sites(points, values, saved_array(state, "smoothing_factors", count), ids, self.n_jobs)
+            self._adopt(LocalInterpolant(settings, sites, restore_reach(state["n_neighbors"], sites)), ids, rows)
+            return
+        model = GlobalInterpolant(
+            settings,
+            points,
+            origin=saved_array(state, "origin", columns),
+            extent=check_positive("extent", state["extent"]),
+            axes=saved_array(state, "tail_axes", columns if settings.degree > 0 else 0, columns),
+            coefficients=saved_array(state, "coefficients", count, outputs),
+            tail=saved_array(state, "tail_coefficients", len(settings.monomials(columns).terms), outputs),
+        )
+        self._adopt(model, ids, rows)
 
 
-def _saved_rows(state: State, columns: int, outputs: int) -> _Measured:
-    rows = len(points := saved_array(state, "points", None, columns))
-    weights, slacks = saved_array(state, "weights", rows), saved_array(state, "smoothing_factors", rows)
-    return _Measured(points, saved_array(state, "values", rows, outputs), weights, slacks)
+def _steepest_places(sites: Sites) -> FloatArray:
+    """Where overshoot is likeliest: between the sites, around the pairs whose values differ most for their distance."""
+    gaps, partners = sites.closest
+    rises = (np.abs(sites.values - sites.values[partners]) / sites.value_ranges).max(axis=1)
+    slopes = rises * (gaps.min() / gaps)
+    steepest = sites.points[np.argsort(-slopes)[:_STEEPEST_PAIRS]]
+    surrounding = sites.points[sites.nearest(steepest, SURROUNDING)[1]]
+    midpoints = steepest[:, None] / 2 + surrounding / 2
+    return midpoints.reshape(-1, steepest.shape[1])
 
 
 def _warn_of_layout(survey: Survey, degree: int) -> None:
+    """Warn of columns in unlike units, and of close sites with different values that were merged."""
     rows, sites = survey.rows, survey.sites
     if needs_scaling(sites, degree):
-        message = "The columns' spreads are so unlike that the narrow ones hardly count, which spoils the surface."
-        warnings.warn(f"{message} Scale the columns, or set standardize=True.", stacklevel=3)
-    if (rows.points != sites.points[survey.groups]).any():
-        groups = repeated_groups(rows.points)
-        exact, merged = rows.merged(groups, np.maximum(survey.shares, 1e-300)).values, sites.values[survey.groups]
-        if (moved := (np.abs(exact[groups] - merged) > MOST_NOISE * np.ptp(exact, axis=0)).any(axis=1)).any():
-            message = f"Row {rows.ids[moved].min()} nearly repeats another site with a different value."
-            warnings.warn(f"{message} Such sites are merged.", stacklevel=3)
+        warn_caller(
+            "The columns' spreads are so unlike that the narrow ones hardly count, which spoils the surface. "
+            "Scale the columns, or set standardize=True.",
+            UserWarning,
+        )
+    if (rows.points == sites.points[survey.site_of_row]).all():
+        return
+    # Compare each site's value with what it would be if only exact repeats had been merged.
+    places = number_equal_rows(rows.points)
+    unmerged = rows.merged(places, np.maximum(survey.shares, 1e-300)).values
+    changes = np.abs(unmerged[places] - sites.values[survey.site_of_row])
+    has_changed = (changes > MOST_ROUNDING_ERROR * np.ptp(unmerged, axis=0)).any(axis=1)
+    if has_changed.any():
+        row = rows.ids[has_changed].min()
+        warn_caller(f"Row {row} nearly repeats another site with a different value. Such sites are merged.")

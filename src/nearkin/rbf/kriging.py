@@ -1,16 +1,17 @@
-"""Ordinary and universal kriging."""
+"""Ordinary and universal kriging, with the variogram, the scale and the neighbourhood chosen from the data."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from nearkin._arrays import Data, FloatArray, State
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
+from nearkin._errors import RowError, warn_caller
 from nearkin.base.contract import Setting
 from nearkin.base.eager import check_answers, check_explained, check_span, unless_auto
 from nearkin.base.explanation import Explanation
@@ -19,18 +20,21 @@ from nearkin.base.targets import Regressor
 from nearkin.base.validation import (
     check_choice,
     check_count,
+    check_flag,
     check_jobs,
     check_level,
     check_points,
     check_positive,
     check_targets,
 )
+from nearkin.data.table import Column, Table, to_table
 from nearkin.linear.monomials import count_terms
-from nearkin.rbf.covariates import MOST_TERMS, Covariates
+from nearkin.linear.solver import mean_and_spread
 from nearkin.rbf.kriging_system import Estimates, Kriging
-from nearkin.rbf.neighborhoods import check_neighbors
+from nearkin.rbf.neighborhoods import choose_reach, restore_reach
+from nearkin.rbf.readings import LINEAR, Forecast, HotSpots, OutlierWeights, Readings, TargetScale, distinct_rows
 from nearkin.rbf.sites import Sites, Survey
-from nearkin.rbf.variogram import MATERN_KERNELS, VARIOGRAMS, Variogram, place_on_globe
+from nearkin.rbf.variogram import MATERN_KERNELS, VARIOGRAMS, Variogram, arc_lengths, place_on_globe
 from nearkin.rbf.variogram_fitting import Given, fit_variogram
 from nearkin.search.metric import resolve_metric
 from nearkin.storage.pickling import HasState
@@ -38,13 +42,19 @@ from nearkin.storage.pickling import HasState
 if TYPE_CHECKING:
     import pandas as pd
 
-_CURE = "was regularised. To avoid this, give the variogram a nugget."
+_MOST_TREND_TERMS = 200
+# In one system of this many sites, a standard error takes about a tenth of a millisecond.
+_QUICK_SITES = 2_000
+_NAMED_OUTLIERS = 3
+_LOG_NOTE = (
+    "The weights apply to the targets' logarithms, and give the median. The prediction is the mean, which is higher."
+)
 
 
 class KrigingRegressor(Regressor, HasState, BaseEstimator):
-    """The best linear unbiased prediction between measured sites, with its standard error.
+    """The best prediction between measured sites, with its standard error, an interval and the chance of a high value.
 
-    Whatever is left as "auto" is fitted by restricted maximum likelihood.
+    Whatever is left as "auto" is chosen from the data.
 
     Parameters
     ----------
@@ -59,17 +69,28 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
     anisotropy : "auto", None or (ratio, angle), default="auto"
         ``range`` holds at ``angle``, in degrees from the first column towards the second, and is ``ratio`` times
         shorter across it. Three columns take (ratio, angle, ratio along the third). "auto" fits it where the data
-        clearly show one, if there are two or three columns, the metric is Euclidean and ``range`` is "auto" too.
+        clearly show one, if there are two or three columns and ``range`` is "auto" too.
     smoothness : {0.5, 1.5, 2.5}, default=1.5
         Matérn's ν.
     degree : int, default=0
         Of a polynomial trend in the coordinates. 0, with no covariates, is ordinary kriging.
-    n_neighbors : int, default=None
-        Use only this many sites nearest to each query, at most 2,000. By default, all the sites at once.
+    n_neighbors : int, "auto" or None, default="auto"
+        ``None`` solves one system of all the sites, and a number, at most 2,000, uses that many nearest to each query.
+        "auto" solves one system up to 2,000 sites (``max_sites`` in more than three columns). Beyond that each query
+        takes its nearest sites and, farther out, the means of groups of sites.
+    target_scale : {"auto", "linear", "log"}, default="auto"
+        "log" kriges log(y + ``target_shift``), which suits amounts such as concentrations and rainfall. The variogram
+        is then that of the logarithms, but all answers are in the unit of y, and none is negative. "auto" takes "log"
+        for amounts that are skewed or often zero, and "linear" if ``nugget``, ``partial_sill`` or ``range`` is given.
+    target_shift : float or "auto", default="auto"
+        "auto" takes 0, unless y holds zeros or a fitted shift is clearly likelier.
+    robust : bool or "auto", default="auto"
+        Whether a reading that is far from those around it is kept out of the variogram, and counts only near its own
+        site. "auto" does so unless ``nugget``, ``partial_sill`` and ``range`` are all given.
     metric : {"euclidean", "great_circle"}, default="euclidean"
         "great_circle" takes (latitude, longitude) in degrees, and measures ``range`` in kilometres.
     max_sites : int, default=20_000
-        Without ``n_neighbors``, more sites are refused. The model holds 8 x sites² bytes: 3.2 GB at the default.
+        The most sites in one system, which needs 8 x sites² bytes: 3.2 GB at the default.
     n_jobs : int, default=None
         ``None`` means every core. The system of all the sites is solved on NumPy's own threads.
 
@@ -78,6 +99,11 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
     variogram_ : str
     nugget_, partial_sill_, range_ : float
     anisotropy_ : tuple or None
+    target_scale_ : {"linear", "log"}
+    target_shift_ : float
+        0 on the linear scale.
+    outliers_ : ndarray of int
+        The positions of the rows that ``robust`` set apart.
 
     Examples
     --------
@@ -102,7 +128,10 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         anisotropy: Sequence[float] | str | None = "auto",
         smoothness: float = 1.5,
         degree: int = 0,
-        n_neighbors: int | None = None,
+        n_neighbors: int | str | None = "auto",
+        target_scale: str = "auto",
+        target_shift: float | str = "auto",
+        robust: bool | str = "auto",
         metric: str = "euclidean",
         max_sites: int = 20_000,
         n_jobs: int | None = None,
@@ -115,12 +144,15 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         self.smoothness = smoothness
         self.degree = degree
         self.n_neighbors = n_neighbors
+        self.target_scale = target_scale
+        self.target_shift = target_shift
+        self.robust = robust
         self.metric = metric
         self.max_sites = max_sites
         self.n_jobs = n_jobs
 
     def fit(self, X: Data, y: Data, covariates: Data = None) -> Self:
-        """Fit the variogram, and keep the sites.
+        """Choose the scale, fit the variogram, and keep the sites.
 
         Parameters
         ----------
@@ -131,30 +163,50 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             Numbers or categories on which the field's mean depends linearly. Queries then need them too.
         """
         with fitting(self, X, y):
-            points = check_span(check_points(self, X, reset=True))
-            values = column_or_1d(check_targets(self, y, len(points)), warn=True)
-            if (spread := values.max() / 2 - values.min() / 2) > 1e140 or 0 < spread < 1e-140:
-                raise ValueError("The variance of y cannot be represented in float64. Rescale y.")
-            given, self._covariates = self._given(points.shape[1]), Covariates.of(covariates, len(points))
-            trend = self._covariates.encode(covariates, len(points))
-            places = self._places(points, given.on_globe)
-            survey, degree = self._survey(places, values, trend), _check_degree(self.degree, places.shape[1])
-            k = check_neighbors(self.n_neighbors, self.max_sites, len(survey.sites))
-            terms = 1 + count_terms(points.shape[1], degree) + trend.shape[1]
-            if len(points) <= terms and None in (given.nugget, given.partial_sill):
+            check_jobs(self.n_jobs)
+            coordinates = check_span(check_points(self, X, reset=True))
+            values = _check_variance(column_or_1d(check_targets(self, y, len(coordinates)), warn=True))
+            given = self._given(coordinates.shape[1])
+            rows = Sites.of_rows(_places(coordinates, given.on_globe).copy(), values.astype(np.float64), self.n_jobs)
+            degree = _check_degree(self.degree, rows.points.shape[1])
+            self._covariates = Covariates.of(covariates, len(rows))
+            trend = self._covariates.encode(covariates, len(rows))
+            terms = 1 + count_terms(coordinates.shape[1], degree) + trend.shape[1]
+            if len(rows) <= terms and None in (given.nugget, given.partial_sill):
                 raise ValueError(
-                    f"A variogram cannot be fitted to n_samples={len(points)} with a trend of {terms} terms. "
+                    f"A variogram cannot be fitted to n_samples={len(rows)} with a trend of {terms} terms. "
                     "Give its nugget and partial_sill, or more rows."
                 )
-            self._publish(Kriging(survey, trend, fit_variogram(survey, trend, degree, given), degree, k))
-            if k is None and self._kriging.system.nugget:
-                warnings.warn(f"The kriging system is ill-conditioned, and {_CURE}", stacklevel=2)
+
+            distinct, originals = distinct_rows(rows)
+            readings = Readings(rows[distinct], trend[distinct])
+            scale = self._choose_scale(readings, values, given)
+            is_robust = unless_auto("robust", self.robust, check_flag)
+            if is_robust is None:
+                is_robust = not given.has_all_numbers
+            is_outlier = readings.outliers(scale) if is_robust else np.zeros(len(distinct), dtype=bool)
+            self._keep_rows(rows, trend, scale, np.flatnonzero(is_outlier[originals]))
+
+            survey = self._survey(self._ordinary)
+            reach = choose_reach(self.n_neighbors, survey.sites, self.max_sites, _QUICK_SITES)
+            if given.has_all_numbers and len(given.models) == 1 and given.anisotropy is not None:
+                variogram = given.variogram(survey.sites.points)
+            else:
+                fitted = distinct[~is_outlier]
+                without_copies = survey if len(distinct) == len(rows) else self._survey(fitted)
+                variogram = fit_variogram(without_copies, trend[fitted], degree, given)
+            kriging = Kriging(survey, trend[self._ordinary], variogram, degree, reach)
+            self._adopt(kriging.calibrated() if reach == "auto" and not given.fixes_the_variance else kriging)
+            if reach is None and self._kriging.system.regularisation:
+                _warn_of_regularisation("")
+            if is_outlier.any():
+                _warn_of_outliers(distinct[is_outlier], coordinates, self._target.decode(values))
         return self
 
     def predict(
         self, X: Data, return_std: bool = False, covariates: Data = None
     ) -> FloatArray | tuple[FloatArray, FloatArray]:
-        """The field's expected value, of shape (queries,), and if asked for, the standard error.
+        """The expected value, of shape (queries,), and if asked for, the standard error. Both are in the unit of y.
 
         Parameters
         ----------
@@ -163,15 +215,16 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         return_std : bool, default=False
             Also return the standard error of a new measurement, which includes the nugget.
         covariates : array or table, optional
-            At the queries, if the model was fitted with any.
+            Those of the queries, if the model was fitted with any.
         """
-        found = self._estimates(X, covariates, with_variances=return_std)
-        if return_std:
-            return self._target.decode(found.values), self._target.decode_differences(np.sqrt(found.variances))
-        return self._target.decode(found.values)
+        forecast = self._forecast(X, covariates, with_variances=return_std)
+        means = self._target.decode(check_answers(forecast.mean()))
+        if not return_std:
+            return means
+        return means, self._target.decode_differences(check_answers(forecast.std(), "standard error"))
 
     def predict_interval(self, X: Data, level: float = 0.9, covariates: Data = None) -> FloatArray:
-        """The lower and upper ends of a normal interval for a new measurement, of shape (queries, 2).
+        """The ends of an interval for a new measurement, of shape (queries, 2). On the log scale it is skewed.
 
         Parameters
         ----------
@@ -180,46 +233,85 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         level : float, default=0.9
             How often the interval should hold the measurement.
         covariates : array or table, optional
-            At the queries, if the model was fitted with any.
+            Those of the queries, if the model was fitted with any.
         """
-        quantile = ndtri((1 + check_level(level)) / 2)
-        found = self._estimates(X, covariates, with_variances=True)
-        return self._target.decode(found.values[:, None] + np.outer(np.sqrt(found.variances), [-quantile, quantile]))
+        tail = (1 - check_level(level)) / 2
+        forecast = self._forecast(X, covariates, with_variances=True)
+        ends = np.column_stack([forecast.quantile(tail), forecast.quantile(1 - tail)])
+        return self._target.decode(check_answers(ends, "interval"))
+
+    def predict_exceedance(self, X: Data, threshold: Data | float, covariates: Data = None) -> FloatArray:
+        """The chance that a new measurement is above a threshold, of shape (queries,).
+
+        Parameters
+        ----------
+        X : array or table of shape (queries, columns), or None
+            As in ``predict``.
+        threshold : float or array of shape (queries,)
+            In the unit of y.
+        covariates : array or table, optional
+            Those of the queries, if the model was fitted with any.
+        """
+        forecast = self._forecast(X, covariates, with_variances=True)
+        count = len(forecast.kriged)
+        thresholds = np.asarray(self._target.encode(np.atleast_1d(np.asarray(threshold))))
+        if thresholds.dtype.kind not in "iuf" or thresholds.shape not in ((1,), (count,)) or np.isnan(thresholds).any():
+            raise ValueError(f"threshold must be one number, or one for each of the {count} queries.")
+        return forecast.exceedance(np.broadcast_to(thresholds.astype(np.float64), count))
 
     def explain(self, X: Data, covariates: Data = None) -> Explanation:
         """Each site's ``id`` (its first training row), ``distance``, ``target`` and ``weight``, nearest first.
 
-        The weights sum to 1, and some may be negative. The sum of weight x target is the prediction. A repeated
-        site's target is the mean of its rows.
+        The weights sum to 1, and some may be negative. On the linear scale the sum of weight x target is the
+        prediction. On the log scale the weights apply to the logarithms. A repeated site's target is the mean of its
+        rows. In a large survey with covariates the weights apply to a further column, ``adjusted``, which is the
+        target moved to the query's covariates.
 
         Parameters
         ----------
         X : array or table of shape (queries, columns)
         covariates : array or table, optional
-            At the queries, if the model was fitted with any.
+            Those of the queries, if the model was fitted with any.
         """
         points, trend = self._queries(X, covariates)
-        sites = self._kriging.measured.sites
-        check_explained(len(points), self._kriging.k or len(sites))
-        counted, weights = self._kriging.weights(points, trend)
-        straight = np.zeros(counted.shape)
-        for stored, asked in zip(sites.points.T, points.T, strict=True):
-            np.hypot(straight, stored[counted] - asked[:, None], out=straight)
-        order = np.argsort(straight, axis=1, kind="stable")
-        queries = np.arange(len(points)).repeat(order.shape[1])
-        entries = queries, order.ravel()
+        kriging, sites, rows = self._kriging, self._kriging.measured.sites, self._rows
+        check_explained(len(points), kriging.reach if isinstance(kriging.reach, int) else len(sites))
+        forecast = self._forecast(X, covariates, with_variances=False)
+
+        by_site = sparse.coo_array(kriging.weights(points, trend))
+        queries, ids = by_site.row.astype(np.int64), self._ordinary[sites.ids[by_site.col]]
+        kriged = sites.values[by_site.col, 0]
+        is_one_row = sites.noise_factors[by_site.col] == 1
+        moves = (trend @ kriging.shared_slopes)[queries] - (self._trend @ kriging.shared_slopes)[ids]
         columns = {
             "query": queries,
-            "id": sites.ids[counted[entries]],
-            "distance": self._kriging.variogram.distances(straight[entries]),
-            "target": sites.values[counted[entries], 0],
-            "weight": weights[entries],
+            "id": ids,
+            "target": np.where(is_one_row, rows.values[ids, 0], self._scale.backward(kriged)),
+            "adjusted": self._scale.backward(kriged + moves),
+            "weight": by_site.data * (1 - forecast.outlier_chances[queries]),
         }
-        predictions = self._estimates(X, covariates, with_variances=False).values
-        return self._target.decode_explanation(Explanation(columns, predictions))
+        outliers = self._weigh_outliers(points)
+        queries, places = np.nonzero(outliers.weights)
+        ids = outliers.rows[queries, places]
+        entries = queries, ids, rows.values[ids, 0], rows.values[ids, 0], outliers.weights[queries, places]
+        columns = {name: np.append(column, more) for (name, column), more in zip(columns.items(), entries, strict=True)}
+
+        distances = np.zeros(len(columns["id"]))
+        for stored, asked in zip(rows.points.T, points.T, strict=True):
+            np.hypot(distances, stored[columns["id"]] - asked[columns["query"]], out=distances)
+        columns["distance"] = arc_lengths(distances) if kriging.variogram.on_globe else distances
+        order = np.lexsort((distances, columns["query"]))
+        names = ["query", "id", "distance", "target", "adjusted", "weight"]
+        if not kriging.shared_slopes.any():
+            names.remove("adjusted")
+        note = "" if self._scale == LINEAR else _LOG_NOTE
+        explanation = Explanation(
+            {name: columns[name][order] for name in names}, check_answers(forecast.mean()), note=note
+        )
+        return self._target.decode_explanation(explanation)
 
     def semivariance(self, distances: Data) -> FloatArray:
-        """The fitted variogram: half the expected squared difference of two measurements.
+        """The fitted variogram: half the expected squared difference of two measurements, or of their logarithms.
 
         Parameters
         ----------
@@ -232,7 +324,8 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
     def empirical_variogram(self, bins: int = 15) -> "pd.DataFrame":
         """The ``distance``, ``semivariance`` and number of ``pairs`` in each bin, among at most 2,500 training rows.
 
-        A least-squares trend is taken off first. Distances are stretched by any anisotropy, as in ``semivariance``.
+        It describes what the variogram was fitted to: the values or their logarithms, without the outliers and the
+        trend. Distances are stretched by any anisotropy, as in ``semivariance``.
 
         Parameters
         ----------
@@ -242,82 +335,136 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         import pandas as pd
 
         self._check_pairs("An empirical variogram")
-        lags, halves, pairs = self._kriging.empirical_variogram(check_count("bins", bins))
-        return pd.DataFrame({"distance": lags, "semivariance": halves, "pairs": pairs})
+        lags, semivariances, pairs = self._kriging.empirical_variogram(check_count("bins", bins))
+        return pd.DataFrame({"distance": lags, "semivariance": semivariances, "pairs": pairs})
 
-    def _estimates(self, X: Data, covariates: Data, *, with_variances: bool) -> Estimates:
-        if X is not None:
-            points, trend = self._queries(X, covariates)
-            found = self._kriging.predict(points, trend, with_variances=with_variances)
+    def _forecast(self, X: Data, covariates: Data, *, with_variances: bool) -> Forecast:
+        if X is None:
+            estimates, outliers = self._leave_each_row_out(covariates), self._weigh_outliers(None)
         else:
-            self._check_pairs("Leave-one-out")
-            own = self._kriging.covariates
-            if covariates is not None and not np.array_equal(self._covariates.encode(covariates, len(own)), own):
-                raise ValueError("X=None predicts the training rows, with their own covariates. Leave covariates out.")
-            found = self._kriging.leave_one_out()
-        check_answers(found.values)
+            points, trend = self._queries(X, covariates)
+            # The mean of a log-normal value depends on the variance of its logarithm.
+            estimates = self._kriging.predict(points, trend, with_variances=with_variances or self._scale != LINEAR)
+            outliers = self._weigh_outliers(points)
+        check_answers(estimates.values)
         if with_variances:
-            check_answers(found.variances, "variance")
-        if found.regularised.any():
-            warnings.warn(f"The kriging system is ill-conditioned at some queries, and {_CURE}", stacklevel=3)
-        return found
+            check_answers(estimates.variances, "variance")
+        if estimates.regularised.any():
+            _warn_of_regularisation(" at some queries")
+        chances = outliers.weights.sum(axis=1)
+        totals = (outliers.weights * self._rows.values[outliers.rows, 0]).sum(axis=1)
+        values = np.divide(totals, chances, out=np.zeros(len(chances)), where=chances > 0)
+        return Forecast(self._scale, estimates.values, estimates.variances, np.minimum(chances, 1), values)
+
+    def _leave_each_row_out(self, covariates: Data) -> Estimates:
+        self._check_pairs("Leave-one-out")
+        count, outliers = len(self._rows), self.outliers_
+        if covariates is not None and not np.array_equal(self._covariates.encode(covariates, count), self._trend):
+            raise ValueError("X=None predicts the training rows, with their own covariates. Leave covariates out.")
+        ordinary = self._kriging.leave_one_out()
+        if not len(outliers):
+            return ordinary
+        # The outliers have no part in the kriging, so they are left out of it already.
+        apart = self._kriging.predict(self._rows.points[outliers], self._trend[outliers], with_variances=True)
+        order = np.argsort(np.append(self._ordinary, outliers))
+        return Estimates(*(np.append(first, second)[order] for first, second in zip(ordinary, apart, strict=True)))
+
+    def _weigh_outliers(self, points: FloatArray | None) -> OutlierWeights:
+        """``None`` stands for the training rows, each without itself."""
+        if self._hot_spots is None:
+            count = len(self._rows if points is None else points)
+            return OutlierWeights(np.zeros((count, 0), dtype=np.int64), np.zeros((count, 0)))
+        if points is None:
+            return self._hot_spots.weigh(self._rows.points, left_out=distinct_rows(self._rows)[1])
+        return self._hot_spots.weigh(points)
 
     def _leave_one_out(
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[FloatArray]:
         for _ in settings:
-            yield self._estimates(None, None, with_variances=False).values
+            yield check_answers(self._forecast(None, None, with_variances=False).mean())
 
     def _check_pairs(self, work: str) -> None:
         check_is_fitted(self)
-        if len(self._kriging.covariates) < 2:
+        if len(self._ordinary) < 2:
             raise ValueError(f"{work} needs at least two rows.")
 
     def _queries(self, X: Data, covariates: Data) -> tuple[FloatArray, FloatArray]:
         check_is_fitted(self)
-        points = self._places(check_points(self, X, reset=False), self._kriging.variogram.on_globe)
+        points = _places(check_points(self, X, reset=False), self._kriging.variogram.on_globe)
         return points, self._covariates.encode(covariates, len(points))
 
-    def _places(self, points: FloatArray, on_globe: bool) -> FloatArray:
-        if not on_globe:
-            return points.astype(np.float64, copy=False)
-        resolve_metric("great_circle").check(points)
-        return place_on_globe(points.astype(np.float64))
-
-    def _survey(self, points: FloatArray, values: FloatArray, trend: FloatArray) -> Survey:
-        check_jobs(self.n_jobs)
-        ones = np.ones(len(points))
-        return Survey.of(Sites(points.copy(), values[:, None], ones, np.arange(len(ones)), self.n_jobs), ones, trend)
-
     def _given(self, columns: int) -> Given:
+        """What the parameters say of the variogram."""
         name = check_choice("variogram", self.variogram, ("auto", *VARIOGRAMS))
-        on_globe = check_choice("metric", self.metric, ("euclidean", "great_circle")) == "great_circle"
-        reach = unless_auto("range", self.range, check_positive)
-        anisotropy = unless_auto("anisotropy", self.anisotropy, _check_anisotropy, columns=0 if on_globe else columns)
+        given_range = unless_auto("range", self.range, check_positive)
+        anisotropy = unless_auto("anisotropy", self.anisotropy, _check_anisotropy, columns=columns)
+        if anisotropy is None and given_range is not None:
+            anisotropy = ()  # A range that was given without a direction holds in every direction.
         return Given(
-            VARIOGRAMS if name == "auto" else [name],
-            unless_auto("nugget", self.nugget, check_positive, allow_zero=True),
-            unless_auto("partial_sill", self.partial_sill, check_positive, allow_zero=True),
-            reach,
-            _check_smoothness(self.smoothness),
-            () if anisotropy is None and (reach or on_globe) else anisotropy,
-            on_globe,
+            models=VARIOGRAMS if name == "auto" else [name],
+            nugget=unless_auto("nugget", self.nugget, check_positive, allow_zero=True),
+            partial_sill=unless_auto("partial_sill", self.partial_sill, check_positive, allow_zero=True),
+            range=given_range,
+            smoothness=_check_smoothness(self.smoothness),
+            anisotropy=anisotropy,
+            on_globe=check_choice("metric", self.metric, ("euclidean", "great_circle")) == "great_circle",
         )
 
-    def _publish(self, kriging: Kriging) -> None:
-        self._kriging, variogram = kriging, kriging.variogram
-        self.variogram_, self.anisotropy_ = variogram.model, variogram.anisotropy or None
-        self.nugget_, self.partial_sill_, self.range_ = variogram.nugget, variogram.partial_sill, variogram.range
+    def _choose_scale(self, readings: Readings, values: FloatArray, given: Given) -> TargetScale:
+        name = check_choice("target_scale", self.target_scale, ("auto", "linear", "log"))
+        shift = unless_auto("target_shift", self.target_shift, check_positive, allow_zero=True)
+        # The zero of a date or of a time of day is arbitrary, so these are no amounts.
+        is_moment = self._target_form is not None and self._target_form["kind"] in ("date", "time")
+        if name == "linear" or (name == "auto" and (given.has_any_number or is_moment)):
+            return LINEAR
+        if name == "log":
+            _check_amounts(values, shift)
+        scale = readings.best_scale() if name == "auto" else readings.log_scale()
+        if scale == LINEAR:
+            return scale
+        if shift is None and given.fixes_the_variance and values.min() > 0:
+            shift = 0.0  # The given variogram is that of the plain logarithms.
+        return scale if shift is None else TargetScale(_check_amounts(values, shift))
+
+    def _keep_rows(self, rows: Sites, trend: FloatArray, scale: TargetScale, outliers: IntArray) -> None:
+        self._rows, self._trend, self._scale = rows, trend, scale
+        self._ordinary = np.delete(rows.ids, outliers)
+        self._hot_spots = None
+        if len(outliers):
+            distinct, originals = distinct_rows(rows)
+            self._hot_spots = HotSpots(rows[distinct], np.unique(originals[outliers]))
+        self.outliers_ = outliers
+        self.target_scale_ = "linear" if scale == LINEAR else "log"
+        self.target_shift_ = scale.shift or 0.0
+
+    def _survey(self, which: IntArray) -> Survey:
+        """The survey of some of the rows, on the kriged scale. It numbers them from 0."""
+        values = self._scale.forward(self._rows.values[which, 0])
+        rows = Sites.of_rows(self._rows.points[which], values, self.n_jobs)
+        return Survey.of(rows, np.ones(len(which)), self._trend[which])
+
+    def _adopt(self, kriging: Kriging) -> None:
+        """Answer from this system, and set the public attributes."""
+        self._kriging = kriging
+        self.variogram_ = kriging.variogram.model
+        self.nugget_ = kriging.variogram.nugget
+        self.partial_sill_ = kriging.variogram.partial_sill
+        self.range_ = kriging.variogram.range
+        self.anisotropy_ = kriging.variogram.anisotropy or None
 
     def _export(self) -> dict[str, Any]:
-        kriging, variogram, rows = self._kriging, self._kriging.variogram, self._kriging.measured.rows
+        kriging, variogram = self._kriging, self._kriging.variogram
         return {
-            "points": rows.points,
-            "values": rows.values[:, 0],
-            "trend": kriging.covariates,
+            "points": self._rows.points,
+            "values": self._rows.values[:, 0],
+            "trend": self._trend,
             "covariates": self._covariates.export(),
+            "log_shift": self._scale.shift,
+            "outliers": self.outliers_,
             "degree": kriging.degree,
-            "n_neighbors": kriging.k,
+            "n_neighbors": kriging.reach,
+            "widening": kriging.widening,
             "variogram": variogram.model,
             "nugget": variogram.nugget,
             "partial_sill": variogram.partial_sill,
@@ -325,36 +472,203 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             "smoothness": variogram.smoothness,
             "anisotropy": variogram.anisotropy or None,
             "on_globe": variogram.on_globe,
+            "centre": np.array(variogram.centre),
         }
 
     def _restore(self, state: State) -> None:
-        on_globe, self._covariates = bool(state["on_globe"]), Covariates.restore(state["covariates"])
+        check_jobs(self.n_jobs)
+        on_globe = bool(state["on_globe"])
+        self._covariates = Covariates.restore(state["covariates"])
         points = saved_array(state, "points", None, 3 if on_globe else self.n_features_in_)
         values = saved_array(state, "values", check_count("points", len(points)))
         trend = saved_array(state, "trend", len(points), len(self._covariates.means))
+        scale = LINEAR
+        if state["log_shift"] is not None:
+            scale = TargetScale(
+                _check_amounts(values, check_positive("log_shift", state["log_shift"], allow_zero=True))
+            )
+        outliers = np.intersect1d(saved_array(state, "outliers", None), np.arange(len(points))).astype(np.int64)
+        check_count("ordinary rows", len(points) - len(outliers))
+        self._keep_rows(Sites.of_rows(points, values, self.n_jobs), trend, scale, outliers)
         variogram = Variogram(
             check_choice("variogram", state["variogram"], VARIOGRAMS),
             check_positive("nugget", state["nugget"], allow_zero=True),
             check_positive("partial_sill", state["partial_sill"], allow_zero=True),
             check_positive("range", state["range"]),
             _check_smoothness(state["smoothness"]),
-            _check_anisotropy("anisotropy", state["anisotropy"], 0 if on_globe else self.n_features_in_),
+            _check_anisotropy("anisotropy", state["anisotropy"], self.n_features_in_),
             on_globe,
+            tuple(saved_array(state, "centre", 2).tolist()),
         )
-        survey = self._survey(points, values, trend)
-        k = check_neighbors(state["n_neighbors"], len(points), len(survey.sites))
-        self._publish(Kriging(survey, trend, variogram, _check_degree(state["degree"], points.shape[1]), k))
+        survey = self._survey(self._ordinary)
+        degree = _check_degree(state["degree"], points.shape[1])
+        reach = restore_reach(state["n_neighbors"], survey.sites)
+        widening = None if state["widening"] is None else saved_array(state, "widening", None, 2)
+        self._adopt(Kriging(survey, trend[self._ordinary], variogram, degree, reach, widening))
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Turns a table of covariates into the columns of a trend.
+
+    Each level of a category but the first gets a column of zeros and ones, and all columns are standardised. The table
+    models' encoding would not do here, because it is not linear in the numbers.
+    """
+
+    levels: dict[str, list[str] | None]  # For each column its levels, or None if it holds numbers.
+    named: bool
+    means: FloatArray
+    spreads: FloatArray
+
+    @classmethod
+    def of(cls, covariates: Data, rows: int) -> "Covariates":
+        table = _covariate_table(covariates, rows)
+        levels = {name: _levels(column) for name, column in table.columns.items()}
+        terms = _count_covariate_terms(levels)
+        if terms > _MOST_TREND_TERMS:
+            raise ValueError(
+                f"The covariates and their levels make {terms:,} terms, past the limit of {_MOST_TREND_TERMS}. "
+                "Text counts as categories, so give amounts as numbers."
+            )
+        means, spreads = mean_and_spread(_trend_columns(list(table.columns.values()), levels, rows), np.ones(rows))
+        # A constant column says nothing, whatever value a query has in it.
+        return cls(levels, table.named, means, np.where(spreads > 0, spreads, np.inf))
+
+    def encode(self, covariates: Data, rows: int) -> FloatArray:
+        """Shape (rows, terms). Columns are matched by name where both tables have names, and otherwise by position."""
+        names = list(self.levels) if self.named and self.levels else None
+        table = _covariate_table(covariates, rows, names)
+        columns = list(table.columns.values())
+        if names and covariates is not None and table.named:
+            columns = [table[name] for name in names]
+        if len(columns) != len(self.levels):
+            raise ValueError(
+                f"This model was fitted with {len(self.levels)} covariates, but got {len(columns)}. "
+                "Give the same ones to fit and for the queries, as covariates=."
+            )
+        return (_trend_columns(columns, self.levels, rows) - self.means) / self.spreads
+
+    def export(self) -> dict[str, Any]:
+        return {"levels": self.levels, "named": self.named, "means": self.means, "spreads": self.spreads}
+
+    @classmethod
+    def restore(cls, state: State) -> "Covariates":
+        levels = {str(name): None if each is None else list(map(str, each)) for name, each in state["levels"].items()}
+        terms = _count_covariate_terms(levels)
+        means, spreads = saved_array(state, "means", terms), saved_array(state, "spreads", terms, finite=False)
+        return cls(levels, bool(state["named"]), means, spreads)
+
+
+def _covariate_table(covariates: Any, rows: int, only: list[str] | None = None) -> Table:
+    if covariates is None:
+        return Table({}, rows)
+    if isinstance(covariates, list | tuple | np.ndarray) and np.ndim(covariates) == 1:
+        covariates = np.asanyarray(covariates)[:, None]
+    if hasattr(covariates, "name") and np.ndim(covariates) == 1:
+        # A series keeps its name through any arithmetic, so the name is no guide to what it holds.
+        table = replace(to_table(covariates), named=False)
+    else:
+        table = to_table(covariates, only)
+    if table.rows != rows:
+        raise ValueError(f"covariates has {table.rows} rows, but X has {rows}.")
+    return table
+
+
+def _levels(column: Column) -> list[str] | None:
+    """Text is a category, even a code such as "3", unless it holds fractions, which no code does."""
+    if not column.categorical:
+        if not column.is_text or not any(isinstance(cell, str) for cell in column.distinct[1]):
+            return None
+        if (column.numbers(strict=False) % 1 > 0).any():
+            return None
+    return sorted(column.labels()[1])
+
+
+def _count_covariate_terms(levels: dict[str, list[str] | None]) -> int:
+    return sum(1 if known is None else len(known) - 1 for known in levels.values())
+
+
+def _trend_columns(columns: list[Column], levels: dict[str, list[str] | None], rows: int) -> FloatArray:
+    terms: list[AnyArray] = [np.zeros((rows, 0))]
+    for column, known in zip(columns, levels.values(), strict=True):
+        if known is not None:
+            values = _level_numbers(column, known)
+        elif column.values.dtype.kind == "M":
+            values = column.seconds()
+        else:
+            values = column.numbers()
+        if np.isnan(values).any():
+            raise RowError("A covariate is missing at ", int(np.isnan(values).argmax()), column.name, ".")
+        terms.append(values[:, None] if known is None else values[:, None] == np.arange(1, len(known)))
+    return np.hstack(terms)
+
+
+def _level_numbers(column: Column, known: list[str]) -> FloatArray:
+    """Each cell's position among the known levels, or NaN where it is missing."""
+    codes, labels = column.labels()
+    for code in np.unique(codes[codes >= 0]).tolist():
+        if labels[code] not in known:
+            reason = f" holds {labels[code]!r}, a level that no site has."
+            raise RowError("", int((codes == code).argmax()), column.name, reason)
+    positions = [known.index(label) if label in known else np.nan for label in labels]
+    # The code of a missing cell is -1, which picks the last entry.
+    return np.array([*positions, np.nan])[codes]
+
+
+def _places(coordinates: FloatArray, on_globe: bool) -> FloatArray:
+    if not on_globe:
+        return coordinates.astype(np.float64, copy=False)
+    resolve_metric("great_circle").check(coordinates)
+    return place_on_globe(coordinates.astype(np.float64))
+
+
+def _warn_of_regularisation(where: str) -> None:
+    message = f"The kriging system is ill-conditioned{where}, and was regularised."
+    warn_caller(f"{message} To avoid this, give the variogram a nugget.", UserWarning)
+
+
+def _warn_of_outliers(rows: IntArray, coordinates: FloatArray, values: AnyArray) -> None:
+    named = []
+    for row in rows[:_NAMED_OUTLIERS].tolist():
+        value = f"{values[row]:.6g}" if values.dtype.kind in "iuf" else str(values[row])
+        place = ", ".join(f"{coordinate:.7g}" for coordinate in coordinates[row])
+        named.append(f"row {row} ({value} at {place})")
+    if len(rows) > _NAMED_OUTLIERS:
+        named.append(f"{len(rows) - _NAMED_OUTLIERS:,} more, which outliers_ lists")
+    count = "One reading is" if len(rows) == 1 else f"{len(rows):,} readings are"
+    warn_caller(
+        f"{count} far from those nearby: {'; '.join(named)}. An outlier is left out of the variogram, and shows on the "
+        "map only around its own site. If it is a mistake, remove its row."
+    )
+
+
+def _check_variance(values: FloatArray) -> FloatArray:
+    spread = values.max() / 2 - values.min() / 2
+    if spread > 1e140 or 0 < spread < 1e-140:
+        raise ValueError("The variance of y cannot be represented in float64. Rescale y.")
+    return values
+
+
+def _check_amounts(values: FloatArray, shift: float | None) -> float | None:
+    """The shift, if the values have logarithms with it. ``None`` stands for one that is yet to be chosen."""
+    lowest = int(values.argmin())
+    if values[lowest] < 0:
+        raise RowError("target_scale='log' needs values that are not negative, but ", lowest, None, " has one.")
+    if values[lowest] == 0 and shift == 0:
+        raise RowError("target_shift must be above 0, because ", lowest, None, " has the value 0.")
+    return shift
 
 
 def _check_degree(given: object, columns: int) -> int:
     degree = check_count("degree", given, minimum=0)
-    if degree > MOST_TERMS or count_terms(columns, degree) > MOST_TERMS:
-        raise ValueError(f"A trend of degree {degree} in {columns} columns has over {MOST_TERMS} terms.")
+    if degree > _MOST_TREND_TERMS or count_terms(columns, degree) > _MOST_TREND_TERMS:
+        raise ValueError(f"A trend of degree {degree} in {columns} columns has over {_MOST_TREND_TERMS} terms.")
     return degree
 
 
 def _check_smoothness(given: object) -> float:
-    if (smoothness := check_positive("smoothness", given)) not in MATERN_KERNELS:
+    smoothness = check_positive("smoothness", given)
+    if smoothness not in MATERN_KERNELS:
         raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5; got {given!r}.")
     return smoothness
 
@@ -363,8 +677,10 @@ def _check_anisotropy(name: str, value: Sequence[float] | None, columns: int) ->
     if value is None:
         return ()
     if columns not in (2, 3):
-        raise ValueError(f"{name} needs two or three columns and the Euclidean metric.")
+        raise ValueError(f"{name} needs two or three columns.")
     if np.shape(value) != (columns,) or not math.isfinite(value[1]):
         wanted = "(ratio, angle)" if columns == 2 else "(ratio, angle, ratio along the third column)"
         raise ValueError(f"{name} must be 'auto', None or {wanted}; got {value!r}.")
-    return tuple(float(each) if at == 1 else check_positive(f"{name}[{at}]", each) for at, each in enumerate(value))
+    ratio, angle, *third = value
+    third_ratio = [check_positive(f"{name}[2]", each) for each in third]
+    return check_positive(f"{name}[0]", ratio), float(angle), *third_ratio

@@ -1,170 +1,272 @@
-"""Kriging: RBF interpolation whose kernel is a covariance and whose smoothing is the nugget."""
+"""Kriging with a known variogram: RBF interpolation whose kernel is a covariance and whose smoothing is the nugget."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import pdist
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin._compiled.rbf.kriging import krige_neighborhoods
-from nearkin.rbf.interpolation import Form, GlobalInterpolant, GlobalSystem, leave_rows_out_globally
+from nearkin.linear.monomials import Monomials
+from nearkin.rbf.interpolation import GlobalInterpolant, GlobalSystem, Settings, leave_rows_out_globally
+from nearkin.rbf.neighborhoods import GroupedSites, NearestSites, Neighbors, Reach
 from nearkin.rbf.sites import Sites, Survey
 from nearkin.rbf.variogram import Variogram, binned_semivariances
 from nearkin.search.threads import blocks, run
 
 # A site whose variance, given the nearer ones, is a smaller share of the sill than this adds only rounding error.
 _LEAST_PIVOT = 1e-10
-
-
-class Kriged(NamedTuple):
-    values: FloatArray  # (queries,)
-    variances: FloatArray  # (queries,): without the nugget, in units of the partial sill.
-    weights: FloatArray  # (queries, k), or (queries, 0) if they were not wanted.
-    regularised: BoolArray  # (queries,)
-
-
-class LocalSystems:
-    """One small system for each query. ``covariates`` has a row for each site."""
-
-    def __init__(self, sites: Sites, form: Form, covariates: FloatArray) -> None:
-        values, self._offset, self._scale = form.standardise(sites.values)
-        points, covariates = (np.require(each, np.float64, ["C", "W"]) for each in (sites.points, covariates))
-        recipes = form.monomials(points.shape[1]).recipes
-        self._model = form.kernel.code, form.epsilon, form.diameter, recipes, points, covariates, values.ravel()
-        self._nuggets, self._terms = form.smoothing * sites.slacks, len(recipes) + covariates.shape[1]
-        self._n_jobs = sites.n_jobs
-
-    def solve(self, queries: FloatArray, neighbors: IntArray, *, weigh: bool = False) -> Kriged:
-        """A query's row holds its coordinates, then its covariates. ``neighbors`` has shape (queries, k)."""
-        results, weights = self._solve(self._nuggets, queries, neighbors, weigh)
-        if (bad := ~(results[:, 2] > _LEAST_PIVOT)).any():
-            results[bad], weights[bad] = self._solve(
-                self._nuggets + 10 * _LEAST_PIVOT, queries[bad], neighbors[bad], weigh
-            )
-        return Kriged(results[:, 0] * self._scale + self._offset, np.maximum(results[:, 1], 0), weights, bad)
-
-    def _solve(
-        self, nuggets: FloatArray, queries: FloatArray, neighbors: IntArray, weigh: bool
-    ) -> tuple[FloatArray, FloatArray]:
-        (count, k), queries = neighbors.shape, np.require(queries, np.float64, ["C", "W"])
-        results, weights, cost = np.empty((count, 3)), np.empty((count, k * weigh)), (k + self._terms + 10) ** 3
-        run(
-            lambda rows: krige_neighborhoods(
-                *self._model, nuggets, queries[rows], neighbors[rows], results[rows], weights[rows]
-            ),
-            blocks(count, max(4, 10**9 // cost), self._n_jobs, smallest=10**7 // cost),
-            self._n_jobs,
-        )
-        return results, weights
-
-
-_MOST_PAIRED = 2_500
+_MOST_PAIRED_ROWS = 2_500
+_SITES_FOR_SLOPES = 1_500
+# The variances of a large survey are checked on this many sites, in this many classes from small to large.
+_CHECKED_SITES = 1_500
+_VARIANCE_CLASSES = 6
 
 
 class Estimates(NamedTuple):
+    """The kriged values of some queries, and the variances of new measurements there."""
+
     values: FloatArray
-    variances: FloatArray  # Of a new measurement's difference from the value.
-    regularised: BoolArray
+    variances: FloatArray
+    regularised: BoolArray  # These queries' systems were singular, and got a tiny nugget.
 
 
 @dataclass(frozen=True)
 class Kriging:
-    """From all the sites, or if ``k`` is given, from each query's nearest. Row i has ``covariates[i]``."""
+    """Predictions from a survey, whose row i has ``covariates[i]``.
+
+    ``widening`` has two columns: some kriging variances, and the factors by which those proved too small.
+    """
 
     measured: Survey
     covariates: FloatArray
     variogram: Variogram
     degree: int
-    k: int | None
+    reach: Reach
+    widening: FloatArray | None = None
 
     def predict(self, points: FloatArray, covariates: FloatArray, *, with_variances: bool) -> Estimates:
-        """Over all sites the variances are the costly part, and unless asked for they are NaN."""
-        queries, sites = self._queries(points, covariates), self._survey.sites
-        values, variances = np.empty(len(queries)), np.full(len(queries), np.nan)
-        regularised = np.zeros(len(queries), dtype=bool)
-        if self.k is None:
-            values[:] = self._interpolant.predict(queries, sites.n_jobs)[:, 0]
-            for rows in blocks(len(queries) * with_variances, max(256, 2**20 // len(sites))):
-                variances[rows] = np.maximum(1 - self._weigh_all(queries[rows])[1], 0)
-        else:
-            for rows in blocks(len(queries), 2**19 // self.k):
-                neighbors = sites.nearest(queries[rows, : points.shape[1]].copy(), self.k)[1]
-                values[rows], variances[rows], _, regularised[rows] = self._local.solve(queries[rows], neighbors)
-        return Estimates(values, self.variogram.scale * variances + self.variogram.nugget, regularised)
+        """In one system of all the sites the variances are the costly part, so they are NaN unless asked for."""
+        points = self._stretched(points)
+        if self.reach is not None:
+            return self._krige_locally(self._local_systems, points, covariates, self._neighborhoods.around(points))
+        queries, sites = np.hstack([points, covariates]), self._survey.sites
+        values = self._interpolant.predict(queries, sites.n_jobs)[:, 0]
+        variances = np.full(len(queries), np.nan)
+        if with_variances:
+            for rows in blocks(len(queries), max(256, 2**20 // len(sites))):
+                _, explained = self._weigh_globally(queries[rows])
+                variances[rows] = self.variogram.scale * np.maximum(1 - explained, 0) + self.variogram.nugget
+        return Estimates(values, variances, np.zeros(len(queries), dtype=bool))
 
-    def weights(self, points: FloatArray, covariates: FloatArray) -> tuple[IntArray, FloatArray]:
-        """The sites that count for each query, and their weights, which sum to 1. Both have shape (queries, k)."""
-        queries = self._queries(points, covariates)
-        if self.k is None:
-            weights = self._weigh_all(queries)[0]
-            return np.broadcast_to(np.arange(weights.shape[1]), weights.shape), weights
-        neighbors = self._survey.sites.nearest(queries[:, : points.shape[1]].copy(), self.k)[1]
-        return neighbors, self._local.solve(queries, neighbors, weigh=True).weights
+    def weights(self, points: FloatArray, covariates: FloatArray) -> sparse.csr_array:
+        """The sites' weights in each query's prediction, of shape (queries, sites). Each row sums to 1."""
+        points = self._stretched(points)
+        if self.reach is None:
+            weights, _ = self._weigh_globally(np.hstack([points, covariates]))
+            queries, sites = np.indices(weights.shape).reshape(2, -1)
+            return sparse.csr_array((weights.ravel(), (queries, sites)), shape=weights.shape)
+        queries = np.hstack([points, self._in_local_trend(covariates)])
+        entries = []
+        for positions, candidates in self._neighborhoods.around(points):
+            weights = self._local_systems.weights(queries[positions], candidates)
+            entries.append((weights.ravel(), positions.repeat(candidates.shape[1]), candidates.ravel()))
+        weights, rows, columns = (np.concatenate(each) for each in zip(*entries, strict=True))
+        shape = len(points), len(self._neighborhoods.candidates)
+        return self._neighborhoods.to_site_weights(sparse.csr_array((weights, (rows, columns)), shape=shape))
 
     def leave_one_out(self) -> Estimates:
         """Each row from the others, with the variogram as it is."""
-        survey, variogram, count = self._survey, self.variogram, len(self.covariates)
-        regularised = np.zeros(count, dtype=bool)
-        if self.k is None:
-            left_out = leave_rows_out_globally(survey, self._form, self.covariates[survey.sites.ids])
-            values, unsure = left_out.values[:, 0], left_out.unsure
+        survey, variogram = self._survey, self.variogram
+        if self.reach is None:
+            left_out = leave_rows_out_globally(survey, self._settings, self.covariates[survey.sites.ids])
             variances = np.maximum(variogram.scale * left_out.variances, variogram.nugget)
+            found = Estimates(left_out.values[:, 0], variances, np.zeros(len(variances), dtype=bool))
+            needs_refit = left_out.needs_refit
         else:
-            (sites, unsure), values, variances = survey.remainders(), np.empty(count), np.empty(count)
-            systems = LocalSystems(sites, self._form, self.covariates[sites.ids])
-            for rows, _, neighbors in survey.neighborhoods_without(self.k):
-                queries = np.hstack([survey.rows.points[rows], self.covariates[rows]])
-                values[rows], variances[rows], _, regularised[rows] = systems.solve(queries, neighbors)
-            variances = variogram.scale * variances + variogram.nugget
-        for row in np.flatnonzero(unsure).tolist():
-            rest = self.measured.without(row, self.covariates)
-            query = self.measured.rows.points[[row]], self.covariates[[row]]
-            values[[row]], variances[[row]], _ = replace(self, measured=rest).predict(*query, with_variances=True)
-        return Estimates(values, variances, regularised)
+            systems = self._systems_over(*self._neighborhoods.with_remainders(survey))
+            neighbors = self._neighborhoods.around_rows(survey)
+            found = self._krige_locally(systems, survey.rows.points, self.covariates, neighbors)
+            needs_refit = survey.dominates_its_site
+        for row in np.flatnonzero(needs_refit).tolist():
+            others = replace(self, measured=self.measured.without(row, self.covariates))
+            refitted = others.predict(self.measured.rows.points[[row]], self.covariates[[row]], with_variances=True)
+            found.values[row], found.variances[row] = refitted.values[0], refitted.variances[0]
+        return found
+
+    def calibrated(self) -> "Kriging":
+        """With the variances widened where they prove too small for sites in the middle of artificial gaps.
+
+        One curve seldom fits a large survey at every scale, and it is fitted mostly to the shortest distances.
+        """
+        neighborhoods, sites = self._neighborhoods, self._survey.sites
+        if not isinstance(neighborhoods, GroupedSites) or not self.variogram.scale:
+            return self
+        random = np.random.default_rng(0)
+        checked = random.permutation(len(sites))[:_CHECKED_SITES]
+        spacing = np.median(sites.nearest_others(checked, 1)[0])
+        holes = random.permutation(np.geomspace(max(spacing, 1e-9 * sites.extent) / 2, sites.extent / 4, len(checked)))
+        neighbors = list(neighborhoods.around_sites(checked, holes))
+        found = self._krige_locally(
+            self._local_systems, sites.points[checked], self.covariates[sites.ids[checked]], neighbors
+        )
+        errors = found.values - self.measured.sites.values[checked, 0]
+        # A site's value is the mean of its rows, so it has less noise than a single measurement.
+        expected = found.variances - self.variogram.nugget * (1 - sites.noise_factors[checked])
+        usable = np.flatnonzero(expected > 0)
+        if len(usable) < _CHECKED_SITES / 2:
+            return self
+        classes = np.array_split(usable[np.argsort(found.variances[usable])], _VARIANCE_CLASSES)
+        variances = [np.median(found.variances[rows]) for rows in classes]
+        factors = [max(np.mean(errors[rows] ** 2 / expected[rows]), 1.0) for rows in classes]
+        return replace(self, widening=np.column_stack([variances, factors]))
 
     def empirical_variogram(self, bins: int) -> tuple[FloatArray, FloatArray, IntArray]:
-        """Of what a least-squares trend leaves, among a sample of the rows, by stretched distance."""
-        rows = self._survey.rows
-        rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_PAIRED]]
-        offsets = (rows.points - rows.points.mean(axis=0)) / rows.extent
-        terms = np.hstack([self._form.monomials(offsets.shape[1]).expand(offsets), self.covariates[rows.ids]])
-        residuals = rows.values - terms @ np.linalg.lstsq(terms, rows.values, rcond=1e-7)[0]
-        return binned_semivariances(self.variogram.distances(pdist(offsets) * rows.extent), pdist(residuals), bins)
+        """The binned semivariances of a sample of the rows, by stretched distance, without the trend."""
+        sample = np.random.default_rng(0).permutation(len(self.covariates))[:_MOST_PAIRED_ROWS]
+        rows = self.measured.rows[sample]
+        residuals = trend_residuals(rows, self.covariates[sample], self.degree)
+        distances = pdist((self._stretched(rows.points) - self._survey.rows.points[0]) / rows.extent) * rows.extent
+        return binned_semivariances(self.variogram.lags(distances), pdist(residuals[:, None]), bins)
 
     @cached_property
     def system(self) -> GlobalSystem:
         sites = self._survey.sites
-        return GlobalSystem(sites, self._form, covariates=self.covariates[sites.ids])
+        return GlobalSystem(sites, self._settings, covariates=self.covariates[sites.ids])
+
+    @cached_property
+    def shared_slopes(self) -> FloatArray:
+        """The covariates' slopes, where they are fitted once for the whole survey. Otherwise these are zeros.
+
+        An automatic neighbourhood may lack the query's category, so it cannot fit the slopes by itself.
+        """
+        sites, count = self.measured.sites, self.covariates.shape[1]
+        if self.reach != "auto" or not count:
+            return np.zeros(count)
+        covariates = self.covariates[sites.ids]
+        # Sites are drawn in proportion to their leverage, so that a rare category is among them.
+        directions, _ = np.linalg.qr(np.column_stack([np.ones(len(sites)), covariates]))
+        priorities = np.square(directions).sum(axis=1) / (1 - np.random.default_rng(0).random(len(sites)))
+        chosen = np.argsort(-priorities)[:_SITES_FOR_SLOPES]
+        sample = replace(sites[chosen], points=self._stretched(sites.points[chosen]))
+        return GlobalSystem(sample, self._settings, covariates=covariates[chosen]).interpolant().tail[-count:, 0]
+
+    @cached_property
+    def _survey(self) -> Survey:
+        """The survey without the shared trend, in stretched coordinates, where the nearest sites say the most."""
+
+        def prepared(sites: Sites) -> Sites:
+            trend = self.covariates[sites.ids] @ self.shared_slopes
+            return replace(sites, points=self._stretched(sites.points), values=sites.values - trend[:, None])
+
+        return replace(self.measured, rows=prepared(self.measured.rows), sites=prepared(self.measured.sites))
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return self.variogram.settings(self.degree)
 
     @cached_property
     def _interpolant(self) -> GlobalInterpolant:
         return self.system.interpolant()
 
     @cached_property
-    def _local(self) -> LocalSystems:
-        sites = self._survey.sites
-        return LocalSystems(sites, self._form, self.covariates[sites.ids])
+    def _neighborhoods(self) -> NearestSites:
+        return self._settings.neighborhoods(self._survey.sites, self.reach)
 
     @cached_property
-    def _form(self) -> Form:
-        return self.variogram.form(self.degree)
+    def _local_systems(self) -> "LocalSystems":
+        return self._systems_over(self._neighborhoods.candidates, self._neighborhoods.extra_noise)
 
-    @cached_property
-    def _survey(self) -> Survey:
-        """In stretched coordinates, where the nearest sites are those that say most."""
+    def _systems_over(self, candidates: Sites, extra_noise: FloatArray) -> "LocalSystems":
+        covariates = self._in_local_trend(self.covariates)[candidates.ids]
+        return LocalSystems(candidates, self._settings, covariates, extra_noise)
 
-        def stretch(sites: Sites) -> Sites:
-            return replace(sites, points=self._stretched(sites.points))
+    def _in_local_trend(self, covariates: FloatArray) -> FloatArray:
+        """The columns whose slopes each neighbourhood fits by itself."""
+        return covariates[:, :0] if self.reach == "auto" else covariates
 
-        return replace(self.measured, rows=stretch(self.measured.rows), sites=stretch(self.measured.sites))
+    def _krige_locally(
+        self, systems: "LocalSystems", points: FloatArray, covariates: FloatArray, neighborhoods: Iterable[Neighbors]
+    ) -> Estimates:
+        queries = np.hstack([points, self._in_local_trend(covariates)])
+        values, unexplained = np.full((2, len(queries)), np.nan)
+        regularised = np.zeros(len(queries), dtype=bool)
+        for rows, candidates in neighborhoods:
+            values[rows], unexplained[rows], regularised[rows] = systems.solve(queries[rows], candidates)
+        variances = self.variogram.scale * unexplained + self.variogram.nugget
+        if self.widening is not None:
+            variances *= np.interp(variances, self.widening[:, 0], self.widening[:, 1])
+        return Estimates(values + covariates @ self.shared_slopes, variances, regularised)
 
     def _stretched(self, points: FloatArray) -> FloatArray:
         return self.variogram.stretched(points, self.measured.sites.points[0])
 
-    def _queries(self, points: FloatArray, covariates: FloatArray) -> FloatArray:
-        return np.hstack([self._stretched(points), covariates])
+    def _weigh_globally(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self.system.weigh(self._interpolant.kernel_values(queries), self._interpolant.tail_terms(queries))
 
-    def _weigh_all(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return self.system.weigh(self._interpolant.units(queries), self._interpolant.terms(queries))
+
+class LocalSystems:
+    """A small kriging system for each query. ``covariates`` has a row for each site.
+
+    A query's row holds its coordinates and then its covariates, and its ``neighbors`` are positions among the sites.
+    """
+
+    def __init__(
+        self, sites: Sites, settings: Settings, covariates: FloatArray, extra_noise: FloatArray | float = 0.0
+    ) -> None:
+        values, self._offset, self._scale = settings.standardise(sites.values)
+        points = np.require(sites.points, np.float64, ["C", "W"])
+        covariates = np.require(covariates, np.float64, ["C", "W"])
+        recipes = settings.monomials(points.shape[1]).recipes
+        kernel = settings.kernel.code, settings.epsilon, settings.diameter
+        self._arguments = *kernel, recipes, points, covariates, values.ravel()
+        self._nuggets = settings.smoothing * sites.noise_factors + extra_noise
+        self._terms = len(recipes) + covariates.shape[1]
+        self._n_jobs = sites.n_jobs
+
+    def solve(self, queries: FloatArray, neighbors: IntArray) -> Estimates:
+        """The variances here lack the nugget, and are shares of the partial sill."""
+        results, _, regularised = self._solve_safely(queries, neighbors, weight_columns=0)
+        return Estimates(results[:, 0] * self._scale + self._offset, np.maximum(results[:, 1], 0), regularised)
+
+    def weights(self, queries: FloatArray, neighbors: IntArray) -> FloatArray:
+        return self._solve_safely(queries, neighbors, weight_columns=neighbors.shape[1])[1]
+
+    def _solve_safely(
+        self, queries: FloatArray, neighbors: IntArray, weight_columns: int
+    ) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Solve all the systems, and the singular ones again with a tiny nugget."""
+        results, weights = self._solve(self._nuggets, queries, neighbors, weight_columns)
+        singular = ~(results[:, 2] > _LEAST_PIVOT)
+        if singular.any():
+            nuggets = self._nuggets + 10 * _LEAST_PIVOT
+            results[singular], weights[singular] = self._solve(
+                nuggets, queries[singular], neighbors[singular], weight_columns
+            )
+        return results, weights, singular
+
+    def _solve(
+        self, nuggets: FloatArray, queries: FloatArray, neighbors: IntArray, weight_columns: int
+    ) -> tuple[FloatArray, FloatArray]:
+        count, k = neighbors.shape
+        queries = np.require(queries, np.float64, ["C", "W"])
+        results, weights = np.empty((count, 3)), np.empty((count, weight_columns))
+
+        def solve_rows(rows: slice) -> None:
+            krige_neighborhoods(*self._arguments, nuggets, queries[rows], neighbors[rows], results[rows], weights[rows])
+
+        cost = (k + self._terms + 10) ** 3
+        run(solve_rows, blocks(count, max(4, 10**9 // cost), self._n_jobs, smallest=10**7 // cost), self._n_jobs)
+        return results, weights
+
+
+def trend_residuals(sites: Sites, covariates: FloatArray, degree: int) -> FloatArray:
+    """What a least-squares fit of the covariates and of a polynomial in the coordinates leaves of the sites' values."""
+    offsets = (sites.points - sites.points.mean(axis=0)) / sites.extent
+    terms = np.hstack([Monomials.plain(degree, offsets.shape[1]).expand(offsets), covariates])
+    values = sites.values[:, 0] - np.median(sites.values)
+    return values - terms @ np.linalg.lstsq(terms, values, rcond=1e-7)[0]

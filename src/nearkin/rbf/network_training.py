@@ -12,7 +12,7 @@ from nearkin._arrays import AnyArray, BoolArray, FloatArray
 from nearkin.linear.solver import RidgePath, centred_gram, mean_and_spread, row_blocks
 from nearkin.rbf import units as placing
 from nearkin.rbf.rows import Rows
-from nearkin.rbf.tuning import climb_down
+from nearkin.rbf.tuning import line_search
 from nearkin.rbf.units import GaussianUnits, spacings
 
 _HELD_OUT_EVERY = 5
@@ -247,7 +247,7 @@ def _tune_widths(rows: Rows, units: GaussianUnits, options: NetworkOptions, radi
 
     def tune(shape: str, start: float, patience: int) -> float:
         widest = min(math.log2(radius / typical * 32), _WIDEST_EXPONENT - math.log2(units.widths.max()))
-        return climb_down(functools.partial(error, shape), start, -4, widest, patience)
+        return line_search(functools.partial(error, shape), start, -4, widest, patience)
 
     # Where trials are cheap, look past a first rise in the error.
     patience = 3 if len(sample) * len(units.widths) ** 2 < 3e8 else 1

@@ -7,23 +7,7 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin.linear.solver import Block, row_blocks
-
-
-def sort_rows(points: FloatArray, targets: AnyArray | None = None) -> tuple[IntArray, BoolArray]:
-    """The order by point and then by target, and in that order, whether each row is the first at its point."""
-    order = np.argsort(points[:, 0])
-    if _changes(points[:, :1], order).all():
-        return order, np.ones(len(order), dtype=bool)
-    order = np.lexsort([*points.T, *(() if targets is None else targets.T)][::-1])
-    return order, _changes(points, order)
-
-
-def _changes(table: AnyArray, order: IntArray) -> BoolArray:
-    changed = np.ones(len(order), dtype=bool)
-    for rows in row_blocks(len(order) - 1, table.shape[1]):
-        values = table[order[rows.start : rows.stop + 1]]
-        changed[rows.start + 1 : rows.stop + 1] = (values[1:] != values[:-1]).any(axis=1)
-    return changed
+from nearkin.rbf.sites import differs_from_previous, sort_rows
 
 
 @dataclass(frozen=True)
@@ -65,7 +49,7 @@ class Rows:
             ranks = np.argsort(-priorities)
             return cls(points, targets, encode, order[firsts][ranks], totals[ranks], priorities[ranks])
 
-        return merge(new_point | _changes(targets, order)), merge(new_point)
+        return merge(new_point | differs_from_previous(targets, order)), merge(new_point)
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -1,4 +1,4 @@
-"""Leave-one-out for an interpolant, and the epsilon, smoothing and column scales that it favours."""
+"""Choose the parameters of a radial basis by leave-one-out: an interpolant's epsilon, smoothing and column scales."""
 
 import functools
 import math
@@ -9,97 +9,111 @@ import numpy as np
 
 from nearkin._arrays import FloatArray
 from nearkin.linear.solver import mean_and_spread
-from nearkin.rbf.interpolation import KERNELS, Form, GlobalSystem, LocalInterpolant, leave_rows_out_globally
+from nearkin.rbf.interpolation import KERNELS, GlobalSystem, LocalInterpolant, Settings, leave_rows_out_globally
+from nearkin.rbf.neighborhoods import Reach
 from nearkin.rbf.sites import Sites, Survey
 
-_GAIN = 0.999  # A smaller gain than this does not count, so that a plateau ends the walk.
+# An error must fall below this share of the best so far to count as a gain, so that a plateau ends a search.
+_GAIN = 0.999
+# Chosen settings must leave rounding errors far below the level at which a system is regularised.
+_MOST_ROUNDING_ERROR = 1e-10
+# A survey of more sites than this is tried in a few patches.
+_MOST_SITES_TRIED_WHOLE = 1200
+_PATCHES = 4
+_SITES_IN_A_PATCH = 500
+_MOST_SITES_SCORED_LOCALLY = 2000
+# Scaling is considered where one column's spread is this many times another's, and is tried on this many sites.
+_UNLIKE_SPREADS = 10
+_SITES_TO_COMPARE_SCALES = 200
 
 
-def climb_down(error: Callable[[float], float], start: float, low: float, high: float, patience: int = 1) -> float:
-    """The best exponent found in [low, high].
+def line_search(error: Callable[[float], float], start: float, low: float, high: float, patience: int = 1) -> float:
+    """The best exponent found in [low, high], for a costly error that is roughly U-shaped.
 
-    Walks in whole steps each way until ``patience`` steps in a row bring no gain, then tries two finer steps.
+    The search walks in whole steps each way until ``patience`` steps in a row bring no gain. It then tries a half step
+    and a quarter step.
     """
     best = min(max(start, low), high)
     errors = {best: error(best)}
     for direction in (1, -1):
         while True:
             ahead = [best + direction * step for step in range(1, patience + 1)]
-            if not (untried := [each for each in ahead if low <= each <= high and each not in errors]):
+            untried = [each for each in ahead if low <= each <= high and each not in errors]
+            if not untried:
                 break
-            errors[untried[0]] = error(untried[0])
-            if errors[untried[0]] < _GAIN * errors[best] or math.isinf(errors[best]):
-                best = untried[0]
+            trial = untried[0]
+            errors[trial] = error(trial)
+            if errors[trial] < _GAIN * errors[best] or math.isinf(errors[best]):
+                best = trial
     for step in (0.5, 0.25):
         sides = [side for side in (best - 2 * step, best + 2 * step) if side in errors]
         if sides:
-            trial = (best + min(sides, key=errors.__getitem__)) / 2
+            trial = (best + min(sides, key=lambda side: errors[side])) / 2
             errors[trial] = error(trial)
-            best = trial if errors[trial] < errors[best] else best
+            if errors[trial] < errors[best]:
+                best = trial
     return best
 
 
-# A chosen setting must leave rounding errors far below the level at which a system is regularised.
-_MOST_CHOSEN_NOISE = 1e-10
-_MOST_WHOLE, _PATCHES, _PATCH_SITES = 1200, 4, 500
-_MOST_SCORED = 2000
-_UNLIKE_SPREADS, _MOST_COMPARED = 10, 200
-
-
-def tune(sites: Sites, form: Form, k: int | None, *, epsilon: bool, smoothing: bool) -> Form:
-    """``form`` with the marked settings chosen. ``k`` is the number of neighbours, or ``None`` for a global fit."""
-    power = form.kernel.power
-    if not (smoothing or (epsilon and not power)):
-        return form
-    spacing = float(np.median(sites.closest[0]))
-    if epsilon:  # Without a shape to choose, epsilon is only the unit of the smoothing.
-        form = replace(form, epsilon=1 / spacing)
+def tune(sites: Sites, settings: Settings, reach: Reach, *, choose_epsilon: bool, choose_smoothing: bool) -> Settings:
+    """The settings of least leave-one-out error. The flags say which of epsilon and the smoothing may change."""
+    power = settings.kernel.power
+    has_shape_to_choose = choose_epsilon and not power
+    if not (choose_smoothing or has_shape_to_choose):
+        return settings
+    gaps = sites.closest[0]
+    spacing = float(np.median(gaps))
+    if choose_epsilon:
+        # For a kernel without a shape, epsilon is only the unit of the smoothing, and keeps this value.
+        settings = replace(settings, epsilon=1 / spacing)
     if len(sites) < 3:
-        return replace(form, smoothing=0.0) if smoothing else form
-    error = functools.cache(_global_error(sites) if k is None else _local_error(sites, k))
-    log_smoothing = -1.0
+        return replace(settings, smoothing=0.0) if choose_smoothing else settings
+    # The automatic neighbourhood imitates the global system, so it takes the settings that suit that.
+    error = functools.cache(_local_error(sites, reach) if isinstance(reach, int) else _global_error(sites))
+    log_smoothing = -1.0  # Each search for the smoothing starts where the last one ended.
 
     @functools.cache
-    def settle(shape: Form) -> Form:
+    def with_best_smoothing(shape: Settings) -> Settings:
         nonlocal log_smoothing
-        if not smoothing:
+        if not choose_smoothing:
             return shape
-        unit = (shape.epsilon * spacing) ** power / float(np.median(sites.slacks))
-        log_smoothing = climb_down(
-            lambda exponent: error(replace(shape, smoothing=unit * 10**exponent)), round(log_smoothing), -14, 16, 2
-        )
-        return replace(shape, smoothing=unit * 10**log_smoothing)
+        unit = (shape.epsilon * spacing) ** power / float(np.median(sites.noise_factors))
 
-    if power or not epsilon:
-        return settle(form)
+        def smoothed(exponent: float) -> Settings:
+            return replace(shape, smoothing=unit * 10**exponent)
 
-    def shaped(exponent: float) -> Form:
-        return settle(replace(form, epsilon=2**exponent / spacing))
+        log_smoothing = line_search(lambda exponent: error(smoothed(exponent)), round(log_smoothing), -14, 16, 2)
+        return smoothed(log_smoothing)
 
-    flattest, sharpest = math.log2(spacing / sites.extent) - 6, math.log2(spacing / sites.closest[0].min()) + 3
-    return shaped(climb_down(lambda exponent: error(shaped(exponent)), -2, flattest, sharpest, 2))
+    if not has_shape_to_choose:
+        return with_best_smoothing(settings)
+
+    def shaped(exponent: float) -> Settings:
+        return with_best_smoothing(replace(settings, epsilon=2**exponent / spacing))
+
+    flattest = math.log2(spacing / sites.extent) - 6
+    sharpest = math.log2(spacing / gaps.min()) + 3
+    return shaped(line_search(lambda exponent: error(shaped(exponent)), -2, flattest, sharpest, 2))
 
 
-def leave_rows_out(survey: Survey, form: Form, k: int | None) -> FloatArray:
+def leave_rows_out(survey: Survey, settings: Settings, reach: Reach) -> FloatArray:
     """Each row's values as the other rows predict them. There must be two rows or more."""
-    if k is None:
-        values, _, _, unsure = leave_rows_out_globally(survey, form)
+    if reach is None:
+        values, _, _, needs_refit = leave_rows_out_globally(survey, settings)
     else:
-        (sites, unsure), values = survey.remainders(), np.empty(survey.rows.values.shape)
-        model = LocalInterpolant(form, sites, k)
-        for rows, distances, neighbors in survey.neighborhoods_without(k):
-            values[rows] = model.solve(survey.rows.points[rows], distances, neighbors).total()
-    for row in np.flatnonzero(unsure).tolist():
-        rest, query = survey.without(row).sites, survey.rows.points[[row]]
-        if k is None:
-            values[row] = GlobalSystem(rest, form).interpolant().predict(query, 1)[0]
+        values = LocalInterpolant(settings, survey.sites, reach).leave_rows_out(survey)
+        needs_refit = survey.dominates_its_site
+    for row in np.flatnonzero(needs_refit).tolist():
+        others, query = survey.without(row).sites, survey.rows.points[[row]]
+        if reach is None:
+            values[[row]] = GlobalSystem(others, settings).interpolant().predict(query, 1)
         else:
-            values[row] = LocalInterpolant(form, rest, k).parts(query).total()[0]
+            values[[row]], _ = LocalInterpolant(settings, others, reach).predict(query)
     return values
 
 
 def column_scales(points: FloatArray, weights: FloatArray) -> FloatArray:
-    """Standard deviations. A constant column takes the greatest of the others'."""
+    """The columns' standard deviations. A constant column takes the greatest of the others'."""
     spreads = mean_and_spread(points, weights)[1]
     return np.where(spreads > 0, spreads, spreads.max() or 1.0)
 
@@ -109,55 +123,60 @@ def needs_scaling(sites: Sites, degree: int) -> bool:
 
     The spreads alone cannot tell: a long, narrow survey in metres is right as it is.
     """
-    sample = sites[np.random.default_rng(0).choice(len(sites), min(len(sites), _MOST_COMPARED), replace=False)]
-    scales = column_scales(sample.points, np.ones(len(sample)))
-    if len(sample) < 10 * len(scales) or scales.max() / _UNLIKE_SPREADS < scales.min():
+    count = min(len(sites), _SITES_TO_COMPARE_SCALES)
+    sample = sites[np.random.default_rng(0).choice(len(sites), count, replace=False)]
+    scales = column_scales(sample.points, np.ones(count))
+    if count < 10 * len(scales) or scales.max() / _UNLIKE_SPREADS < scales.min():
         return False
-    form = Form(KERNELS["linear"], max(degree, 0), 1.0, 0.0)
-    raw, scaled = (
-        _absolute_errors(sample, GlobalSystem(each, form).leave_one_out().values, sample.ranges).mean()
-        for each in (sample, replace(sample, points=sample.points / scales))
-    )
-    return bool(raw > max(2 * scaled, 0.01))
+
+    def error(points: FloatArray) -> float:
+        system = GlobalSystem(replace(sample, points=points), Settings(KERNELS["linear"], max(degree, 0), 1.0, 0.0))
+        return float(_absolute_errors(sample, system.leave_one_out().values, sample.value_ranges).mean())
+
+    return error(sample.points) > max(2 * error(sample.points / scales), 0.01)
 
 
-def _global_error(sites: Sites) -> Callable[[Form], float]:
-    """By Rippa's formula. Large sets are tried in patches, which keep the spacing that a random sample would lose."""
+def _global_error(sites: Sites) -> Callable[[Settings], float]:
+    """The error by Rippa's formula. Patches of a large survey keep the spacing that a random sample would lose."""
     patches, scored = [sites], len(sites)
-    if len(sites) > _MOST_WHOLE:
+    if len(sites) > _MOST_SITES_TRIED_WHOLE:
         seeds = np.random.default_rng(0).choice(len(sites), _PATCHES, replace=False)
-        patches = [sites[patch] for patch in sites.nearest(sites.points[seeds], _PATCH_SITES)[1]]
-        scored = _PATCH_SITES // 2  # The outer half has an edge that the whole set lacks.
+        patches = [sites[patch] for patch in sites.nearest(sites.points[seeds], _SITES_IN_A_PATCH)[1]]
+        # The outer half of a patch is near an edge that the whole survey lacks.
+        scored = _SITES_IN_A_PATCH // 2
 
-    def error(form: Form) -> float:
+    def error(settings: Settings) -> float:
         total = 0.0
         for patch in patches:
-            system = GlobalSystem(patch, form, nuggets=(0.0,))
-            if not system.noise <= _MOST_CHOSEN_NOISE:
+            system = GlobalSystem(patch, settings, regularisations=(0.0,))
+            if not system.rounding_error <= _MOST_ROUNDING_ERROR:
                 return math.inf
-            predictions, _, _, unsure = system.leave_one_out()
-            if unsure.all():
+            left_out = system.leave_one_out()
+            if left_out.needs_refit.all():
                 return math.inf
-            total += _absolute_errors(patch, predictions, sites.ranges)[:scored].sum()
+            total += _absolute_errors(patch, left_out.values, sites.value_ranges)[:scored].sum()
         return total
 
     return error
 
 
-def _local_error(sites: Sites, k: int) -> Callable[[Form], float]:
-    count = min(len(sites), _MOST_SCORED, max(50, 10**9 // k**3))
+def _local_error(sites: Sites, k: int) -> Callable[[Settings], float]:
+    """The error of a sample of the sites, each from its k nearest others."""
+    count = min(len(sites), _MOST_SITES_SCORED_LOCALLY, max(50, 10**9 // k**3))
     which = np.random.default_rng(0).choice(len(sites), count, replace=False)
 
-    def error(form: Form) -> float:
-        predictions, noises = LocalInterpolant(form, sites, k).leave_one_out(which)
-        if not noises.max() <= _MOST_CHOSEN_NOISE:
+    def error(settings: Settings) -> float:
+        predictions, rounding_errors = LocalInterpolant(settings, sites, k).leave_sites_out(which)
+        if not rounding_errors.max() <= _MOST_ROUNDING_ERROR:
             return math.inf
-        return float(_absolute_errors(sites[which], predictions, sites.ranges).sum())
+        return float(_absolute_errors(sites[which], predictions, sites.value_ranges).sum())
 
     return error
 
 
-def _absolute_errors(sites: Sites, predictions: FloatArray, ranges: FloatArray) -> FloatArray:
-    """Squares would let the few sites at the edge, which the others must extrapolate to, decide alone."""
-    weights = sites.slacks.min() / sites.slacks if sites.slacks.all() else 1.0
-    return weights * np.abs((predictions - sites.values) / ranges).sum(axis=1)
+def _absolute_errors(sites: Sites, predictions: FloatArray, value_ranges: FloatArray) -> FloatArray:
+    """Squared errors would let the few sites at the edge, which the others must extrapolate to, decide alone."""
+    errors = np.abs((predictions - sites.values) / value_ranges).sum(axis=1)
+    if sites.noise_factors.all():
+        errors *= sites.noise_factors.min() / sites.noise_factors
+    return errors

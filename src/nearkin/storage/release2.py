@@ -17,6 +17,10 @@ def upgrade(name: str, parameters: State, state: State) -> State:
         state = {**state, "metadata": None}
     if name in ("TableClassifier", "TableRegressor"):
         state = _table_model_to_refit(state)
+    elif name == "KrigingRegressor":
+        state = _kriging_of_all_values_as_they_are(state)
+    elif name == "RBFInterpolant":
+        state = _interpolant_with_scales(state)
     elif "encoding" in state:
         state = _encoding_with_folds(state)
     return state
@@ -62,3 +66,14 @@ def _with_todays_schema(state: State) -> State:
             spellings[name] = {"not_na": sorted(_MARKS & cells)}
     kept = [name for name, kind in kinds.items() if kind != "ignore" and name != schema["id_column"]]
     return {**state, "schema": {**schema, "spellings": spellings, "kept": kept}}
+
+
+def _kriging_of_all_values_as_they_are(state: State) -> State:
+    """Format 2 took no logarithms, set no outlier apart, widened no variance, and had no anisotropy on the globe."""
+    return {**state, "log_shift": None, "outliers": (), "widening": None, "centre": (0.0, 0.0)}
+
+
+def _interpolant_with_scales(state: State) -> State:
+    """The oldest interpolants scaled neither their columns nor their values, and kept no training rows."""
+    outputs = len(state["coefficients" if "coefficients" in state else "values"][0])
+    return {"scales": [1.0] * len(state["sites"][0]), "value_units": [1.0] * outputs, "rows": None, **state}

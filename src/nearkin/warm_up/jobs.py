@@ -109,6 +109,7 @@ def _interpolation() -> None:
     for count in (None, 20):
         nearkin.RBFInterpolant(n_neighbors=count).fit(X, y).predict(X + 1)
         nearkin.KrigingRegressor(n_neighbors=count, metric="great_circle").fit(X / 100, y).predict(X / 101)
+    nearkin.RBFInterpolant(max_sites=50).fit(X, y).predict(X + 1)
 
 
 # What a wheel holds: as much as leaves an install from source quick. Neighbours in the list share little code,

@@ -12,8 +12,8 @@ from nearkin._compiled.simd import element, load, multiply_add, store, zeros
 EPSILON = 2.0**-52
 # A system is ill-conditioned if rounding in its sums would exceed this share of the values' range. It then gets the
 # first of these nuggets, as a share of the largest kernel value, that cures it.
-MOST_NOISE = 1e-6
-NUGGETS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1.0)
+MOST_ROUNDING_ERROR = 1e-6
+REGULARISATIONS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1.0)
 # Sites lie in a line or plane if they stray from it by less than this share of each column's extent.
 _FLAT = 1e-5
 _DEPENDENT_TERM = 1e-7
@@ -212,7 +212,7 @@ def solve_neighborhoods(
             units[query, site] = matrix[site, k]
             largest = max(largest, abs(matrix[0, site]), abs(matrix[k - 1, site]))
         largest = largest if largest else 1.0
-        for nugget in NUGGETS:
+        for nugget in REGULARISATIONS:
             _assemble(matrix, terms, values, rows, size, system)
             for site in range(k):
                 system[site, site] += smoothing[rows[site]] * smoothing_factor + nugget * largest
@@ -220,7 +220,7 @@ def solve_neighborhoods(
             error = EPSILON * largest * _collect(system, terms, size, coefficients[query], tails[query])
             if not nugget:
                 noises[query] = error if error == error else math.inf
-            if error <= MOST_NOISE:
+            if error <= MOST_ROUNDING_ERROR:
                 break
 
 
