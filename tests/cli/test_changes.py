@@ -23,6 +23,16 @@ def test_add_and_remove_equal_a_fresh_fit(run, flats, method):
     )
 
 
+@pytest.mark.parametrize("method", ["auto", "knn"])
+def test_upsert_replaces_the_rows_with_known_ids(run, method):
+    Path("a.csv").write_text("flat,town,area,rent\nA,Ulm,30,300.5\nB,Kiel,50,500.5\nC,Ulm,70,700.5\n")
+    Path("b.csv").write_text("flat,town,area,rent\nB,Jena,50,900.5\nD,Ulm,90,100.5\n")
+    run(f"fit a.csv --target rent --id flat --method {method} --set n_neighbors=1 -o m.nearkin")
+    assert "now holds 4" in run("add m.nearkin b.csv --upsert").err
+    assert run("explain m.nearkin b.csv").table[["id", "target"]].to_numpy().tolist() == [["B", 900.5], ["D", 100.5]]
+    assert b"Kiel" not in Path("m.nearkin").read_bytes().replace(b"\0", b"")
+
+
 def test_a_new_class_is_welcome_and_a_removed_one_is_gone(run, birds):
     run("fit birds.csv --target species -o m.nearkin")
     emperor = birds[:1].assign(species="Emperor", island="Ross", body_mass_g=30_000)

@@ -53,3 +53,5 @@ def test_an_old_model_remembers_its_columns_when_rows_are_added(run, model):
 def test_an_old_index_and_its_vectors_give_the_recorded_neighbours(run):
     found = run("search -k 3 --metric cosine", OLD / "vectors.npy", OLD / "queries.npy").table
     assert_as_recorded(found, "vectors.search.csv")
+    from_index = run("search -k 3", OLD / "index.nearkin", OLD / "queries.npy").table
+    pd.testing.assert_frame_equal(from_index, found.assign(id=[f"v{row}" for row in found["id"]]))

@@ -64,6 +64,28 @@ def test_only_rows_that_meet_the_conditions_answer(run, conditions, allowed):
     assert found["id"].tolist() == ROWS[allowed][np.argsort(cdist(Q, X[allowed]))[:, :3]].ravel().tolist()
 
 
+def test_where_fewer_rows_meet_the_conditions_those_are_listed(run):
+    result = run("search stored.parquet asked.npy --where year>=2055")
+    assert result.table["rank"].tolist() == [1, 2, 3, 4, 5] * 4 and "allows only 5 of the 60" in result.err
+
+
+def test_an_index_is_searched_and_changed(run, refused, folder):
+    pl.read_parquet("stored.parquet").select("ID", "language", "day").write_csv("about.csv")
+    run("index stored.npy --table about.csv --metadata language -o a.nearkin")
+    expected = run("search stored.parquet asked.parquet --where language=de").out
+    assert run("search a.nearkin asked.parquet --where Language=de --mmap").out == expected
+    assert "no column 'day'" in refused("search a.nearkin asked.npy --where day>=2024-01-09")
+
+    pl.DataFrame({"id": ["007", "new"], "vector": Q[:2], "language": ["fr", "fr"]}).write_parquet("more.parquet")
+    assert "'007'" in refused("add a.nearkin more.parquet")
+    assert "now holds 61" in run("add a.nearkin more.parquet --upsert").err
+    found = run("search a.nearkin asked.npy -k 1 --where language=fr").cells
+    assert found[["id", "distance"]][:2].to_numpy().tolist() == [["007", "0.0"], ["new", "0.0"]]
+    run("remove a.nearkin 007")
+    run("refit a.nearkin")
+    assert set(run("search a.nearkin asked.npy -k 1 --where language=fr").cells["id"]) == {"new"}
+
+
 def test_a_recall_is_tuned_on_the_queries(run):
     np.save("many.npy", CLUSTERED)
     np.save("queries.npy", queries := clustered(2100, 7)[0])
@@ -97,8 +119,7 @@ def test_bad_input_is_refused_by_name(refused, folder):
         "stored.npy asked.npy --metric ip": "inner_product",
         "stored.npy asked.npy --where a=1": "no column to test",
         "stored.parquet asked.npy --where yaer=1": "Did you mean 'year'",
-        "stored.parquet asked.npy --where year=soon": "is not a number",
-        "stored.parquet asked.npy --where year>=2055": "allows only 5 of the 60 rows",
+        "stored.parquet asked.npy --where year=soon": "holds numbers",
         "stored.parquet asked.npy --id language": "row 3, column 'language' is empty",
         "stored.parquet asked.npy -o stored.parquet": "would overwrite",
     }.items():

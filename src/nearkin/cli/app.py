@@ -86,6 +86,7 @@ for _command in (
     commands.evaluate,
     similar.similar,
     commands.search,
+    commands.index,
     smooth.smooth,
     grid.grid,
     fill.fill,

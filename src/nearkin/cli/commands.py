@@ -277,23 +277,19 @@ def evaluate(
 
 
 def search(
-    stored: Annotated[Path, Argument(metavar="STORED", help="Vectors in a .npy, .fvecs, .bvecs or Parquet file.")],
-    queries: Annotated[Path, Argument(metavar="QUERIES", help="The vectors to look for, in any of those formats.")],
+    stored: Annotated[
+        Path, Argument(metavar="STORED", help="Vectors in a .npy, .fvecs, .bvecs or Parquet file, or a saved index.")
+    ],
+    queries: Annotated[Path, Argument(metavar="QUERIES", help="The vectors to look for.")],
     destination: Destination,
     k: Annotated[int, Option("-k", min=1, metavar="N", help="How many rows to list for each query.")] = 10,
-    metric: Annotated[
-        str, Option(metavar="NAME", help="Such as euclidean, cosine or inner_product (minus the product).")
-    ] = "euclidean",
-    recall: Annotated[
-        float | None, Option(metavar="SHARE", help="Find only this share of the nearest rows, such as 0.95, sooner.")
-    ] = None,
-    where: Annotated[
-        list[str] | None, Option(metavar="COL=VALUE", help="A condition that stored rows must meet; also >= and <=.")
-    ] = None,
-    id_column: Annotated[
-        str | None, Option("--id", metavar="COL", help="The column that names the rows; by default, one called id.")
-    ] = None,
-    column: Annotated[str | None, Option(metavar="COL", help="The column of vectors, if there are several.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help=f"{_METRIC_HELP}  [default: euclidean]")] = None,
+    recall: _Recall = None,
+    where: Where = None,
+    id_column: _VectorIds = None,
+    column: _VectorColumn = None,
+    table: _VectorTable = None,
+    mmap: Annotated[bool, Option("--mmap", help="Map a saved index into memory instead of reading it.")] = False,
 ) -> None:
     """Find the stored vectors nearest to each query.
 
@@ -304,14 +300,50 @@ def search(
       nearkin search articles.parquet questions.npy --metric cosine --where language=en
     """
     from nearkin.cli.conditions import terms
+    from nearkin.cli.model import is_model_file
     from nearkin.cli.output import check_destination, emit
-    from nearkin.cli.vectors import nearest_vectors, read_named_vectors
+    from nearkin.cli.vectors import Vectors, search_file, search_index
 
-    check_destination(destination, [stored, queries])
-    conditions = terms("--where", where or [])
-    rows = read_named_vectors(stored, column, id_column, must_have_ids=True)
-    asked = read_named_vectors(queries, column, id_column, must_have_ids=False)
-    emit(nearest_vectors(rows, asked, conditions, k, metric, recall), destination, "Searching")
+    check_destination(destination, [stored, queries, table])
+    conditions = terms("--where", where)
+    asked = Vectors.read(queries, column)
+    if is_model_file(stored):
+        if metric or recall or table:
+            raise ValueError(f"{stored} is indexed already. --metric, --recall and --table are for nearkin index.")
+        results = search_index(stored, asked, id_column, conditions, k, mmap)
+    else:
+        rows = Vectors.read(stored, column, table)
+        results = search_file(rows, asked, id_column, conditions, k, metric or "euclidean", recall)
+    emit(results, destination, "Searching")
+
+
+def index(
+    stored: Annotated[Path, Argument(metavar="STORED", help="Vectors in a .npy, .fvecs, .bvecs or Parquet file.")],
+    output: _ModelOutput,
+    metric: Annotated[str, Option(metavar="NAME", help=_METRIC_HELP)] = "euclidean",
+    recall: _Recall = None,
+    k: Annotated[int, Option("-k", min=1, metavar="N", help="The number of neighbours that --recall is about.")] = 10,
+    metadata: Annotated[
+        list[str] | None, Option(metavar="COL", help="Store this column too, for search --where. Repeatable.")
+    ] = None,
+    id_column: _VectorIds = None,
+    column: _VectorColumn = None,
+    table: _VectorTable = None,
+) -> None:
+    """Save vectors as an index, to search and to change later.
+
+    \b
+    Example:
+      nearkin index articles.parquet --metric cosine --recall 0.95 --metadata language -o articles.nearkin
+    """
+    from nearkin.cli import model_files
+    from nearkin.cli.vectors import Vectors, build_index
+
+    model_files.check_model_output(output, [stored, table])
+    rows = Vectors.read(stored, column, table)
+    model = build_index(rows, id_column, metadata or [], n_neighbors=k, metric=metric, recall=recall)
+    model_files.save(model, output)
+    terminal.say(f"Indexed {terminal.counted(len(rows.vectors), 'vector')}, and saved them as {output}.")
 
 
 def add(
@@ -339,11 +371,15 @@ def add(
     """
     from nearkin.cli.examples import Roles
     from nearkin.cli.model_files import add_rows, changing, report_change
+    from nearkin.cli.vectors import Vectors, add_vectors, takes_vectors
     from nearkin.io.reading import read_file
 
     with changing(path) as model:
-        roles = Roles(tuple(target or ()), id_column, group, row_weight, exposure)
-        ids = add_rows(model, read_file(rows, options), roles, upsert)
+        if takes_vectors(model, rows):
+            ids = add_vectors(model, Vectors.read(rows, column, table), id_column, upsert)
+        else:
+            roles = Roles(tuple(target or ()), id_column, group, row_weight, exposure)
+            ids = add_rows(model, read_file(rows, options), roles, upsert)
     report_change(path, model, "upserted" if upsert else "added", ids, json)
 
 

@@ -46,7 +46,7 @@ class Model:
 
     @classmethod
     def load(cls, path: Path, *, mmap: bool = False) -> Self:
-        estimator, notes = load_with_notes(path)
+        estimator, notes = load_with_notes(path, mmap=mmap)
         target = notes.get("target") or []
         targets = tuple(target) if isinstance(target, list) else (target,)
         roles = Roles(targets, *map(notes.get, ("id_column", "group", "row_weight", "exposure")))

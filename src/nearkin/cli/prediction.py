@@ -75,7 +75,7 @@ def _positive_class(model: Model, labels: list[str]) -> int:
     means_yes = [label.casefold() in _WORDS_FOR_YES for label in labels]
     if sum(means_yes) == 1:
         return means_yes.index(True)
-    first, second = model.final._snapshot().labels[0].sizes if hasattr(model.final, "ids_") else (0, 0)
+    first, second = getattr(model.final, "class_count_", (0, 0))
     return 0 if first < second else 1
 
 
