@@ -104,7 +104,7 @@ def _like(column: Column, fitted: Column) -> AnyArray:
     """Convert later cells to the type that their column had at ``fit``."""
     if column.values.ndim != 1:
         raise ValueError(f"The metadata's column {column.name!r} holds lists. Each cell must be a single value.")
-    kind, reader = fitted.values.dtype.kind, Reader(fitted={fitted.name: fitted.spelling})
+    kind, reader = fitted.values.dtype.kind, Reader(like={fitted.name: fitted.spelling})
     if kind == "M":
         return reader.settle(column, "date").dates().copy()
     if kind in "iuf":
