@@ -41,16 +41,18 @@ class Grid:
         return any(isinstance(row[column], numbers.Real | Formatted) for row in self.rows)
 
 
-def cell(value: object) -> str:
+def cell(value: object, width: int = _LONGEST_CELL) -> str:
     """A cell of a user's table as one short line of text."""
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return "–"
+    if isinstance(value, np.ndarray):
+        return f"{value.size:,} numbers"
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.5g}"
+        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:z.5g}"
     if isinstance(value, datetime.datetime | np.datetime64):
         return str(pd.Timestamp(value).round("s")).removesuffix(" 00:00:00")
     text = " ".join(printable(str(value)).split())
-    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"
+    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def rounded(value: float) -> Formatted:

@@ -52,7 +52,7 @@ def test_the_printed_form(model):
     assert [line.split()[0] for line in lines[3:15]] == frame["index"].tolist()
     assert lines[15].strip() == f"Shown: 12 of 30 comparables, with {frame['vote'].sum():.0%} of the vote."
     assert re.search(r"moved the prediction: area \+\d+, age -\d+", lines[16])
-    assert "<td>query ours</td>" in explanation._repr_html_()
+    assert "Query ours" in explanation._repr_html_()
 
 
 def test_an_explanation_outlives_changes(model):

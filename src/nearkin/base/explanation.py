@@ -1,7 +1,7 @@
 """What ``explain`` returns: the examples, units or terms behind each prediction, as a frame, as text and as HTML."""
 
 import copy
-import html
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from nearkin._arrays import AnyArray
+from nearkin._atomic import replacing
+from nearkin._errors import warn_caller
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from nearkin.answer_page import PageOptions, Sheet
+
 SHOWN_QUERIES = 5
 SHOWN_ROWS = 12
 _SHOWN_CHARACTERS = 40
+_QUERIES_ON_A_PAGE = 100
 _TARGET_HEADING = re.compile(r"(target|adjusted)(_\d+)?")
 
 
@@ -40,20 +45,11 @@ class Section(NamedTuple):
         lines += [f"  {remark}" for remark in self.remarks]
         return "\n".join(lines)
 
-    def to_html(self) -> str:
-        parts = [f"<p><strong>{html.escape(self.title)}</strong></p>"]
-        if self.rows:
-            head = _html_row("th", self.headings)
-            body = "".join(_html_row("td", row) for row in self.rows)
-            parts.append(f'<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table>')
-        parts += [f"<p>{html.escape(remark)}</p>" for remark in self.remarks]
-        return "".join(parts)
-
 
 class Explanation:
     """The evidence behind predictions: a row per query and neighbour or, for an eager model, per unit or term.
 
-    It prints as a table, renders in a notebook, and gives all its rows through ``to_frame``.
+    It prints as a table, gives all its rows through ``to_frame``, and becomes a page in a notebook or by ``to_html``.
 
     Attributes
     ----------
@@ -115,11 +111,81 @@ class Explanation:
     def __repr__(self) -> str:
         return self.to_text()
 
+    def to_html(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        target: str | Sequence[str] | None = None,
+        names: Sequence[object] | None = None,
+        level: float = 0.9,
+        of: Any = None,
+        show_ids: bool = True,
+    ) -> None:
+        """Write one self-contained web page that shows the answer and what it rests on, and prints on A4.
+
+        Several queries get a chooser. The page holds the first 100 of them, and a warning says if there are more.
+
+        Parameters
+        ----------
+        path : str or path-like
+            An existing file is replaced whole or not at all.
+        target : str or list of str, optional
+            What to call the target, or each of several. A table model knows the name that ``y`` had.
+        names : sequence, optional
+            What to call each query. By default, its position or its label in the index of the queries' frame.
+        level : float, default=0.9
+            The level of a table model's interval or prediction set.
+        of : label, optional
+            The class whose probability a table model's effects and what-if controls are about. By default it is the
+            class of ``with_threshold``, or the second of two classes, or else the predicted class.
+        show_ids : bool, default=True
+            Whether to name the comparables. Otherwise they are only numbered.
+        """
+        from nearkin._html import whole_page
+
+        if names is not None and len(names) != len(self.predictions):
+            raise ValueError(f"names must have one for each of the {len(self.predictions)} queries; got {len(names)}.")
+        content = self._page(_QUERIES_ON_A_PAGE, target, names, level, of, show_ids)
+        with replacing(path) as draft:
+            draft.write_text(whole_page("answer.html", **content), encoding="utf-8", errors="replace")
+        if self._titles is None and len(self.predictions) > _QUERIES_ON_A_PAGE:
+            count = len(self.predictions)
+            warn_caller(f"The page holds only the first {_QUERIES_ON_A_PAGE} of {count:,} queries.", UserWarning)
+
     def _repr_html_(self) -> str:
-        parts = [section.to_html() for section in self._sections(0)]
-        parts += [f"<p>{html.escape(note)}</p>" for note in self._endnotes("to_frame()")]
-        # The classes keep a notebook from reading text between dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{"".join(parts)}</div>'
+        from nearkin._html import notebook_fragment
+
+        return notebook_fragment("answer.html", **self._page(SHOWN_QUERIES, None, None, 0.9, None, True))
+
+    def _page(
+        self, most: int, target: Any, names: Sequence[object] | None, level: float, of: Any, show_ids: bool
+    ) -> dict[str, Any]:
+        """The values that the page's template needs, for at most so many queries."""
+        # The page needs pandas, which a model on plain numbers should not have to load.
+        from nearkin.answer_page import PageOptions
+
+        count = len(self.predictions)
+        queries = list(range(min(count, most)) if self._titles is None else self._titles)
+        called = [self._query_name(query) if names is None else str(list(names)[query]) for query in queries]
+        notes = [self._note] if self._note else []
+        if self._titles is None and count > most:
+            notes.append(f"These are the first {most} of {count:,} queries.")
+        sheets = self._sheets(queries, PageOptions(target, called, level, of, show_ids))
+        return {"sheets": sheets, "notes": notes}
+
+    def _query_name(self, query: int) -> str:
+        return f"Query {query}"
+
+    def _sheets(self, queries: list[int], options: "PageOptions") -> list["Sheet"]:
+        from nearkin.answer_page import plain_sheet
+
+        frame, sheets = self.to_frame(), []
+        for query, name in zip(queries, options.names, strict=True):
+            # An explanation with titles of its own, such as of odd rows, is not about a prediction.
+            section = self._section(query, "" if self._titles is None else self._titles[query])
+            answer = self.predictions[query] if self._titles is None else None
+            sheets.append(plain_sheet(section, frame[frame["query"] == query], name, answer, options))
+        return sheets
 
     def _with_targets(self, convert: Callable[[AnyArray], AnyArray]) -> Self:
         """A copy whose predictions and columns of targets are in another form, such as dates."""
@@ -141,20 +207,19 @@ class Explanation:
         titles = self._titles
         if titles is None:
             titles = {query: self._title(query, first_query) for query in self._first_queries()}
-        headings = [cell_text(name) for name in self._shown]
+        return [self._section(query, title) for query, title in titles.items()]
+
+    def _section(self, query: int, title: str) -> Section:
+        entries = np.flatnonzero(self._columns["query"] == query)
+        shown = self._weightiest(entries)
+        rows = [[cell_text(self._columns[name][entry]) for name in self._shown] for entry in shown]
+        remarks = []
+        if not rows:
+            remarks.append("No stored row is in reach.")
+        elif len(entries) > len(shown):
+            remarks.append(f"... and {len(entries) - len(shown):,} more")
         is_numeric = [self._columns[name].dtype.kind in "iuf" for name in self._shown]
-        sections = []
-        for query, title in titles.items():
-            entries = np.flatnonzero(self._columns["query"] == query)
-            shown = self._weightiest(entries)
-            rows = [[cell_text(self._columns[name][entry]) for name in self._shown] for entry in shown]
-            remarks = []
-            if not rows:
-                remarks.append("No stored row is in reach.")
-            elif len(entries) > len(shown):
-                remarks.append(f"... and {len(entries) - len(shown):,} more")
-            sections.append(Section(title, headings, is_numeric, rows, remarks))
-        return sections
+        return Section(title, [cell_text(name) for name in self._shown], is_numeric, rows, remarks)
 
     def _first_queries(self) -> range:
         return range(min(len(self.predictions), SHOWN_QUERIES))
@@ -193,7 +258,3 @@ def cell_text(value: Any) -> str:
     start = str(value)[: _SHOWN_CHARACTERS + 1]
     text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in start)
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
-
-
-def _html_row(tag: str, cells: Sequence[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"

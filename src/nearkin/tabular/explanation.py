@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin.answer_page import PageOptions, Sheet, TableEvidence, table_sheets, unanswered_sheet
 from nearkin.base.explanation import SHOWN_ROWS, Explanation, Section, cell_text, target_columns
 from nearkin.base.targets import TargetCodec
 from nearkin.base.validation import check_level
@@ -348,6 +349,44 @@ class TableExplanation(Explanation):
         if len(self._lookup.store.learned.attributes_by_importance()) > 1:
             names.append("differs_most")
         return names
+
+    def _query_name(self, query: int) -> str:
+        return f"Query {query if self._index is None else self._index[query]}"
+
+    def _sheets(self, queries: list[int], options: PageOptions) -> list[Sheet]:
+        if self.classes is None and options.of is not None:
+            raise ValueError(f"of names a class, but this model predicts numbers; got of={options.of!r}.")
+        options = options._replace(target=options.target or self.target_name, level=check_level(options.level))
+        answered = [query for query in queries if not np.isnan(self._estimates[query]).any()]
+        by_query = {}
+        if answered:
+            named = options._replace(names=[options.names[query] for query in answered])
+            by_query = dict(zip(answered, table_sheets(self.take(answered)._for_page(), named), strict=True))
+        sheets = []
+        for query in queries:
+            sheets += by_query.get(query) or [unanswered_sheet(options.names[query])]
+        for sheet in sheets:
+            sheet.cautions = self.cautions
+        return sheets
+
+    def _for_page(self) -> TableEvidence:
+        """All that the page needs, with the targets as plain numbers even if the user's are times."""
+        schema, numeric = self._lookup.store.learned.schema, copy.copy(self)
+        numeric._codec = TargetCodec()
+        if self.classes is None:
+            numeric.predictions = self._estimates
+        columns, headings = numeric._entry_columns(self._comparables)
+        cells = pd.DataFrame({name: columns[heading] for name, heading in headings.items()})
+        comparables = pd.DataFrame({name: each for name, each in columns.items() if name not in headings.values()})
+        has_ids = "id" in self._printed_names(columns, headings)
+        comparables["name"] = columns["id" if has_ids else unused_name("index", schema.kept)]
+        queries, kinds = self.queries(), dict(schema.kinds)
+        if has_column(self._lookup.store, "exposure") and "exposure" not in cells:
+            # The page treats the exposure as one more column in which a comparable can differ.
+            cells["exposure"], kinds["exposure"] = columns["exposure"], "number"
+            queries["exposure"] = 1.0 if self._lookup.exposure is None else self._lookup.exposure
+        is_time = self._codec.form is not None and self._codec.form["kind"] != "number"
+        return TableEvidence(numeric, self._codec.decode if is_time else None, comparables, cells, queries, kinds)
 
     def _sections(self, first_query: int) -> list[Section]:
         first = self.take(self._first_queries())
