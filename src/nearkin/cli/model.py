@@ -261,7 +261,10 @@ class StoredRows:
 
     @classmethod
     def restore(cls, state: State, spellings: Mapping[str, Spelling]) -> Self:
-        features = {fields[0]: Column(*fields, spelling=spellings[fields[0]]) for fields in state["features"]}
-        targets = [Column(*fields, spelling=spellings[fields[0]]) for fields in state["targets"]]
+        def restored(name: str, values: AnyArray, categorical: bool, order: tuple[str, ...] | None) -> Column:
+            return Column(name, values, categorical, order, spellings[name])
+
+        features = {fields[0]: restored(*fields) for fields in state["features"]}
+        targets = [restored(*fields) for fields in state["targets"]]
         table = Table(features, len(state["ids"]))
         return cls(table, targets, state["ids"], state["row_arguments"], state["next_id"])

@@ -168,7 +168,7 @@ class Predictor:
             quantiles = estimator.predict_quantiles(X, self.quantiles, **arguments)
             answers |= {f"quantile_{share:g}": quantiles[..., at] for at, share in enumerate(self.quantiles)}
         form = codec_of(self.model.final).form
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, values in answers.items():
             columns |= {title: as_targets(each, form) for title, each in self.model.per_target(values, name).items()}
         return columns
@@ -176,7 +176,8 @@ class Predictor:
     def _class_columns(self, X: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         estimator, threshold = self.model.final, self.queries.threshold
         if self.level is not None and isinstance(estimator, IsConformal):
-            probabilities, in_set = estimator._with_uncertainty(X, self.level, per_class=self.per_class, **arguments)
+            options = arguments | {"per_class": self.per_class}
+            probabilities, in_set = estimator._with_uncertainty(X, self.level, **options)
         else:
             probabilities, in_set = estimator.predict_proba(X, **arguments), None
         labels = series_of(estimator.classes_)

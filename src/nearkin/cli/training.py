@@ -65,7 +65,7 @@ def train(examples: Examples, recipe: Recipe) -> Model:
         # The model is given the column itself, so that conditions can name it and Python's `add` finds it too.
         X = replace(X, columns=X.columns | {roles.id_column: Column(roles.id_column, examples.ids)})
         model.estimator.set_params(id_column=roles.id_column)
-    arguments = dict(examples.row_arguments)
+    arguments: dict[str, Any] = dict(examples.row_arguments)
     is_lazy = isinstance(model.final, ChangesRows)
     if is_lazy:
         arguments["ids"] = examples.ids

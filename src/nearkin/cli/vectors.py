@@ -70,7 +70,8 @@ class Vectors(NamedTuple):
         cells = source.cells[id_column].gather(self.table.positions)
         return as_text(cells) if holds_objects(cells.dtype) else cells
 
-    def metadata(self, names: Iterable[str]) -> Table | None:
+    def metadata(self, names: Iterable[str]) -> Any:
+        """The named columns of the table, or None if there are no names."""
         reader = Reader(self.table)
         columns = {name: reader.read(name) for name in names}
         return Table(columns, self.table.rows) if columns else None
@@ -128,7 +129,8 @@ def search_file(
         algorithm="in_place" if stored.vectors.nbytes > _IN_PLACE_BYTES else "auto",
         recall=recall if is_approximate else None,
     )
-    _check_shapes(stored.table.name, *stored.vectors.shape, queries, k)
+    rows, width = stored.vectors.shape
+    _check_shapes(stored.table.name, rows, width, queries, k)
     with stored.table.locating():
         tuning_queries = queries.vectors if is_approximate else None
         search.fit(stored.vectors, metadata=stored.metadata(where), tuning_queries=tuning_queries)

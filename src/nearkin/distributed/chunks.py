@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -21,7 +21,7 @@ from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.utils import _safe_indexing
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin._errors import RowError
 from nearkin.base.contract import Shardable, Sharding
 from nearkin.base.conversion import holds_times
@@ -99,7 +99,7 @@ class _Blocks(NamedTuple):
 # Dask collections as blocks of rows
 
 
-def row_blocks(collection: Data, optimize_graph: bool = True) -> list[Delayed]:
+def row_blocks(collection: Any, optimize_graph: bool = True) -> list[Delayed]:
     """A Dask array or frame as delayed blocks of whole rows."""
     if isinstance(collection, da.Array):
         return list(with_whole_rows(collection).to_delayed(optimize_graph).ravel())
@@ -116,7 +116,7 @@ def with_whole_rows(array: da.Array) -> da.Array:
 
 
 @contextlib.contextmanager
-def computed_together(client: Client, inputs: dict[str, Data]) -> Iterator[dict[str, list[Future]]]:
+def computed_together(client: Client, inputs: dict[str, Any]) -> Iterator[dict[str, list[Future]]]:
     """The blocks of those inputs that are Dask collections, with their rows in matching order.
 
     A shuffle puts rows in a new order each time that it runs. Dask's optimiser would give X and y a shuffle each, so
@@ -150,7 +150,7 @@ def _shuffles_in(block: Delayed) -> frozenset[str]:
     return frozenset(name for name in task_names if "shuffle" in name or "hash-join" in name)
 
 
-def concatenated(parts: list[Data]) -> Data:
+def concatenated(parts: list[Any]) -> Any:
     """Blocks of rows end to end. Each is an array, a sparse matrix, or a tuple or list of those."""
     if isinstance(parts[0], tuple | list):
         return type(parts[0])(concatenated(list(each)) for each in zip(*parts, strict=True))
@@ -165,7 +165,7 @@ def bytes_in(*arrays: Points) -> int:
 # Loading and validating
 
 
-def load_chunks(client: Client, estimator: Shardable, metric: Metric | None, ids: Data, **inputs: Data) -> Chunks:
+def load_chunks(client: Client, estimator: Shardable, metric: Metric | None, ids: Any, **inputs: Any) -> Chunks:
     """Validate each block of ``X`` on the worker that holds it, with the same rows of ``y`` and ``sample_weight``."""
     inputs = {name: data for name, data in inputs.items() if data is not None}
     validate = partial(_validated_chunk, estimator, metric)
@@ -176,7 +176,7 @@ def load_chunks(client: Client, estimator: Shardable, metric: Metric | None, ids
     return chunks if ids is None else chunks._replace(ids=check_ids(ids, chunks.rows))
 
 
-def _blocks_of(client: Client, futures: dict[str, list[Future]], inputs: dict[str, Data]) -> dict[str, _Blocks]:
+def _blocks_of(client: Client, futures: dict[str, list[Future]], inputs: dict[str, Any]) -> dict[str, _Blocks]:
     """Each input as blocks of known length. Data in memory is sent to the workers, as a block for each thread.
 
     The futures are taken out of their dictionary, because Dask keeps a block for as long as anything refers to it.
@@ -191,7 +191,7 @@ def _blocks_of(client: Client, futures: dict[str, list[Future]], inputs: dict[st
     return {name: _Blocks(futures.pop(name), starts_of(np.array(lengths[name], np.int64))) for name in inputs}
 
 
-def _length(block: Data) -> int:
+def _length(block: Any) -> int:
     return int(block.shape[0])
 
 
@@ -211,7 +211,7 @@ def _validate_all(client: Client, validate: Callable[..., Chunk | Exception], in
         y, weights = (inputs[name].covering(first, end) if name in inputs else None for name in ("y", "sample_weight"))
         return submit(client, validate, first, inputs["X"].futures[block], y, weights)
 
-    futures = [start_task(block) for block in np.flatnonzero(np.diff(starts))]
+    futures = [start_task(block) for block in np.flatnonzero(np.diff(starts)).tolist()]
     inputs.clear()  # Dask can now forget each block as soon as its chunk is made.
     summaries = client.gather([submit(client, _summary, future) for future in futures])
     for summary in summaries:
@@ -223,7 +223,7 @@ def _validate_all(client: Client, validate: Callable[..., Chunk | Exception], in
 
 
 def _validated_chunk(
-    estimator: Shardable, metric: Metric | None, first: int, X: Data, y: Data, weights: Data
+    estimator: Shardable, metric: Metric | None, first: int, X: Any, y: Any, weights: Any
 ) -> Chunk | Exception:
     """An error in the input is returned and not raised, since a worker would log it as a failure of its own."""
     model = clone(estimator)
@@ -241,7 +241,7 @@ def _validated_chunk(
     return Chunk(batch, attributes, _checksum(batch))
 
 
-def _joined(parts: Sequence[Sequence[Data]] | None) -> AnyArray | None:
+def _joined(parts: Sequence[Sequence[Any]] | None) -> AnyArray | None:
     """The rows that ``_Blocks.covering`` picked, as one array."""
     if parts is None:
         return None

@@ -20,9 +20,7 @@ LOCAL_CLUSTER_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
-REFIT_ADVICE = (
-    "Fit again. To outlive a worker, read from a source that does not change, such as Parquet files."
-)
+REFIT_ADVICE = "Fit again. To outlive a worker, read from a source that does not change, such as Parquet files."
 _LOOPBACK = "127.0.0.1"
 _RESULTS_PER_MERGE = 8
 

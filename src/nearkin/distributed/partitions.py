@@ -2,6 +2,7 @@
 
 import copy
 import uuid
+from typing import Any
 
 import dask
 import dask.array as da
@@ -11,12 +12,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._arrays import AnyArray, Data
+from nearkin._arrays import AnyArray
 from nearkin.distributed.chunks import row_blocks, with_whole_rows
 from nearkin.distributed.sharded import Sharded
 
 
-def predict_partitions(model: BaseEstimator, X: Data, method: str = "predict") -> da.Array | dd.Series | dd.DataFrame:
+def predict_partitions(
+    model: BaseEstimator, X: da.Array | dd.DataFrame, method: str = "predict"
+) -> da.Array | dd.Series | dd.DataFrame:
     """Apply a fitted model to each chunk of a Dask collection, lazily.
 
     Each worker receives the model once, and builds its index once. One row is predicted at once, to learn the
@@ -75,7 +78,7 @@ class _BlockAnswerer:
         self.empty = empty
         self.column_names = column_names
 
-    def of_array(self, block: Data, model: BaseEstimator) -> AnyArray:
+    def of_array(self, block: Any, model: BaseEstimator) -> AnyArray:
         if not block.shape[0]:
             return self.empty
         return np.asarray(getattr(model, self.method)(block))
@@ -88,7 +91,7 @@ class _BlockAnswerer:
         return pd.DataFrame(answer.reshape(len(answer), width), frame.index, self.column_names)
 
 
-def _answer_for_no_rows(model: BaseEstimator, method: str, X: Data) -> AnyArray:
+def _answer_for_no_rows(model: BaseEstimator, method: str, X: Any) -> AnyArray:
     """An empty array with the type and shape of the answers, which are learned by asking about the first row."""
     for block in row_blocks(X):
         row = dask.delayed(_first_row)(block).compute()
@@ -101,5 +104,5 @@ def _answer_for_no_rows(model: BaseEstimator, method: str, X: Data) -> AnyArray:
     raise ValueError("X has no rows; at least one is needed.")
 
 
-def _first_row(block: Data) -> Data:
+def _first_row(block: Any) -> Any:
     return block.iloc[:1] if hasattr(block, "iloc") else block[:1]

@@ -139,8 +139,10 @@ class Sharded(BaseEstimator):
             tuning_queries = client.compute(tuning_queries).result()
         self._shards = _fit_on_shards(client, model, tuning_queries, X=X, y=y, sample_weight=sample_weight, ids=ids)
         for name in _FORWARDED:
-            vars(self).pop(name, None)
-        vars(self).update({name: getattr(model, name) for name in _FORWARDED if hasattr(model, name)})
+            if hasattr(model, name):
+                self.__dict__[name] = getattr(model, name)
+            else:
+                self.__dict__.pop(name, None)
         self._model = model
         self.client_ = client
         self.n_samples_fit_ = len(self._shards)
@@ -228,7 +230,7 @@ class Sharded(BaseEstimator):
             As for the estimator.
         """
         # A radius for each query cannot be cut to match the chunks, so the queries are then fetched at once.
-        queries = self._fetched(X) if np.ndim(radius) else X
+        queries = self._fetched(X) if np.asarray(radius).ndim else X
         return self._ask(
             "radius_neighbors", queries, radius, return_distance, sort_results, among=among, return_ids=return_ids
         )
@@ -255,7 +257,7 @@ class Sharded(BaseEstimator):
         """
         measure = accuracy_score if is_classifier(self.estimator) else r2_score
         check_is_fitted(self)
-        inputs = {"X": X, "y": y, "sample_weight": sample_weight}
+        inputs: dict[str, Any] = {"X": X, "y": y, "sample_weight": sample_weight}
         predictions = None if is_dask_collection(X) else self.predict(X)
         with computed_together(self.client_, inputs) as computed:
             for name, futures in computed.items():
@@ -266,12 +268,12 @@ class Sharded(BaseEstimator):
                     inputs[name] = concatenated(list(blocks))
         return float(measure(inputs["y"], predictions, sample_weight=inputs["sample_weight"]))
 
-    def _fetched(self, data: Data) -> Data:
+    def _fetched(self, data: Any) -> Any:
         check_is_fitted(self)
         return self.client_.compute(data).result() if is_dask_collection(data) else data
 
     @explaining_lost_rows()
-    def _ask(self, method: str, X: Data, *arguments: Data, **options: Data) -> Any:
+    def _ask(self, method: str, X: Data, *arguments: Any, **options: Any) -> Any:
         """Call a method of the estimator, on one block of the queries at a time."""
         check_is_fitted(self)
         options = {name: self._fetched(value) for name, value in options.items()}
@@ -300,7 +302,8 @@ class Sharded(BaseEstimator):
 def _shardable_clone(estimator: BaseEstimator) -> Shardable:
     """An unfitted copy. Whatever shards cannot answer as one machine does is refused here, before any work."""
     answers_queries = is_classifier(estimator) or is_regressor(estimator) or hasattr(estimator, "radius_neighbors")
-    if not isinstance(estimator, Shardable) or hasattr(estimator, "transform") or not answers_queries:
+    is_shardable = isinstance(estimator, Shardable)
+    if not is_shardable or hasattr(estimator, "transform") or not answers_queries:
         raise ValueError(
             "Sharded serves nearkin's NearestNeighbors and its k-NN, radius, Shepard and LOESS estimators; got "
             f"{type(estimator).__module__}.{type(estimator).__name__}. For many queries, use predict_partitions."
