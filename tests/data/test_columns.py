@@ -75,3 +75,17 @@ def test_dicts_and_arrays_are_tables():
 def test_errors_name_the_culprit(read, message):
     with pytest.raises((ValueError, TypeError), match=message):
         read()
+
+
+def test_the_newer_types_of_arrow_and_polars_are_read():
+    words = ["b", None, "a"]
+    for is_ordered in (False, True):
+        levels = pa.DictionaryArray.from_arrays(pa.array([1, None, 0]), ["a", "b"], ordered=is_ordered)
+        column = to_table(pa.table({"a": levels}).to_pandas(types_mapper=pd.ArrowDtype))["a"]
+        assert (spelled(column), column.categorical, column.order) == (words, True, ("a", "b") if is_ordered else None)
+    views = pa.table({"a": pa.array(words, pa.string_view())})
+    for table in (views, views.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert spelled(to_table(table)["a"]) == words
+    wide = pl.DataFrame({"a": [1, 2], "b": [10**30, None]}, schema=dict.fromkeys("ab", pl.Int128))
+    assert to_table(wide)["a"].numbers().tolist() == [1, 2]
+    assert spelled(to_table(wide)["b"]) == [str(10**30), None]

@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import nearkin
 from nearkin.data.inference import infer_types
 from nearkin.data.table import to_table
 
@@ -75,3 +76,69 @@ def test_raw_penguins_read_alike_in_pandas_and_polars(shared):
     assert kinds == infer_types(to_table(pl.read_csv(path, null_values="NA"))).kinds
     names = ("Region", "Individual ID", "Date Egg", "Sex", "Comments")
     assert [kinds[name] for name in names] == ["constant", "category", "date", "category", "text"]
+
+
+def inferred(name, values):
+    """Return a column's type beside another, and the warnings of a fit."""
+    frame = pd.DataFrame({name: values, "x": np.linspace(0, 1, len(values))})
+    types = infer_types(to_table(frame))
+    return types.kinds[name], " ".join(types.warnings)
+
+
+SHUFFLED = np.random.default_rng(1).permutation(40) + 1
+RISING = 536_365 + np.cumsum(np.random.default_rng(2).integers(1, 50, 200))
+
+
+@pytest.mark.parametrize("name", ["dose_mg", "rank", "num_rooms", "no_of_visits", "week_no", "price_index", "paid"])
+def test_distinct_values_alone_make_no_id(name):
+    assert inferred(name, SHUFFLED * (7 if name == "paid" else 1)) == ("number", "")
+
+
+@pytest.mark.parametrize("name", ["InvoiceNo", "acct_no", "SK_ID_CURR", "order_number", "Ref", "index", "Unnamed: 0"])
+def test_a_name_makes_an_id(name):
+    for values in (RISING, np.random.default_rng(3).permutation(RISING)):
+        kind, warning = inferred(name, values)
+        assert kind == "id" and "looks like an id" in warning
+
+
+def test_a_numbering_under_another_name_is_used_with_a_warning():
+    for values in (RISING, RISING[::-1], np.arange(15), np.random.default_rng(4).permutation(200)):
+        kind, warning = inferred("beleg", values)
+        assert kind == "number" and "If it is an id" in warning
+    assert inferred("DAYS_ID_PUBLISH", np.random.default_rng(3).permutation(RISING)) == ("number", "")
+
+
+def test_an_id_that_repeats_is_a_category_under_any_name():
+    numbers = np.random.default_rng(5).permutation(np.r_[0:1500, 0:500])
+    for name in ("product_id", "sku", "article"):
+        assert inferred(name, [f"P{number}" for number in numbers]) == ("category", "")
+    assert inferred("product_id", numbers) == ("category", "")
+    assert inferred("InvoiceNo", RISING.repeat(3)) == ("category", "")
+
+
+@pytest.mark.parametrize(
+    ("ending", "index_name"), [("csv", None), ("xlsx", None), ("parquet", None), ("parquet", "who")]
+)
+def test_a_saved_index_is_an_id(tmp_path, ending, index_name):
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 60)}).sample(30, random_state=0).rename_axis(index_name)
+    {"csv": frame.to_csv, "xlsx": frame.to_excel, "parquet": frame.to_parquet}[ending](tmp_path / f"a.{ending}")
+    assert sorted(infer_types(to_table(nearkin.read_table(tmp_path / f"a.{ending}"))).kinds.values()) == [
+        "id",
+        "number",
+    ]
+
+
+def test_long_integers_stay_apart():
+    tweets = [1234567890123456789, 1234567890123456788, None]
+    for table in ({"a": tweets}, pd.DataFrame({"a": pd.array(tweets, "Int64")}), pl.DataFrame({"a": tweets})):
+        assert to_table(table)["a"].labels()[1] == [str(each) for each in tweets[:2]]
+        assert nearkin.read_table(table)["a"][:2].tolist() == tweets[:2]
+    assert inferred("tweet", pd.array(tweets * 4, "Int64"))[0] == "category"
+
+
+def test_a_fit_warns_of_each_column_that_it_leaves_out():
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 20), "email": [f"p{n}@example.org" for n in range(20)], "one": 1})
+    with pytest.warns(nearkin.CellWarning) as caught:
+        encoder = nearkin.TableEncoder().fit(frame)
+    assert [str(each.message) for each in caught] == encoder.notes_
+    assert [note.split("'")[1] for note in encoder.notes_] == ["email", "one"]

@@ -92,3 +92,28 @@ def test_moments_in_bulk_are_those_read_one_by_one(moments, zone, gap):
     clocks, offsets = parse_moments(texts, "dmy")
     assert clocks.tolist() == moments
     assert_array_equal(offsets, np.array([parse_moment(text)[1] for text in texts], float))
+
+
+@pytest.mark.filterwarnings("error")
+def test_na_is_a_level_in_a_frame_and_a_gap_in_a_file(tmp_path):
+    regions = {"region": ["NA", "EMEA", "APAC", None]}
+    encoder = TableEncoder().fit({"region": regions["region"] * 2})
+    points = encoder.transform(regions)
+    assert len(np.unique(points, axis=0)) == 4
+    (tmp_path / "a.csv").write_text("region,n\nNA,1\nnull,2\n")
+    assert_allclose(encoder.transform(read_table(tmp_path / "a.csv", like=encoder)), points[[0, 3]])
+
+
+def test_a_query_in_another_currency_is_refused():
+    encoder = TableEncoder().fit({"price": ["$5", "$7.50", "$9"]})
+    assert_allclose(encoder.transform({"price": "5 USD"}), encoder.transform({"price": 5}))
+    with pytest.raises(ValueError, match=r"holds '€5', but earlier rows were in \$"):
+        encoder.transform({"price": "€5"})
+
+
+def test_an_infinity_is_an_error_only_where_it_is_used(tmp_path):
+    (tmp_path / "a.csv").write_text("x,ratio\n1.5,Inf\n2.5,0.5\n")
+    frame = read_table(tmp_path / "a.csv")
+    assert TableEncoder(column_types={"ratio": "ignore"}).fit_transform(frame).shape == (2, 1)
+    with pytest.raises(ValueError, match="Row 0, column 'ratio' holds inf, not a finite number"):
+        TableEncoder().fit(frame)

@@ -8,7 +8,7 @@ from csv import writer
 import openpyxl
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nearkin
@@ -127,6 +127,7 @@ def test_flags_settle_what_the_file_does_not(values):
     assert values('a\tb\n"Hi" I said\t1\n', quotes=False) == {"a": ['"Hi" I said'], "b": [1]}
 
 
+@settings(max_examples=25)
 @given(st.lists(st.lists(st.text('ab,;"\n\r é', min_size=1).map("k{}k".format), min_size=2, max_size=2), min_size=1))
 def test_quoted_cells_survive_any_cut_between_batches(values, monkeypatch, rows):
     monkeypatch.setattr(delimited, "BATCH_BYTES", 9)

@@ -26,8 +26,7 @@ _DAY_FORMATS = (
 _FORMATS_BY_ORDER = {"dmy": ("%d/%m/%Y", "%d/%m/%y"), "mdy": ("%m/%d/%Y", "%m/%d/%y"), "ymd": ("%y/%m/%d",)}
 _MONTH_FORMATS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y")
 _QUARTER = re.compile(r"([12]\d{3})[- ]?Q([1-4])")
-_WEEK = re.compile(r"[12]\d{3}-?W\d\d")
-_COMPACT_DAY = re.compile(r"[12]\d{7}")
+_ISO_DAY_OR_WEEK = re.compile(r"\d{4}-\d\d-\d\d|[12]\d{7}|[12]\d{3}-?W\d\d")
 # With dots, a short year needs two digits in every part, which tells 01.02.24 from the version 1.2.24.
 _NUMERIC_DAY = re.compile(r"\d\d?([-/])\d\d?\1(\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d")
 _YEAR_FIRST_DAY = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?")
@@ -156,7 +155,7 @@ def _parse_day(text: str, order: str) -> datetime.date | None:
         return _first_fit(re.sub("[-.]", "/", text), _FORMATS_BY_ORDER[order])
     if quarter := _QUARTER.fullmatch(text.upper()):
         return datetime.date(int(quarter[1]), 3 * int(quarter[2]) - 2, 1)
-    if _WEEK.fullmatch(text) or _COMPACT_DAY.fullmatch(text):
+    if _ISO_DAY_OR_WEEK.fullmatch(text):
         with contextlib.suppress(ValueError):
             return datetime.date.fromisoformat(text)
     month = _first_fit(text, _MONTH_FORMATS)

@@ -213,7 +213,7 @@ def _kind_of(column: Column, named: bool, has_codes: bool, types: ColumnTypes) -
     if kind == "number":
         return _kind_of_numbers(column) if named else "number"
     if kind == "text":
-        return _kind_of_words(Column(column.name, column.words()))
+        return _kind_of_words(column.tidied())
     return "number" if kind in ("time", "duration") else str(kind)
 
 

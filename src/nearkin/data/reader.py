@@ -97,13 +97,14 @@ class Reader:
             column = self.settle(self.table[name], kind)
             kind = column.spelling.kind
             if kind == "text":
-                values = column.words()
-            elif kind == "vector":
+                return column.tidied()
+            if kind == "vector":
                 values = column.vectors()
+            elif kind == "number" and column.values.dtype.kind in "iu" and not column.spelling.na:
+                values = column.values
             else:
                 values = _narrowed(column, self.quantities(column, finite=finite))
-        order = column.order if kind == "text" else None
-        return Column(column.name, values, column.categorical and kind == "text", order, column.spelling)
+        return Column(column.name, values, spelling=column.spelling)
 
     def read_quantity(self, name: str) -> Column:
         """Read a column that must lie on a line: as dates if its cells are dates, and otherwise as numbers."""
@@ -268,7 +269,10 @@ class Reader:
         """Return the one choice that the other columns show. One that is spelled as at fit says nothing new."""
         if convention.name not in self._shown:
             columns = self.table.columns.items()
-            self._shown[convention.name] = {other: _shown_choice(column, convention) for other, column in columns}
+            is_text_file = self._source is not None and not (self._source.is_typed or self._source.sheet)
+            self._shown[convention.name] = {
+                other: _shown_choice(column, convention, is_text_file) for other, column in columns
+            }
         shown = self._shown[convention.name].items()
         return _sole(
             choice for other, choice in shown if other != name and choice != self._fitted_choice(other, convention)
@@ -355,14 +359,11 @@ class Reader:
                 return
 
     def _check_spreadsheet_errors(self, column: Column) -> None:
-        if not column.is_text:
+        if not column.is_text or not ("#" in column.lines or "Err:" in column.lines):
             return
         spelling = column.spelling
-        is_missing = spelling.marks.__contains__ if spelling.kind == "text" else spelling.is_missing
-        for text in (
-            re.findall(r"(?m)^(?:#|Err:).*", column.lines) if "#" in column.lines or "Err:" in column.lines else ()
-        ):
-            if SPREADSHEET_ERROR.fullmatch(text) and is_missing(text) and text in column.texts:
+        for text in filter(SPREADSHEET_ERROR.fullmatch, column.texts):
+            if text in spelling.marks or (spelling.kind != "text" and spelling.is_missing(text)):
                 self._remark_on(column, text, "a spreadsheet's error. Such cells count as missing.")
                 return
 
@@ -507,10 +508,10 @@ def _may_have_year_first(texts: Sequence[str]) -> bool:
     return has_dashes or len({each[0] for each in parts}) < len({each[-1] for each in parts})
 
 
-def _shown_choice(column: Column, convention: Convention) -> str | None:
+def _shown_choice(column: Column, convention: Convention, is_text_file: bool) -> str | None:
     """Return the choice that the first cells of a column prove, or that goes with them by custom."""
     if not column.is_text:
-        is_proof = column.written is not None and not column.spelling.is_assumed
+        is_proof = not column.spelling.is_assumed and (column.written is not None or is_text_file)
         return getattr(column.spelling, convention.name) if is_proof else None
     texts = _strings(column.take(slice(2 * SAMPLE)))
     choices = convention.likeliest(texts)
@@ -521,7 +522,10 @@ def _shown_choice(column: Column, convention: Convention) -> str | None:
 
 def _narrowed(column: Column, values: FloatArray) -> AnyArray:
     """Return floats as booleans or integers where the cells were written so, and long integers with all digits."""
-    kind, has_gaps = column.spelling.kind, np.isnan(values).any()
+    kind = column.spelling.kind
+    if kind not in ("number", "boolean"):
+        return values
+    has_gaps = np.isnan(values).any()
     if kind == "boolean" and not has_gaps and np.isin(values, (0, 1)).all():
         return values == 1
     if kind != "number" or column.values.dtype.kind == "b":

@@ -209,7 +209,7 @@ class Schema:
         column = column.spelled(replace(fitted, na=(*fitted.na, *own.na), not_na=(*fitted.not_na, *own.not_na)))
         if column.is_text and fitted.kind != "number":
             column = reader.with_marks_that_are_values(column, fitted)
-        column = Column(name, column.words(), spelling=column.spelling)
+        column = column.tidied()
         if levels is not None:
             column, unseen = column.among(levels, adding=adding)
             if unseen and not adding:

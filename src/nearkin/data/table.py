@@ -65,10 +65,10 @@ class Column:
     written: "pl.Series | None" = None
 
     @classmethod
-    def of_distinct(cls, name: str, codes: IntArray, texts: Sequence[str], **fields: Any) -> "Column":
-        """Make a column of text from each row's position among the distinct texts, which is -1 where it is missing."""
-        column = cls(name, np.array([*texts, None], dtype=object)[codes], **fields)
-        vars(column).update(distinct=(codes, list(texts)), missing=codes < 0)
+    def of_distinct(cls, name: str, codes: IntArray, cells: Sequence[Any], **fields: Any) -> "Column":
+        """Make a column from each row's position among the distinct cells, which is -1 where it is missing."""
+        column = cls(name, np.array([*cells, None], dtype=object)[codes], **fields)
+        vars(column).update(distinct=(codes, list(cells)), missing=codes < 0)
         return column
 
     @functools.cached_property
@@ -176,14 +176,24 @@ class Column:
 
     def words(self) -> AnyArray:
         """Return the cells as objects, with text in one form and None for each mark of a missing cell."""
+        return self.tidied().values
+
+    def tidied(self) -> "Column":
+        """Return the column whose values are the ``words``."""
+        fields: dict[str, Any] = {"categorical": self.categorical, "order": self.order, "spelling": self.spelling}
         if self.values.ndim == 2:
-            return self.native()
+            return Column(self.name, self.native(), **fields)
         codes, cells = self.distinct
         if self.values.dtype.kind == "M":
             cells = [str(cell) for cell in cells]
         marks, word = self.spelling.missing_numbers, self.spelling.word
         tidy = [word(cell) if type(cell) is str else None if cell in marks else cell for cell in cells]
-        return np.array([*tidy, None], dtype=object)[codes]
+        if self.is_text and tidy == cells:
+            column = Column(self.name, self.values, **fields)
+            vars(column)["distinct"] = self.distinct
+            return column
+        merged, kept = pd.factorize(np.array(tidy, dtype=object))
+        return Column.of_distinct(self.name, np.append(merged, -1)[codes], kept.tolist(), **fields)
 
     def among(self, levels: Collection[str], *, adding: bool = False) -> "tuple[Column, list[str]]":
         """Match the words with known levels, and return those that match none too.
@@ -344,7 +354,7 @@ class Table:
             raise InputError(f"{file}: {name!r} could mean any of the columns {listed(matches)}. Spell it exactly.")
         if not matches:
             raise InputError(
-                f"{file} has no column {name!r}.{suggestion(name, names)} Its columns are {listed(names)}."
+                f"{file} has no column {name!r}.{suggestion(name, names)} Its columns are {listed(self.columns)}."
             )
         return matches[0]
 
@@ -414,7 +424,9 @@ class Table:
     def to_frame(self, index: pd.Index | None = None) -> pd.DataFrame:
         """Return a pandas frame, whose ``attrs`` remember how the cells were spelled."""
         cells = {name: _for_pandas(column) for name, column in self.columns.items()}
-        frame = pd.DataFrame(cells, index=pd.RangeIndex(self.rows) if index is None else index)
+        # Copying each column spares pandas from gathering them into blocks, which is several times slower.
+        copies = {name: each.copy() for name, each in cells.items()}
+        frame = pd.DataFrame(copies, index=pd.RangeIndex(self.rows) if index is None else index, copy=False)
         spellings = {name: column.spelling for name, column in self.columns.items()}
         telling = {name: spelling for name, spelling in spellings.items() if spelling != Spelling(spelling.kind)}
         frame.attrs[_ATTRS_KEY] = export_spellings(telling)
@@ -504,6 +516,9 @@ def flat_record(record: Any, prefix: str = "") -> dict[str, Any]:
 def read_series(name: str, cells: Any) -> Column:
     """Make a column of a series of pandas, polars or Arrow."""
     series = nw.from_native(cells, series_only=True)
+    if isinstance(getattr(series.to_native(), "dtype", None), pd.ArrowDtype):
+        # Pandas supports only some of the Arrow types that it wraps, so Arrow is asked directly.
+        series = nw.from_native(series.to_native().array.__arrow_array__(), series_only=True)
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         moments = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
@@ -670,9 +685,6 @@ def _fields(name: str, series: nw.Series[Any]) -> Iterator[tuple[str, nw.Series[
 
 
 def _order_of(series: nw.Series[Any]) -> tuple[str, ...] | None:
-    if isinstance(getattr(series.to_native(), "dtype", None), pd.ArrowDtype):
-        # Narwhals cannot ask an Arrow dictionary about its order while pandas wraps it.
-        series = nw.from_native(series.to_native().array.__arrow_array__(), series_only=True)
     if not nw.is_ordered_categorical(series):
         return None
     return tuple(label_of(_plain(level, is_mixed=False)) for level in series.cat.get_categories().to_list())
@@ -706,6 +718,10 @@ def _for_pandas(column: Column) -> Any:
         return np.where(column.missing, np.array(None), column.values == 1)
     if column.spelling.kind == "number" and column.is_text:  # These are long integers, perhaps with gaps.
         return pd.array(column.values, dtype="Int64") if _fit_64_bits(column) else column.values
+    if column.is_text and "distinct" in vars(column):
+        # Pandas converts each string that it is given, so it is given each only once.
+        codes, cells = column.distinct
+        return pd.Series(np.array([*cells, None], dtype=object)).array.take(codes)
     return column.native()
 
 

@@ -15,15 +15,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import webencodings
 
+from nearkin._arrays import AnyArray
 from nearkin._errors import InputError, warn_caller
-from nearkin.data.spelling import is_number
+from nearkin.data.spelling import DECIMAL, Spelling, is_number
 from nearkin.data.table import Source
 from nearkin.io import layout
 from nearkin.io.layout import Header, Rows, is_measure, measured_columns
-from nearkin.io.options import BATCH_BYTES, BATCH_CELLS, MAX_BYTES, MAX_LINE_CHARACTERS, ReadOptions, check_width
+from nearkin.io.options import (
+    BATCH_BYTES,
+    BATCH_CELLS,
+    MAX_BYTES,
+    MAX_CELLS,
+    MAX_LINE_CHARACTERS,
+    ReadOptions,
+    check_width,
+)
 
 # Where several of these cut a file equally well, the first is taken.
 _SEPARATORS = "\t;|,"
@@ -33,6 +43,8 @@ _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 _STILL_OPEN = r'"[^"]*+(?:""[^"]*+)*+\Z'
 # In text whose quotes are regular, a record ends at the first line end outside them.
 _RECORD = re.compile(rf'(?:{_QUOTED}|[^"\n]++)*+\n')
+_FLOAT = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+_CACHED_BYTES = 2**18
 _LINE = re.compile(r"[^\n]*+\n")
 
 
@@ -57,11 +69,16 @@ def text_blocks(path: Path, file: str, options: ReadOptions) -> Iterator[str]:
         # A CR at the very end may be the first half of a CRLF.
         end = len(text) if is_last else text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1
         block, rest = text[:end], text[end:]
-        row += block.count("\n")
+        row += _count_line_feeds(chunk)
         if len(rest) > MAX_LINE_CHARACTERS:
             raise InputError(f"{file}, row {row} is past the limit of {MAX_LINE_CHARACTERS:,} characters.")
         if block:
             yield block
+
+
+def _count_line_feeds(data: bytes | AnyArray) -> int:
+    """NumPy counts several times quicker than ``bytes.count``."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _chunks(path: Path, file: str) -> Iterator[bytes]:
@@ -88,8 +105,11 @@ def measure_text(path: Path, options: ReadOptions) -> tuple[int, int]:
     return rows, characters
 
 
-def read_delimited(path: Path, file: str, options: ReadOptions) -> Iterator[Source]:
-    """Yield batches of text cells. There is at least one, which has the columns even if the file has no rows."""
+def read_delimited(path: Path, file: str, options: ReadOptions, as_written: bool = True) -> Iterator[Source]:
+    """Yield batches of text cells. There is at least one, which has the columns even if the file has no rows.
+
+    If the cells need not stay ``as_written``, a long, regular file comes as one batch whose fractions are floats.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     blocks = text_blocks(path, file, options)
     top = next(blocks, "")
@@ -108,7 +128,57 @@ def read_delimited(path: Path, file: str, options: ReadOptions) -> Iterator[Sour
     # Rows may end in empty cells that the header lacks.
     lengths = [len(row) for row in sample[header.start :] if row and not row[0].startswith("#")]
     width = max([max(header.names) + 1, *lengths])
-    return layout.with_asides(splitter.batches(first, header, width), header, options)
+    whole = None if as_written else _read_at_once(path, file, first, header, sample, separator, options)
+    return layout.with_asides([whole] if whole else splitter.batches(first, header, width), header, options)
+
+
+def _read_at_once(
+    path: Path, file: str, first: str, header: Header, sample: Rows, separator: str, options: ReadOptions
+) -> Source | None:
+    """Let polars read a long file straight from the disk, which is several times quicker than reading it in blocks.
+
+    Return None unless the file is plain UTF-8 with one record to a line, whose first block needed no change.
+    """
+    is_plain = options.encoding == "utf-8" and separator != _SPACES and not (options.na or options.not_na)
+    if not (is_plain and path.is_file() and path.stat().st_size > BATCH_BYTES):
+        return None
+    data, start = np.memmap(path, np.uint8, "r"), first.encode()
+    if not data[: len(start) + 3].tobytes().removeprefix(codecs.BOM_UTF8).startswith(start):
+        return None
+    lines = sum(_count_line_feeds(data[at : at + _CACHED_BYTES]) for at in range(0, len(data), _CACHED_BYTES))
+    rows = lines + int(data[-1] != ord("\n")) - header.start
+    if rows * len(header.names) > MAX_CELLS or list(header.names) != list(range(len(header.names))):
+        return None
+    declared = _columns_of_floats(header, sample[header.start :], separator, options)
+    try:
+        cells = pl.read_csv(
+            path.absolute(),
+            has_header=False,
+            skip_lines=header.start,
+            schema={name: pl.Float64 if name in declared else pl.String for name in header.names.values()},
+            separator=separator,
+            quote_char='"' if options.quotes else None,
+            null_values=dict.fromkeys(declared, "NA"),
+            glob=False,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    source = header.source(file, cells, header.start + 1)
+    source = replace(source, declared={**source.declared, **declared}, points_may_group=separator == ";")
+    return source if cells.height == rows else None
+
+
+def _columns_of_floats(header: Header, rows: Rows, separator: str, options: ReadOptions) -> dict[str, Spelling]:
+    """Return the columns whose first cells are fractions with a point. Integers may yet turn out to be codes."""
+    may_group = separator == ";" or any("," in cell and is_number(cell) for row in rows for cell in row)
+    spellings = {}
+    for at, name in header.names.items():
+        cells = [row[at] for row in rows if at < len(row) and row[at] not in ("", "NA")]
+        if all(map(_FLOAT.fullmatch, cells)) and any("." in cell for cell in cells):
+            decimal = options.decimal or DECIMAL.proved(cells)
+            if decimal == "." or not (decimal or may_group):
+                spellings[name] = Spelling(decimal=".", is_assumed=decimal is None)
+    return spellings
 
 
 class _Splitter:
@@ -167,7 +237,7 @@ class _Splitter:
     def _pieces(self, block: str, width: int) -> list[str]:
         """Short and empty lines are padded to the full width, so a block of them is cut to bound its memory."""
         most_rows = max(1, 8 * BATCH_CELLS // width)
-        if len(block) <= most_rows or block.count("\n") <= most_rows:
+        if _count_line_feeds(block.encode()) <= most_rows:
             return [block]
         records = self._record.findall(block)
         return ["".join(records[start : start + most_rows]) for start in range(0, len(records), most_rows)]
@@ -268,17 +338,19 @@ def _sample(text: str, separator: str, options: ReadOptions) -> list[list[str]]:
 
 def _likeliest_separator(file: str, text: str, options: ReadOptions, is_promised: bool) -> str:
     """Return the separator that cuts the most rows into the same number of cells."""
-    lines = (line for line in io.StringIO(text, newline=None) if not re.match(r"#[ #\n]|% \S+ |```", line))
-    top = "".join(itertools.islice(lines, layout.SAMPLE_ROWS + (options.header_row or 0))) or text
+    top = _top_lines(text, layout.SAMPLE_ROWS + (options.header_row or 0))
 
     def cut(text: str, separator: str) -> Rows:
         return [[cell.strip() for cell in row] for row in _sample(text, separator, options) if any(row)]
 
     samples = {separator: cut(top, separator) for separator in _SEPARATORS}
     scores = {separator: _agreement(rows) for separator, rows in samples.items()}
-    best = max(scores, key=scores.__getitem__)
-    # In a table of one column, a few cells may hold any character.
-    score = scores[best] if 3 * scores[best] > len(samples[best]) else 0
+    best = max(scores, key=lambda separator: (scores[separator], -_uncut_cells(samples[separator])))
+    # In a table of one column, some cells may hold any character. Only titles and footnotes lack a true separator.
+    cut_rows = [at for at, row in enumerate(samples[best]) if len(row) > 1]
+    inside = samples[best][cut_rows[0] : cut_rows[-1]] if cut_rows else []
+    has_uncut_rows = 3 * sum(len(row) == 1 and not row[0].startswith("#") for row in inside) > len(inside)
+    score = 0 if has_uncut_rows or 3 * scores[best] <= len(samples[best]) else scores[best]
     spaced = cut(_with_single_spaces(top, options.quotes), _SPACES)
     is_aligned = re.search(r"\S  +\S", top) is not None
     is_better = _agreement(spaced) > score or (_agreement(spaced) == score > 0 and best == "\t" and is_aligned)
@@ -294,6 +366,25 @@ def _likeliest_separator(file: str, text: str, options: ReadOptions, is_promised
         warn_caller(f"{file}: reading one column, in whose numbers commas stand; --separator overrules that.")
         return ";"
     return best if score else ","
+
+
+def _top_lines(text: str, count: int) -> str:
+    """Return the first lines without the comments, except for the last of those at the top, which may be the header."""
+    kept: list[str] = []
+    opening = ""
+    for line in io.StringIO(text[:MAX_LINE_CHARACTERS], newline=None):
+        if not re.match(r"#[ #\n]|```", line):
+            kept.append(line)
+        elif not kept and line.count('"') % 2 == 0:
+            opening = line.lstrip("# ")
+        if len(kept) == count:
+            break
+    return "".join([opening, *kept])
+
+
+def _uncut_cells(rows: Rows) -> int:
+    """Count the cells in which another separator is left. Between equals, the separator that leaves fewer is right."""
+    return sum(bool(re.search(f"[{_SEPARATORS}]", cell)) and not is_number(cell) for row in rows[:20] for cell in row)
 
 
 def _agreement(rows: Rows) -> int:

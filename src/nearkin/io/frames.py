@@ -1,5 +1,6 @@
 """Read a table as a pandas frame, typed as the command line types it."""
 
+import importlib.util
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,19 +8,28 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import polars as pl
 
 from nearkin._arrays import Data
 from nearkin._errors import InputError
 from nearkin.base.validation import check_choice, check_count
 from nearkin.data.dates import DATE_ORDERS
 from nearkin.data.inference import CELL_KINDS, checked_levels
-from nearkin.data.reader import Reader
-from nearkin.data.spelling import Spelling
-from nearkin.data.table import Column, Table, label_of, to_table
+from nearkin.data.reader import Reader, Verdict, infer_kind
+from nearkin.data.spelling import SAMPLE, Spelling, is_number
+from nearkin.data.table import Column, Source, Table, label_of, read_series, to_table
+from nearkin.io.layout import data_rows
 from nearkin.io.options import ReadOptions, mark_named
-from nearkin.io.reading import read_file, with_options
+from nearkin.io.reading import read_source, table_of, with_options
+from nearkin.io.records import flat_frame
 
 Marks = str | float | Iterable[str | float]
+Types = Mapping[Any, str | Sequence[object]]
+Spellings = Mapping[str, Spelling]
+
+_MANY_ROWS = 50_000
+# Only text that matches this, or that is a mark of a missing cell, is ever changed by being read.
+_UNTIDY = r"^[\x00-\x20]|[\x00-\x20]$|[^\x00-\x7f]"
 
 
 def read_table(
@@ -98,18 +108,62 @@ def read_table(
     fitted = _spellings_of(like)
     try:
         if isinstance(path, str | os.PathLike):
-            table = read_file(Path(path).expanduser(), options)
-        else:
-            table = to_table(path)
-            table = table.spelled({name: with_options(each.spelling, options) for name, each in table.columns.items()})
-        types = {table.find(name): given for name, given in (column_types or {}).items()}
-        reader = Reader(table, fitted)
-        names = [name for name in table.columns if types.get(name) != "ignore"]
-        typed = Table({name: _typed(reader, name, types.get(name)) for name in names}, table.rows)
+            return _file_frame(Path(path).expanduser(), options, column_types or {}, fitted)
+        table = to_table(path)
+        table = table.spelled({name: with_options(each.spelling, options) for name, each in table.columns.items()})
+        return _typed_table(table, column_types or {}, fitted).to_frame(
+            path.index if isinstance(path, pd.DataFrame) else None
+        )
     except InputError as error:
         error.add_note("Flags are arguments here: --date-order dmy is date_order='dmy', and --type is column_types.")
         raise
-    return typed.spelled(reader.spellings).to_frame(path.index if isinstance(path, pd.DataFrame) else None)
+
+
+def _file_frame(path: Path, options: ReadOptions, column_types: Types, fitted: Spellings) -> pd.DataFrame:
+    # A type that is given or fitted may call for the text of a number, such as the level 1.50.
+    has_types = bool(column_types or fitted)
+    source = read_source(path, options, as_written=has_types)
+    cells = flat_frame(source.cells)
+    source = replace(source, cells=cells)
+    words = {} if has_types or options.na or options.not_na else _varied_words(source)
+    table = table_of(replace(source, cells=cells[[name for name in cells.columns if name not in words]]), options)
+    frame = _typed_table(table, column_types, fitted).to_frame()
+    for name, column in words.items():
+        frame.insert(cells.get_column_index(name), name, column)
+    return frame
+
+
+def _varied_words(source: Source) -> dict[str, Any]:
+    """Return the long columns of names, codes or phrases, which go from polars to pandas without a look at each cell.
+
+    Making a million Python strings would take ten times as long as reading the rest of the file.
+    """
+    if source.cells.height < _MANY_ROWS:
+        return {}
+    words, spelling = {}, Spelling()
+    for column in data_rows(source)[1].iter_columns():
+        if column.dtype != pl.String or column.name in source.declared or len(words) == source.cells.width - 1:
+            continue
+        cells = column.alias("")
+        sample = read_series("", cells.gather_every(len(cells) // SAMPLE))
+        if len(sample.distinct[1]) < SAMPLE // 2 or any(map(is_number, sample.texts[:10])):
+            continue
+        if infer_kind(sample) != Verdict("text"):
+            continue
+        suspects = cells.filter(cells.str.contains(_UNTIDY) | cells.is_in(list(spelling.marks))).unique()
+        changes = {text: word for text in suspects if (word := spelling.word(text)) != text}
+        # What a mark means in a typed format, and a spreadsheet's error anywhere, are for the reader to say.
+        if not (changes and source.is_typed) and not any("#" in text for text in changes):
+            cells = cells.replace(changes) if changes else cells
+            words[column.name] = cells.to_pandas() if importlib.util.find_spec("pyarrow") else cells.to_numpy()
+    return words
+
+
+def _typed_table(table: Table, column_types: Types, fitted: Spellings) -> Table:
+    types = {table.find(name): given for name, given in column_types.items()}
+    reader = Reader(table, fitted)
+    names = [name for name in table.columns if types.get(name) != "ignore"]
+    return Table({name: _typed(reader, name, types.get(name)) for name in names}, table.rows).spelled(reader.spellings)
 
 
 def _marks(given: Marks) -> tuple[str, ...]:
@@ -117,7 +171,7 @@ def _marks(given: Marks) -> tuple[str, ...]:
     return tuple(map(label_of, given if is_several else [given]))  # type: ignore[arg-type]
 
 
-def _spellings_of(model: Any) -> Mapping[str, Spelling]:
+def _spellings_of(model: Any) -> Spellings:
     if model is None:
         return {}
     if hasattr(model, "steps"):

@@ -31,6 +31,7 @@ _LABEL_COLUMNS = 3
 # A sum of this many numbers is not matched by chance.
 _MANY_ADDENDS = 10
 
+COMMENT_MARK = re.compile("#|% |%$|//|```")
 # A reading such as <0.1 or 12 kg is data, but a unit such as 1/s is not.
 _READING = re.compile(r"[<>~≤≥]? ?[-+]?[.,]?\d[^/^]*")
 _UNIT = re.compile(
@@ -134,21 +135,24 @@ def measured_columns(rows: Rows) -> set[int]:
 
 
 def _without_opening_comments(sample: Rows) -> Rows:
-    """Empty the rows that start as a comment does and do not fit the table.
+    """Empty the rows that start as a comment does, and that either do not fit the table or lie above its header.
 
-    A header that only starts like a comment is found again later, since the row below it is plainly data.
+    So "# items,price" stays, as does the header that NumPy writes as a comment.
     """
-    is_marked = [bool(row) and bool(re.match("#|% |//|```", row[0])) and not _is_missing(row[0]) for row in sample]
+    is_marked = [bool(row) and bool(COMMENT_MARK.match(row[0])) and not _is_missing(row[0]) for row in sample]
     others = [row for row, marked in zip(sample, is_marked, strict=True) if any(row) and not marked]
     if not others:
         return sample
-    width, has_measures = _usual_width(others), bool(measured_columns(others))
-    rows: list[Row] = []
-    follows_a_comment = False
-    for row, marked in zip(sample, is_marked, strict=True):
-        lacks_measures = (has_measures or follows_a_comment) and not any(map(is_measure, row))
-        follows_a_comment = marked and (sum(map(bool, row)) != width or lacks_measures)
-        rows.append([] if follows_a_comment else row)
+    length, measured = _usual_length(others), measured_columns(others)
+    rows = list(sample)
+    for at in np.flatnonzero(is_marked).tolist():
+        row = sample[at]
+        following = next((each for each in itertools.islice(sample, at + 1, None) if any(each)), [])
+        cells_below = [cell for column in measured if not _is_missing(cell := _cell(following, column))]
+        is_above_names = bool(cells_below) and not any(map(is_measure, [*cells_below, *row]))
+        is_in_a_block = not measured and at > 0 and is_marked[at - 1] and not rows[at - 1]
+        if len(row) != length or (length > 1 and not any(row[1:])) or is_above_names or is_in_a_block:
+            rows[at] = []
     return rows
 
 
@@ -164,20 +168,16 @@ def _first_row(file: str, sample: Rows, rows: Rows, options: ReadOptions) -> tup
     row = rows[at]
     below = [each for each in rows[at + 1 :] if any(each) and each != row]
     if _is_data(row, below):
-        comment = sample[at - 1] if at and not rows[at - 1] else []
-        if len(comment) == len(row) and 2 * sum(map(bool, comment)) > len(row):
-            at, row = at - 1, comment  # NumPy and gnuplot write the header as a comment.
-        elif at and any(rows[at - 1]) and all(is_measure(cell) for cell in row if cell):
+        if at and any(rows[at - 1]) and all(is_measure(cell) for cell in row if cell):
             raise InputError(
                 f"{file}, row {at + 1}: this row is wider than those above it, but holds only numbers. Give "
                 "--separator if commas are decimal marks here, or --header-row to say where the header is."
             )
-        else:
-            warn_caller(
-                f"{file}: row {at + 1} looks like data and not like a header, so the columns are called column_1 "
-                f"and so on; --header-row {at + 1} overrules that."
-            )
-            return at, False
+        warn_caller(
+            f"{file}: row {at + 1} looks like data and not like a header, so the columns are called column_1 and so "
+            f"on; --header-row {at + 1} overrules that."
+        )
+        return at, False
     if any(map(any, sample[:at])):
         warn_caller(f"{file}: taking row {at + 1} as the header; --header-row overrules that.")
     else:
@@ -356,20 +356,28 @@ def with_asides(batches: Iterable[Source], header: Header, options: ReadOptions)
     counts: Counter[str] = Counter()
     first_rows: dict[str, int] = {}
     for batch in batches:
-        is_empty = _are_empty(batch.cells)
-        found = {"empty row": batch.row_numbers[is_empty]}
-        if is_empty.any():
-            batch = replace(batch, cells=batch.cells.filter(~is_empty), row_numbers=batch.row_numbers[~is_empty])
-        aside = set(np.flatnonzero(batch.row_numbers <= header.start + header.unit_rows).tolist())
-        if not options.all_rows:
-            for what, find in (("repeated header", _repeated_headers), ("comment", _comments)):
-                positions = [position for position in find(batch.cells, header) if position not in aside]
-                found[what] = batch.row_numbers[positions]
-                aside.update(positions)
-        for what, rows in found.items():
-            if len(rows):
-                counts[what] += len(rows)
-                first_rows.setdefault(what, rows[0])
+        suspects = _suspects(batch.cells, header)
+        empty = _empty_rows(batch.cells, suspects)
+        found = {"empty row": batch.row_numbers[empty]}
+        if len(empty):
+            kept = np.delete(np.arange(batch.cells.height), empty)
+            batch = replace(batch, cells=batch.cells[kept], row_numbers=batch.row_numbers[kept])
+            suspects = _suspects(batch.cells, header)
+        units = np.searchsorted(batch.row_numbers, header.start + header.unit_rows, side="right")
+        aside = set(range(units))
+        first = next(_columns(batch.cells)).gather(suspects)
+        if first.dtype == pl.String and not options.all_rows:
+            is_unnamed = header.titles[:1] == [""]
+            positions = suspects[(first.is_not_null().to_numpy() | is_unnamed) & (suspects >= units)]
+            rows = dict(zip(positions.tolist(), _texts(batch.cells[positions]), strict=True))
+            repeats = _repeated_headers(rows, header)
+            comments = [at for at, row in rows.items() if is_comment(row, header) and at not in repeats]
+            found |= {"repeated header": batch.row_numbers[repeats], "comment": batch.row_numbers[comments]}
+            aside.update(repeats, comments)
+        for what, numbers in found.items():
+            if len(numbers):
+                counts[what] += len(numbers)
+                first_rows.setdefault(what, numbers[0])
         yield replace(batch, set_aside=sorted(aside))
     for what, count in counts.items():
         plural = "s" if count > 1 else ""
@@ -390,49 +398,63 @@ def is_comment(row: Row, header: Header) -> bool:
 
 
 def is_filled(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.String:
-        # Polars would take a name such as ^a$ for a pattern.
-        return (column.alias("").str.strip_chars() != "").fill_null(False)
-    return column.is_not_null()
+    column = column.alias("")
+    return (column.str.strip_chars() != "").fill_null(False) if column.dtype == pl.String else column.is_not_null()
 
 
-def _are_empty(cells: pl.DataFrame) -> BoolArray:
-    is_empty = np.ones(cells.height, bool)
-    for column in cells.iter_columns():
-        is_empty &= ~is_filled(column).to_numpy()
-        if not is_empty.any():
+def _columns(cells: pl.DataFrame) -> Iterator[pl.Series]:
+    """Yield the columns without their names, since polars takes a name such as ^a$ for a pattern."""
+    return (column.alias("") for column in cells.iter_columns())
+
+
+def _suspects(cells: pl.DataFrame, header: Header) -> IntArray:
+    """Return the few rows whose first cell could be that of an empty row, a comment or the header."""
+    is_suspect = pl.nth(0).is_null()
+    if cells.dtypes[0] == pl.String:
+        title = header.titles[0] if header.titles else ""
+        # White space and # sort before the dollar sign.
+        is_suspect |= pl.any_horizontal(
+            pl.nth(0) < "$", *(pl.nth(0) == each for each in (title, f"\ufeff{title}", "```"))
+        )
+    return cells.select(is_suspect.arg_true().alias("rows")).to_series().to_numpy().astype(np.intp)
+
+
+def _empty_rows(cells: pl.DataFrame, suspects: IntArray) -> IntArray:
+    for column in _columns(cells):
+        if not len(suspects):
             break
-    return is_empty
+        suspects = suspects[~is_filled(column.gather(suspects)).to_numpy()]
+    return suspects
 
 
-def _comments(cells: pl.DataFrame, header: Header) -> list[int]:
-    first = cells.to_series(0).alias("")
-    if first.dtype != pl.String:
-        return []
-    suspects = (first.str.starts_with("#") | (first == "```")).arg_true().to_list()
-    return [at for at, row in zip(suspects, _texts(cells[suspects]), strict=True) if is_comment(row, header)]
-
-
-def _repeated_headers(cells: pl.DataFrame, header: Header) -> list[int]:
+def _repeated_headers(rows: dict[int, list[str]], header: Header) -> list[int]:
     """Files that were joined repeat their header. Among words alone, its first title must occur nowhere else."""
-    titles, first = [title.strip() for title in header.titles], cells.to_series(0).alias("")
-    if not titles or first.dtype != pl.String or not (header.measured or len(titles) > 1):
+    titles = [title.strip() for title in header.titles]
+    if not titles or not (header.measured or len(titles) > 1):
         return []
-    suspects = (first.str.strip_prefix("\ufeff") == header.titles[0]).arg_true().to_list()
-    repeats = [at for at, row in zip(suspects, _texts(cells[suspects]), strict=True) if row[1:] == titles[1:]]
-    return repeats if header.measured or repeats == suspects else []
+    alike = [at for at, row in rows.items() if row[0].removeprefix("\ufeff") == titles[0]]
+    repeats = [at for at in alike if rows[at][1:] == titles[1:]]
+    return repeats if header.measured or repeats == alike else []
 
 
 def _texts(cells: pl.DataFrame) -> list[list[str]]:
     return [["" if cell is None else str(cell).strip() for cell in row] for row in cells.iter_rows()]
 
 
+def data_rows(source: Source) -> tuple[IntArray, pl.DataFrame]:
+    """Return the positions and the cells of the rows that are not set aside."""
+    positions = np.arange(source.cells.height)
+    if not source.set_aside:
+        return positions, source.cells
+    positions = np.delete(positions, list(source.set_aside))
+    return positions, source.cells[positions]
+
+
 def with_summaries(source: Source) -> Source:
     """Set aside the rows that only a whole table shows not to be data: footnotes, totals and subtotals."""
     for find, what in ((_footer, "a footer, which fills only the first column"), (_totals, "a row of totals")):
-        positions = np.delete(np.arange(source.cells.height), list(source.set_aside))
-        cells = source.cells[positions] if source.set_aside else source.cells
-        row_numbers = source.row_numbers[positions]
+        positions, cells = data_rows(source)
+        row_numbers = source.row_numbers[positions] if source.set_aside else source.row_numbers
         found = find(source.name, cells, row_numbers) if cells.height > 1 else []
         if found:
             if find is _totals and len(found) > 1:
@@ -473,8 +495,9 @@ def _totals(file: str, cells: pl.DataFrame, row_numbers: IntArray) -> list[int]:
 def _labelled_totals(cells: pl.DataFrame) -> list[int]:
     """Find rows with a word such as Total that hold the sums of all other rows, or of those just above them."""
     # A table with subtotals starts or ends with one, so a long table without any is not searched.
-    ends = pl.concat([cells.head(1), cells.tail(_LONGEST_FOOTER)])
-    if not _are_labelled(ends, f"{_SUM_LABEL}|{_MEAN_LABEL}").any():
+    ends = _texts(cells.head(1)) + _texts(cells.tail(_LONGEST_FOOTER))
+    words = {cell for row in ends for cell in row[:_LABEL_COLUMNS]}
+    if not any(re.search(label, word) for label in (_SUM_LABEL, _MEAN_LABEL) for word in words):
         return []
     claims_a_mean = _are_labelled(cells, _MEAN_LABEL)
     suspects = np.flatnonzero(_are_labelled(cells, _SUM_LABEL) | claims_a_mean)
@@ -482,7 +505,7 @@ def _labelled_totals(cells: pl.DataFrame) -> list[int]:
     if is_lone_and_inside or 2 * len(suspects) > cells.height:
         return []
     claimed, confirmed, explained = np.zeros((3, len(suspects)), int)
-    for column in cells.iter_columns():
+    for column in _columns(cells):
         if any(is_number(row[0]) for row in _texts(column.gather(suspects[[0, -1]]).to_frame())):
             numbers = _numbers(column)
             is_sum, is_mean = _summarise(numbers, suspects)
@@ -499,9 +522,9 @@ def _labelled_totals(cells: pl.DataFrame) -> list[int]:
 
 def _are_labelled(cells: pl.DataFrame, label: str) -> BoolArray:
     found = np.zeros(cells.height, bool)
-    for column in cells.get_columns()[:_LABEL_COLUMNS]:
+    for column in itertools.islice(_columns(cells), _LABEL_COLUMNS):
         if column.dtype == pl.String:
-            found |= column.alias("").str.contains(label).fill_null(False).to_numpy()
+            found |= column.str.contains(label).fill_null(False).to_numpy()
     return found
 
 
@@ -522,7 +545,7 @@ def _summarise(numbers: FloatArray, suspects: IntArray) -> tuple[BoolArray, Bool
 def _ends_in_totals(file: str, cells: pl.DataFrame, row_numbers: IntArray) -> bool:
     """Judge a last row that lacks either a known label or the sums. Its place in the table must then be a sign."""
     *above, last = _texts(cells.tail(_LONGEST_FOOTER))
-    numeric = [column for column, cell in zip(cells.iter_columns(), last, strict=True) if is_number(cell)]
+    numeric = [column for column, cell in zip(_columns(cells), last, strict=True) if is_number(cell)]
     is_a_word = not (is_measure(last[0]) or _is_missing(last[0]))
     is_out_of_place = (is_a_word and 0 in measured_columns(above)) or _follows_a_gap(row_numbers, cells.height - 1)
     if is_out_of_place and _are_labelled(cells.tail(1), _SUM_LABEL)[0]:
@@ -530,7 +553,7 @@ def _ends_in_totals(file: str, cells: pl.DataFrame, row_numbers: IntArray) -> bo
     addends = [count for column in numeric if (count := _addends_of_last(column))]
     if 2 * len(addends) <= len(numeric):
         return False
-    has_no_name = not last[0] and is_filled(cells.to_series(0).head(-1)).all()
+    has_no_name = not last[0] and is_filled(cells.to_series(0)).head(-1).all()
     are_many = min(addends) >= _MANY_ADDENDS
     if is_out_of_place or has_no_name or (are_many and len(addends) > 1):
         return True
@@ -557,6 +580,6 @@ def _agree(computed: FloatArray, claims: FloatArray, numbers: FloatArray) -> Boo
 
 
 def _numbers(column: pl.Series) -> FloatArray:
-    texts = column.alias("").cast(pl.String).fill_null("").str.strip_chars().to_list()
+    texts = column.cast(pl.String).fill_null("").str.strip_chars().to_list()
     numbers = Spelling(decimal=DECIMAL.proved(texts)).numbers(texts)
     return np.where(np.isfinite(numbers), numbers, np.nan)

@@ -1,12 +1,15 @@
 """Read a table from a file in the format that its name says, whole or in batches."""
 
+import datetime
 import itertools
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 from nearkin._errors import InputError, RowError
@@ -14,7 +17,7 @@ from nearkin.data.reader import CODE
 from nearkin.data.spelling import DECIMAL, SPREADSHEET_ERROR, Spelling, bare_number_pattern, is_number
 from nearkin.data.table import EXACT_INTEGERS, Column, Source, Table, read_series
 from nearkin.io import delimited, records
-from nearkin.io.layout import is_filled, with_summaries
+from nearkin.io.layout import data_rows, is_filled, with_summaries
 from nearkin.io.options import MAX_BYTES, MAX_CELLS, ReadOptions
 
 FORMAT_ADVICE = "Tables end in .csv, .tsv, .jsonl (each also with .gz), .parquet or .xlsx."
@@ -37,8 +40,9 @@ _OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst", ".npy"
 _SHARE_TO_MEASURE_AT = 0.05
 # This many of a column's first cells decide whether it is worth parsing the column in bulk.
 _FIRST_CELLS = 40
-_THREE_DECIMALS = r"^[-+]?[1-9][0-9]?[0-9]?\.[0-9]{3}$"
-_ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d(?P<gap>[T ])\d\d:\d\d:\d\d(\.\d+)?(?P<utc>Z|\+00:?00)?")
+_ROWS_FOR_THREADS = 100_000
+_PROVES_NO_MARK = r"^(?:[-+]?[1-9][0-9]?[0-9]?\.[0-9]{3}|[^.]*)$"
+_ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:\d\d(\.\d+)?(?P<utc>Z|\+00:?00)?)?")
 
 
 def format_of(path: Path) -> str | None:
@@ -50,7 +54,12 @@ def format_of(path: Path) -> str | None:
 
 def read_file(path: Path, options: ReadOptions) -> Table:
     """Read a whole table of at least one row. The path ``-`` is CSV on standard input."""
-    stream = _sources(path, options)
+    return table_of(read_source(path, options), options)
+
+
+def read_source(path: Path, options: ReadOptions, *, as_written: bool = True) -> Source:
+    """Read the cells of a whole file. It is quicker if they need not stay ``as_written``."""
+    stream = _sources(path, options, as_written)
     if path.is_file():
         _check_size(path, records.count_parquet_cells(path) if format_of(path) == "parquet" else 0, path.stat().st_size)
     can_measure = path.is_file() and format_of(path) not in ("parquet", "xlsx")
@@ -62,17 +71,16 @@ def read_file(path: Path, options: ReadOptions) -> Table:
         size += int(batch.cells.estimated_size())
         width = batch.cells.width
         _check_size(path, rows * width, size)
-        if can_measure and max(rows * width / MAX_CELLS, size / MAX_BYTES) > _SHARE_TO_MEASURE_AT:
+        if can_measure and len(batches) > 1 and max(rows * width / MAX_CELLS, size / MAX_BYTES) > _SHARE_TO_MEASURE_AT:
             lines, characters = delimited.measure_text(path, options)
             _check_size(path, (lines - 1) * width, characters)
             can_measure = False
     cells = pl.concat([batch.cells for batch in batches])
     row_numbers = np.concatenate([batch.row_numbers for batch in batches])
     source = replace(batches[0], cells=cells, row_numbers=row_numbers, set_aside=set_aside)
-    table = table_of(source if options.all_rows else with_summaries(source), options)
-    if not table.rows:
+    if rows == len(set_aside):
         raise InputError(f"{source.name} has a header but no rows.")
-    return table
+    return source if options.all_rows else with_summaries(source)
 
 
 def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
@@ -93,12 +101,18 @@ def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
 
 def table_of(source: Source, options: ReadOptions) -> Table:
     """Make a table of the rows of a source that are data."""
-    positions = np.delete(np.arange(source.cells.height), list(source.set_aside))
-    columns = {}
-    for cells in records.flat_frame(source.cells[positions] if source.set_aside else source.cells).iter_columns():
-        spelling = with_options(source.declared.get(cells.name, Spelling()), options)
+    positions, cells = data_rows(source)
+    cells = records.flat_frame(cells)
+
+    def column_of(series: pl.Series) -> Column:
+        spelling = with_options(source.declared.get(series.name, Spelling()), options)
         # Polars would take a name such as ^a$ for a pattern, so the cells go without theirs.
-        columns[cells.name] = _column(cells.name, cells.alias(""), spelling, source.points_may_group)
+        return _column(series.name, series.alias(""), spelling, source.points_may_group)
+
+    # Polars parses a column on one core, without holding Python's lock.
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        spread = threads.map if cells.height > _ROWS_FOR_THREADS else map
+        columns = dict(zip(cells.columns, spread(column_of, cells.iter_columns()), strict=True))
     source = replace(source, given=with_options(Spelling(), options))
     return Table(columns, len(positions), source=source, positions=positions)
 
@@ -114,7 +128,7 @@ def with_options(spelling: Spelling, options: ReadOptions) -> Spelling:
     )
 
 
-def _sources(path: Path, options: ReadOptions) -> Iterator[Source]:
+def _sources(path: Path, options: ReadOptions, as_written: bool = True) -> Iterator[Source]:
     file = "standard input" if str(path) == "-" else str(path)
     if str(path) != "-":
         if not path.exists():
@@ -135,7 +149,7 @@ def _sources(path: Path, options: ReadOptions) -> Iterator[Source]:
         case "jsonl":
             return records.read_json_lines(path, file, options)
         case _:
-            return delimited.read_delimited(path, file, options)
+            return delimited.read_delimited(path, file, options, as_written)
 
 
 def _check_size(path: Path, cells: int, size: int) -> None:
@@ -151,7 +165,7 @@ def _column(name: str, cells: pl.Series, spelling: Spelling, points_may_group: b
     if records.holds_objects(cells.dtype):
         return _text(name, records.as_text(cells), replace(spelling, kind="text"))
     if cells.dtype == pl.String:
-        first = [text for text in cells.drop_nulls().head(_FIRST_CELLS) if not spelling.is_missing(text)]
+        first = [text for text in _first_filled(cells) if not spelling.is_missing(text)]
         parsed = None
         if first and spelling.kind in (None, "number") and not spelling.na and is_number(first[0]):
             parsed = _bare_numbers(name, cells, first, spelling, points_may_group)
@@ -166,14 +180,21 @@ def _column(name: str, cells: pl.Series, spelling: Spelling, points_may_group: b
     return column.spelled(replace(spelling, kind=own.kind or spelling.kind, zone=spelling.zone or own.zone))
 
 
+def _first_filled(cells: pl.Series) -> pl.Series:
+    first = cells.head(_FIRST_CELLS).drop_nulls()
+    return first if len(first) else cells.drop_nulls().head(_FIRST_CELLS)
+
+
 def _text(name: str, cells: pl.Series, spelling: Spelling) -> Column:
-    distinct = cells.unique(maintain_order=True)
-    distinct = distinct.filter(is_filled(distinct))
-    if len(distinct) == len(cells):
-        codes = np.arange(len(cells))
-    else:
-        codes = cells.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-    return Column.of_distinct(name, codes, distinct.to_list(), spelling=spelling, written=cells)
+    levels = cells.cast(pl.Categorical(pl.Categories.random()))
+    # Polars numbers the levels in no fixed order, so they are numbered again as they first appear.
+    physical = levels.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    codes, found = pd.factorize(physical)
+    distinct = pl.Series(found).cast(pl.UInt32, strict=False).cat.to(levels.dtype).cast(pl.String)
+    is_present = is_filled(distinct).to_numpy()
+    if not is_present.all():
+        codes = np.where(is_present, np.cumsum(is_present) - 1, -1)[codes]
+    return Column.of_distinct(name, codes, distinct.filter(is_present).to_list(), spelling=spelling, written=cells)
 
 
 def _bare_numbers(
@@ -184,7 +205,7 @@ def _bare_numbers(
     if not telling:
         integers = cells.cast(pl.Int64, strict=False)
         if _only_gaps_are_unread(cells, integers, spelling):
-            has_codes = (cells.str.starts_with("0") & (cells != "0")).any()
+            has_codes = (cells.filter(cells.str.starts_with("0")) != "0").any()
             is_inexact = integers.has_nulls() and not integers.is_between(-EXACT_INTEGERS, EXACT_INTEGERS).all()
             return (
                 None if has_codes or is_inexact else Column(name, integers.to_numpy(), spelling=spelling, written=cells)
@@ -198,7 +219,7 @@ def _bare_numbers(
         if points_may_group or not telling:
             return None
         decimal = "."
-        is_assumed = bool(cells.filter(cells.str.contains(".", literal=True)).str.contains(_THREE_DECIMALS).all())
+        is_assumed = bool(cells.str.contains(_PROVES_NO_MARK).all())
     numbers = cells.cast(pl.Float64, strict=False) if decimal == "." else None
     if numbers is None or not _only_gaps_are_unread(cells, numbers, spelling):
         group = "," if decimal == "." else "."
@@ -213,11 +234,18 @@ def _bare_numbers(
 
 
 def _timestamps(name: str, cells: pl.Series, form: re.Match[str], spelling: Spelling) -> Column | None:
-    """Parse a column whose timestamps all have the form of the first, which is ISO 8601 in UTC or without a zone."""
+    """Parse a column whose dates all have the form of the first, which is ISO 8601 in UTC or without a zone."""
     clocks = cells
     if form["utc"]:
         clocks = cells.str.strip_suffix(form["utc"]).set(~cells.str.ends_with(form["utc"]).fill_null(False), None)
-    moments = clocks.str.to_datetime(f"%Y-%m-%d{form['gap']}%H:%M:%S%.f", time_unit="us", strict=False, cache=False)
+    pattern = f"%Y-%m-%d{form['gap']}%H:%M:%S" if form["gap"] else "%Y-%m-%d"
+    # Polars is several times quicker if it need not allow for fractions of a second.
+    if form["gap"] and clocks.str.len_bytes().max() != len("2024-01-31 08:30:00"):
+        pattern += "%.f"
+    moments = clocks.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+    # Polars would take the 24 of 24-01-31 for a whole year.
+    if (moments < datetime.datetime(1000, 1, 1)).any():
+        return None
     if not _only_gaps_are_unread(cells, moments, spelling):
         return None
     spelling = replace(spelling, kind="date", zone="UTC" if form["utc"] else None)

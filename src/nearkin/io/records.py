@@ -47,16 +47,17 @@ def holds_objects(dtype: pl.DataType) -> bool:
 def as_text(column: pl.Series) -> pl.Series:
     """Return cells as a CSV file would hold them: whole numbers bare, bytes in hexadecimal, and lists as JSON."""
     if column.dtype.is_nested():
-        cells = column.to_list()
-        texts = [None if cell is None else json.dumps(cell, ensure_ascii=False, default=_spelled) for cell in cells]
+        rows = column.to_list()
+        texts = [None if cell is None else json.dumps(cell, ensure_ascii=False, default=_spelled) for cell in rows]
         return pl.Series(column.name, texts, dtype=pl.String)
-    if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
-    if column.dtype == pl.Duration:
-        return column.dt.to_string()
-    if column.dtype.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return column.cast(pl.String)
+    cells = column.alias("")  # Polars would take a name such as ^a$ for a pattern.
+    if cells.dtype == pl.Binary:
+        cells = cells.bin.encode("hex")
+    elif cells.dtype == pl.Duration:
+        cells = cells.dt.to_string()
+    elif cells.dtype.is_float():
+        cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return cells.cast(pl.String).alias(column.name)
 
 
 def _spelled(value: object) -> str:
