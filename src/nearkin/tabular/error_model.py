@@ -22,6 +22,7 @@ _MOST_FACTORS = 8
 _SIGNIFICANCE = 0.03
 # An error counts for at most this many times its expected size, so that a wild one widens no interval.
 _LARGEST_RATIO = 6.0
+_BLUR = 0.1
 _POWER_PENALTY = 2.0
 _SCORING_STEPS = 5
 _ROWS_PER_BAND = 150
@@ -91,10 +92,13 @@ class ErrorModel:
 
     @classmethod
     def fit(cls, errors: FloatArray, evidence: Evidence, cells: Table, symmetric: bool) -> Self:
-        order = np.argsort(evidence.estimates, kind="stable")
-        predictions, floors, sizes = evidence.estimates[order], _floors(evidence), np.abs(errors)
+        floors, sizes = _floors(evidence), np.abs(errors)
         if len(errors) < _FEWEST_IN_LEVEL or not sizes.any():
-            return cls(floors, np.zeros(1 + len(floors)), [], predictions, errors[order], symmetric)
+            return cls(floors, np.zeros(1 + len(floors)), [], np.zeros(len(errors)), errors, symmetric)
+        # Leaving a row out moves its prediction slightly away from its target. Where predictions hardly vary, their
+        # last digits would thus betray the errors, as a query's cannot. A little noise hides those digits.
+        noise = _BLUR * np.median(sizes) * np.random.default_rng(0).standard_normal(len(errors))
+        evidence = evidence._replace(estimates=evidence.estimates + noise)
         columns = _with_predictions(cells, evidence)
         binnings = {name: _Binning.of(column) for name, column in columns.items()}
         candidates = {name: binnings[name].bins(column) for name, column in columns.items()}
@@ -114,7 +118,8 @@ class ErrorModel:
             margins = 1 / np.sqrt(np.bincount(bins, minlength=len(estimates)) + _FEWEST_IN_LEVEL)
             factors.append(_Factor(name, binnings[name], estimates + margins))
             scores /= np.exp(margins[bins])
-        return cls(floors, coefficients, factors, predictions, scores[order], symmetric)
+        order = np.argsort(evidence.estimates)
+        return cls(floors, coefficients, factors, evidence.estimates[order], scores[order], symmetric)
 
     def interval(self, evidence: Evidence, cells: Table, level: float) -> FloatArray:
         """Lower and upper ends, of shape (queries, 2)."""
