@@ -190,7 +190,12 @@ def test_a_part_of_an_explanation_and_what_if(regressor):
 
 @pytest.mark.parametrize(
     ("constraints", "message"),
-    [({"town": 1}, "has the type 'category'"), ({"area": 2}, "1, -1 or 0"), ([1], "dict"), ({"area": 1}, "two classes")],
+    [
+        ({"town": 1}, "has the type 'category'"),
+        ({"area": 2}, "1, -1 or 0"),
+        ([1], "dict"),
+        ({"area": 1}, "two classes"),
+    ],
 )
 def test_bad_constraints_are_refused(constraints, message):
     with pytest.raises(ValueError, match=message):

@@ -343,7 +343,6 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
             The time or the size that each target was counted over, such as the years that a policy ran. Predictions
             are in proportion to it. It is 1 by default.
         """
-        check_same_order(X, exposure)
         return self._fit(X, y, sample_weight, ids, groups, exposure)
 
     def add(
@@ -369,6 +368,29 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         check_same_order(X, y)
         with self._changeable().change_lock:
             self._store = self._with_rows(self._store, X, y, sample_weight, ids, groups, exposure=exposure)
+        return self
+
+    def upsert(
+        self,
+        X: Data,
+        y: Data = None,
+        ids: Data = None,
+        sample_weight: Data = None,
+        groups: Data = None,
+        exposure: Data = None,
+    ) -> Self:
+        """Replace the rows whose ids are stored, and add the others. A replaced row keeps its position.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, exposure
+            As for ``add``. By default, a replaced row stays in its group.
+        ids : array-like of int or str
+            An id for each row, unless ``id_column`` holds them.
+        """
+        check_same_order(X, y)
+        with self._changeable().change_lock:
+            self._store = self._with_rows(self._store, X, y, sample_weight, ids, groups, exposure, replaces=True)
         return self
 
     def predict(
