@@ -40,7 +40,7 @@ def regressor(request):
 
 @pytest.fixture(scope="module")
 def classifier():
-    return TableClassifier(time_column=None).fit(X, np.where(PRICES > PRICES.median(), "dear", "cheap"))
+    return TableClassifier(time_column=None).fit(X, np.where(PRICES.median() < PRICES, "dear", "cheap"))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -109,7 +109,7 @@ def test_a_bad_within_is_refused(classifier, within, message):
 def test_among_equals_removal_for_levels_and_words_of_refused_rows():
     remarks = np.where(X["town"] == "Bath", "spa and abbey nearby", np.where(X["age"] > 30, "old and damp", "new flat"))
     table = X[["area", "town"]].assign(remark=remarks)
-    model = TableClassifier(column_types={"remark": "text"}).fit(table, PRICES > PRICES.median())
+    model = TableClassifier(column_types={"remark": "text"}).fit(table, PRICES.median() < PRICES)
     queries, is_allowed = table[:10].assign(town="Bath"), (X["town"] != "Bath").to_numpy()
     expected = pickle.loads(pickle.dumps(model)).remove(np.flatnonzero(~is_allowed)).predict_proba(queries)
     assert_allclose(model.predict_proba(queries, among=is_allowed), expected, rtol=1e-9)
@@ -203,7 +203,7 @@ def test_bad_constraints_are_refused(constraints, message):
 
 
 PLAIN = {"n_neighbors": 5, "attribute_weights": "uniform", "time_column": None}
-IS_DEAR = PRICES > PRICES.quantile(0.8)
+IS_DEAR = PRICES.quantile(0.8) < PRICES
 
 
 @pytest.mark.parametrize(

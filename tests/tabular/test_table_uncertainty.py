@@ -95,7 +95,7 @@ def test_nothing_is_negative_if_no_target_is(kind, target_scale):
         y = (y > 1) * random.lognormal(5, 1, len(X))
     model, queries = TableRegressor(target_scale=target_scale).fit(X[:300], y[:300]), 3 * X[300:]
     predictions, ends = model.predict(queries), model.predict_interval(queries)
-    assert ((0 <= ends[:, 0]) & (ends[:, 0] <= predictions) & (predictions <= ends[:, 1])).all()
+    assert ((ends[:, 0] >= 0) & (ends[:, 0] <= predictions) & (predictions <= ends[:, 1])).all()
     assert model.predict_quantiles(queries, [0.01, 0.5]).min() >= 0
     frame = model.explain(queries[:50]).to_frame(cells=False)
     assert_allclose((frame["vote"] * frame["adjusted"]).groupby(frame["query"]).sum(), predictions[:50], atol=1e-9)
