@@ -209,7 +209,7 @@ class TableModel(TableInput, LazyEstimator):
             if columns["targets"].shape[1:] == (1,):
                 columns["targets"] = columns["targets"][:, 0]
             if exposure is not None:
-                columns["exposure"] = _checked_exposure(exposure, X, table.rows)
+                columns["exposure"] = check_exposure(exposure, table.rows, X)
             if (index := _frame_index(X)) is not None and not np.array_equal(index, np.arange(table.rows)):
                 columns["index"] = index
             kept = np.flatnonzero(columns["weights"])[-(self.max_instances or table.rows) :]
@@ -325,7 +325,7 @@ class TableModel(TableInput, LazyEstimator):
             if table.rows >= checks.FEWEST_QUERIES:
                 checks.warn_of_drift(store, table)
         if exposure is not None:
-            lookup = replace(lookup, exposure=_checked_exposure(exposure, X, len(lookup)))
+            lookup = replace(lookup, exposure=check_exposure(exposure, len(lookup), X))
         return replace(lookup, conditions=Conditions.of(store, among, where, same, within))
 
     def _explanation(self, X: Data, lookup: TableLookup) -> TableExplanation:
@@ -356,7 +356,7 @@ class TableModel(TableInput, LazyEstimator):
             index = _frame_index(X)
             columns["index"] = columns.get("ids", store.next_id + np.arange(cells.rows)) if index is None else index
         if has_column(store, "exposure"):
-            columns["exposure"] = _checked_exposure(1.0 if exposure is None else exposure, X, cells.rows)
+            columns["exposure"] = check_exposure(1.0 if exposure is None else exposure, cells.rows, X)
         elif exposure is not None:
             raise ValueError("The stored rows have no exposure. Give exposure to fit first.")
 
@@ -438,7 +438,7 @@ def time_column_of(setting: Any, kinds: Mapping[str, str], named: bool = True) -
     return name
 
 
-def _checked_exposure(exposure: Data, X: Data, rows: int) -> FloatArray:
+def check_exposure(exposure: Data, rows: int, X: Data = None) -> FloatArray:
     """A positive number for each row, from one such number or from one for each."""
     try:
         check_same_order(X, exposure)
