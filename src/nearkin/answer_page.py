@@ -82,6 +82,8 @@ class Map(NamedTuple):
     markers: list[Marker]
     # The radius of each ring around the query, with its label.
     rings: list[tuple[float, str]]
+    # The labels go on the side of the map that has fewer comparables.
+    has_labels_above: bool
 
 
 class Step(NamedTuple):
@@ -272,12 +274,17 @@ class _Subject:
         return "Location" if self.is_place(name) else _short(name)
 
     def own_cell(self, name: str) -> str:
-        return "" if self.is_place(name) else _short(self.own[name])
+        return "" if self.is_place(name) else self.written(name, self.own[name])
+
+    def written(self, name: str, value: Any) -> str:
+        """A cell as text. Large whole numbers get separators if they are quantities, but not if they are codes."""
+        return _short(float(value) if self.kinds[name] == "number" and isinstance(value, np.integer | int) else value)
 
     def line(self, name: str, amounts: Sequence[str] = ()) -> Line:
         if self.is_place(name):
             return Line(self.label(name), "", [_distance_and_direction(each) for each in self.offsets()], amounts)
-        return Line(self.label(name), self.own_cell(name), [_short(each) for each in self.cells[name]], amounts)
+        cells = [self.written(name, each) for each in self.cells[name]]
+        return Line(self.label(name), self.own_cell(name), cells, amounts)
 
     def offsets(self) -> AnyArray:
         """The way from the query to each main comparable, in km, as east + 1j * north. It is NaN without a place."""
@@ -305,9 +312,9 @@ class _Subject:
             return []
         return [name for name in (self.place[0], self.time_column) if name is not None and name not in notable]
 
-    def vote_line(self) -> Line:
-        votes = [*self.main["vote"], self.rest["vote"].sum()] if len(self.rest) else self.main["vote"]
-        return Line("Share of the vote", "", [percent(vote) for vote in votes])
+    def share_line(self, label: str, column: str) -> Line:
+        shares = [*self.main[column], self.rest[column].sum()] if len(self.rest) else self.main[column]
+        return Line(label, "", [percent(share) for share in shares])
 
 
 @dataclass(frozen=True)
@@ -361,18 +368,19 @@ def _regression_sheets(evidence: TableEvidence, subjects: list[_Subject], option
             typical_amounts = amounts.abs().mul(subject.comparables["vote"].to_numpy(), axis=0).sum()
             names = subject.notable(moves.abs().add(typical_amounts, fill_value=0))
             sheet.lines = _adjustment_lines(subject, names, amounts, suffix, target, unit)
-            sheet.lines.append(subject.vote_line())
+            sheet.lines.append(subject.share_line("Weight in the answer", "vote"))
             sheet.grid_note = (
                 "Each comparable is adjusted for the ways in which it differs from the query. The estimate, "
-                f"{sheet.answer}, is the mean of the adjusted values, weighted by their shares of the vote."
+                f"{sheet.answer}, is the weighted mean of the adjusted values."
             )
+            if sheet.rest:
+                sheet.grid_note += " The last column is the weighted mean of the remaining comparables."
             if evidence.decode is not None:
                 sheet.grid_note += " Adjustments are in days for dates, and in seconds for other times."
             sheet.effects = _effect_bars(subject, names, moves, baseline, answer, unit)
-            sheet.effects_note = "Each amount is what the query's own value adds, compared with usual values."
-            for name, curve in subject.curves.items():
-                answers, lows, highs = (curve[f"{each}{suffix}"].to_numpy() for each in ("prediction", "low", "high"))
-                sheet.what_ifs += _what_if(subject, name, answers, answer, unit, _Band(lows, highs, options.level))
+            sheet.effects_note = "Each is what the query's own value adds to a usual row."
+            headings = {f"prediction{suffix}": "answer", f"low{suffix}": "low", f"high{suffix}": "high"}
+            sheet.what_ifs = _what_ifs(subject, headings, answer, unit, options.level)
             sheets[query].append(sheet)
     return sheets
 
@@ -418,8 +426,9 @@ def _adjustment_lines(
         remainder = remainder - own_amounts
         # A column in which a comparable matches the query leaves its place for an adjustment blank.
         lines.append(subject.line(name, [unit.signed(each) if each else "" for each in own_amounts]))
-    if np.round(remainder, unit.decimals).any():
-        lines.append(Line("All else", "", [], [unit.signed(each) for each in remainder]))
+    remainder = np.round(remainder, unit.decimals)
+    if remainder.any():
+        lines.append(Line("All else", "", [], [unit.signed(each) if each else "" for each in remainder]))
     lines.append(Line("Net adjustment", "", [], [unit.signed(each) for each in adjusted - targets]))
     lines.append(Line("Adjusted value", "", [unit.target(each) for each in adjusted], is_total=True))
     return lines
@@ -457,7 +466,7 @@ def _classification_sheets(evidence: TableEvidence, subjects: list[_Subject], op
         sheet.statements.append(f"Probability: {_PERCENTAGE.target(probabilities.iloc[classes.index(answer)])}")
         if explanation.threshold is not None:
             label, least = explanation.threshold
-            sheet.statements.append(f"The rule predicts {in_quotes([label])} from a probability of {least:.1%} on.")
+            sheet.statements.append(f"The answer is {in_quotes([label])} if its probability is {least:.1%} or more.")
         plausible = in_quotes(sets[query][:_MOST_BARS]) + (", among others" if len(sets[query]) > _MOST_BARS else "")
         sheet.statements.append(f"The {options.level:.0%} prediction set holds {plausible}.")
         sheet.probabilities = _share_bars(probabilities)
@@ -467,22 +476,20 @@ def _classification_sheets(evidence: TableEvidence, subjects: list[_Subject], op
         names, chance = subject.notable(moves.abs()), probabilities.iloc[classes.index(of)]
         outcomes = [_short(each) for each in subject.main["target"]]
         if len(subject.rest):
-            share = np.average(subject.rest["target"] == of, weights=subject.rest["vote"])
-            outcomes.append(f"{share:.0%} {_short(of)}")
+            weights = subject.rest["weight"]
+            outcomes.append(f"{weights[subject.rest['target'] == of].sum() / (weights.sum() or 1):.0%} {_short(of)}")
         sheet.lines = [Line(_short(target or "Class"), "", outcomes, is_total=True)]
         sheet.lines += [subject.line(name) for name in [*subject.context(names), *names]]
-        sheet.lines.append(subject.vote_line())
-        sheet.grid_note = "These are the stored rows that count most for the answer, in the columns that mattered most."
-        sheet.effects = _effect_bars(subject, names, moves, baseline, chance, _PERCENTAGE)
-        sheet.effects_note = (
-            f"Each amount is what the query's own value adds to the probability of {in_quotes([of])}, "
-            "compared with usual values."
+        sheet.lines.append(subject.share_line("Weight in the answer", "weight"))
+        sheet.grid_note = (
+            "These are the stored rows that are most like the query, in the columns that mattered most. "
+            "The probability of a class is the total weight of the comparables that are of it."
         )
+        sheet.effects = _effect_bars(subject, names, moves, baseline, chance, _PERCENTAGE)
+        sheet.effects_note = f"Each is what the query's own value adds to the probability of {in_quotes([of])}."
         sheet.what_if_subject = f"the probability of {in_quotes([of])}"
-        for name, curve in subject.curves.items():
-            # The columns of probabilities follow those of the query and the value.
-            chances = curve.iloc[:, 2 + classes.index(of)].to_numpy()
-            sheet.what_ifs += _what_if(subject, name, chances, chance, _PERCENTAGE, None)
+        heading = f"probability_{explanation.classes[classes.index(of)]}"
+        sheet.what_ifs = _what_ifs(subject, {heading: "answer"}, chance, _PERCENTAGE, options.level)
         sheets.append(sheet)
     return sheets
 
@@ -525,55 +532,70 @@ def _share_bars(shares: pd.Series) -> list[Bar]:
     return [Bar(_short(label), "", _PERCENTAGE.target(share), 0, 100 * share, "up") for label, share in largest.items()]
 
 
-class _Band(NamedTuple):
-    lows: FloatArray
-    highs: FloatArray
-    level: float
+def _what_ifs(
+    subject: _Subject, headings: Mapping[str, str], own_answer: float, unit: _Unit, level: float
+) -> list[WhatIf]:
+    """The controls of one sheet. ``headings`` says which columns of a curve are its answer, low end and high end."""
+    curves = {}
+    for name, frame in subject.curves.items():
+        curve = frame[["value", *headings]].rename(columns=headings).dropna(subset="answer")
+        if "low" in curve and not np.isfinite(curve["high"] - curve["low"]).all():
+            curve = curve.drop(columns=["low", "high"])
+        if len(curve) > 1:
+            curves[name] = curve
+    if not curves:
+        return []
+    # All the curves have the same vertical scale, so that a steeper one shows a stronger effect.
+    heights = np.concatenate([curve.drop(columns="value").to_numpy().ravel() for curve in curves.values()])
+    scale = heights.min(), heights.max()
+    return [_what_if(subject, name, curve, scale, own_answer, unit, level) for name, curve in curves.items()]
 
 
 def _what_if(
-    subject: _Subject, name: str, answers: FloatArray, own_answer: float, unit: _Unit, band: _Band | None
-) -> list[WhatIf]:
-    """The control for one column, or nothing if the column has no other value with an answer."""
-    values, own = subject.curves[name]["value"], subject.own[name]
-    is_empty = values.isna().to_numpy()
-    is_own = is_empty if pd.isna(own) else (values == own).fillna(False).to_numpy(bool)
-    kept = np.flatnonzero(np.isfinite(answers))
-    if len(kept) < 2:
-        return []
-    if band is not None and not np.isfinite(band.highs - band.lows)[kept].all():
-        band = None
-    is_curve = subject.kinds[name] in ("number", "date")
-    # A list shows the highest answer first. On a curve, an empty cell stands apart at the left.
-    kept = kept[np.argsort(~is_empty[kept] if is_curve else -answers[kept], kind="stable")]
-    drawn = kept[~is_empty[kept]]
-    heights = answers[kept] if band is None else np.concatenate([answers[kept], band.lows[kept], band.highs[kept]])
-    bottom, top = heights.min(), heights.max()
+    subject: _Subject,
+    name: str,
+    curve: pd.DataFrame,
+    scale: tuple[float, float],
+    own_answer: float,
+    unit: _Unit,
+    level: float,
+) -> WhatIf:
+    has_slider = subject.kinds[name] in ("number", "date")
+    if has_slider:
+        curve = curve.sort_values("value", na_position="first", kind="stable")
+    else:
+        curve = curve.sort_values("answer", ascending=False, kind="stable")
+    is_empty, own = curve["value"].isna().to_numpy(), subject.own[name]
+    is_own = is_empty if pd.isna(own) else (curve["value"] == own).fillna(False).to_numpy(bool)
+    x = np.zeros(len(curve))
+    if has_slider:
+        # An empty cell stands apart, to the left of the curve.
+        margin = 8 if is_empty.any() else 0
+        x[~is_empty] = margin + (1 - margin / 100) * _in_percent(_on_a_line(curve["value"][~is_empty]))
+    y = {heading: 100 - _in_percent(curve[heading].to_numpy(), *scale) for heading in curve.columns[1:]}
 
-    def y(heights: FloatArray) -> FloatArray:
-        return 100 - _in_percent(heights, bottom, top)
-
-    x = np.zeros(len(values))
-    if is_curve:
-        margin = 8 if is_empty[kept].any() else 0
-        x[drawn] = margin + (1 - margin / 100) * _in_percent(pd.to_numeric(values.iloc[drawn]).to_numpy(np.float64))
     steps = []
-    for at in kept:
-        value = "empty" if is_empty[at] else _short(values.iloc[at])
-        change = "as asked" if is_own[at] else unit.signed(answers[at] - own_answer)
-        sentence = f"{value}: {unit.target(answers[at])} ({change})"
-        if band is not None:
-            sentence += f", {band.level:.0%} interval {unit.target(band.lows[at])} to {unit.target(band.highs[at])}"
-        steps.append(Step(value, unit.target(answers[at]), sentence, x[at], y(answers)[at], bool(is_own[at])))
-    if not is_curve:
-        return [WhatIf(_short(name), steps)]
+    for at, row in enumerate(curve.itertuples()):
+        value = "empty" if is_empty[at] else subject.written(name, row.value)
+        change = "as asked" if is_own[at] else unit.signed(row.answer - own_answer)
+        sentence = f"{value} → {unit.target(row.answer)} ({change})"
+        if "low" in curve:
+            sentence += f"\n{level:.0%}: {unit.target(row.low)} to {unit.target(row.high)}"
+        steps.append(Step(value, unit.target(row.answer), sentence, x[at], y["answer"][at], bool(is_own[at])))
+    if not has_slider:
+        return WhatIf(_short(name), steps)
 
-    outline = []
-    if band is not None:
-        outline = [*zip(x[drawn], y(band.highs[drawn]), strict=True)]
-        outline += reversed([*zip(x[drawn], y(band.lows[drawn]), strict=True)])
-    axes = [steps[0].value, steps[-1].value, unit.target(bottom), unit.target(top)]
-    return [WhatIf(_short(name), steps, list(zip(x[drawn], y(answers[drawn]), strict=True)), outline, axes)]
+    points = {heading: np.column_stack([x, heights])[~is_empty].tolist() for heading, heights in y.items()}
+    band = points["high"] + points["low"][::-1] if "low" in curve else []
+    axes = [steps[0].value, steps[-1].value, *map(unit.target, scale)]
+    return WhatIf(_short(name), steps, points["answer"], band, axes)
+
+
+def _on_a_line(values: pd.Series) -> FloatArray:
+    """Ascending numbers, dates or durations as floats. Times of day have no arithmetic, and are spaced evenly."""
+    if values.dtype == object:
+        return np.arange(len(values), dtype=np.float64)
+    return pd.to_numeric(values).to_numpy(np.float64)
 
 
 def _map(subject: _Subject) -> Map | None:
@@ -597,7 +619,8 @@ def _map(subject: _Subject) -> Map | None:
         if subject.time_column is not None:
             caption += f", {cell(subject.cells[subject.time_column].iloc[at])}"
         markers.append(Marker(int(at) + 1, spot, taken[-1], caption))
-    return Map(markers, [(_MAP_RADIUS * share, _distance(outer * share)) for share in (0.5, 1)])
+    rings = [(_MAP_RADIUS * share, _distance(outer * share)) for share in (0.5, 1)]
+    return Map(markers, rings, has_labels_above=bool(np.median(offsets[is_known].imag) < 0))
 
 
 def _free_place(spot: complex, taken: list[complex]) -> complex:
