@@ -29,7 +29,8 @@ PRIVATE = {
 }
 FILES = ["neighbors", "lof", "kde", "kd_tree", "ball_tree", "neighbors_tree"]
 # The heaps and sorts are not ours, and the test with joblib starts processes to try what test_pickle does.
-LEFT_OUT = "not (heap or simultaneous_sort or with_joblib)"
+# scikit-learn 1.10 adds two tests of the counters in its own trees, which it deprecates and which ours do not keep.
+LEFT_OUT = "not (heap or simultaneous_sort or with_joblib or test_thread_safety or test_stats_deprecated)"
 
 
 def test_every_name_of_sklearn_neighbors_imports():

@@ -40,7 +40,9 @@ def test_equals_a_general_optimiser(seed, features, classes, degree, noise):
 def test_an_unweighted_fit_to_all_rows_is_logistic_regression():
     X, y, _ = sample(200, 2, 3)
     ours = LoessClassifier(1.0, kernel="uniform", alpha=1e-9).fit(X, y).predict_proba(X[:9])
-    plain = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    # scikit-learn 1.10 replaced the parameter C by its inverse, alpha.
+    unpenalised = {"alpha": 0.0} if "alpha" in LogisticRegression().get_params() else {"C": np.inf}
+    plain = LogisticRegression(solver="newton-cholesky", tol=1e-12, **unpenalised).fit(X, y)
     assert_allclose(ours, plain.predict_proba(X[:9]), atol=1e-7)
 
 
