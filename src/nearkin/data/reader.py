@@ -485,7 +485,8 @@ def _judge_dates(sample: Sequence[str]) -> Verdict:
     if 2 * len(unread) < len(sample) or len(near_misses) == len(unread):
         return Verdict("text", unread[0], "not a date in a known format")
     with_units = [text for text in sample if _NUMBER_WITH_UNIT.fullmatch(text)]
-    if len(with_units) >= 0.9 * len(sample) and len(set(with_units)) > _FEW_CODES:
+    has_one_unit = len({re.sub(r"[\d.,-]", "", text) for text in with_units}) == 1
+    if len(with_units) >= 0.9 * len(sample) and len(set(with_units)) > (3 if has_one_unit else _FEW_CODES):
         return Verdict("text", next(text for text in sample if not is_number(text)), "not a bare number")
     return Verdict("text")
 
