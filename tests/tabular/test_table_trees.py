@@ -1,4 +1,4 @@
-"""Table models whose neighbours boosted trees help to choose."""
+"""Table models with enough rows for their first guess to have boosted trees."""
 
 import copy
 import sys
@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 
 import nearkin
 from nearkin import TableClassifier, TableRegressor
 from nearkin.tabular.boosting import read_trees
+from nearkin.tabular.first_guess import MULTIQUADRIC_FLOOR, Network
 
 
 def stepped(rows, seed):
@@ -23,7 +25,7 @@ def stepped(rows, seed):
     return X.assign(kind=[f"k{at}" for at in kind], shop=[f"s{at}" for at in shop]), y.to_numpy()
 
 
-X, Y = stepped(1100, 1)
+X, Y = stepped(800, 1)
 NEW, NEW_Y = stepped(1500, 2)
 
 
@@ -39,21 +41,27 @@ def classifier():
 
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_arrays_score_as_lightgbm_does(outputs):
-    r = np.random.default_rng(0)
-    features = np.column_stack([r.normal(size=(600, 2)), r.integers(32, size=600)]).astype(np.float32)
-    y = (features[:, 0] > 0) + (features[:, 2] % 3 == 1) * 1
-    settings = {"verbosity": -1, "num_threads": 1, "min_data_per_group": 5, "use_missing": False}
+    inputs = np.random.default_rng(0).normal(size=(600, 3)).round(2).astype(np.float32)
+    y = (inputs[:, 0] > 0) + (inputs[:, 2] > 0.5) * 1
+    settings = {"verbosity": -1, "num_threads": 1, "use_missing": False}
     settings |= {"objective": "multiclass", "num_class": 3} if outputs > 1 else {}
-    booster = lightgbm.train(settings, lightgbm.Dataset(features[:400], y[:400], categorical_feature=[2]), 8)
-    trees = read_trees([booster.model_to_string()], outputs)
-    assert (trees.offsets >= 0).any()
-    scores = trees.scores(features, outputs, 1)
-    assert_allclose(scores, booster.predict(features, raw_score=True, num_threads=1).reshape(600, -1), atol=1e-6)
-    unexplained = scores - trees.contributions(features, np.arange(3), (3, outputs)).sum(axis=1)
-    assert_allclose(unexplained - unexplained[0], 0, atol=1e-5)
+    booster = lightgbm.train(settings, lightgbm.Dataset(inputs[:400], y[:400]), 8)
+    scores = np.zeros((600, outputs))
+    read_trees(booster).add_scores(inputs, scores)
+    assert_allclose(scores, booster.predict(inputs, raw_score=True, num_threads=1).reshape(600, -1), atol=1e-6)
 
 
-def test_trees_find_what_weights_cannot(regressor):
+def test_a_network_scores_as_its_formula_says():
+    r = np.random.default_rng(0)
+    inputs, chosen = r.normal(size=(9, 6)).astype(np.float32), [0, 2, 5]
+    network = Network.of(chosen, *(r.normal(size=shape) for shape in [(3, 8), (8, 21), (2, 21), (2, 3)]))
+    units = np.sqrt(cdist(inputs[:, chosen] @ network.projection, network.centres.T) ** 2 + MULTIQUADRIC_FLOOR)
+    scores = np.zeros((9, 2))
+    network.add_scores(inputs, scores)
+    assert_allclose(scores, units @ network.coefficients.T + inputs[:, chosen] @ network.slopes.T, atol=1e-4)
+
+
+def test_trees_find_the_steps_that_a_network_blurs(regressor):
     errors = [np.std(model.predict(NEW) - NEW_Y) for model in (regressor, TableRegressor(trees=False).fit(X, Y))]
     assert errors[0] < 0.7 * errors[1]
     weights = regressor.attribute_weights_
@@ -87,13 +95,12 @@ def test_coverage(regressor, classifier):
 def test_changes_act_at_once_and_survive_saving(regressor, tmp_path):
     model, before = copy.copy(regressor), regressor.predict(NEW[:30])
     assert model.add(NEW[:1], [1000.0]).predict(NEW[:1]) > before[0] + 1
-    assert_allclose(model.remove([1100]).predict(NEW[:30]), before, rtol=1e-12)
+    assert_allclose(model.remove([800]).predict(NEW[:30]), before, rtol=1e-12)
     gone = model.kneighbors(NEW[:1], 5, return_distance=False)[0]
     assert not set(model.remove(gone).explain(NEW[:1]).to_frame()["id"]) & set(gone)
     nearkin.save(model, tmp_path / "model.nearkin")
     loaded, queries = nearkin.load(tmp_path / "model.nearkin"), pd.concat([NEW[:30], X.iloc[gone]])
     assert_array_equal(loaded.predict_interval(queries), model.predict_interval(queries))
-    assert len(loaded._export()["encoding"]["scorer"]["held_out"]["values"]) == len(X) - 5
     assert_allclose(model.add(X.iloc[gone], Y[gone]).predict(NEW[:30]), before, rtol=1e-9)
 
 
@@ -129,20 +136,21 @@ def test_small_tables_and_saved_models_need_no_lightgbm(regressor, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("children", 10**6), ("splits", 99), ("offsets", 10**7), ("roots", -1), ("outputs", 1)]
+    ("term", "name", "value"),
+    [(0, "children", 10**6), (0, "splits", 999), (0, "roots", 10**7), (0, "outputs", 3), (-1, "chosen", 999)],
 )
-def test_damaged_trees_are_refused(regressor, name, value):
-    state = copy.deepcopy(regressor._export())
-    state["encoding"]["scorer"]["trees"][name][0] = value
-    with pytest.raises(ValueError, match="trees do not match"):
-        TableRegressor()._restore(state)
+def test_a_damaged_guess_is_refused(classifier, term, name, value):
+    state = copy.deepcopy(classifier._export())
+    state["predictor"]["first_guess"]["models"][0]["terms"][term][name][0] = value
+    with pytest.raises(ValueError, match="not match the columns"):
+        TableClassifier()._restore(state)
 
 
 def test_many_categories_keep_the_search_narrow():
     codes = np.random.default_rng(0).integers(20, size=(900, 110))
     table, y = pd.DataFrame(codes).map("k{}".format), (codes[:, 109] % 2) * 1.0
     model = TableRegressor(local_model="mean").fit(table[:600], y[:600])
-    assert model._store.width <= 401
+    assert model._store.width <= 300
     assert model.score(table[600:], y[600:]) > 0.95
     assert_allclose(model.explain(table[600:602]).to_frame().filter(like="share_").sum(axis=1), 1)
 
