@@ -62,7 +62,7 @@ def test_no_prediction_is_negative_if_no_target_is(scale):
 def test_several_outputs_share_one_set_of_weights():
     random = np.random.default_rng(0)
     X = random.normal(size=(120, 3))
-    model = TableRegressor().fit(X[:100], np.column_stack([X[:, 0] ** 2, 1e6 * X[:, 1]])[:100])
+    model = TableRegressor().fit(X[:100], np.column_stack([X[:, 0] * X[:, 1], 1e6 * X.sum(axis=1)])[:100])
     frame = model.explain(X[100:]).to_frame()
     products = frame.filter(like="target").mul(frame["weight"], axis=0)
     assert_allclose(products.groupby(frame["query"]).sum(), model.predict(X[100:]), rtol=1e-8, atol=1e-9)
@@ -122,7 +122,7 @@ def test_later_dates_follow_the_trend():
     days = pd.date_range("2020-01-01", periods=4 * 365)
     elapsed = np.arange(len(days))
     means = (
-        (100 + 0.15 * elapsed) * (1 + 0.3 * np.sin(2 * np.pi * elapsed / 365.25)) * np.where(days.weekday > 4, 0.7, 1)
+        (100 + 0.15 * elapsed) * (1 + 0.3 * np.sin(2 * np.pi * elapsed / 365.25)) * np.where(days.day_of_week > 4, 0.7, 1)
     )
     X, counts = pd.DataFrame({"day": days}), np.random.default_rng(0).poisson(means)
     model = TableRegressor(trees=False).fit(X[:1095], counts[:1095])
@@ -161,8 +161,9 @@ def test_added_rows_that_contradict_the_guess_overrule_it():
 
 def test_a_file_has_no_statistic_or_centre_of_a_removed_row():
     random = np.random.default_rng(0)
-    X = pd.DataFrame({"size": random.normal(size=80), "shop": [*random.choice(list("abcd"), 79), "only"]})
-    model = TableRegressor().fit(X, X["size"] ** 2 + (X["shop"] == "a"))
+    X = pd.DataFrame(random.normal(size=(80, 2)), columns=["size", "age"])
+    X["shop"] = [*random.choice(list("abcd"), 79), "only"]
+    model = TableRegressor().fit(X, X["size"] * X["age"] + (X["shop"] == "a"))
     before, after = (each._export()["predictor"]["first_guess"] for each in (model, copy.copy(model).remove([79])))
     assert len(after["inputs"]["keys"]) == len(before["inputs"]["keys"]) - 1
 

@@ -340,9 +340,13 @@ class FirstGuess:
     models: tuple[FoldModel, ...]
     trend: Trend | None
 
+    @property
+    def outputs(self) -> int:
+        return len(self.models[0].intercepts)
+
     def scores(self, features: AnyArray, seconds: FloatArray | None, n_jobs: int | None) -> AnyArray:
         """Every model's scores as float32, of shape (rows, folds, outputs). ``seconds`` are the trend's dates."""
-        scores = np.empty((len(features), len(self.models), len(self.models[0].intercepts)), np.float32)
+        scores = np.empty((len(features), len(self.models), self.outputs), np.float32)
 
         def score(span: slice) -> None:
             rows = features[span]
@@ -358,6 +362,13 @@ class FirstGuess:
 
         run(score, blocks(len(features), _ROWS_PER_TASK), n_jobs)
         return scores
+
+    def of_fold(self, fold: int) -> Self:
+        """Only the model that never saw this fold. Rows that were added after the fit have the fold -1, and keep all."""
+        if fold < 0 or len(self.models) == 1:
+            return self
+        inputs = self.inputs._replace(statistics=self.inputs.statistics[fold : fold + 1])
+        return replace(self, inputs=inputs, models=(self.models[fold],))
 
     def used_features(self) -> IntArray:
         """The features that any model reads."""

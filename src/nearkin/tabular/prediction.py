@@ -145,17 +145,10 @@ class Predictor:
         if self.first_guess is None:
             return np.zeros((table.rows, 1))
         link = self.first_guess.link
-        scores = _fold_mean(self.fold_scores(table, self.encoding.features(table), n_jobs))
+        scores = _fold_mean(self.first_guess.scores(self.encoding.features(table), self._seconds(table), n_jobs))
         if link.name == "log":
             return scores + np.log(link.unit * (1.0 if exposure is None else exposure[:, None]))
         return link.centre + link.unit * scores
-
-    def fold_scores(self, table: Table, features: AnyArray, n_jobs: int | None) -> AnyArray:
-        """The scores from each fold's model, of shape (rows, folds, outputs)."""
-        assert self.first_guess is not None
-        trend = self.first_guess.trend
-        seconds = None if trend is None else table.columns[self.encoding.codings[trend.attribute].columns[0]].seconds()
-        return self.first_guess.scores(features, seconds, n_jobs)
 
     def encode(
         self, table: Table, exposure: FloatArray | None = None, folds: IntArray | None = None, n_jobs: int | None = None
@@ -163,9 +156,14 @@ class Predictor:
         """Queries from a clean table. Stored rows that are to be left out come with their ``folds``."""
         points, features = self.encoding.points_and_features(table, queries=True, folds=folds)
         folds = np.full(table.rows, -1) if folds is None else folds
-        scores: FloatArray = np.empty((table.rows, 0))
+        scores = np.empty((table.rows, 0 if self.first_guess is None else self.first_guess.outputs))
         if self.first_guess is not None:
-            scores = _of_folds(self.fold_scores(table, features, n_jobs), folds)
+            seconds = self._seconds(table)
+            for fold, rows in _by_fold(folds):
+                guess = self.first_guess.of_fold(fold)
+                scores[rows] = _fold_mean(
+                    guess.scores(features[rows], None if seconds is None else seconds[rows], n_jobs)
+                )
         return Queries(points, scores, folds, np.ones(table.rows) if exposure is None else exposure)
 
     def stored(
@@ -177,7 +175,7 @@ class Predictor:
         if self.has_wild_rows:
             further["is_wild"] = np.zeros(table.rows, bool)
         if self.first_guess is not None:
-            further["guesses"] = self.fold_scores(table, features, n_jobs)
+            further["guesses"] = self.first_guess.scores(features, self._seconds(table), n_jobs)
             further["voted"] = self._voted(columns, _fold_mean(further["guesses"]))
         return points, further
 
@@ -189,7 +187,7 @@ class Predictor:
         """Predictions or probabilities. ``asked`` holds the same queries, with the store that is to answer them."""
         parts = [
             (positions, estimate(part, _Tallying(self, asked.store), self.weighting))
-            for positions, part in self._by_fold(asked, queries)
+            for positions, part in self._fold_lookups(asked, queries)
         ]
         return self.conclude(asked.store, queries, _joined(parts))
 
@@ -197,7 +195,7 @@ class Predictor:
         """What the comparables say under each of several weightings, from one search."""
         parts = [
             (positions, list(estimate_each(part, _Tallying(self, asked.store), weightings)))
-            for positions, part in self._by_fold(asked, queries)
+            for positions, part in self._fold_lookups(asked, queries)
         ]
         return [_joined([(positions, its[at]) for positions, its in parts]) for at in range(len(weightings))]
 
@@ -299,16 +297,23 @@ class Predictor:
         class_codes = np.array(state["classes"], np.int64)
         if labels and not (class_codes < len(labels[0].values)).all():
             raise ValueError("The first guess does not match the classes.")
+        encoding = Encoding.restore(state["encoding"])
         return cls(
-            Encoding.restore(state["encoding"]),
+            encoding,
             None if state["first_guess"] is None else FirstGuess.restore(state["first_guess"]),
             check_count("n_neighbors", state["k"]),
             check_choice("weights", state["weights"], WEIGHTINGS),
             from_state(Calibration, state["calibration"], _CALIBRATION_KEYS),
             class_codes,
-            dict(state["importances"]),
+            dict(state["importances"] or encoding.column_weights()),
             bool(state["has_wild_rows"]),
         )
+
+    def _seconds(self, table: Table) -> FloatArray | None:
+        """The rows' dates, if the guess has a trend."""
+        if self.first_guess is None or self.first_guess.trend is None:
+            return None
+        return table.columns[self.encoding.codings[self.first_guess.trend.attribute].columns[0]].seconds()
 
     def _voted(self, columns: Mapping[str, AnyArray], scores: FloatArray) -> FloatArray:
         assert self.first_guess is not None
@@ -330,11 +335,10 @@ class Predictor:
             voting["weights"] = columns["weights"] * np.where(columns["is_wild"], _WILD_WEIGHT, 1.0)
         return voting
 
-    def _by_fold(self, asked: Lookup, queries: Queries) -> Iterator[tuple[IntArray, Lookup]]:
+    def _fold_lookups(self, asked: Lookup, queries: Queries) -> Iterator[tuple[IntArray, Lookup]]:
         """The positions of each fold's queries, and those queries put to rows that are scored by the same model."""
         folds = queries.folds if self.first_guess is not None else np.full(len(asked), -1)
-        for fold in np.unique(folds).tolist():
-            positions = np.flatnonzero(folds == fold)
+        for fold, positions in _by_fold(folds):
             part = asked if len(positions) == len(asked) else asked.part(positions)
             yield positions, replace(part, store=self._voting_store(asked.store, fold, asked.n_jobs))
 
@@ -396,6 +400,11 @@ class _Tallying:
     def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
         assert voters is not None
         return list(self.predictor.tally(self.store, weighting.ballot(voters)))
+
+
+def _by_fold(folds: IntArray) -> list[tuple[int, IntArray]]:
+    """Each fold that occurs, with its positions."""
+    return [(fold, np.flatnonzero(folds == fold)) for fold in np.unique(folds).tolist()]
 
 
 def _joined(parts: list[tuple[IntArray, list[FloatArray]]]) -> Tally:

@@ -15,7 +15,6 @@ from nearkin.tabular.boosting import GREEDY, RANDOM, fit_trees, has_lightgbm, pi
 from nearkin.tabular.first_guess import FirstGuess, FoldModel, Inputs, Link, Trend
 from nearkin.tabular.network import Examples, Fold, fit_network, fit_slopes
 
-FEWEST_ROWS_FOR_TREES = 500
 _MOST_OUTPUTS_FOR_TREES = 12
 _MOST_INPUTS = 160  # Of more inputs than this, each fold picks the most useful ones.
 _PICKED_INPUTS = 80

@@ -4,7 +4,6 @@ The steps are in ``train``: deal the rows into folds, fix the columns' scales, f
 how far it moves that guess, and choose the number and the weighting of the comparables on held-out rows.
 """
 
-import functools
 import logging
 import sys
 import time
@@ -28,14 +27,16 @@ from nearkin.search.metric import resolve_metric
 from nearkin.store.labels import Labels
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Batch, Store
-from nearkin.tabular.first_guess import FirstGuess
-from nearkin.tabular.prediction import Calibration, ClassEvidence, Predictor
-from nearkin.tabular.stacking import FEWEST_ROWS_FOR_TREES, GuessOptions, Sample, constant_guess, fit_first_guess
+from nearkin.tabular.first_guess import FirstGuess, Link
+from nearkin.tabular.prediction import Calibration, ClassEvidence, Predictor, Queries, Tally
+from nearkin.tabular.stacking import GuessOptions, Sample, constant_guess, fit_first_guess
 
 _FOLDS = 6
 _FOLDS_OF_LARGE_TABLE = 4
 _LARGE_TABLE = 15_000  # This counts rows times outputs.
 _FEWEST_ROWS_TO_LEARN = 15
+_FEWEST_ROWS_FOR_TREES = 500
+_WIDE_TABLE = 100  # This counts features.
 _MOST_OUTCOMES = 120_000  # The first guess learns from at most this many rows times outputs.
 _MOST_SAMPLE_CELLS = 2**24
 _MOST_OUTPUTS = 32
@@ -53,11 +54,16 @@ _FEWEST_ROWS_TO_PRUNE = 20_000
 _MOST_COORDINATES = 300
 
 _MOST_TRIAL_ROWS = 3000
-# The first choice in each list is kept unless another is better by this many standard errors.
-_MARGIN = 0.5
+# After a first guess, the first k and weighting are kept unless others are better by this many standard errors.
+_MARGIN = 1.0
 _COUNTS_AFTER_GUESS = (200, 60, 20, 8)
-_COUNTS = (15, 1, 2, 3, 4, 6, 10, 25, 40, 70, 120)
+_COUNTS = (1, 2, 3, 4, 6, 10, 15, 25, 40, 70, 120)
 _WEIGHTINGS = ("triangular", "inverse_square")
+_MOST_VARIANCE_SHARE = 0.4
+
+# These are the usual sharpness, trust and log smoothing, and how strongly a calibration is drawn towards each.
+_PRIOR_AFTER_GUESS = np.array([[1.0, 0.2, np.log(0.02)], [200.0, 25.0, 0.5]])
+_PRIOR_OF_PLAIN_VOTE = np.array([[0.0, 1.0, np.log(0.02)], [8.0, 8.0, 0.2]])
 
 
 @dataclass(frozen=True)
@@ -348,10 +354,10 @@ def _can_learn(encoding: Encoding, rows: TrainingRows) -> bool:
 
 def _sample(table: Table, encoding: Encoding, rows: TrainingRows, options: FitOptions) -> Sample:
     outputs, width = min(_output_count(rows.targets), 4), len(encoding.feature_layout.levels)
-    size = max(FEWEST_ROWS_FOR_TREES, min(_MOST_OUTCOMES // outputs, _MOST_SAMPLE_CELLS // width))
-    # Each fold needs a row in the sample, however few it has.
-    firsts = np.unique(rows.folds[rows.shuffled], return_index=True)[1]
-    drawn = rows.shuffled[np.append(firsts, np.setdiff1d(np.arange(min(size, len(rows.shuffled))), firsts))]
+    size = max(_FEWEST_ROWS_FOR_TREES, min(_MOST_OUTCOMES // outputs, _MOST_SAMPLE_CELLS // width))
+    # Groups can make a fold very small, and each fold needs a row even in the first few of the sample.
+    _, first_of_fold = np.unique(rows.folds[rows.shuffled], return_index=True)
+    drawn = np.append(rows.shuffled[first_of_fold], np.delete(rows.shuffled, first_of_fold)[:size])
     cells = table.take(drawn)
     has_trend = options.time_column is not None and options.time_column not in options.unused
     return Sample(
@@ -378,8 +384,9 @@ def _guess_options(
             signs[np.searchsorted(attributes, at)] = options.monotonic[name]
         if name == options.time_column:
             time_attribute = at
-    has_rows_for_trees = rows.groups.max() + 1 >= FEWEST_ROWS_FOR_TREES or len(attributes) > 100 or signs.any()
-    has_trees = options.trees and has_rows_for_trees and not options.has_given_weights
+    # Even on few rows, trees find the useful columns of a wide table, and bend where a monotone slope cannot.
+    is_worth_trees = len(rows.shuffled) >= _FEWEST_ROWS_FOR_TREES or len(attributes) > _WIDE_TABLE or signs.any()
+    has_trees = options.trees and is_worth_trees and not options.has_given_weights
     seed = options.random_state.randint(2**30)
     return GuessOptions(options.target_scale, bool(has_trees), signs, time_attribute, seed, options.n_jobs, report)
 
@@ -399,9 +406,8 @@ def _sensitivities(first_guess: FirstGuess, sample: Sample, encoding: Encoding, 
         features[block][:, attributes == attribute] = np.roll(features[block][:, attributes == attribute], 1, axis=0)
         if seconds is not None and first_guess.trend is not None and attribute == first_guess.trend.attribute:
             seconds[block] = np.roll(seconds[block], 1)
-    scores = first_guess.scores(
-        features.reshape(-1, len(attributes)), None if seconds is None else seconds.ravel(), n_jobs
-    )
+    seconds = None if seconds is None else seconds.ravel()
+    scores = first_guess.scores(features.reshape(-1, len(attributes)), seconds, n_jobs)
     scores = scores.mean(axis=1).reshape(1 + len(read), -1)
     moves = np.zeros(len(encoding.codings))
     moves[read] = np.sqrt(((scores[1:] - scores[0]) ** 2).mean(axis=1))
@@ -425,68 +431,66 @@ def _choose_vote(
 ) -> tuple[Predictor, float]:
     """The predictor with the k, the weighting and the calibration that suit held-out rows best, and its error ratio."""
     tried = rows.shuffled[:_MOST_TRIAL_ROWS]
+    truths, weights = rows.targets[tried], rows.weights[tried]
     exposure = None if rows.exposure is None else rows.exposure[tried]
     queries = predictor.encode(table.take(tried), exposure, rows.folds[tried], options.n_jobs)
-    truths, weights = rows.targets[tried], rows.weights[tried]
-    counts = _COUNTS_AFTER_GUESS if predictor.is_adjusted else _COUNTS
-    counts = (
-        (options.n_neighbors,)
-        if options.n_neighbors
-        else (*dict.fromkeys(min(k, max(1, len(store) - 2)) for k in counts),)
-    )
-    weightings = [
-        Weighting(name, k) for name in ((options.weights,) if options.weights else _WEIGHTINGS) for k in counts
-    ]
+    settings = _vote_settings(predictor, len(store), options)
+    weightings = [Weighting(name, k) for k, name in settings]
 
-    @functools.cache
-    def tallies(stored: Store) -> list:
+    def tally(voters: Store) -> list[Tally]:
         return predictor.tallies(
-            Lookup(stored, queries.points, n_jobs=options.n_jobs, left_out=tried), queries, weightings
+            Lookup(voters, queries.points, n_jobs=options.n_jobs, left_out=tried), queries, weightings
         )
 
-    def losses(candidate: Predictor, stored: Store, at: int) -> FloatArray:
-        estimates = candidate.conclude(stored, queries, tallies(stored)[at])
+    def losses(candidate: Predictor, its_tally: Tally) -> FloatArray:
+        estimates = candidate.conclude(store, queries, its_tally)
         if rows.has_classes:
             return weights * log_losses(store.classes_of(tried), estimates)
-        return weights * (squared_losses if exposure is None else poisson_deviances)(truths, estimates)
+        return weights * (
+            squared_losses(truths, estimates) if exposure is None else poisson_deviances(truths, estimates)
+        )
 
-    candidates, all_losses = [], []
-    for at, weighting in enumerate(weightings):
-        candidate = replace(predictor, k=int(weighting.k or 1), weights=str(weighting.weights))
-        if rows.has_classes:
-            _, evidence = candidate.class_evidence(store.labels[0], queries, tallies(grouped)[at])
-            candidate = replace(
-                candidate, calibration=_fit_calibration(evidence, truths, weights, predictor.is_adjusted)
-            )
-        candidates.append(candidate)
-        all_losses.append(losses(candidate, grouped, at))
-        if grouped is not store and len(weightings) > 1:
-            # Where stored rows have copies, so may queries. A weighting is then also judged by its use of a copy.
-            all_losses[-1] = all_losses[-1] + losses(candidate, store, at)
-    best = int(np.argmin([each.mean() for each in all_losses]))
-    best = best if is_lower(all_losses[best], all_losses[0], _MARGIN) else 0
-    if rows.has_classes or not predictor.is_adjusted:
+    tallies = tally(grouped)
+    candidates = [replace(predictor, k=k, weights=name) for k, name in settings]
+    if rows.has_classes:
+        for at, its_tally in enumerate(tallies):
+            _, evidence = predictor.class_evidence(store.labels[0], queries, its_tally)
+            calibration = _fit_calibration(evidence, truths, weights, predictor.is_adjusted)
+            candidates[at] = replace(candidates[at], calibration=calibration)
+    all_losses = np.array(list(map(losses, candidates, tallies)))
+    if grouped is not store and len(candidates) > 1:
+        # Where stored rows have copies, so may queries. A weighting is then also judged by what it makes of a copy.
+        all_losses += np.array(list(map(losses, candidates, tally(store))))
+    best = int(all_losses.mean(axis=1).argmin())
+    if not is_lower(all_losses[best], all_losses[0], _MARGIN if predictor.is_adjusted else 0.0):
+        best = 0
+
+    if rows.has_classes or predictor.first_guess is None:
         return candidates[best], 1.0
-    errors = candidates[best].conclude(grouped, queries, tallies(grouped)[best]) - truths
-    return candidates[best], _error_ratio(
-        predictor,
-        store.take("guesses", tried),
-        rows.folds[tried],
-        errors / queries.exposure.reshape(-1, *[1] * (errors.ndim - 1)),
-    )
+    errors = (candidates[best].conclude(store, queries, tallies[best]) - truths).reshape(len(tried), -1)
+    guesses = store.take("guesses", tried)
+    return candidates[best], _error_ratio(predictor.first_guess.link, guesses, queries, errors)
 
 
-def _error_ratio(predictor: Predictor, guesses: AnyArray, folds: IntArray, errors: FloatArray) -> float:
+def _vote_settings(predictor: Predictor, rows: int, options: FitOptions) -> list[tuple[int, str]]:
+    """The pairs of a k and a weighting to try, beginning with the usual one."""
+    usual_counts = _COUNTS_AFTER_GUESS if predictor.is_adjusted else _COUNTS
+    # A kernel's bandwidth is the distance to row k + 1, and the query's own row is left out.
+    counts = [options.n_neighbors] if options.n_neighbors else [min(k, max(1, rows - 2)) for k in usual_counts]
+    names = [options.weights] if options.weights else _WEIGHTINGS
+    return list(dict.fromkeys((k, name) for name in names for k in counts))
+
+
+def _error_ratio(link: Link, guesses: AnyArray, queries: Queries, errors: FloatArray) -> float:
     """The mean of the folds' models has the squared error of one of them, less the variance among them."""
-    assert predictor.first_guess is not None
-    link, (rows, count, outputs) = predictor.first_guess.link, guesses.shape
-    if count < 3:
+    rows, folds, outputs = guesses.shape
+    if folds < 3:
         return 1.0
     # The model that never saw a row differs from the others for that reason alone, so it is left out.
-    others = guesses[np.arange(count) != folds[:, None]].astype(np.float64)
-    variances = link.inverse(others).reshape(rows, count - 1, outputs).var(axis=1, ddof=1)
-    squares = (errors.reshape(rows, outputs) / link.unit) ** 2
-    return float(np.sqrt(1 - min(variances.mean() / (squares.mean() or 1.0), 0.4)))
+    others = guesses[np.arange(folds) != queries.folds[:, None]].astype(np.float64)
+    variances = link.inverse(others).reshape(rows, folds - 1, outputs).var(axis=1, ddof=1)
+    squares = (errors / queries.exposure[:, None] / link.unit) ** 2
+    return float(np.sqrt(1 - min(variances.mean() / (squares.mean() or 1.0), _MOST_VARIANCE_SHARE)))
 
 
 def _fit_calibration(evidence: ClassEvidence, truths: IntArray, weights: FloatArray, is_adjusted: bool) -> Calibration:
@@ -499,8 +503,7 @@ def _fit_calibration(evidence: ClassEvidence, truths: IntArray, weights: FloatAr
     wanted = np.full((rows, classes), doubt / classes)
     wanted[np.arange(rows), truths] += 1 - doubt
     weights = weights[:, None] / weights.mean()
-    usual = np.array([1.0, 0.3, np.log(0.02)] if is_adjusted else [0.0, 1.0, np.log(0.02)])
-    pulls = np.array([8.0, 8.0, 0.2])
+    usual, pulls = _PRIOR_AFTER_GUESS if is_adjusted else _PRIOR_OF_PLAIN_VOTE
 
     def loss_and_gradient(parameters: FloatArray) -> tuple[float, FloatArray]:
         sharpness, trust, smoothing = parameters[0], parameters[1], np.exp(parameters[2])
@@ -514,8 +517,7 @@ def _fit_calibration(evidence: ClassEvidence, truths: IntArray, weights: FloatAr
         loss = pulls @ (parameters - usual) ** 2 / 2 - (weights * wanted * log_probabilities).sum()
         return loss, pulls * (parameters - usual) + [by_sharpness.sum(), by_trust.sum(), by_smoothing.sum()]
 
-    bounds = [(0.05 if is_adjusted else -5, 5), (0.05, 20), (-10, 0 if is_adjusted else 4)]
-    best = optimize.minimize(
-        loss_and_gradient, usual, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}
-    ).x
+    # The vote always keeps some say, so that adding and removing rows changes the answers.
+    bounds = [(0.05, 5), (0.05, 20), (-10, 0)] if is_adjusted else [(-5, 5), (0.05, 20), (-10, 4)]
+    best = optimize.minimize(loss_and_gradient, usual, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
     return Calibration(float(best[0]), float(best[1]), float(np.exp(best[2])))
