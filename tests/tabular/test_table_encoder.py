@@ -24,7 +24,8 @@ def test_other_models_take_raw_tables():
 @pytest.mark.parametrize(("X", "weights"), [(X.drop(columns="remark"), "auto"), (X, {"remark": 2})])
 def test_distances_are_those_of_the_table_models(X, weights):
     points = TableEncoder(attribute_weights=weights, sparse_output=True).fit_transform(X, NUMBERS)
-    model = TableRegressor(attribute_weights=weights, metric="euclidean", local_model="mean").fit(X, NUMBERS)
+    settings = {"local_model": "mean", "target_scale": "linear", "time_column": None}
+    model = TableRegressor(attribute_weights=weights, **settings).fit(X, NUMBERS)
     frame = model.explain(X[:5]).to_frame()
     assert sparse.issparse(points)
     assert_allclose(frame.distance, pairwise_distances(points[:5], points)[frame["query"], frame["id"]], atol=1e-6)

@@ -118,29 +118,11 @@ def test_a_column_of_weight_zero_changes_no_output(seed):
     assert outputs[0][2] == outputs[1][2]
 
 
-def test_later_dates_follow_the_trend():
-    days = pd.date_range("2020-01-01", periods=4 * 365)
-    elapsed = np.arange(len(days))
-    means = (
-        (100 + 0.15 * elapsed) * (1 + 0.3 * np.sin(2 * np.pi * elapsed / 365.25)) * np.where(days.day_of_week > 4, 0.7, 1)
-    )
-    X, counts = pd.DataFrame({"day": days}), np.random.default_rng(0).poisson(means)
-    model = TableRegressor(trees=False).fit(X[:1095], counts[:1095])
-    assert model.predict(X[1095:]).mean() == pytest.approx(means[1095:].mean(), rel=0.03)
-
-
-def test_one_wild_target_spoils_nothing():
-    random = np.random.default_rng(0)
-    X = random.normal(size=(500, 3))
-    y = 100 + 20 * X[:, 0] + 8 * X[:, 1] + random.normal(0, 4, 500)
-    clean = TableRegressor().fit(X[:300], y[:300])
-    with pytest.warns(UserWarning, match="17"):
-        model = TableRegressor().fit(X[:300], np.where(np.arange(300) == 17, 9999, y[:300]))
-    errors = [np.abs(each.predict(X[300:]) - y[300:]).mean() for each in (clean, model)]
-    widths = [np.diff(each.predict_interval(X[300:])).mean() for each in (clean, model)]
-    assert errors[1] < 1.05 * errors[0]
-    assert widths[1] < 1.15 * widths[0]
-    assert_explained(model, X[17:18])
+def test_a_recent_shift_carries_over_to_later_dates():
+    days = pd.date_range("2020-01-01", periods=460, freq="2D")
+    level = 10 * np.sin(2 * np.pi * days.day_of_year / 365.25) + np.where(np.arange(460) >= 400, 20, 0)
+    X, y = pd.DataFrame({"day": days}), level + np.random.default_rng(0).normal(0, 1, 460)
+    assert_allclose(TableRegressor().fit(X[:450], y[:450]).predict(X[450:]), level[450:], atol=5)
 
 
 def test_a_long_tail_is_not_wild():

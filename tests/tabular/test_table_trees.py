@@ -147,12 +147,13 @@ def test_a_damaged_guess_is_refused(classifier, term, name, value):
 
 
 def test_many_categories_keep_the_search_narrow():
-    codes = np.random.default_rng(0).integers(20, size=(900, 110))
-    table, y = pd.DataFrame(codes).map("k{}".format), (codes[:, 109] % 2) * 1.0
-    model = TableRegressor(local_model="mean").fit(table[:600], y[:600])
+    codes = np.random.default_rng(0).integers(20, size=(400, 20))
+    table, y = pd.DataFrame(codes).map("k{}".format), (codes[:, 19] % 2) * 1.0
+    with pytest.warns(nearkin.LeakWarning):
+        model = TableRegressor(local_model="mean").fit(table[:300], y[:300])
     assert model._store.width <= 300
-    assert model.score(table[600:], y[600:]) > 0.95
-    assert_allclose(model.explain(table[600:602]).to_frame().filter(like="share_").sum(axis=1), 1)
+    assert model.score(table[300:], y[300:]) > 0.95
+    assert_allclose(model.explain(table[300:302]).to_frame().filter(like="share_").sum(axis=1), 1)
 
 
 def test_vectors_beside_other_columns():

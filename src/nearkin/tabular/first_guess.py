@@ -20,7 +20,7 @@ _ROWS_PER_TASK = 256
 _LARGEST_LOG = 50.0
 _CODE_BITS = 24  # The key of a pair of levels gives each level's code this many bits.
 _LINK_KEYS = ("name", "centre", "unit")
-_TREND_KEYS = ("attribute", "first", "last", "feature", "last_value", "slopes")
+_TREND_KEYS = ("attribute", "feature", "dates", "values", "slopes", "growth", "recent_change")
 _INPUT_KEYS = (
     "quantities",
     "contrasts",
@@ -49,6 +49,7 @@ _NETWORK_TYPES = {
 }
 # A unit of the network is the multiquadric sqrt(distance² + this), where the rows lie about 1 from their mean.
 MULTIQUADRIC_FLOOR = 0.01
+YEAR = 364 * 86400.0  # A year of whole weeks keeps the weekday too.
 
 
 class Link(NamedTuple):
@@ -92,29 +93,50 @@ class Link(NamedTuple):
 class Trend(NamedTuple):
     """The drift of the scores with the dates of one ``attribute``, which trees cannot carry beyond their rows.
 
-    The scores change by ``slopes`` from the ``first`` stored date to the ``last``, which are in seconds. The other
-    learners see no date after the last: the date's ``feature`` stops at ``last_value``.
+    ``dates`` run evenly from the first stored date to the last, in seconds, and ``values`` are the date's ``feature``
+    at each. Over that span the scores change by ``slopes``, which on the log scale is compound growth. An amount may
+    instead rise along a line, by the share ``growth`` of its last level.
+
+    ``recent_change`` is how far the last weeks lay above the same weeks of the year before, apart from the drift.
     """
 
     attribute: int
-    first: float
-    last: float
     feature: int
-    last_value: float
+    dates: FloatArray
+    values: FloatArray
     slopes: FloatArray
+    growth: float
+    recent_change: FloatArray
+
+    @property
+    def has_seasons(self) -> bool:
+        return bool(self.dates[-1] - self.dates[0] > 1.2 * YEAR)
 
     def elapsed(self, seconds: FloatArray) -> FloatArray:
         """Dates as a column that is -1 up to the first date and 0 at the last. A missing date lies halfway."""
-        elapsed = np.maximum((seconds - self.last) / (self.last - self.first), -1)
+        elapsed = np.maximum((seconds - self.dates[-1]) / (self.dates[-1] - self.dates[0]), -1)
         return np.nan_to_num(elapsed, nan=-0.5)[:, None]
 
-    def scores(self, seconds: FloatArray, link: Link) -> FloatArray:
+    def scores(self, seconds: FloatArray) -> FloatArray:
         elapsed = self.elapsed(seconds)
-        if link.name != "log" or self.slopes[0] <= 0:
-            return self.slopes * elapsed
-        # Compound growth soon overshoots. After the last date, an amount grows by its average yearly sum instead.
-        growth = -np.expm1(-self.slopes)
-        return self.slopes * np.minimum(elapsed, 0) + np.log1p(growth * np.maximum(elapsed, 0))
+        # The later a query lies, the more of the recent change is already in the year that stands in for it.
+        years_ahead = (seconds - self.dates[-1]) / YEAR
+        missed = np.where((years_ahead > 0) & (years_ahead < 1), 1 - years_ahead, 0.0)
+        return self.slopes * elapsed + np.log1p(self.growth * elapsed) + self.recent_change * missed[:, None]
+
+    def within_stored_dates(self, features: AnyArray, seconds: FloatArray) -> AnyArray:
+        """The features, in which a stored date stands in for each later one.
+
+        That is the last date or, if there are seasons, the same day of the last year. The learners have seen the last
+        date in only one season, and may have taken that season's effect for the date's.
+        """
+        later = np.flatnonzero(seconds > self.dates[-1])
+        stand_ins = seconds[later]
+        if self.has_seasons:
+            stand_ins = self.dates[-1] - (self.dates[-1] - stand_ins) % YEAR
+        features = features.copy()
+        features[later, self.feature] = np.interp(stand_ins, self.dates, self.values)
+        return features
 
 
 class Inputs(NamedTuple):
@@ -352,9 +374,8 @@ class FirstGuess:
             rows = features[span]
             drift: FloatArray | float = 0.0
             if self.trend is not None and seconds is not None:
-                rows = rows.copy()
-                rows[:, self.trend.feature] = np.minimum(rows[:, self.trend.feature], self.trend.last_value)
-                drift = self.trend.scores(seconds[span], self.link)
+                rows = self.trend.within_stored_dates(rows, seconds[span])
+                drift = self.trend.scores(seconds[span])
             inputs, places = self.inputs.without_statistics(rows), self.inputs.places(rows)
             for fold, model in enumerate(self.models):
                 self.inputs.fill(inputs, self.inputs.statistics[fold, places])

@@ -30,8 +30,9 @@ from nearkin.tabular.first_guess import FirstGuess
 _CALIBRATION_KEYS = ("sharpness", "trust", "smoothing")
 _LEAST_PROBABILITY = 1e-6
 _WILD_WEIGHT = 1e-12  # A row with a wild target still answers where no other row may.
-# A vote overrules the guess once its chi-square, against what the guess expected, is well above this.
-_SURPRISE = 9.0
+# A vote begins to overrule the guess once the G-test of its departure from the expected vote is above this.
+_SURPRISE = 12.0
+_RARE_SHARE = 0.005  # In that test, no class is expected to be much rarer than this.
 
 
 class Queries(NamedTuple):
@@ -264,8 +265,10 @@ class Predictor:
         classes = labels.class_of_code[self.class_codes[outputs]]
         guesses = self.first_guess.link.expected(queries.scores)[:, outputs]
         observed, expected = _proportions(tally.observed[:, classes]), _proportions(tally.expected[:, outputs])
-        chi_squares = tally.sizes * ((observed - expected) ** 2 / (expected + 0.02)).sum(axis=1, keepdims=True)
-        surprise = 1 - 1 / np.maximum(chi_squares / (_SURPRISE + max(0, len(classes) - 2)), 1)
+        log_ratios = np.log((observed + _RARE_SHARE) / (expected + _RARE_SHARE))
+        statistics = 2 * tally.sizes * (observed * log_ratios).sum(axis=1, keepdims=True)
+        threshold = _SURPRISE + max(0, len(classes) - 2)
+        surprise = 1 - threshold / np.maximum(statistics, threshold)
         return classes, ClassEvidence(np.log(guesses + 1e-300), observed, expected, surprise)
 
     def export(self, labels: tuple[Labels, ...]) -> dict[str, Any]:

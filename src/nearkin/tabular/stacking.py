@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.encoding.vectors import FeatureLayout
 from nearkin.search.threads import run, serial_blas
 from nearkin.tabular.boosting import GREEDY, RANDOM, fit_trees, has_lightgbm, pilot_gains
-from nearkin.tabular.first_guess import FirstGuess, FoldModel, Inputs, Link, Trend
+from nearkin.tabular.first_guess import YEAR, FirstGuess, FoldModel, Inputs, Link, Trend
 from nearkin.tabular.network import Examples, Fold, fit_network, fit_slopes
 
 _MOST_OUTPUTS_FOR_TREES = 12
@@ -21,6 +21,9 @@ _PICKED_INPUTS = 80
 _ROWS_FOR_SCALE = 3000
 _ROWS_FOR_CORRELATIONS = 3000
 _ROWS_FOR_TREND = 20_000
+_TREND_DATES = 50
+_RECENT = YEAR / 6
+_MOST_RECENT_ROWS = 500
 _MOST_MIXED_ROWS = 50_000
 # The mix is drawn towards equal shares by a prior that is worth about this many rows.
 _MIX_PRIOR = 20.0
@@ -81,14 +84,16 @@ def constant_guess(targets: FloatArray, exposure: FloatArray) -> FirstGuess:
 
 def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions) -> FirstGuess:
     with serial_blas():
-        inputs, inputs_of_fold = _fit_inputs(sample, layout.levels, options.signs)
+        # A contrast would carry a monotone column or the date into inputs that are not handled as such.
+        may_contrast = (layout.levels == 0) & (options.signs == 0) & (layout.attributes != options.time_attribute)
+        inputs, inputs_of_fold = _fit_inputs(sample, layout.levels, np.flatnonzero(may_contrast))
         signs = options.signs[inputs.sources()[:, 0]]
         link = _choose_link(sample, inputs_of_fold, signs, options)
         trend = _fit_trend(sample, inputs_of_fold, link, layout, options)
         base = _base_scores(sample, link)
         offsets = np.broadcast_to(base, (len(sample.folds), len(base)))
         if trend is not None and sample.seconds is not None:
-            offsets = offsets + trend.scores(sample.seconds, link)
+            offsets = offsets + trend.scores(sample.seconds)
             # The trend is 0 at the last date, whereas the base is the mean of all dates.
             shift = base - np.average(offsets, axis=0, weights=sample.weights)
             base, offsets = base + shift, offsets + shift
@@ -106,7 +111,8 @@ def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions
         members, judged, scores = zip(*run(learn, range(folds), options.n_jobs), strict=True)
         held_out = Examples(*map(np.concatenate, zip(*judged, strict=True)))
         shares = _fit_shares(held_out, np.concatenate(scores, axis=1), link)
-    return FirstGuess(link, inputs, tuple(_mixed(each, shares, base) for each in members), trend)
+    guess = FirstGuess(link, inputs, tuple(_mixed(each, shares, base) for each in members), trend)
+    return _with_recent_change(guess, sample, options.n_jobs)
 
 
 def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
@@ -235,24 +241,47 @@ def _fit_trend(
     if seconds is None or options.time_attribute is None or len(np.unique(seconds[~np.isnan(seconds)])) < 3:
         return None
     feature = int(np.searchsorted(layout.attributes, options.time_attribute))
-    last_value = float(sample.features[:, feature].max())
-    first, last = float(np.nanmin(seconds)), float(np.nanmax(seconds))
-    trend = Trend(options.time_attribute, first, last, feature, last_value, np.empty(0))
+    by_date = np.argsort(seconds)[: np.count_nonzero(~np.isnan(seconds))]
+    dates = np.linspace(seconds[by_date[0]], seconds[by_date[-1]], _TREND_DATES)
+    values = np.interp(dates, seconds[by_date], sample.features[by_date, feature])
     base = _base_scores(sample, link)
+    flat = Trend(options.time_attribute, feature, dates, values, np.zeros(len(base)), 0.0, np.zeros(len(base)))
     offsets = np.broadcast_to(base, (len(seconds), len(base)))
     rows = _examples(sample, inputs_of_fold(0), link, offsets).take(slice(_ROWS_FOR_TREND))
     others = np.argsort(-_correlations(rows), kind="stable")[:_PICKED_INPUTS]
     # The date's own feature would take a part of the slope. The quantities come first among the inputs.
     others = others[others != np.count_nonzero(layout.levels[:feature] == 0)]
     # At ten times its size, time escapes the ridge, so a column that merely rises with it does not share its slope.
-    time = 10 * trend.elapsed(seconds[:_ROWS_FOR_TREND])
-    design = np.hstack([time, rows.inputs[:, others]], dtype=np.float32)
-    slopes = 10 * fit_slopes(rows._replace(inputs=design), link)[0]
-    slopes[options.signs[feature] * slopes < 0] = 0
-    return trend._replace(slopes=slopes)
+    seconds = seconds[:_ROWS_FOR_TREND]
+    design = np.hstack([10 * flat.elapsed(seconds), rows.inputs[:, others]], dtype=np.float32)
+    slopes = fit_slopes(rows._replace(inputs=design), link)
+    trend = flat._replace(slopes=10 * slopes[0])
+    if link.name != "log" or trend.slopes[0] <= 0:
+        return trend
+
+    def loss(candidate: Trend) -> float:
+        """The Poisson loss with the other slopes as they are, and the best intercept."""
+        scores = (design[:, 1:] @ slopes[1:] + candidate.scores(seconds))[:, 0]
+        amounts = rows.weights * rows.outcomes[:, 0]
+        return float(amounts.sum() * special.logsumexp(scores, b=rows.weights) - amounts @ scores)
+
+    line = optimize.minimize_scalar(lambda growth: loss(flat._replace(growth=growth)), bounds=(0, 0.99))
+    return min(trend, flat._replace(growth=float(line.x)), key=loss)
 
 
-def _fit_inputs(sample: Sample, levels: IntArray, signs: IntArray) -> tuple[Inputs, Callable[[int], AnyArray]]:
+def _with_recent_change(guess: FirstGuess, sample: Sample, n_jobs: int | None) -> FirstGuess:
+    """The guess, once its trend knows how the latest rows score against the same rows a year earlier."""
+    trend = guess.trend
+    if trend is None or sample.seconds is None or not trend.has_seasons:
+        return guess
+    recent = np.flatnonzero(sample.seconds > trend.dates[-1] - _RECENT)[:_MOST_RECENT_ROWS]
+    features, earlier = sample.features[recent], sample.features[recent]
+    earlier[:, trend.feature] = np.interp(sample.seconds[recent] - YEAR, trend.dates, trend.values)
+    changes = guess.scores(features, None, n_jobs) - guess.scores(earlier, None, n_jobs)
+    return replace(guess, trend=trend._replace(recent_change=changes.mean(axis=(0, 1), dtype=np.float64)))
+
+
+def _fit_inputs(sample: Sample, levels: IntArray, contrasted: IntArray) -> tuple[Inputs, Callable[[int], AnyArray]]:
     """How features become inputs, and a function that gives the sample's inputs for the learners of one fold.
 
     A learner must not find a row's own target in its statistics. So each training row of a category with many levels
@@ -263,7 +292,7 @@ def _fit_inputs(sample: Sample, levels: IntArray, signs: IntArray) -> tuple[Inpu
     if sample.has_classes:  # The rarest class says nothing that the others do not.
         outcomes = outcomes[:, np.argsort(-sample.targets.sum(axis=0), kind="stable")[:-1]]
     outcomes = outcomes[:, :_MOST_MEANS]
-    inputs = _input_layout(features, levels, signs, outcomes.shape[1])
+    inputs = _input_layout(features, levels, contrasted, outcomes.shape[1])
     keys, places = np.unique(inputs.keys_of(features), return_inverse=True)
     places = places.reshape(len(features), len(inputs.pairs))
     weights = sample.weights * sample.exposure
@@ -297,11 +326,9 @@ def _fit_inputs(sample: Sample, levels: IntArray, signs: IntArray) -> tuple[Inpu
     return inputs, inputs_of_fold
 
 
-def _input_layout(features: AnyArray, levels: IntArray, signs: IntArray, means: int) -> Inputs:
+def _input_layout(features: AnyArray, levels: IntArray, contrasted: IntArray, means: int) -> Inputs:
     """Which quantities are contrasted, which levels get an indicator, and which categories get statistics."""
-    contrasts, contrast_factors = _contrasts(
-        features[:_ROWS_FOR_CORRELATIONS], np.flatnonzero((levels == 0) & (signs == 0))
-    )
+    contrasts, contrast_factors = _contrasts(features[:_ROWS_FOR_CORRELATIONS], contrasted)
     indicated: list[int] = []
     indicated_codes: list[int] = []
     level_counts = {}

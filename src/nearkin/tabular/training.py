@@ -7,7 +7,7 @@ how far it moves that guess, and choose the number and the weighting of the comp
 import logging
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -262,14 +262,17 @@ def weigh_columns(
 ) -> WeightedEncoding:
     """Fix the columns' scales and, if the ``rows`` have targets, learn the weights that are not given."""
     report(f"encoding {table.rows:,} rows")
-    by_cosine = [name for name in table.columns if options.keep_terms or options.given_weight(name) is not None]
     supervision = None if rows is None else rows.supervision(options.n_jobs)
-    encoding = fit_encoding(
-        table, types, supervision, by_cosine=by_cosine, unused=options.unused, isolated=options.monotonic
-    )
-    if options.p == 1 and any(coding.kind in ("text", "vector") for coding in encoding.codings):
+
+    def fit_scales(by_cosine: Collection[str]) -> Encoding:
+        unused, isolated = options.unused, options.monotonic
+        fitted = fit_encoding(table, types, supervision, by_cosine=by_cosine, unused=unused, isolated=isolated)
+        return replace(fitted, p=options.p or 2)
+
+    encoding = fit_scales({name for name in table.columns if options.given_weight(name) is not None})
+    has_cosines = any(encoding.codings[at].kind in ("text", "vector") for at in encoding.used)
+    if has_cosines and options.p == 1:
         raise ValueError("Text and vectors are compared by cosine, which needs metric='euclidean' or 'auto'.")
-    encoding = replace(encoding, p=options.p or 2)
 
     given = [[options.given_weight(name) for name in coding.columns] for coding in encoding.codings]
     is_learned = np.array([all(each is None for each in its) for its in given], bool)
@@ -288,6 +291,8 @@ def weigh_columns(
         weights[is_learned & _is_negligible(encoding, weights, table.rows)] = 0
     # The answer is monotone in a column only if that column has no say in the choice of comparables.
     weights[[coding.columns[0] in options.monotonic for coding in encoding.codings]] = 0
+    if has_cosines and options.keep_terms:  # Their effects were needed only to learn their weights.
+        encoding = fit_scales(table.columns)
     return WeightedEncoding(encoding.weighted(weights), importances, first_guess)
 
 
