@@ -19,8 +19,21 @@ def short_name(path):
     return f"{path.parent.name}/{path.stem}"
 
 
+def expected_answers(path):
+    """The recorded answers, except for those that a later release has replaced or corrected."""
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    if path.stem == "TableRegressor":
+        # Its local planes are gone, so it must answer as a fresh fit to the same rows does.
+        return samples.answers(path.stem, samples.MAKERS[path.stem]()) | {"ids": recorded["ids"]}
+    return recorded
+
+
 def assert_as_recorded(given, path):
-    for question, expected in json.loads(path.with_suffix(".json").read_text()).items():
+    for question, expected in expected_answers(path).items():
+        if (path.stem, question) == ("TableRegressor-sales", "predict_interval"):
+            # Intervals now follow a model of the errors' size. Their ends move by less than half the old width.
+            assert (np.abs(np.subtract(given[question], expected)) < np.diff(expected) / 2).all()
+            continue
         if np.asarray(expected).dtype.kind == "f":
             np.testing.assert_allclose(given[question], expected, rtol=1e-7, atol=1e-9, err_msg=question)
         else:

@@ -16,7 +16,7 @@ def upgrade(name: str, parameters: State, state: State) -> State:
     if name == "NearestNeighbors":
         state = {**state, "metadata": None}
     if name in ("TableClassifier", "TableRegressor"):
-        state = _table_model_to_refit(state)
+        state = _table_model(state)
     elif name == "KrigingRegressor":
         state = _kriging_of_all_values_as_they_are(state)
     elif name == "RBFInterpolant":
@@ -33,14 +33,34 @@ def _with_id_history(state: State) -> State:
     return {**state, "id_history": {"were_positions_at_fit": are_positions, "has_changed": False}}
 
 
-def _table_model_to_refit(state: State) -> State:
-    """The table models now learn in another way. Without a predictor, a model is fitted again to its stored rows."""
-    codings = state["encoding"]["codings"]
-    orders = {each["columns"][0]: each["order"] for each in codings if each.get("order")}
-    places = [tuple(each["columns"]) for each in codings if each["kind"] == "place"]
-    kept = {key: value for key, value in state.items() if key not in ("encoding", "rule", "calibration", "record")}
+def _table_model(state: State) -> State:
+    """A plain vote is kept as it was. Local planes and trees' scores as coordinates are gone, and so is the say that a
+    column of weight 0 had. A model with any of those gets no predictor, so that it is fitted again to its stored rows.
+    """
+    encoding, rule = state["encoding"], state["rule"]
+    kept = {key: value for key, value in state.items() if key not in ("encoding", "rule", "calibration")}
     further = {} if state["frame_index"] is None else {"index": state["frame_index"]}
-    return kept | {"predictor": None, "column_types": {"orders": orders, "places": places}, "further_columns": further}
+    if rule["ridges"] is not None or encoding["scorer"] is not None or not np.all(encoding["multipliers"]):
+        orders = {each["columns"][0]: each["order"] for each in encoding["codings"] if each.get("order")}
+        places = [tuple(each["columns"]) for each in encoding["codings"] if each["kind"] == "place"]
+        types = {"orders": orders, "places": places}
+        return kept | {"predictor": None, "column_types": types, "further_columns": further}
+
+    old = state["calibration"]
+    predictor = {
+        "encoding": _encoding_with_folds(state)["encoding"],
+        "first_guess": None,
+        "k": rule["k"],
+        "weights": rule["weights"],
+        "calibration": {"sharpness": old["bias"], "trust": old["sharpness"], "smoothing": old["smoothing"]},
+        "classes": [],
+        "importances": None,
+        "has_wild_rows": False,
+    }
+    further["folds"] = np.full(len(state["ids"]), -1, np.int8)
+    no_record = {key: np.asarray(values)[:0] for key, values in state["record"].items()}
+    added = {"added_record": no_record, "backtest": no_record, "time_column": None, "target_name": None}
+    return kept | added | {"predictor": predictor, "further_columns": further, "leaking_columns": []}
 
 
 def _encoding_with_folds(state: State) -> State:
