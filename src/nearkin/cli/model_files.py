@@ -28,6 +28,7 @@ from nearkin.cli.examples import (
 )
 from nearkin.cli.model import Model, StoredRows
 from nearkin.cli.output import check_outputs, write_json
+from nearkin.data.inference import checked_levels
 from nearkin.data.reader import Reader
 from nearkin.data.table import Column, Table, matching_columns
 from nearkin.io.reading import format_of
@@ -98,8 +99,19 @@ def add_rows(model: Model, table: Table, given: Roles, upsert: bool) -> list[Any
         # The encoder would warn of new categories, which it is about to learn.
         with table.locating(), warnings.catch_warnings(action="ignore", category=CellWarning):
             store(model.inputs(features), y, ids=ids, **arguments)
-            _follow_rows(model, model.stored_rows.added(features, targets, ids, arguments))
+            _check_ordered_levels(model, features)
+        _follow_rows(model, model.stored_rows.added(features, targets, ids, arguments))
     return (model.final.ids_[-table.rows :] if ids is None else ids).tolist()
+
+
+def _check_ordered_levels(model: Model, features: Table) -> None:
+    """A new level has no place among ordered ones. It is refused here, where its row in the file is known."""
+    assert model.stored_rows is not None
+    declared = model.steps[0].column_types or {}
+    for name, stored in model.stored_rows.features.columns.items():
+        levels = declared.get(name, stored.order)
+        if isinstance(levels, list | tuple):
+            checked_levels(features[name], levels)
 
 
 def _read_targets(model: Model, table: Table, names: Sequence[str]) -> list[Column]:

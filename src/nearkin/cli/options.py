@@ -157,7 +157,9 @@ class Recipe:
 
 
 def _recipe(
-    method: Method = "auto",
+    method: Annotated[
+        str, Option(metavar="NAME", help=f"One of {', '.join(methods())}. auto learns which columns matter.")
+    ] = "auto",
     task: Annotated[Task, Option(help="Overrule what the target's values suggest.")] = "auto",
     settings: Settings = None,
     id_column: IdColumn = None,

@@ -8,6 +8,7 @@ import copy
 import datetime
 import functools
 import gzip
+import itertools
 import math
 import re
 import statistics
@@ -357,46 +358,53 @@ def _write_copy_of_sheet(rows: Rows, source: Source, draft: Path) -> None:
     book = _open_workbook(source, data_only=True)
     original = book[str(source.sheet)]
     sheet = book.create_sheet()
-    original_rows = source.row_numbers[rows.positions].tolist()
-    if rows.has_every_row:
-        copied_rows = {row: row for row in range(1, original.max_row + 1)}
-    else:
-        # A selection of rows keeps what is above the table, and follows the header without gaps.
-        copied_rows = dict(enumerate([*range(1, source.header_row + 1), *original_rows], 1))
-    new_rows = original_rows if rows.has_every_row else list(copied_rows)[source.header_row :]
-
-    # New columns go to the left or the right of the original ones, as they do in the batch.
-    names = rows.cells.columns
-    leading = next((at for at, name in enumerate(names) if name in source.sheet_columns), 0)
-    left_out = {column for name, column in source.sheet_columns.items() if name not in names}
-    kept = [column for column in range(1, original.max_column + 1) if column not in left_out]
-    new_columns = {column: leading + at for at, column in enumerate(kept, 1)}
-    _copy_cells(original, sheet, copied_rows, new_columns)
-
-    free_columns = iter([*range(1, leading + 1), *range(leading + len(kept) + 1, leading + len(kept) + len(names) + 1)])
+    copied_rows, data_rows = _place_rows(rows, source)
+    copied_columns, added_columns = _place_columns(rows.cells.columns, source, original)
+    _copy_cells(original, sheet, copied_rows, copied_columns)
     for column in rows.cells:
         cells = list(_sheet_cells(column, source))
         if column.name in source.sheet_columns:
             before = source.cells[column.name].gather(rows.positions)
             changed = [at for at, (old, new) in enumerate(zip(before, column, strict=True)) if old != new]
-            _write_changes(sheet, new_columns[source.sheet_columns[column.name]], new_rows, cells, changed)
+            _write_changes(sheet, copied_columns[source.sheet_columns[column.name]], data_rows, cells, changed)
             continue
-        number = next(free_columns)
         if source.header_row:
-            title = sheet.cell(source.header_row, number)
+            title = sheet.cell(source.header_row, added_columns[column.name])
             _set_cell(title, column.name, None)
             title._style = copy.copy(original.cell(source.header_row, max(source.sheet_columns.values()))._style)
-        for row, cell in zip(new_rows, cells, strict=True):
-            _set_cell(sheet.cell(row, number), *cell)
+        for row, cell in zip(data_rows, cells, strict=True):
+            _set_cell(sheet.cell(row, added_columns[column.name]), *cell)
 
     for other in book.sheetnames[:-1]:
         del book[other]
     book.defined_names.clear()
-    book.active = 0
-    book.views[0].firstSheet = 0
+    book.active = book.views[0].firstSheet = 0
     sheet.title = original.title
     book.save(draft)
     _warn_of_formulas(source)
+
+
+def _place_rows(rows: Rows, source: Source) -> tuple[dict[int, int], list[int]]:
+    """The original row for each row of the new sheet, and the new row for each row of the batch."""
+    originals = source.row_numbers[rows.positions].tolist()
+    if rows.has_every_row:
+        return {row: row for row in range(1, max(originals, default=source.header_row) + 1)}, originals
+    # A selection of rows keeps what is above the table, and follows the header without gaps.
+    copied = dict(enumerate([*range(1, source.header_row + 1), *originals], 1))
+    return copied, list(copied)[source.header_row :]
+
+
+def _place_columns(names: list[str], source: Source, original: Any) -> tuple[dict[int, int], dict[str, int]]:
+    """The new column for each original one, and for each added name. Those lie to either side, as in the batch."""
+    heading = original.iter_rows(max_row=max(source.header_row, 1))
+    last = max(*source.sheet_columns.values(), *(cell.column for row in heading for cell in row if cell.value), 0)
+    left_out = {column for name, column in source.sheet_columns.items() if name not in names}
+    kept = [column for column in range(1, last + 1) if column not in left_out]
+    added = [name for name in names if name not in source.sheet_columns]
+    before = list(itertools.takewhile(added.__contains__, names))
+    order = [*before, *kept, *added[len(before) :]]
+    places = {each: number for number, each in enumerate(order, 1)}
+    return {column: places[column] for column in kept}, {name: places[name] for name in added}
 
 
 def _open_workbook(source: Source, **options: bool) -> Any:
@@ -409,15 +417,14 @@ def _open_workbook(source: Source, **options: bool) -> Any:
         raise InputError(f"The formats of {source.name} cannot be read: {error}. Write CSV or Parquet.") from None
 
 
-def _copy_cells(original: Any, sheet: Any, copied_rows: dict[int, int], new_columns: dict[int, int]) -> None:
-    """``copied_rows`` gives the original row for each new one, and ``new_columns`` the new column for each original."""
+def _copy_cells(original: Any, sheet: Any, copied_rows: dict[int, int], copied_columns: dict[int, int]) -> None:
     from openpyxl.utils import get_column_letter
 
     for row, old_row in copied_rows.items():
         if old_row in original.row_dimensions:
             sheet.row_dimensions[row].hidden = original.row_dimensions[old_row].hidden
             sheet.row_dimensions[row].height = original.row_dimensions[old_row].height
-        for old_column, column in new_columns.items():
+        for old_column, column in copied_columns.items():
             old, new = original.cell(old_row, old_column), sheet.cell(row, column)
             new.hyperlink = copy.copy(old.hyperlink)
             new.value = old.value
@@ -425,13 +432,13 @@ def _copy_cells(original: Any, sheet: Any, copied_rows: dict[int, int], new_colu
             new.comment = old.comment
             new._style = copy.copy(old._style)  # openpyxl's own copy_worksheet copies a cell's formats in this way.
     for span in original.column_dimensions.values():
-        for old_column in new_columns.keys() & range(span.min, span.max + 1):
-            dimension = sheet.column_dimensions[get_column_letter(new_columns[old_column])]
+        for old_column in copied_columns.keys() & range(span.min, span.max + 1):
+            dimension = sheet.column_dimensions[get_column_letter(copied_columns[old_column])]
             dimension.hidden, dimension.width = span.hidden, span.width
     for merged in original.merged_cells.ranges:
         stays_in_place = all(copied_rows.get(row) == row for row in range(merged.min_row, merged.max_row + 1))
-        if stays_in_place and {merged.min_col, merged.max_col} <= new_columns.keys():
-            left, right = new_columns[merged.min_col], new_columns[merged.max_col]
+        if stays_in_place and {merged.min_col, merged.max_col} <= copied_columns.keys():
+            left, right = copied_columns[merged.min_col], copied_columns[merged.max_col]
             sheet.merge_cells(start_row=merged.min_row, end_row=merged.max_row, start_column=left, end_column=right)
     sheet.freeze_panes = original.freeze_panes
 
@@ -443,6 +450,9 @@ def _write_changes(sheet: Any, column: int, rows: list[int], cells: list[_SheetC
     formats = [cell.number_format for row in rows if (cell := sheet.cell(row, column)).value is not None]
     usual = statistics.mode(formats or ["General"])
     for at in changed:
+        coordinate = sheet.cell(rows[at], column).coordinate
+        for merged in [each for each in sheet.merged_cells.ranges if coordinate in each]:
+            sheet.unmerge_cells(str(merged))  # Merged cells can hold only one value between them.
         cell = sheet.cell(rows[at], column)
         value, pattern = cells[at]
         choices = [each for each in (cell.number_format, usual, pattern) if each != "General"]
