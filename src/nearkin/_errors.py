@@ -1,9 +1,16 @@
-"""Errors that know where in the data they arose, so that a caller can say it in its own numbering."""
+"""Errors and warnings, and the safe quoting of users' text in them.
 
+An error knows where in the data it arose, so that a caller can say that in its own numbering.
+"""
+
+import re
 import sys
 import warnings
 from collections.abc import Iterable
 from typing import Self
+
+# These characters move the cursor, change colours or reverse the direction of writing. Tabs and newlines are harmless.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -116,3 +123,8 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     shown = [quoted(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def printable(text: str) -> str:
+    r"""The text with each control character written as an escape, such as ``\x1b``."""
+    return _CONTROL_CHARACTERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import nearkin
-from nearkin._text import printable
+from nearkin._errors import printable
 
 if TYPE_CHECKING:
     import jinja2

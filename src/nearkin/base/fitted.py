@@ -1,7 +1,9 @@
-"""Helpers for a model's fitted state: make ``fit`` all or nothing, and check the arrays that a model file holds."""
+"""A model's fitted state: make ``fit`` all or nothing, and pass state to and from a model file."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,6 +12,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from nearkin._arrays import Data, FloatArray, State
 from nearkin.base.targets import Regressor, TargetCodec, check_same_order
+
+Record = TypeVar("Record")
 
 
 @contextlib.contextmanager
@@ -68,3 +72,19 @@ def _takes(model: BaseEstimator, name: str) -> bool:
         return False
     routing = get_routing_for_object(model)
     return not (isinstance(routing, MetadataRequest) and routing.fit.requests.get(name) is False)
+
+
+def to_state(record: Any, keys: Sequence[str]) -> dict[str, Any]:
+    """The fields of a dataclass or named tuple, in their order, under one key each.
+
+    The keys are explicit so that renaming a field cannot change a model file.
+    """
+    values = (
+        record if isinstance(record, tuple) else [getattr(record, each.name) for each in dataclasses.fields(record)]
+    )
+    return dict(zip(keys, values, strict=True))
+
+
+def from_state(kind: Callable[..., Record], state: State, keys: Sequence[str]) -> Record:
+    """Rebuild what ``to_state`` gave."""
+    return kind(*(state[key] for key in keys))

@@ -12,8 +12,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from nearkin._arrays import AnyArray
-from nearkin._errors import CellWarning, InputError, quoted
-from nearkin._text import printable
+from nearkin._errors import CellWarning, InputError, printable, quoted
 from nearkin.cli import terminal
 from nearkin.cli.examples import (
     Roles,

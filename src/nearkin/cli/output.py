@@ -17,8 +17,7 @@ import polars as pl
 
 from nearkin._arrays import FloatArray, State
 from nearkin._atomic import replacing
-from nearkin._errors import InputError, warn_caller
-from nearkin._text import printable
+from nearkin._errors import InputError, printable, warn_caller
 from nearkin.base.conversion import DAY
 from nearkin.base.targets import TargetCodec
 from nearkin.cli import terminal

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 
-from nearkin._text import printable
+from nearkin._errors import printable
 
 _COMPILING = "Compiling for this processor. It takes some seconds, and only the first time that a method is used."
 _notes_shown: set[str] = set()

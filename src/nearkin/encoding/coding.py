@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray, Points, State
+from nearkin.base.fitted import from_state, to_state
 from nearkin.data.table import Table
-from nearkin.storage.keys import from_state, to_state
 
 # A damaged file must not make a lexicon allocate more values than this.
 _MOST_VALUES = 2**29

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points, State
+from nearkin.base.fitted import from_state, to_state
 from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Levels
 from nearkin.data.table import Table
@@ -18,7 +19,6 @@ from nearkin.encoding.quantities import DateCoding, NumberBatch, NumberCoding, P
 from nearkin.encoding.supervision import Supervision
 from nearkin.encoding.text import TextCoding, VectorCoding
 from nearkin.search.threads import blocks
-from nearkin.storage.keys import from_state, to_state
 
 _CODINGS: dict[str, type[Coding]] = {
     coding.kind: coding for coding in (NumberCoding, DateCoding, PlaceCoding, CategoryCoding, TextCoding, VectorCoding)

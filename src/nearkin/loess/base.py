@@ -13,7 +13,7 @@ from nearkin._compiled.kernels import KERNEL_CODES
 from nearkin.base.contract import Setting, Sharding
 from nearkin.base.conversion import span_in_seconds
 from nearkin.base.copies import with_copies_merged
-from nearkin.base.fitted import saved_array
+from nearkin.base.fitted import saved_array, to_state
 from nearkin.base.lazy import LazyEstimator
 from nearkin.base.validation import (
     check_choice,
@@ -30,7 +30,6 @@ from nearkin.loess.settings import Settings
 from nearkin.loess.smoother import Queries, Smoother
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
-from nearkin.storage.keys import to_state
 from nearkin.store.snapshot import Batch, Store
 
 _SETTING_KEYS = ("span", "n_neighbors", "bandwidth", "kernel", "degree", "robust_iterations", "tolerance", "alpha")
@@ -95,7 +94,7 @@ class LocalEstimator(LazyEstimator):
     def _best_span(self, store: Store[Scales], settings: Settings) -> float:
         raise NotImplementedError
 
-    def _predict_left_out(self, store: Store[Scales], settings: Settings, asked: Queries) -> AnyArray | None:
+    def _predict_left_out(self, store: Store[Scales], settings: Settings, queries: Queries) -> AnyArray | None:
         """What a model fitted without each row says of that row, or ``None`` if only refitting can tell."""
         raise NotImplementedError
 
@@ -130,8 +129,8 @@ class LocalEstimator(LazyEstimator):
         """The rows that may answer, and the scaled queries."""
         if X is None:
             raise ValueError("X must be given. Only plain predictions, without among, are made by leave-one-out.")
-        asked = self._lookup(X, among)
-        return asked.store, asked.points()
+        lookup = self._lookup(X, among)
+        return lookup.store, lookup.points()
 
     def _each_left_out(self) -> AnyArray:
         store = self._snapshot().compact()
@@ -157,16 +156,16 @@ class LocalEstimator(LazyEstimator):
         Each is measured in the scales of a fit without it. With groups, the fitted scales serve for all.
         """
         rows = np.arange(len(store))
-        asked = Queries(store.points, rows)
+        queries = Queries(store.points, rows)
         if self.normalize and store.width > 1 and not store.has_groups:
-            asked = replace(asked, stretch=store.learned.stretch_without_each(store.points))
+            queries = replace(queries, stretch=store.learned.stretch_without_each(store.points))
         if most is None or len(rows) <= most:
-            return asked
-        return asked[np.random.default_rng(0).permutation(rows)[:most]]
+            return queries
+        return queries[np.random.default_rng(0).permutation(rows)[:most]]
 
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[AnyArray | None]:
         store = self._snapshot().compact()
-        asked = self._left_out(store)
+        queries = self._left_out(store)
         for changes in settings:
             params = {**self.get_params(), **changes}
             checked = self._checked_settings(params, store.width)
@@ -176,7 +175,7 @@ class LocalEstimator(LazyEstimator):
             if has_automatic_span or len(store) < 2:
                 yield None
             else:
-                yield self._predict_left_out(store, checked, asked)
+                yield self._predict_left_out(store, checked, queries)
 
     def _check_explainable(self, queries: int, smoother: Smoother) -> None:
         if queries * smoother.reached > _MOST_EXPLAINED:

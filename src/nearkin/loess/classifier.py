@@ -39,45 +39,45 @@ class LocalLogistic:
     degree: int
     alpha: float
 
-    def probabilities(self, asked: Queries) -> FloatArray:
+    def probabilities(self, queries: Queries) -> FloatArray:
         """Of shape (queries, classes). A query that reaches no row gets the classes' shares of all the rows."""
-        result = np.concatenate(run(lambda part: self._fit(asked[part])[2], self._tasks(asked), self.kernel.n_jobs))
-        return self._or_overall_shares(result, asked.left_out)
+        result = np.concatenate(run(lambda part: self._fit(queries[part])[2], self._tasks(queries), self.kernel.n_jobs))
+        return self._or_overall_shares(result, queries.left_out)
 
-    def explain(self, asked: Queries) -> tuple[LocalFit, FloatArray]:
+    def explain(self, queries: Queries) -> tuple[LocalFit, FloatArray]:
         """Neighbours and probabilities. Each class's kernel weights are rescaled to sum to its probability."""
 
         def reweigh(part: slice) -> tuple[LocalFit, FloatArray]:
-            fit, shares, probabilities = self._fit(asked[part])
+            fit, shares, probabilities = self._fit(queries[part])
             cells = fit.query_of_entry, self.labels(fit.rows)
             fit.influence = probabilities[cells] * fit.influence / np.maximum(shares[cells], 1e-300)
             return fit, probabilities
 
-        fits, probabilities = zip(*run(reweigh, self._tasks(asked), self.kernel.n_jobs), strict=True)
+        fits, probabilities = zip(*run(reweigh, self._tasks(queries), self.kernel.n_jobs), strict=True)
         return LocalFit.join(fits), self._or_overall_shares(np.concatenate(probabilities), None)
 
     def labels(self, rows: IntArray) -> IntArray:
         """These rows' places among the classes."""
         return self.class_of_code[self.kernel.store.take("targets", rows)]
 
-    def _tasks(self, asked: Queries) -> list[slice]:
-        terms = len(monomials(asked.points.shape[1], self.degree).parents)
+    def _tasks(self, queries: Queries) -> list[slice]:
+        terms = len(monomials(queries.points.shape[1], self.degree).parents)
         work = (self.kernel.reached + terms) * self.classes * (terms * (4 * terms + 200) + 500)
-        return blocks(len(asked), _TASK_WORK // work, self.kernel.n_jobs, 8)
+        return blocks(len(queries), _TASK_WORK // work, self.kernel.n_jobs, 8)
 
-    def _fit(self, asked: Queries) -> tuple[LocalFit, FloatArray, FloatArray]:
+    def _fit(self, queries: Queries) -> tuple[LocalFit, FloatArray, FloatArray]:
         """The neighbours, their classes' shares of the weight, and the model's probabilities."""
-        fit = self.kernel.evaluate(asked, Want.INFLUENCE)
+        fit = self.kernel.evaluate(queries, Want.INFLUENCE)
         labels, weights = self.labels(fit.rows), np.maximum(fit.influence, 0)
-        shares = np.bincount(fit.query_of_entry * self.classes + labels, weights, len(asked) * self.classes).astype(
+        shares = np.bincount(fit.query_of_entry * self.classes + labels, weights, len(queries) * self.classes).astype(
             np.float64
         )
-        shares = shares.reshape(len(asked), self.classes)
+        shares = shares.reshape(len(queries), self.classes)
         probabilities = shares.copy()
         if self.degree:
             neighbors = Neighbors(fit.starts, self.kernel.store.take_points(fit.rows), labels, weights)
             no_planes = np.empty((0, self._starting_planes.shape[1]))
-            self._maximise(asked, neighbors, self.degree, self._starting_planes, probabilities, no_planes)
+            self._maximise(queries, neighbors, self.degree, self._starting_planes, probabilities, no_planes)
         return fit, shares, probabilities
 
     @cached_property
@@ -101,7 +101,7 @@ class LocalLogistic:
 
     def _maximise(
         self,
-        asked: Queries,
+        queries: Queries,
         neighbors: Neighbors,
         degree: int,
         start: FloatArray,
@@ -109,8 +109,8 @@ class LocalLogistic:
         planes: FloatArray,
     ) -> None:
         """Replace the classes' ``shares`` by the fitted probabilities. Unless it is empty, fill ``planes`` too."""
-        points = frozen(asked.points)
-        stretch = frozen(np.ones((1, points.shape[1])) if asked.stretch is None else asked.stretch)
+        points = frozen(queries.points)
+        stretch = frozen(np.ones((1, points.shape[1])) if queries.stretch is None else queries.stretch)
         parents, features, _ = monomials(points.shape[1], degree)
         work = make_scratch(int(np.diff(neighbors.starts).max()), len(parents), self.classes)
         fit_logistic(points, stretch, neighbors, parents, features, self.alpha, start, work, shares, planes)
@@ -247,16 +247,16 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         return replace(super()._checked_settings(params, features), alpha=check_positive("alpha", params["alpha"]))
 
     def _best_span(self, store: Store[Scales], settings: Settings) -> float:
-        asked = self._left_out(store, _SCORED_ROWS)
-        rows = np.asarray(asked.left_out)
+        queries = self._left_out(store, _SCORED_ROWS)
+        rows = np.asarray(queries.left_out)
 
         def brier_score(span: float) -> float:
             model = self._logistic(store, replace(settings, span=span), 1)
-            errors = model.probabilities(asked)
+            errors = model.probabilities(queries)
             errors[np.arange(len(rows)), model.labels(rows)] -= 1
             return float(model.kernel.store.take("weights", rows) @ (errors**2).sum(axis=1))
 
         return best_span(len(store), len(monomials(store.width, settings.degree).parents), brier_score)
 
-    def _predict_left_out(self, store: Store[Scales], settings: Settings, asked: Queries) -> AnyArray:
-        return self._logistic(store, settings, 1).probabilities(asked)
+    def _predict_left_out(self, store: Store[Scales], settings: Settings, queries: Queries) -> AnyArray:
+        return self._logistic(store, settings, 1).probabilities(queries)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.loess.local_fit import Answers, Asked, Stored, Terms, fit_local, make_scratch
+from nearkin._compiled.loess.local_fit import Answers, QueryBatch, Stored, Terms, fit_local, make_scratch
 from nearkin._compiled.loess.local_reach import Window
 from nearkin.linear.monomials import Monomials, count_terms
 from nearkin.search.metric import read_only
@@ -140,7 +140,7 @@ def fit_groups(
     The candidates of group g are ``rows[starts[g]:starts[g + 1]]``.
     """
     features, outputs = stored.points.shape[1], stored.targets.shape[1]
-    asked = Asked(
+    batch = QueryBatch(
         frozen(queries),
         group,
         frozen(starts, np.int64),
@@ -150,7 +150,7 @@ def fit_groups(
     )
     fit = LocalFit.blank(len(queries), outputs, features, want, entries=group * int(starts[-1] - starts[0]))
     scratch = make_scratch(int((starts[1:] - starts[:-1]).max()), features, len(terms.parents), outputs)
-    fit_local(stored, asked, window, terms, scratch, Answers(**vars(fit)))
+    fit_local(stored, batch, window, terms, scratch, Answers(**vars(fit)))
     if Want.INFLUENCE in want:
         # There was room for every candidate. Copying the used entries frees the rest.
         end = fit.starts[-1]

@@ -265,11 +265,11 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         most = SCORED_ROWS_ON_A_LINE if can_slide(smoother.window, store.width, Want.VALUES) else SCORED_ROWS
         return best_regression_span(smoother, settings, self._left_out(store, most))
 
-    def _predict_left_out(self, store: Store[Scales], settings: Settings, asked: Queries) -> AnyArray | None:
+    def _predict_left_out(self, store: Store[Scales], settings: Settings, queries: Queries) -> AnyArray | None:
         if settings.passes:  # Every other row's robustness weight depends on the row that is left out.
             return None
         smoother = self._smoother(store, settings, 1)
-        return _answers(smoother, smoother.evaluate(asked).values)
+        return _answers(smoother, smoother.evaluate(queries).values)
 
 
 def _shaped(smoother: Smoother, values: FloatArray) -> FloatArray:

@@ -81,25 +81,25 @@ def best_span(rows: int, terms: int, loss: Callable[[float], float]) -> float:
     return best()
 
 
-def best_regression_span(smoother: Smoother, settings: Settings, asked: Queries) -> float:
+def best_regression_span(smoother: Smoother, settings: Settings, queries: Queries) -> float:
     """The span with the least weighted squared error in leave-one-out, each output in units of its deviation.
 
     With robust passes, a first choice by absolute error finds the outliers, and a second gives them less weight.
     """
     rows, stored = len(smoother.store), smoother.stored
-    scored = np.asarray(asked.left_out)
+    scored = np.asarray(queries.left_out)
     terms = 1 + count_terms(stored.points.shape[1], settings.degree)
     targets = stored.targets / (np.abs(stored.targets).max(axis=0) + 1e-300)
     deviations = targets.std(axis=0)
     targets = targets / np.where(deviations > 1e-14, deviations, 1.0)
-    weights = stored.weights[scored] / (stored.weights.max() or 1.0) if len(stored.weights) else np.ones(len(asked))
+    weights = stored.weights[scored] / (stored.weights.max() or 1.0) if len(stored.weights) else np.ones(len(queries))
 
     def smoother_with(span: float, count: int) -> Smoother:
         windows = partial(replace(settings, span=span).window, unit=1.0)
         return replace(smoother, window=windows(count), windows=windows)
 
     def loss(span: float, values: FloatArray, power: int, robustness: FloatArray | None = None) -> float:
-        predictions = smoother_with(span, rows - 1).refitted(values, robustness).evaluate(asked).values
+        predictions = smoother_with(span, rows - 1).refitted(values, robustness).evaluate(queries).values
         errors = np.abs(predictions - values[scored])
         row_weights = weights if robustness is None else weights * robustness[scored]
         return float(np.mean(row_weights @ errors**power) / (row_weights.sum() + 1e-300))

@@ -89,13 +89,14 @@ class Smoother:
 
     def evaluate(self, queries: FloatArray | Queries, want: Want = Want.VALUES) -> LocalFit:
         """Fit at each of the scaled queries."""
-        asked = queries if isinstance(queries, Queries) else Queries(queries)
-        if asked.left_out is not None and self.store.has_groups:
-            return self._without_groups(asked, self.store.take("groups", asked.left_out), want)
-        return self._evaluate(asked, want)
+        if not isinstance(queries, Queries):
+            queries = Queries(queries)
+        if queries.left_out is not None and self.store.has_groups:
+            return self._without_groups(queries, self.store.take("groups", queries.left_out), want)
+        return self._evaluate(queries, want)
 
-    def _evaluate(self, asked: Queries, want: Want) -> LocalFit:
-        count, features = asked.points.shape
+    def _evaluate(self, queries: Queries, want: Want) -> LocalFit:
+        count, features = queries.points.shape
         rows = len(self.store)
         # The two costs are rough, and count rows that are read. A wide neighbourhood is found by scanning the rows.
         cost_per_query = self.reached + 300
@@ -103,8 +104,8 @@ class Smoother:
             cost_per_query += rows // 2
         cost_of_sliding = 20 * rows + 1e6
         if can_slide(self.window, features, want) and count * cost_per_query > cost_of_sliding:
-            return self._slide(asked, want)
-        return self._fit_directly(asked, want)
+            return self._slide(queries, want)
+        return self._fit_directly(queries, want)
 
     @cached_property
     def stored(self) -> Stored:
@@ -127,53 +128,53 @@ class Smoother:
     def _sliding_sums(self) -> SlidingSums:
         return SlidingSums(self.stored, self.store.cached("rows by x", lambda: np.argsort(self.stored.points[:, 0])))
 
-    def _without_groups(self, asked: Queries, skipped: IntArray, want: Want) -> LocalFit:
+    def _without_groups(self, queries: Queries, skipped: IntArray, want: Want) -> LocalFit:
         """Rows that are a group of their own are left out all at once, and other groups one by one."""
         skipped = np.where(group_sizes(self.store, skipped) > 1, skipped, -1)
         order, fits = np.argsort(skipped, kind="stable"), []
         for which in np.split(order, np.flatnonzero(np.diff(skipped[order])) + 1):
             if skipped[which[0]] < 0:
-                fits.append(self._evaluate(asked[which], want))
+                fits.append(self._evaluate(queries[which], want))
                 continue
             if not len(others := np.flatnonzero(self.store.column("groups") != skipped[which[0]])):
                 raise ValueError("Leaving a group out needs at least 2 groups.")
             narrower = replace(self, window=self.windows(len(others)) if self.windows else self.window)
-            fits.append(narrower._fit_among(others, Queries(asked.points[which]), want))
+            fits.append(narrower._fit_among(others, Queries(queries.points[which]), want))
         return LocalFit.join(fits).take(_inverse(order))
 
-    def _slide(self, asked: Queries, want: Want) -> LocalFit:
-        order = np.argsort(asked.points[:, 0])
-        ordered = asked[order]
+    def _slide(self, queries: Queries, want: Want) -> LocalFit:
+        order = np.argsort(queries.points[:, 0])
+        ordered = queries[order]
         at = ordered.points[:, 0]
         fit = self._sliding_sums.fit(at, self.window, self.degree, want, ordered.left_out, self.n_jobs)
         if len(coarse := np.flatnonzero(np.isnan(fit.values).any(axis=1))):
             # The sums usually fail where x has only a few distinct values. Each of those is then fitted just once.
             _, firsts, copies = np.unique(at[coarse], return_index=True, return_inverse=True)
-            if asked.left_out is not None:
+            if queries.left_out is not None:
                 firsts = copies = np.arange(len(coarse))
             fit = fit.patched(coarse, self._fit_directly(ordered[coarse[firsts]], want).take(copies))
         return fit.take(_inverse(order))
 
-    def _fit_directly(self, asked: Queries, want: Want) -> LocalFit:
-        rows, (count, features) = len(self.store), asked.points.shape
+    def _fit_directly(self, queries: Queries, want: Want) -> LocalFit:
+        rows, (count, features) = len(self.store), queries.points.shape
         in_cells = features <= _CELL_FEATURES and count * self.reached > 4 * rows
         if not in_cells and rows > max(4096, 30 * self.reached):
             fit = LocalFit.join(
-                [self._fit_found(asked[part], found, want) for part, found in self._look_up(asked).rows()]
+                [self._fit_found(queries[part], found, want) for part, found in self._look_up(queries).rows()]
             )
         else:
-            fit = self._fit_among(np.arange(rows), asked, want)
+            fit = self._fit_among(np.arange(rows), queries, want)
         has_fixed_reach = self.window.bandwidth > 0 and self.window.kernel != GAUSSIAN
         if not has_fixed_reach and len(lost := np.flatnonzero(np.isnan(fit.values[:, 0]))):
             # Where all the neighbours have weight 0, the neighbourhood is taken from the rows that have weight.
-            fit = fit.patched(lost, self._fit_among(np.flatnonzero(self.store.column("weights")), asked[lost], want))
+            fit = fit.patched(lost, self._fit_among(np.flatnonzero(self.store.column("weights")), queries[lost], want))
         return fit
 
-    def _look_up(self, asked: Queries) -> Lookup:
+    def _look_up(self, queries: Queries) -> Lookup:
         """The search that finds every row in reach of each query."""
         size = self.window.size
-        lookup = Lookup(self.store, asked.points, n_jobs=self.n_jobs, left_out=asked.left_out)
-        if size and asked.stretch is None:
+        lookup = Lookup(self.store, queries.points, n_jobs=self.n_jobs, left_out=queries.left_out)
+        if size and queries.stretch is None:
             return replace(lookup, k=size, ties=True)
         radius: FloatArray | float = self.window.bandwidth
         if size:
@@ -181,16 +182,16 @@ class Smoother:
         elif self.window.kernel == GAUSSIAN:
             radius = self._radius(_kth_distances(lookup, 1))
         # The index knows nothing of a query's own scales, so the radius is widened to hold all that they could reach.
-        return replace(lookup, radius=radius * asked.distortion * (1 + EDGE))
+        return replace(lookup, radius=radius * queries.distortion * (1 + EDGE))
 
-    def _fit_found(self, asked: Queries, found: Neighborhoods, want: Want) -> LocalFit:
+    def _fit_found(self, queries: Queries, found: Neighborhoods, want: Want) -> LocalFit:
         """Fit to the rows that the index found. If they are few, only they are copied out of the store."""
         rows, store = found.rows, self.store
-        settings = self.window, self.degree, want, self.n_jobs, asked.stretch
+        settings = self.window, self.degree, want, self.n_jobs, queries.stretch
         if self.targets is not None or 4 * len(rows) > len(store):
-            return fit_lists(self.stored, asked.points, found, *settings)
+            return fit_lists(self.stored, queries.points, found, *settings)
         stored = as_stored(store.take_points(rows), store.take("targets", rows), store.take("weights", rows))
-        fit = fit_lists(stored, asked.points, found.with_rows(np.arange(len(rows))), *settings)
+        fit = fit_lists(stored, queries.points, found.with_rows(np.arange(len(rows))), *settings)
         fit.rows = rows[fit.rows]
         return fit
 
@@ -200,51 +201,62 @@ class Smoother:
             return np.hypot(nearest, math.sqrt(GAUSSIAN_REACH) * self.window.bandwidth)
         return self.window.bandwidth
 
-    def _fit_among(self, rows: IntArray, asked: Queries, want: Want) -> LocalFit:
+    def _fit_among(self, rows: IntArray, queries: Queries, want: Want) -> LocalFit:
         """Fit without the index, to the given rows. Many queries in few dimensions are first sorted into cells."""
-        count, features = asked.points.shape
+        count, features = queries.points.shape
         if count < 4 * _GROUP or features > 2 * _CELL_FEATURES or len(rows) < max(256, 2 * self.reached):
             largest = self._task_size(self.reached, len(rows))
             parts, starts = blocks(count, largest, self.n_jobs, 1 + largest // 50), np.array([0, len(rows)])
             fits = run(
-                lambda part: self._fit(asked[part], part.stop - part.start, starts, rows, want), parts, self.n_jobs
+                lambda part: self._fit(queries[part], part.stop - part.start, starts, rows, want), parts, self.n_jobs
             )
             return LocalFit.join(fits)
 
         order = np.arange(count)
-        sort_into_cells(frozen(asked.points), _GROUP, order, np.empty(count))
-        ordered, largest = asked[order], min(_LEAF, max(4 * _GROUP, count // thread_count(self.n_jobs)))
+        sort_into_cells(frozen(queries.points), _GROUP, order, np.empty(count))
+        ordered, largest = queries[order], min(_LEAF, max(4 * _GROUP, count // thread_count(self.n_jobs)))
 
         def fit(task: tuple[Queries, IntArray]) -> LocalFit:
             return self._fit(task[0], _GROUP, *self._narrow(*task, _GROUP), want)
 
         return LocalFit.join(run(fit, list(self._cells(ordered, rows, largest)), self.n_jobs)).take(_inverse(order))
 
-    def _cells(self, asked: Queries, rows: IntArray, largest: int) -> Iterator[tuple[Queries, IntArray]]:
+    def _cells(self, queries: Queries, rows: IntArray, largest: int) -> Iterator[tuple[Queries, IntArray]]:
         """Cut sorted queries into quarters until each is small enough for a task. Yield each with its candidates."""
-        if len(asked) <= min(largest, self._task_size(max(self.reached, len(rows) // 20), len(rows) // 4)):
-            yield asked, rows
+        if len(queries) <= min(largest, self._task_size(max(self.reached, len(rows) // 20), len(rows) // 4)):
+            yield queries, rows
             return
-        quarter = 2 ** math.ceil(math.log2(max(1, len(asked) / 4)))
+        quarter = 2 ** math.ceil(math.log2(max(1, len(queries) / 4)))
         should_narrow = quarter > _GROUP and len(rows) > 3 * self.reached
         if should_narrow:
-            starts, kept = self._narrow(asked, rows, quarter)
-        for part, first in enumerate(range(0, len(asked), quarter)):
+            starts, kept = self._narrow(queries, rows, quarter)
+        for part, first in enumerate(range(0, len(queries), quarter)):
             candidates = rows
             # A cell gets a list of its own only if that is much shorter, which bounds the memory of all the lists.
             if should_narrow and 2 * (starts[part + 1] - starts[part]) < len(rows):
                 candidates = kept[starts[part] : starts[part + 1]].copy()
-            yield from self._cells(asked[first : first + quarter], candidates, largest)
+            yield from self._cells(queries[first : first + quarter], candidates, largest)
 
-    def _narrow(self, asked: Queries, rows: IntArray, group: int) -> tuple[IntArray, IntArray]:
+    def _narrow(self, queries: Queries, rows: IntArray, group: int) -> tuple[IntArray, IntArray]:
         """For each run of ``group`` queries, those of the rows that one of them may reach, as starts and rows."""
-        points, candidates = frozen(asked.points), frozen(rows, np.int64)
-        return narrow(self.stored.points, candidates, points, group, self.window, asked.rows_left_out, asked.distortion)
+        points, candidates = frozen(queries.points), frozen(rows, np.int64)
+        return narrow(
+            self.stored.points, candidates, points, group, self.window, queries.rows_left_out, queries.distortion
+        )
 
-    def _fit(self, asked: Queries, group: int, starts: IntArray, rows: IntArray, want: Want) -> LocalFit:
-        terms = monomials(asked.points.shape[1], self.degree)
+    def _fit(self, queries: Queries, group: int, starts: IntArray, rows: IntArray, want: Want) -> LocalFit:
+        terms = monomials(queries.points.shape[1], self.degree)
         return fit_groups(
-            self.stored, asked.points, group, starts, rows, self.window, terms, want, asked.left_out, asked.stretch
+            self.stored,
+            queries.points,
+            group,
+            starts,
+            rows,
+            self.window,
+            terms,
+            want,
+            queries.left_out,
+            queries.stretch,
         )
 
     def _task_size(self, reached: int, scanned: int) -> int:

@@ -13,7 +13,7 @@ from scipy import sparse
 from nearkin._arrays import FloatArray
 from nearkin.base.copies import group_sizes
 from nearkin.neighbors.inverse_distance import InverseDistance
-from nearkin.neighbors.vote import Ballot, Weighting, rescaled_weights
+from nearkin.neighbors.vote import VoteWeights, Weighting, rescaled_weights
 from nearkin.search.threads import blocks
 from nearkin.store.lookup import Lookup, Magnitudes, reduce_in_range
 from nearkin.store.snapshot import Store
@@ -34,7 +34,7 @@ class Combiner(Protocol):
     def cells(self, store: Store) -> int:
         """How many numbers one query's estimates hold."""
 
-    def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
+    def estimates(self, lookup: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
         """The answers for one wave: a list of one array of predictions, or of each output's probabilities."""
 
 
@@ -44,11 +44,11 @@ class Mean:
     def cells(self, store: Store) -> int:
         return int(np.prod(store.target_shape))
 
-    def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
+    def estimates(self, lookup: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
         if voters is not None:
-            return [weighting.ballot(voters).means()]
+            return [weighting.vote_weights(voters).means()]
         assert isinstance(weighting, InverseDistance)
-        return [weighting.means_of_all(asked)]
+        return [weighting.means_of_all(lookup)]
 
 
 @dataclass(frozen=True)
@@ -60,42 +60,39 @@ class ClassVote:
     def cells(self, store: Store) -> int:
         return sum(len(labels.values) for labels in store.labels)
 
-    def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
-        store, left_out = asked.store, asked.left_out
+    def estimates(self, lookup: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
+        store, left_out = lookup.store, lookup.left_out
         tables = []
         for output, labels in enumerate(store.labels):
             own_classes = None
             if left_out is not None:
                 own_classes = np.where(left_out < 0, -1, store.classes_of(np.maximum(left_out, 0), output))
-            tables.append(self.ballot(asked, voters, weighting, output).probabilities(labels.sizes, own_classes))
+            tables.append(self.vote_weights(lookup, voters, weighting, output).probabilities(labels.sizes, own_classes))
         return tables
 
-    def ballot(self, asked: Lookup, voters: Voters | None, weighting: Weighting, output: int) -> Ballot:
+    def vote_weights(self, lookup: Lookup, voters: Voters | None, weighting: Weighting, output: int) -> VoteWeights:
         """The voters' weights for one output, class weights included. Their targets become positions of classes."""
         if voters is None:
             assert isinstance(weighting, InverseDistance)
-            return weighting.ballot_of_all(asked, output, self._class_weights_by_query(asked, output))
+            return weighting.vote_weights_of_all(lookup, output, self._class_weights_by_query(lookup, output))
         found, counts, weights, codes = voters
-        classes = asked.store.labels[output].class_of_code[codes[:, output]]
+        classes = lookup.store.labels[output].class_of_code[codes[:, output]]
         if self._setting(output) is not None:
-            weights = (
-                rescaled_weights(weights, found.starts)
-                * self._class_weights_by_query(asked, output)[found.queries, classes]
-            )
-        return weighting.ballot(Voters(found, counts, weights, classes))
+            class_weights = self._class_weights_by_query(lookup, output)[found.queries, classes]
+            weights = rescaled_weights(weights, found.starts) * class_weights
+        return weighting.vote_weights(Voters(found, counts, weights, classes))
 
-    def priors(self, asked: Lookup, output: int) -> FloatArray:
+    def priors(self, lookup: Lookup, output: int) -> FloatArray:
         """The classes' shares of the weight of all the rows that may answer."""
-        store = asked.store
+        store = lookup.store
         totals, scale = store.cached(
             ("class totals", output),
             lambda: reduce_in_range(store, lambda _: _ClassTotals(output), lambda sums: Magnitudes(weights=sums), 1),
         )
-        totals = totals[store.labels[output].codes_in_use] - left_out_by_class(asked, output, scale.weights)
-        starts = np.arange(len(asked) + 1) * totals.shape[1]
-        totals = rescaled_weights(np.maximum(totals, 0).reshape(-1), starts).reshape(
-            totals.shape
-        ) * self._class_weights_by_query(asked, output)
+        totals = totals[store.labels[output].codes_in_use] - left_out_by_class(lookup, output, scale.weights)
+        starts = np.arange(len(lookup) + 1) * totals.shape[1]
+        totals = rescaled_weights(np.maximum(totals, 0).reshape(-1), starts).reshape(totals.shape)
+        totals = totals * self._class_weights_by_query(lookup, output)
         # Where no row has any weight, the classes that have rows count equally.
         totals[totals.max(axis=1) <= 0] = store.labels[output].sizes > 0
         return totals / totals.sum(axis=1, keepdims=True)
@@ -114,58 +111,58 @@ class ClassVote:
     def _setting(self, output: int) -> object:
         return self.class_weight[output] if isinstance(self.class_weight, list) else self.class_weight
 
-    def _class_weights_by_query(self, asked: Lookup, output: int) -> FloatArray:
+    def _class_weights_by_query(self, lookup: Lookup, output: int) -> FloatArray:
         """Balanced weights differ by query in leave-one-out, since the query's own class is then smaller."""
-        weights, sizes = self.class_weights(asked.store, output), asked.store.labels[output].sizes
-        if asked.left_out is not None and self._setting(output) == "balanced":
-            return weights * (sizes / np.maximum(sizes - left_out_by_class(asked, output), 1))
-        return np.broadcast_to(weights, (len(asked), len(weights)))
+        weights, sizes = self.class_weights(lookup.store, output), lookup.store.labels[output].sizes
+        if lookup.left_out is not None and self._setting(output) == "balanced":
+            return weights * (sizes / np.maximum(sizes - left_out_by_class(lookup, output), 1))
+        return np.broadcast_to(weights, (len(lookup), len(weights)))
 
 
-def reaching(asked: Lookup, *weightings: Weighting) -> Lookup:
+def with_enough_neighbors(lookup: Lookup, *weightings: Weighting) -> Lookup:
     """The same queries, asking for enough neighbours to serve all these weightings."""
     k = max(each.rows_needed or 0 for each in weightings) or None
     radius = max(np.inf if each.radius is None else each.radius for each in weightings)
-    return replace(asked, k=k, radius=radius, ties=k is not None and weightings[0].fair)
+    return replace(lookup, k=k, radius=radius, ties=k is not None and weightings[0].fair)
 
 
-def waves(asked: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator[Wave]:
+def waves(lookup: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterator[Wave]:
     """The queries, a wave at a time, each with enough voters for all these weightings."""
-    cells = combiner.cells(asked.store)
-    for run, streams in _runs(asked, weightings[0]):
+    cells = combiner.cells(lookup.store)
+    for run, streams in _runs(lookup, weightings[0]):
         if streams:
             most = min(_SUMS_PER_WAVE // (cells + 1), run.store.largest_wave(cells, None))
             yield from ((run.part(span), None) for span in blocks(len(run), most))
         else:
-            lookup = reaching(run, *weightings)
+            search = with_enough_neighbors(run, *weightings)
             # A vote holds one number for each class, and a mean holds the targets of every neighbour.
-            cells_per_query = cells if run.store.labels else cells * (lookup.k or 16)
+            cells_per_query = cells if run.store.labels else cells * (search.k or 16)
             most = _CELLS_PER_WAVE // cells_per_query
-            yield from ((run.part(span), voters) for span, voters in lookup.voters(most, scaled=True))
+            yield from ((run.part(span), voters) for span, voters in search.voters(most, scaled=True))
 
 
-def estimate(asked: Lookup, combiner: Combiner, weighting: Weighting) -> list[FloatArray]:
+def estimate(lookup: Lookup, combiner: Combiner, weighting: Weighting) -> list[FloatArray]:
     """Find each query's neighbours, weigh them, and combine their targets."""
-    return _joined([combiner.estimates(*wave, weighting) for wave in waves(asked, combiner, weighting)])
+    return _joined([combiner.estimates(*wave, weighting) for wave in waves(lookup, combiner, weighting)])
 
 
-def estimate_each(asked: Lookup, combiner: Combiner, weightings: Sequence[Weighting]) -> Iterator[list[FloatArray]]:
+def estimate_each(lookup: Lookup, combiner: Combiner, weightings: Sequence[Weighting]) -> Iterator[list[FloatArray]]:
     """``estimate`` for each weighting in turn, from one search for those that have a k and one for the rest."""
-    kinds = [(_streams(asked, each), each.k is None) for each in weightings]
+    kinds = [(_streams(lookup, each), each.k is None) for each in weightings]
     answers = {}
     for kind in set(kinds):
         alike = [weighting for weighting, its_kind in zip(weightings, kinds, strict=True) if its_kind == kind]
-        answers[kind] = _estimate_together(asked, combiner, alike)
+        answers[kind] = _estimate_together(lookup, combiner, alike)
     return (next(answers[kind]) for kind in kinds)
 
 
-def left_out_by_class(asked: Lookup, output: int, exponent: int | None = None) -> FloatArray:
+def left_out_by_class(lookup: Lookup, output: int, exponent: int | None = None) -> FloatArray:
     """How many rows of each class each query leaves out, of shape (queries, classes).
 
     With an ``exponent``, the result is instead the summed weight of those rows, times 2**exponent.
     """
-    store, skipped = asked.store, asked.skipped()
-    table = np.zeros((len(asked), len(store.labels[output].sizes)))
+    store, skipped = lookup.store, lookup.skipped()
+    table = np.zeros((len(lookup), len(store.labels[output].sizes)))
     rows = np.arange(len(store)) if store.has_groups and len(skipped) else np.unique(skipped[skipped >= 0])
     if not len(rows):
         return table
@@ -192,35 +189,35 @@ class _ClassTotals:
         return np.sum(parts, axis=0)
 
 
-def _streams(asked: Lookup, weighting: Weighting) -> bool:
+def _streams(lookup: Lookup, weighting: Weighting) -> bool:
     """Whether all rows vote, and can be summed in one pass without listing them."""
-    return isinstance(weighting, InverseDistance) and weighting.streams(asked)
+    return isinstance(weighting, InverseDistance) and weighting.streams(lookup)
 
 
-def _runs(asked: Lookup, weighting: Weighting) -> list[tuple[Lookup, bool]]:
+def _runs(lookup: Lookup, weighting: Weighting) -> list[tuple[Lookup, bool]]:
     """Consecutive runs of the queries, and whether each run streams.
 
     A streamed sum can skip a query's own row but not its whole group, so queries with a larger group get listed voters.
     """
-    streams = _streams(asked, weighting)
-    if not streams or asked.left_out is None or not asked.store.has_groups:
-        return [(asked, streams)]
-    own_rows = np.where(asked.left_out >= 0, 1, 0)
-    is_alone = group_sizes(asked.store, asked.skipped()) <= own_rows
-    ends = [*(np.flatnonzero(np.diff(is_alone)) + 1).tolist(), len(asked)]
-    return [(asked.part(slice(first, end)), is_alone[first]) for first, end in zip([0, *ends], ends, strict=False)]
+    streams = _streams(lookup, weighting)
+    if not streams or lookup.left_out is None or not lookup.store.has_groups:
+        return [(lookup, streams)]
+    own_rows = np.where(lookup.left_out >= 0, 1, 0)
+    is_alone = group_sizes(lookup.store, lookup.skipped()) <= own_rows
+    ends = [*(np.flatnonzero(np.diff(is_alone)) + 1).tolist(), len(lookup)]
+    return [(lookup.part(slice(first, end)), is_alone[first]) for first, end in zip([0, *ends], ends, strict=False)]
 
 
-def _estimate_together(asked: Lookup, combiner: Combiner, weightings: list[Weighting]) -> Iterator[list[FloatArray]]:
+def _estimate_together(lookup: Lookup, combiner: Combiner, weightings: list[Weighting]) -> Iterator[list[FloatArray]]:
     """The estimates under each weighting, computed in batches of weightings whose answers fit in memory.
 
     The neighbours are kept from one batch to the next if they are few enough, and are otherwise searched for again.
     """
-    batches = blocks(len(weightings), 4 * _MOST_KEPT // (len(asked) * combiner.cells(asked.store)))
-    kept = _if_they_fit(waves(asked, combiner, *weightings)) if len(batches) > 1 else None
+    batches = blocks(len(weightings), 4 * _MOST_KEPT // (len(lookup) * combiner.cells(lookup.store)))
+    kept = _if_they_fit(waves(lookup, combiner, *weightings)) if len(batches) > 1 else None
     for batch in (weightings[span] for span in batches):
         by_wave = [
-            [combiner.estimates(*wave, each) for each in batch] for wave in kept or waves(asked, combiner, *batch)
+            [combiner.estimates(*wave, each) for each in batch] for wave in kept or waves(lookup, combiner, *batch)
         ]
         yield from (_joined(list(pieces)) for pieces in zip(*by_wave, strict=True))
 
@@ -228,12 +225,12 @@ def _estimate_together(asked: Lookup, combiner: Combiner, weightings: list[Weigh
 def _if_they_fit(found: Iterator[Wave]) -> list[Wave] | None:
     """All the waves, or None if together they hold too many neighbours to keep."""
     kept, entries = [], 0
-    for asked, voters in found:
+    for lookup, voters in found:
         if voters is not None:
             entries += voters.entries
         if entries > _MOST_KEPT:
             return None
-        kept.append((asked, voters))
+        kept.append((lookup, voters))
     return kept
 
 

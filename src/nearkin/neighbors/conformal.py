@@ -46,10 +46,10 @@ class Evidence(NamedTuple):
         """The evidence from these neighbours. The spread of numeric targets is measured, unless it is given."""
         found = voters.found
         unweighted = voters._replace(weights=voters.counts.astype(np.float64))
-        remoteness = _NEAREST.ballot(unweighted._replace(targets=found.distances)).means()
+        remoteness = _NEAREST.vote_weights(unweighted._replace(targets=found.distances)).means()
         if spreads is None and voters.targets.dtype.kind == "f":
             gaps = np.abs(voters.targets - estimates[found.queries])
-            spreads = _AROUND.ballot(unweighted._replace(targets=gaps)).means()
+            spreads = _AROUND.vote_weights(unweighted._replace(targets=gaps)).means()
         if spreads is None:
             spreads = np.zeros(len(found))
         return cls(estimates, spreads, np.nan_to_num(remoteness, nan=np.inf))

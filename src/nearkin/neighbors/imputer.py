@@ -26,7 +26,7 @@ _MOST_LISTED = 256
 
 
 def nearest_donors(
-    asked: Lookup, wanted: BoolArray, present: BoolArray, k: int
+    lookup: Lookup, wanted: BoolArray, present: BoolArray, k: int
 ) -> Iterator[tuple[int, IntArray, FloatArray, IntArray]]:
     """Find the donors for each missing cell: the k nearest rows that have a value in its column.
 
@@ -39,7 +39,7 @@ def nearest_donors(
     length = int((k + 2 * k**0.5 + 2) / share_present)
     length = min(len(present), max(k, min(length, _MOST_LISTED)))
     remaining = wanted.copy()
-    for span, found in replace(asked, k=length).rows():
+    for span, found in replace(lookup, k=length).rows():
         distances, rows = found.as_matrices()
         for column in np.flatnonzero(wanted[span].any(axis=0)):
             queries = np.flatnonzero(wanted[span, column])
@@ -57,7 +57,7 @@ def nearest_donors(
     # The cells that remain get a search of their own, among the rows that have their column.
     for column in np.flatnonzero(remaining.any(axis=0)):
         queries, donors = np.flatnonzero(remaining[:, column]), np.flatnonzero(present[:, column])
-        for span, found in replace(asked.part(queries).among(donors), k=min(k, len(donors))).rows():
+        for span, found in replace(lookup.part(queries).among(donors), k=min(k, len(donors))).rows():
             distances, rows = found.as_matrices()
             yield int(column), queries[span], distances, donors[rows]
 
@@ -152,8 +152,8 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         present, missing = store.column("present"), self._missing(table)
         has_values = present.any(axis=0)
         if len(lacking := np.flatnonzero((missing & has_values).any(axis=1))):
-            asked = Lookup(store, self._as_searched(table[lacking], missing[lacking]))
-            cells = nearest_donors(asked, missing[lacking] & has_values, present, self.n_neighbors)
+            lookup = Lookup(store, self._as_searched(table[lacking], missing[lacking]))
+            cells = nearest_donors(lookup, missing[lacking] & has_values, present, self.n_neighbors)
             for column, queries, distances, rows in cells:
                 values, weights = store.points[:, column], self._weights_at(distances)
                 totals = weights.sum(axis=1, keepdims=True)

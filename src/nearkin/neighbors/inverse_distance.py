@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
 from nearkin.neighbors.shepard_sums import ClassDistances, ClassWeights, InversePowers
-from nearkin.neighbors.vote import Ballot, Weighting, rescaled_weights
+from nearkin.neighbors.vote import VoteWeights, Weighting, rescaled_weights
 from nearkin.search.neighborhoods import Neighborhoods
 from nearkin.store.lookup import Lookup, Magnitudes, Rescaling, reduce_in_range
 from nearkin.store.voters import Voters
@@ -19,63 +19,63 @@ class InverseDistance(Weighting):
     weights: float = 2.0
     quorum: int = 1
 
-    def ballot(self, voters: Voters) -> Ballot:
-        ballot = super().ballot(voters)
+    def vote_weights(self, voters: Voters) -> VoteWeights:
+        votes = super().vote_weights(voters)
         if self.quorum > 1:
             queries = voters.found.queries
-            places = np.bincount(queries, ballot.shares * voters.counts, len(voters.found))
+            places = np.bincount(queries, votes.shares * voters.counts, len(voters.found))
             short = (places < self.quorum - 0.5)[queries]
-            ballot.shares[short] = ballot.weights[short] = 0
-        return ballot
+            votes.shares[short] = votes.weights[short] = 0
+        return votes
 
-    def streams(self, asked: Lookup) -> bool:
+    def streams(self, lookup: Lookup) -> bool:
         """Whether all rows vote, so that they can be summed in one pass without being listed."""
-        store = asked.store
+        store = lookup.store
         # A streamed sum does not count its rows, so the quorum must be certain beforehand.
         meets_quorum = self.quorum == 1 or (self.quorum < len(store) and store.metric.name != "nan_euclidean")
         return self.k is None and self.radius is None and meets_quorum and store.metric.name != "precomputed"
 
-    def means_of_all(self, asked: Lookup) -> FloatArray:
+    def means_of_all(self, lookup: Lookup) -> FloatArray:
         """Each query's weighted mean over all the rows."""
-        totals = self._summed(asked)[0]
+        totals = self._summed(lookup)[0]
         with np.errstate(invalid="ignore"):
-            return (totals[:, :-1] / totals[:, -1:]).reshape(-1, *asked.store.target_shape)
+            return (totals[:, :-1] / totals[:, -1:]).reshape(-1, *lookup.store.target_shape)
 
-    def ballot_of_all(self, asked: Lookup, output: int, factors: FloatArray) -> Ballot:
-        """A ballot over all the rows, in which each class is one voter with the summed weight of its rows.
+    def vote_weights_of_all(self, lookup: Lookup, output: int, factors: FloatArray) -> VoteWeights:
+        """A vote of all the rows, in which each class is one voter with the summed weight of its rows.
 
         ``factors`` holds the class weights, with a row for each query.
         """
-        store, own, count = asked.store, _own(asked), factors.shape[1]
+        store, own, count = lookup.store, _own(lookup), factors.shape[1]
         classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(factors[0]))
-        totals, scale = self._summed(asked, classes)
+        totals, scale = self._summed(lookup, classes)
         starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
         totals = rescaled_weights(totals.reshape(-1), starts).reshape(totals.shape) * factors
         # A tie goes to the class whose rows are nearer on average, so only tied queries need those distances.
         distances = np.zeros(totals.shape)
         is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1
         if self.fair and is_tied.any():
-            sweep = ClassDistances(scale.of_points(asked.points()[is_tied]), own[is_tied], classes=classes)
-            summed = store.reduce(scale.of_reduction(sweep), asked.n_jobs).totals
+            sweep = ClassDistances(scale.of_points(lookup.points()[is_tied]), own[is_tied], classes=classes)
+            summed = store.reduce(scale.of_reduction(sweep), lookup.n_jobs).totals
             distances[is_tied] = summed[:, :count] / np.maximum(summed[:, count:], 1)
         found, ones = Neighborhoods(starts, positions, distances.reshape(-1)), np.ones(totals.size)
         voters = Voters(found, ones.astype(np.int64), totals.reshape(-1), positions)
-        return Ballot(voters, starts[1:], ones, voters.weights, self.fair)
+        return VoteWeights(voters, starts[1:], ones, voters.weights, self.fair)
 
-    def _summed(self, asked: Lookup, classes: ClassWeights | None = None) -> tuple[FloatArray, Rescaling]:
+    def _summed(self, lookup: Lookup, classes: ClassWeights | None = None) -> tuple[FloatArray, Rescaling]:
         """The totals of ``InversePowers``, and the rescaling that kept them within the range of float64."""
-        points, own = asked.points(), _own(asked)
+        points, own = lookup.points(), _own(lookup)
         # For a mean, only the last total is a sum of weights. For classes, every total is.
         weights = slice(-1, None) if classes is None else slice(None)
         sums, scale = reduce_in_range(
-            asked.store,
+            lookup.store,
             lambda scale: InversePowers(scale.of_points(points), own, self.weights, classes),
             lambda sums: Magnitudes(sums.units, sums.totals[:, weights], sums.totals),
-            asked.n_jobs,
+            lookup.n_jobs,
         )
         return sums.totals, scale
 
 
-def _own(asked: Lookup) -> IntArray:
+def _own(lookup: Lookup) -> IntArray:
     """The stored row that each query leaves out, or -1."""
-    return np.full(len(asked), -1) if asked.left_out is None else asked.left_out
+    return np.full(len(lookup), -1) if lookup.left_out is None else lookup.left_out

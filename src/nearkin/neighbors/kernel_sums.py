@@ -70,8 +70,8 @@ class DensityKernel:
         is_tiled &= self._suits_tiles(store, len(queries))
         for which, add_up in ((is_tiled, self._tiled_sums), (~is_tiled, self._listed_sums)):
             if which.any():
-                asked = Lookup(store, queries[which], radius=reaches[which], n_jobs=n_jobs)
-                sums[which] = add_up(asked, nearest[which])
+                lookup = Lookup(store, queries[which], radius=reaches[which], n_jobs=n_jobs)
+                sums[which] = add_up(lookup, nearest[which])
         with np.errstate(divide="ignore"):
             return np.log(sums) + peaks + (math.log(largest) - self._log_integral(store.width))
 
@@ -86,18 +86,18 @@ class DensityKernel:
             return False
         return store.cached("has safe sizes", lambda: bool(np.abs(store.points).max() < _SAFE_SIZE))
 
-    def _listed_sums(self, asked: Lookup, nearest: FloatArray) -> FloatArray:
-        sums, code = np.zeros(len(asked)), DENSITY_KERNELS[self.name]
-        for span, found in asked.rows():
-            weights = asked.store.take("weights", found.rows)
+    def _listed_sums(self, lookup: Lookup, nearest: FloatArray) -> FloatArray:
+        sums, code = np.zeros(len(lookup)), DENSITY_KERNELS[self.name]
+        for span, found in lookup.rows():
+            weights = lookup.store.take("weights", found.rows)
             density.sum_listed(code, self.bandwidth, found.starts, found.distances, weights, nearest[span], sums[span])
         return sums
 
-    def _tiled_sums(self, asked: Lookup, nearest: FloatArray) -> FloatArray:
+    def _tiled_sums(self, lookup: Lookup, nearest: FloatArray) -> FloatArray:
         """A wide kernel reaches most rows, and listing them would take thirty times as long as adding them up."""
-        store, queries, code = asked.store, asked.points(), DENSITY_KERNELS[self.name]
-        tiles = store.cached("tiles", lambda: _tiles(store, asked.n_jobs))
-        reaches = np.asarray(asked.radius) * (1 + 1e-12)
+        store, queries, code = lookup.store, lookup.points(), DENSITY_KERNELS[self.name]
+        tiles = store.cached("tiles", lambda: _tiles(store, lookup.n_jobs))
+        reaches = np.asarray(lookup.radius) * (1 + 1e-12)
 
         def add_up(span: slice) -> FloatArray:
             sums, bounds = np.zeros((2, span.stop - span.start))
@@ -106,7 +106,7 @@ class DensityKernel:
             return sums
 
         most = min(512, _CELLS_PER_TASK // (len(store) * (store.width + 8)) + 1)
-        return np.concatenate(run(add_up, blocks(len(queries), most, asked.n_jobs, 16), asked.n_jobs))
+        return np.concatenate(run(add_up, blocks(len(queries), most, lookup.n_jobs, 16), lookup.n_jobs))
 
     def _log_integral(self, width: int) -> float:
         """The logarithm of the integral over Euclidean space of this kernel, with its peak scaled to 1."""

@@ -68,40 +68,40 @@ class _NearestVoters(KNeighborsMixin):
         X : array-like, table or sparse matrix of shape (queries, columns)
             The queries.
         """
-        asked, records, evidence = self._judged(X)
-        ranks = familiarities(asked.store, records[0], evidence[0].remoteness, self.n_jobs)
-        return np.where(_is_blank(asked), 0.0, ranks)
+        lookup, records, evidence = self._judged(X)
+        ranks = familiarities(lookup.store, records[0], evidence[0].remoteness, self.n_jobs)
+        return np.where(_is_blank(lookup), 0.0, ranks)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         self._checked_weights(self.weights)
         check_ties(self.ties)
 
-    def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
-        k = checked_k(setting.get("n_neighbors", self.n_neighbors), asked)
+    def _weighting(self, lookup: Lookup, setting: Setting) -> Weighting:
+        k = checked_k(setting.get("n_neighbors", self.n_neighbors), lookup)
         return Weighting(self._checked_weights(setting.get("weights", self.weights)), k, fair=check_ties(self.ties))
 
     def _with_uncertainty(self, X: Data, level: float, *, per_class: bool = False) -> tuple[FloatArray, AnyArray]:
-        asked, records, evidence = self._judged(X)
-        return with_uncertainty(asked.store, records[0], evidence[0], level, per_class)
+        lookup, records, evidence = self._judged(X)
+        return with_uncertainty(lookup.store, records[0], evidence[0], level, per_class)
 
     def _judged(self, X: Data) -> tuple[Lookup, list[Record], list[Evidence]]:
         self._require_distance("Judging the uncertainty")
-        asked, settings = self._lookup(X), repr(self.get_params(deep=False))
-        return asked, left_out_records(asked.store, self._evidence, settings, self.n_jobs), self._evidence(asked)
+        lookup, settings = self._lookup(X), repr(self.get_params(deep=False))
+        return lookup, left_out_records(lookup.store, self._evidence, settings, self.n_jobs), self._evidence(lookup)
 
-    def _evidence(self, asked: Lookup) -> list[Evidence]:
+    def _evidence(self, lookup: Lookup) -> list[Evidence]:
         # A model with exactly k rows can still be judged, on the k - 1 others.
-        weighting = self._weighting(replace(asked, queries=asked.points(), left_out=None), {})
-        lookup = replace(asked, k=max(weighting.rows_needed or 0, ROWS_NEEDED), ties=weighting.fair)
+        weighting = self._weighting(replace(lookup, queries=lookup.points(), left_out=None), {})
+        wider = replace(lookup, k=max(weighting.rows_needed or 0, ROWS_NEEDED), ties=weighting.fair)
         pieces = [
-            [Evidence.of(voters, each) for each in self._estimates(asked.part(span), voters, weighting, span.start)]
-            for span, voters in lookup.voters()
+            [Evidence.of(voters, each) for each in self._estimates(lookup.part(span), voters, weighting, span.start)]
+            for span, voters in wider.voters()
         ]
         return [Evidence.joined(output) for output in zip(*pieces, strict=True)]
 
-    def _estimates(self, asked: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
-        return [weighting.ballot(voters).means()]
+    def _estimates(self, lookup: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
+        return [weighting.vote_weights(voters).means()]
 
 
 class KNeighborsClassifier(_NearestVoters, VotingClassifier):
@@ -177,11 +177,11 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         list of lists of labels
             With several outputs, one such list per output.
         """
-        asked, records, evidence = self._judged(X)
-        return label_sets(asked.store, records, evidence, level, allow_empty, per_class)
+        lookup, records, evidence = self._judged(X)
+        return label_sets(lookup.store, records, evidence, level, allow_empty, per_class)
 
-    def _estimates(self, asked: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
-        return self._filled(asked, self._vote.estimates(asked, voters, weighting), first)
+    def _estimates(self, lookup: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
+        return self._filled(lookup, self._vote.estimates(lookup, voters, weighting), first)
 
 
 class KNeighborsRegressor(_NearestVoters, VotingRegressor):
@@ -262,11 +262,11 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
         return self._target.decode(records[0].quantiles(evidence[0], levels))
 
 
-def _is_blank(asked: Lookup) -> BoolArray:
+def _is_blank(lookup: Lookup) -> BoolArray:
     """Rows that are all missing, or that are documents without one term that a stored row has."""
-    store, queries = asked.store, asked.points()
+    store, queries = lookup.store, lookup.points()
     if store.metric.name == "precomputed":
-        return np.zeros(len(asked), dtype=bool)
+        return np.zeros(len(lookup), dtype=bool)
     if store.is_sparse:
         used = store.cached("used columns", lambda: store.points.count_nonzero(axis=0) > 0)
         return abs(queries) @ used.astype(np.float64) == 0

@@ -187,9 +187,9 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         X : array-like, table or sparse matrix of shape (queries, columns)
             The queries.
         """
-        asked = self._lookup(X)
-        factors = self._reachability(asked.store).factors_of(*nearest(asked, self._k(asked.store)))
-        return _as_precise_as(asked.store.points if X is None else asked.queries, -factors)
+        lookup = self._lookup(X)
+        factors = self._reachability(lookup.store).factors_of(*nearest(lookup, self._k(lookup.store)))
+        return _as_precise_as(lookup.store.points if X is None else lookup.queries, -factors)
 
     def _predict(self, X: Data = None) -> IntArray:
         return np.where((self.negative_outlier_factor_ if X is None else self.score_samples(X)) < self.offset_, -1, 1)
@@ -224,8 +224,8 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
 
     def _reachability(self, store: Store) -> Reachability:
         """It is cached in the snapshot, so that it follows ``add`` and ``remove``."""
-        asked = Lookup.of_stored(store, self.n_jobs)
-        return store.cached("reachability", lambda: Reachability.of(*nearest(asked, self._k(store)), _FLOOR))
+        lookup = Lookup.of_stored(store, self.n_jobs)
+        return store.cached("reachability", lambda: Reachability.of(*nearest(lookup, self._k(store)), _FLOOR))
 
     def _export(self) -> dict[str, Any]:
         known = dict(zip(_KEYS, self._reachability(self._snapshot()), strict=False))

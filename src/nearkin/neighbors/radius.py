@@ -34,7 +34,7 @@ class _RadiusVoters(RadiusNeighborsMixin):
         refuse_bare_number_among_dates(self, "radius", self.radius)
         super()._adopt(store)
 
-    def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
+    def _weighting(self, lookup: Lookup, setting: Setting) -> Weighting:
         radius = self._checked_radius(setting.get("radius", self.radius))
         return Weighting(
             self._checked_weights(setting.get("weights", self.weights)), radius=radius, fair=check_ties(self.ties)
@@ -118,14 +118,14 @@ class RadiusNeighborsClassifier(_RadiusVoters, VotingClassifier):
                 )
         return chosen
 
-    def _without_votes(self, asked: Lookup, output: int, positions: IntArray) -> FloatArray:
-        labels, chosen = asked.store.labels[output], self._outlier_labels(asked.store)
+    def _without_votes(self, lookup: Lookup, output: int, positions: IntArray) -> FloatArray:
+        labels, chosen = lookup.store.labels[output], self._outlier_labels(lookup.store)
         if chosen is None:
             raise ValueError(
                 f"No neighbors found for test samples {positions!r}. Use a larger radius, or an outlier_label as class."
             )
         if isinstance(self.outlier_label, str) and self.outlier_label == "most_frequent":
-            sizes = labels.sizes - left_out_by_class(asked, output)
+            sizes = labels.sizes - left_out_by_class(lookup, output)
             return (sizes.argmax(axis=1)[:, None] == np.arange(sizes.shape[1])).astype(np.float64)
         if not (is_chosen := labels.classes == chosen[output]).any():
             message = (

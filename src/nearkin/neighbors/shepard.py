@@ -64,16 +64,16 @@ class _InverseDistanceVoters(NeighborsBase):
             radius = None
         return InverseDistance(_USUAL_POWER, k, radius, check_ties(self.ties), int(quorum))
 
-    def _weighting(self, asked: Lookup, setting: Setting) -> InverseDistance:
+    def _weighting(self, lookup: Lookup, setting: Setting) -> InverseDistance:
         reach = self._reach(setting)
         power = _checked_power(setting.get("power", self.power))
         if power is None:
             # The fitted power serves, unless tuning is trying another reach.
             is_as_fitted = isinstance(self.power, str) and reach == self._reach({})
-            power = self.power_ if is_as_fitted else self._best_power(asked.store, reach)
+            power = self.power_ if is_as_fitted else self._best_power(lookup.store, reach)
         # Beside a radius, or in a precomputed graph, k is only an upper limit. Otherwise k rows must exist.
-        if reach.k is not None and reach.radius is None and asked.store.metric.name != "precomputed":
-            reach = replace(reach, k=checked_k(reach.k, asked))
+        if reach.k is not None and reach.radius is None and lookup.store.metric.name != "precomputed":
+            reach = replace(reach, k=checked_k(reach.k, lookup))
         return replace(reach, weights=power)
 
     def _best_power(self, store: Store, reach: InverseDistance) -> float:
@@ -209,13 +209,13 @@ def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote,
     # A copy of a row would predict it perfectly at any power, so copies are left out together.
     store = with_copies_grouped(store) if reach.k or reach.quorum > 1 else with_copies_merged(store)
     rows = trial_rows(len(store), 16 * reach.k if reach.k else len(store))
-    asked = Lookup.of_stored(store, n_jobs, rows)
+    lookup = Lookup.of_stored(store, n_jobs, rows)
     error = partial(_brier_score, combiner) if isinstance(combiner, ClassVote) else _squared_error
     weights = store.take("weights", rows)
     weights = weights / (weights.max() or 1)
 
     def best_of(powers: FloatArray) -> int:
-        estimates = estimate_each(asked, combiner, [replace(reach, weights=float(power)) for power in powers])
+        estimates = estimate_each(lookup, combiner, [replace(reach, weights=float(power)) for power in powers])
         errors = np.array([weights @ error(store, rows, each) for each in estimates])
         # Of powers whose errors differ only by rounding, the one nearest to the usual power wins.
         is_best = errors <= errors.min() * (1 + 1e-9) + 1e-24

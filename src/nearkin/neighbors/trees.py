@@ -82,10 +82,10 @@ class _TreeInterface(HasState):
             Only with ``return_distance``.
         rows : ndarray of shape (queries, k)
         """
-        asked = self._lookup(X)
-        if k > len(asked.store):
-            raise ValueError(f"k must be less than or equal to the number of training points, {len(asked.store)}.")
-        distances, rows = nearest(asked, k)
+        lookup = self._lookup(X)
+        if k > len(lookup.store):
+            raise ValueError(f"k must be less than or equal to the number of training points, {len(lookup.store)}.")
+        distances, rows = nearest(lookup, k)
         return (distances, rows) if return_distance else rows
 
     def query_radius(
@@ -116,13 +116,13 @@ class _TreeInterface(HasState):
             raise ValueError("count_only and return_distance cannot both be true")
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True")
-        asked, radii = self._lookup(X), _radii(r)
-        if radii.shape not in ((1,), (len(asked),)):
-            raise ValueError(f"r must be broadcastable to X.shape: one radius, or {len(asked)}; got {radii.shape}.")
-        asked = replace(asked, radius=np.broadcast_to(radii, len(asked)))
+        lookup, radii = self._lookup(X), _radii(r)
+        if radii.shape not in ((1,), (len(lookup),)):
+            raise ValueError(f"r must be broadcastable to X.shape: one radius, or {len(lookup)}; got {radii.shape}.")
+        lookup = replace(lookup, radius=np.broadcast_to(radii, len(lookup)))
         if count_only:
-            return np.concatenate([found.sizes for _, found in asked.rows(saturate=True)])
-        found = asked.all(saturate=True)
+            return np.concatenate([found.sizes for _, found in lookup.rows(saturate=True)])
+        found = lookup.all(saturate=True)
         rows = object_array(found.rows, found.starts)
         return (rows, object_array(found.distances, found.starts)) if return_distance else rows
 

@@ -37,7 +37,7 @@ class Weighting:
         is_kernel = isinstance(self.weights, str) and KERNEL_CODES.get(self.weights, UNIFORM) != UNIFORM
         return self.k + 1 if self.k and is_kernel else self.k
 
-    def ballot(self, voters: Voters) -> "Ballot":
+    def vote_weights(self, voters: Voters) -> "VoteWeights":
         """Give out the k places among each query's neighbours, and weigh those that get one."""
         found = voters.found
         radius = np.inf if self.radius is None else float(found.in_own_unit(self.radius))
@@ -49,7 +49,7 @@ class Weighting:
         row_weights = rescaled_weights(voters.weights, found.starts, shares)
         if callable(self.weights):
             voters = voters._replace(weights=row_weights)
-            return Ballot(voters, ends, shares, self._weights_by_function(self.weights, voters, shares), self.fair)
+            return VoteWeights(voters, ends, shares, self._weights_by_function(self.weights, voters, shares), self.fair)
 
         if self.k is None and self.radius is not None:
             bandwidths[:] = radius
@@ -59,7 +59,7 @@ class Weighting:
             rule, power = INVERSE_POWER, float(self.weights)
         weights = np.zeros(len(found.rows))
         weigh(rule, power, found.starts, ends, found.distances, shares, row_weights, bandwidths, weights)
-        return Ballot(voters, ends, shares, weights, self.fair)
+        return VoteWeights(voters, ends, shares, weights, self.fair)
 
     def _weights_by_function(self, function: Callable[..., Any], voters: Voters, shares: FloatArray) -> FloatArray:
         """Each voter's weight under a user's function, which sees one distance for each place, as in scikit-learn."""
@@ -107,7 +107,7 @@ class Weighting:
 
 
 @dataclass(frozen=True)
-class Ballot:
+class VoteWeights:
     """The weight of each voter. Prediction and explanation both come from it, so they cannot disagree."""
 
     voters: Voters

@@ -14,8 +14,8 @@ from nearkin.base.lazy import LazyClassifier
 from nearkin.base.targets import Regressor
 from nearkin.base.validation import check_choice
 from nearkin.neighbors.base import NeighborsBase
-from nearkin.neighbors.combiners import ClassVote, Mean, estimate, estimate_each, reaching, waves
-from nearkin.neighbors.vote import Ballot, Weighting
+from nearkin.neighbors.combiners import ClassVote, Mean, estimate, estimate_each, waves, with_enough_neighbors
+from nearkin.neighbors.vote import VoteWeights, Weighting
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
@@ -48,24 +48,24 @@ class VotingRegressor(MultiOutputMixin, Regressor, NeighborsBase):
         X, among
             As for ``predict``.
         """
-        asked = self._lookup(X, among)
-        weighting = self._weighting(asked, {})
-        ballot = weighting.ballot(_listed_voters(asked, weighting))
-        return self._target.decode_explanation(
-            _explanation(asked.store, [ballot], ballot.voters.targets, ballot.means())
-        )
+        lookup = self._lookup(X, among)
+        weighting = self._weighting(lookup, {})
+        votes = weighting.vote_weights(_listed_voters(lookup, weighting))
+        return self._target.decode_explanation(_explanation(lookup.store, [votes], votes.voters.targets, votes.means()))
 
     def _means(self, X: Data, among: Data) -> FloatArray:
-        asked = self._lookup(X, among)
-        return estimate(asked, Mean(), self._weighting(asked, {}))[0]
+        lookup = self._lookup(X, among)
+        return estimate(lookup, Mean(), self._weighting(lookup, {}))[0]
 
-    def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
+    def _weighting(self, lookup: Lookup, setting: Setting) -> Weighting:
         """Who votes and how much. Values in ``setting`` take the place of the estimator's own parameters."""
         raise NotImplementedError
 
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[Responses]:
-        asked = self._lookup(None)
-        return (means for (means,) in estimate_each(asked, Mean(), [self._weighting(asked, each) for each in settings]))
+        lookup = self._lookup(None)
+        return (
+            means for (means,) in estimate_each(lookup, Mean(), [self._weighting(lookup, each) for each in settings])
+        )
 
 
 class VotingClassifier(LazyClassifier, NeighborsBase):
@@ -104,8 +104,8 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         X, among
             As for ``predict``. The columns are those of ``classes_``, whatever ``among`` allows.
         """
-        asked = self._lookup(X, among)
-        return _responses(self._filled(asked, estimate(asked, self._vote, self._weighting(asked, {}))))
+        lookup = self._lookup(X, among)
+        return _responses(self._filled(lookup, estimate(lookup, self._vote, self._weighting(lookup, {}))))
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
         """The neighbours behind each prediction. The weights of a class sum to its probability.
@@ -115,19 +115,19 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         X, among
             As for ``predict``.
         """
-        asked = self._lookup(X, among)
-        store, weighting = asked.store, self._weighting(asked, {})
-        voters = _listed_voters(asked, weighting)
+        lookup = self._lookup(X, among)
+        store, weighting = lookup.store, self._weighting(lookup, {})
+        voters = _listed_voters(lookup, weighting)
         outputs = range(1 if self.class_weight is None else len(store.labels))
-        ballots = [self._vote.ballot(asked, voters, weighting, output) for output in outputs]
+        votes_by_output = [self._vote.vote_weights(lookup, voters, weighting, output) for output in outputs]
         targets = [labels.values[codes] for labels, codes in zip(store.labels, voters.targets.T, strict=True)]
-        return _explanation(store, ballots, np.column_stack(targets), self._labels(asked))
+        return _explanation(store, votes_by_output, np.column_stack(targets), self._labels(lookup))
 
     @property
     def _vote(self) -> ClassVote:
         return ClassVote(self.class_weight)
 
-    def _weighting(self, asked: Lookup, setting: Setting) -> Weighting:
+    def _weighting(self, lookup: Lookup, setting: Setting) -> Weighting:
         """Who votes and how much. Values in ``setting`` take the place of the estimator's own parameters."""
         raise NotImplementedError
 
@@ -137,17 +137,17 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         super()._adopt(store)
 
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[Responses]:
-        asked = self._lookup(None)
-        answers = estimate_each(asked, self._vote, [self._weighting(asked, each) for each in settings])
-        return (_responses(self._filled(asked, tables)) for tables in answers)
+        lookup = self._lookup(None)
+        answers = estimate_each(lookup, self._vote, [self._weighting(lookup, each) for each in settings])
+        return (_responses(self._filled(lookup, tables)) for tables in answers)
 
-    def _labels(self, asked: Lookup) -> AnyArray:
+    def _labels(self, lookup: Lookup) -> AnyArray:
         """The winning labels. They are picked wave by wave, since many classes' probabilities could fill memory."""
-        weighting = self._weighting(asked, {})
+        weighting = self._weighting(lookup, {})
         labels, first = [], 0
-        for part, voters in waves(asked, self._vote, weighting):
+        for part, voters in waves(lookup, self._vote, weighting):
             tables = self._filled(part, self._vote.estimates(part, voters, weighting), first)
-            labels.append(self._winners(asked.store, tables))
+            labels.append(self._winners(lookup.store, tables))
             first += len(part)
         return np.concatenate(labels)
 
@@ -161,7 +161,7 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
     def _winner(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
         return store.labels[output].classes[probabilities.argmax(axis=1)]
 
-    def _filled(self, asked: Lookup, tables: list[FloatArray], first: int = 0) -> list[FloatArray]:
+    def _filled(self, lookup: Lookup, tables: list[FloatArray], first: int = 0) -> list[FloatArray]:
         """The probabilities, with an answer filled in for each query that got no vote.
 
         An error numbers the queries from ``first``.
@@ -170,16 +170,16 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
             totals = np.einsum("ij->i", table)  # On narrow tables this is much quicker than a sum along an axis.
             unanswered = (totals == 0).nonzero()[0]
             if unanswered.size:
-                table[unanswered] = self._without_votes(asked.part(unanswered), output, first + unanswered)
+                table[unanswered] = self._without_votes(lookup.part(unanswered), output, first + unanswered)
         return tables
 
-    def _without_votes(self, asked: Lookup, output: int, positions: IntArray) -> FloatArray:
+    def _without_votes(self, lookup: Lookup, output: int, positions: IntArray) -> FloatArray:
         """The probabilities for queries that got no vote: the classes' shares of all the rows."""
         if callable(getattr(self, "weights", None)):
             advice = "Please modify 'weights' to avoid this case if you are using a user-defined function."
             before = f"All neighbors of some sample is getting zero weights. {advice} The first such query is "
             raise RowError(before, positions[0], None, ".")
-        return self._vote.priors(asked, output)
+        return self._vote.priors(lookup, output)
 
 
 def check_ties(ties: str) -> bool:
@@ -191,25 +191,27 @@ def _responses(tables: list[FloatArray]) -> Responses:
     return tables if len(tables) > 1 else tables[0]
 
 
-def _listed_voters(asked: Lookup, weighting: Weighting) -> Voters:
+def _listed_voters(lookup: Lookup, weighting: Weighting) -> Voters:
     """The voters with one entry for each stored row, since an explanation must name copies one by one."""
-    if weighting.k is None and weighting.radius is None and len(asked) * len(asked.store) > MOST_EXPLAINED:
+    if weighting.k is None and weighting.radius is None and len(lookup) * len(lookup.store) > MOST_EXPLAINED:
         raise ValueError(
-            f"Explaining {len(asked):,} queries by all {len(asked.store):,} rows would list more than "
+            f"Explaining {len(lookup):,} queries by all {len(lookup.store):,} rows would list more than "
             f"{MOST_EXPLAINED:,} pairs. Explain fewer queries at a time, or set n_neighbors or radius."
         )
-    return Voters.of_rows(asked.store, reaching(asked, weighting).all())
+    return Voters.of_rows(lookup.store, with_enough_neighbors(lookup, weighting).all())
 
 
-def _explanation(store: Store, ballots: Sequence[Ballot], targets: AnyArray, predictions: AnyArray) -> Explanation:
-    """``ballots`` holds one ballot, or one for each output where class weights make them differ."""
-    found = ballots[0].voters.found
-    has_vote = ballots[0].shares > 0
+def _explanation(
+    store: Store, votes_by_output: Sequence[VoteWeights], targets: AnyArray, predictions: AnyArray
+) -> Explanation:
+    """The outputs share one set of weights, unless class weights make them differ."""
+    found = votes_by_output[0].voters.found
+    has_vote = votes_by_output[0].shares > 0
     columns = {
         "query": found.queries,
         "id": store.take("ids", found.rows),
         "distance": found.distances,
         **target_columns(targets),
-        **target_columns(np.column_stack([ballot.influence() for ballot in ballots]), "weight"),
+        **target_columns(np.column_stack([votes.influence() for votes in votes_by_output]), "weight"),
     }
     return Explanation({name: values[has_vote] for name, values in columns.items()}, predictions)

@@ -2,9 +2,8 @@
 
 from nearkin.plots._curves import bias_variance, distance_concentration, learning_curve, leave_one_out_curve
 from nearkin.plots._evidence import attribute_weights, neighbors
-from nearkin.plots._fits import rbf_units, smooth
+from nearkin.plots._fits import local_fit, neighborhood, rbf_units, smooth
 from nearkin.plots._held_out import calibration, confusion, precision_recall, residuals
-from nearkin.plots._neighborhoods import local_fit, neighborhood
 from nearkin.plots._regions import decision_surface, error_map, interpolated_map, voronoi
 from nearkin.plots._variogram import variogram
 

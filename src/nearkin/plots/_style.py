@@ -19,7 +19,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from nearkin._arrays import AnyArray, FloatArray
-from nearkin._text import printable
+from nearkin._errors import printable
 
 BLUE = "#0072b2"
 ORANGE = "#e69f00"

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
+from nearkin.base.fitted import from_state, to_state
 from nearkin.base.targets import check_same_order
 from nearkin.base.validation import check_choice, check_count, check_labels, check_targets
 from nearkin.data.inference import holds_classes
@@ -17,7 +18,6 @@ from nearkin.data.schema import Schema
 from nearkin.data.table import Table
 from nearkin.encoding.text import main_axes
 from nearkin.encoding.vectors import Encoding, dense
-from nearkin.storage.keys import from_state, to_state
 from nearkin.storage.pickling import HasState
 from nearkin.store.labels import Labels
 from nearkin.tabular.arguments import TableInput

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, State
+from nearkin.base.fitted import from_state, to_state
 from nearkin.search.threads import blocks, run
-from nearkin.storage.keys import from_state, to_state
 
 # This many rows' inputs stay in the CPU's cache while all the trees pass over them.
 _ROWS_PER_TASK = 256

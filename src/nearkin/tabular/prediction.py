@@ -13,14 +13,14 @@ import numpy as np
 from scipy import special
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points, State
+from nearkin.base.fitted import from_state, to_state
 from nearkin.base.validation import check_choice, check_count
 from nearkin.data.table import Table
 from nearkin.encoding.categories import CategoryCoding
 from nearkin.encoding.vectors import Encoding
 from nearkin.neighbors.combiners import estimate, estimate_each
-from nearkin.neighbors.vote import WEIGHTINGS, Ballot, Weighting
+from nearkin.neighbors.vote import WEIGHTINGS, VoteWeights, Weighting
 from nearkin.search.neighborhoods import Neighborhoods
-from nearkin.storage.keys import from_state, to_state
 from nearkin.store.labels import Labels
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
@@ -226,7 +226,7 @@ class Predictor:
             columns["voted"] = self._voted(columns, _of_folds(columns["guesses"], queries.folds[found.queries]))
         columns |= self._voting_columns(columns, -1)
         voters = Voters(found, np.ones(len(found.rows), np.int64), columns["weights"], columns["targets"])
-        ballot = self.weighting.ballot(voters)
+        ballot = self.weighting.vote_weights(voters)
         tally = self.tally(store, ballot)
         estimates = self.conclude(store, queries, tally)
 
@@ -239,7 +239,7 @@ class Predictor:
         votes, weights, adjusted = self._adjust(queries, tally, estimates, found, votes, voted.reshape(len(votes), -1))
         return Combined(estimates, found, votes, weights, adjusted.reshape(-1, *store.target_shape))
 
-    def tally(self, store: Store, ballot: Ballot) -> Tally:
+    def tally(self, store: Store, ballot: VoteWeights) -> Tally:
         voters, count = ballot.voters, len(ballot.voters.found)
         none = np.empty((count, 0))
         if not store.labels:
@@ -402,7 +402,7 @@ class _Tallying:
 
     def estimates(self, asked: Lookup, voters: Voters | None, weighting: Weighting) -> list[FloatArray]:
         assert voters is not None
-        return list(self.predictor.tally(self.store, weighting.ballot(voters)))
+        return list(self.predictor.tally(self.store, weighting.vote_weights(voters)))
 
 
 def _by_fold(folds: IntArray) -> list[tuple[int, IntArray]]:

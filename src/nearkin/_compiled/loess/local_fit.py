@@ -50,7 +50,7 @@ class Stored(NamedTuple):
     robustness: FloatArray
 
 
-class Asked(NamedTuple):
+class QueryBatch(NamedTuple):
     """The queries; ``group`` of them in turn share ``rows[starts[g]:starts[g + 1]]``."""
 
     queries: FloatArray
@@ -115,22 +115,22 @@ def make_scratch(candidates: int, features: int, terms: int, outputs: int) -> Sc
 
 
 @compiled()
-def fit_local(stored: Stored, asked: Asked, window: Window, terms: Terms, work: Scratch, answers: Answers) -> None:
+def fit_local(stored: Stored, batch: QueryBatch, window: Window, terms: Terms, work: Scratch, answers: Answers) -> None:
     """Fill in the answers. A query that reaches no row of positive weight leaves its answers as they were."""
     features, outputs = stored.points.shape[1], stored.targets.shape[1]
     size, columns = len(terms.parents), len(terms.parents) + outputs
     traced = len(answers.spread) > 0 or len(answers.starts) > 0
     weighted = len(stored.weights) > 0 or len(stored.robustness) > 0
-    rows, reach = asked.rows, 1.0
-    for query in range(len(asked.queries)):
-        if query % asked.group == 0:
-            part = query // asked.group
-            rows = asked.rows[asked.starts[part] : asked.starts[part + 1]]
+    rows, reach = batch.rows, 1.0
+    for query in range(len(batch.queries)):
+        if query % batch.group == 0:
+            part = query // batch.group
+            rows = batch.rows[batch.starts[part] : batch.starts[part + 1]]
             _gather(stored, rows, work.table)
-        point, squared = asked.queries[query], work.squared
-        squared_distances(work.table, len(rows), point, asked.stretch[query % len(asked.stretch)], squared)
-        if len(asked.left_out):
-            ignored = asked.left_out[query]
+        point, squared = batch.queries[query], work.squared
+        squared_distances(work.table, len(rows), point, batch.stretch[query % len(batch.stretch)], squared)
+        if len(batch.left_out):
+            ignored = batch.left_out[query]
             for i in range(len(rows)):
                 squared[i] = np.nan if rows[i] == ignored else squared[i]
         reach = squared_reach(squared, len(rows), window, ZERO, reach, work.near, work.picked)
