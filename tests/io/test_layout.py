@@ -144,6 +144,15 @@ def test_a_word_in_the_first_row_is_not_taken_for_a_unit(read):
             read(f"x,y / {first} / " + " / ".join(f"{'b' if 'a' in first else n},{n}.5" for n in range(5)))
 
 
+def test_sizes_in_a_named_row_are_not_taken_for_units(read):
+    with pytest.raises(ValueError, match=r"row 2.*'M' is not a number"):
+        read("item,chest,waist / shirt,M,L / hat,3,5 / cap,4,6 / top,5,7")
+
+
+def test_two_round_doses_above_fractions_are_a_header(read):
+    assert list(read("drug,10,20 / aspirin,98.5,71.1 / placebo,99.2,88.3")[0]) == ["drug", "10", "20"]
+
+
 def test_a_row_too_long_is_refused_without_a_header_too(read):
     with pytest.raises(ValueError, match="row 2 has more cells"):
         read("5.1,3.5,oak / 4,9,3.0,elm / 4.7,3.2,oak / 4.6,3.1,ash")

@@ -28,8 +28,8 @@ from nearkin.data.spelling import (
 )
 from nearkin.data.table import EXACT_INTEGERS, Column, Table
 
-# A leading zero, or more digits than a 64-bit integer holds, shows that digits name something.
-CODE = re.compile(r"^(?:0[0-9]+|-?[0-9]{20,})$", re.MULTILINE)
+# Digits name something if they have a leading zero, are more than a 64-bit integer holds, or are a phone number.
+CODE = re.compile(r"^(?:0[0-9]+|-?[0-9]{20,}|\+[0-9]{10,})$", re.MULTILINE)
 _NUMBER_WITH_UNIT = re.compile(r"[(\[<>~]?\s?-?[0-9][0-9.,]*\s?[^0-9]{0,8}")
 _DATE_WITH_A_WORD = re.compile(r"\d\d?\w{0,2}\.?[ -][^\W\d][^\d]{2,16}\d{4}|[^\W\d]{3,10}\.? \d\d?\w{0,2}, \d{4}")
 _FEW_CODES = 10
@@ -296,6 +296,8 @@ class Reader:
             if text and before not in (None, unit):
                 fault = f" holds {quoted(text)}, but earlier rows were in {before}. Convert them to one unit."
                 raise RowError("", _first_row_of(column, text), column.name, fault)
+        if "%" in units and not own.percent:
+            self._refuse_bare_shares(column, units["%"])
         percent = own.percent
         if column.is_text:
             percent = percent or (1.0 if "%" in units else None)
@@ -303,6 +305,15 @@ class Reader:
             values = column.values / 100 if percent == 1 else column.values * 100
             column = Column(column.name, values, spelling=own)
         return _respelled(column, unit=unit, percent=fitted.percent or percent)
+
+    def _refuse_bare_shares(self, column: Column, percentage: str) -> None:
+        """Beside 30%, the cell 20 has only lost its sign, but 0.2 may mean either 20% or 0.2%."""
+        bare = [text for text in _strings(column) if "%" not in text]
+        for text, number in zip(bare, column.spelling.numbers(bare), strict=True):
+            if 0 < abs(number) < 1 and number not in column.spelling.missing_numbers:
+                other_row = self.table.row_number(_first_row_of(column, percentage))
+                fault = f" holds {quoted(text)}, but row {other_row} holds {quoted(percentage)}. Write both with a %."
+                raise RowError("", _first_row_of(column, text), column.name, fault)
 
     def _with_zone(self, column: Column, fitted: Spelling) -> Column:
         """Give times without a zone that of the model, or that of the times around them."""

@@ -236,11 +236,15 @@ def _is_data(row: Row, below: Rows) -> bool:
     if any(_style(cell) not in {_style(_cell(other, column)) for other in below} for column, cell in words.items()):
         return False
     direction = _direction(list(measures.values()))
-    is_rounder = any(
+    if len(measures) < 2 or not direction:
+        return True
+    are_rounder = [
         cell.isdigit() and not any(_cell(other, at).isdigit() for other in below) for at, cell in measures.items()
-    )
+    ]
+    if len(measures) == 2:  # Two numbers are in order by chance, so both must be rounder than those below them.
+        return not all(are_rounder)
     is_alone_in_order = all(_direction([_cell(other, at) for at in measures]) != direction for other in below)
-    return not (len(measures) > 2 and direction and (is_rounder or is_alone_in_order))
+    return not (any(are_rounder) or is_alone_in_order)
 
 
 def _is_axis(cells: Row) -> bool:
@@ -275,7 +279,11 @@ def _continues_header(row: Row, top: Row, below: Rows, measured: set[int], optio
         return False
     if any(_recurs(cell, column, below) for column, cell in words.items()):
         return False
-    are_units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in over_numbers) >= len(over_numbers)
+    units = [cell for cell in over_numbers if _UNIT.fullmatch(cell)]
+    if row[0] and 0 not in measured and not _UNIT.fullmatch(row[0]):
+        # The row starts with a name, as the data does, so single letters such as M and L are more likely values.
+        units = [cell for cell in units if not (len(cell) == 1 and cell.isalpha())]
+    are_units = 2 * len(units) >= len(over_numbers)
     lacks_a_label = not row[0] and 0 not in measured and all(other[0] for other in below[1:] if any(other))
     return are_units or lacks_a_label or (_completes(row, top) and not _repeats(_joined(top, row)))
 

@@ -205,7 +205,8 @@ def _bare_numbers(
     if not telling:
         integers = cells.cast(pl.Int64, strict=False)
         if _only_gaps_are_unread(cells, integers, spelling):
-            has_codes = (cells.filter(cells.str.starts_with("0")) != "0").any()
+            suspects = cells.filter(cells.str.starts_with("0") | cells.str.starts_with("+"))
+            has_codes = suspects.str.contains(CODE.pattern).any()
             is_inexact = integers.has_nulls() and not integers.is_between(-EXACT_INTEGERS, EXACT_INTEGERS).all()
             return (
                 None if has_codes or is_inexact else Column(name, integers.to_numpy(), spelling=spelling, written=cells)

@@ -63,9 +63,8 @@ class VotingRegressor(MultiOutputMixin, Regressor, NeighborsBase):
 
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[Responses]:
         lookup = self._lookup(None)
-        return (
-            means for (means,) in estimate_each(lookup, Mean(), [self._weighting(lookup, each) for each in settings])
-        )
+        weightings = [self._weighting(lookup, each) for each in settings]
+        return (means for (means,) in estimate_each(lookup, Mean(), weightings))
 
 
 class VotingClassifier(LazyClassifier, NeighborsBase):
