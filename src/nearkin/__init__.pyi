@@ -38,6 +38,7 @@ from .neighbors.shepard import ShepardRegressor as ShepardRegressor
 from .rbf.classifier import RBFNetworkClassifier as RBFNetworkClassifier
 from .rbf.interpolant import RBFInterpolant as RBFInterpolant
 from .rbf.kriging import KrigingRegressor as KrigingRegressor
+from .rbf.kriging import OutlierWarning as OutlierWarning
 from .rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
 from .tabular.explanation import TableExplanation as TableExplanation
 from .tabular.state import StaleCalibrationWarning as StaleCalibrationWarning
@@ -46,6 +47,9 @@ from .tabular.encoder import TableEncoder as TableEncoder
 from .tabular.estimators import TableRegressor as TableRegressor
 from .io.frames import read_table as read_table
 from .io.penguins import load_penguins as load_penguins
+from .io.raster import sample_raster as sample_raster
+from .maps import FittedMap as FittedMap
+from .maps import fit_map as fit_map
 from .report import write_report as write_report
 from .storage.container import ModelFileError as ModelFileError
 from .storage.models import load as load

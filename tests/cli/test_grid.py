@@ -78,7 +78,7 @@ def test_the_note_on_the_variogram_gives_settings_that_draw_the_same_map(run, we
 
 
 def test_gdal_finds_a_known_site_in_the_geotiff(run, wells, monkeypatch):
-    monkeypatch.setattr("nearkin.io.raster._CELLS_A_STRIP", 25)
+    monkeypatch.setattr("nearkin.io.raster._CELLS_IN_A_STRIP", 25)
     table = run(f"{GRID} {KRIGING} {CELLS} --mask hull").table
     run(f"{GRID} {KRIGING} {CELLS} --mask hull --crs EPSG:28992 -o a.tif")
     with rasterio.open("a.tif") as file:
@@ -157,25 +157,126 @@ def test_best_leaves_a_repeated_site_out_whole(run, wells):
     line = f"{GRID} --cells 2 --method best --set variogram=spherical --set anisotropy=none"
     once = run(line).err
     pd.concat([wells.assign(depth=wells["depth"] + each) for each in (-0.1, 0.1)]).to_csv("wells.csv", index=False)
-    assert next(each for each in once.splitlines() if "Leave-one-out" in each) in run(line).err
+    assert next(each for each in once.splitlines() if "RMSE" in each) in run(line).err
 
 
-@pytest.mark.parametrize(
-    ("flags", "note"),
-    [("--x lon --y lat", "give --degrees"), ("--x lat --y lon", "should run east"), ("--x lon --y lat --degrees", "")],
-)
-def test_degrees_taken_for_something_else_get_a_note(run, flags, note):
-    Path("wells.csv").write_text("lon,lat,depth\n5.1,52,1\n5.4,52.2,2\n5.2,52.4,3\n")
-    said = run(f"grid wells.csv {flags} --value depth --cells 2").err
-    assert note in said if note else "longitude" not in said
+def test_longitude_and_latitude_are_measured_over_the_globe_by_default(run):
+    Path("wells.csv").write_text("lon,lat,depth\n179.5,0,10\n-179.5,0,12\n170,0,100\n")
+    Path("places.csv").write_text("lon,lat\n180,0\n")
+    line = "grid wells.csv --value depth --at places.csv --set n_neighbors=2"
+    result = run(f"{line} --x lon --y lat")
+    assert result.table["depth"][0] == pytest.approx(11)
+    assert "--no-degrees" in result.err
+    assert run(f"{line} --x lon --y lat --no-degrees").table["depth"][0] == pytest.approx(10 + 90 / 401)
+    assert "should run east" in run(f"{line} --x lat --y lon").err
+    # A method without great circles gets a flat map that is not cut at the date line.
+    Path("wells.csv").write_text("lon,lat,depth\n179,0,10\n-179,0,12\n179,1,10\n")
+    flat = run("grid wells.csv --value depth --at places.csv --x lon --y lat --method linear")
+    assert flat.table["depth"][0] == pytest.approx(11)
 
 
-def test_a_large_survey_uses_each_cells_nearest_sites(run, wells, monkeypatch):
-    monkeypatch.setattr("nearkin.cli.mapping._MOST_AT_ONCE", 20)
-    monkeypatch.setattr("nearkin.cli.mapping._NEIGHBORS", 7)
-    result = run(f"{GRID} {KRIGING} {CELLS}")
-    assert "its 7 nearest" in result.err
-    assert result.out == run(f"{GRID} {KRIGING} {CELLS} --set n_neighbors=7").out
+def test_skewed_amounts_stay_positive_and_get_a_chance_of_exceeding(run, shared):
+    data, flags = shared / "data", "--x x --y y --value zinc --method kriging --exceed 500"
+    table = run(f"grid {flags} --at", data / "meuse_grid.csv", data / "meuse.csv").table
+    assert table["zinc"].min() > 0
+    assert table["exceedance"][table["zinc"] < 200].max() < 0.1
+    assert table["exceedance"][table["zinc"] > 1000].min() > 0.7
+
+
+def test_the_chance_of_exceeding_is_a_third_band_and_a_fourth_panel(run, wells):
+    table = run(f"{GRID} {KRIGING} {CELLS} --exceed 6 --plot a.svg").table
+    expected = kriging().fit(wells[["e", "n"]], wells["depth"]).predict_exceedance(table[["e", "n"]], 6)
+    assert_allclose(table["exceedance"], expected, atol=1e-7)
+    assert "chance of more than 6" in Path("a.svg").read_text()
+    run(f"{GRID} {KRIGING} {CELLS} --exceed 6 -o a.tif")
+    with rasterio.open("a.tif") as file:
+        assert_allclose(file.read(file.descriptions.index("exceedance") + 1).ravel(), expected, atol=1e-7)
+
+
+def test_an_outlier_is_named_by_its_row_in_the_file(run, wells):
+    wells.assign(depth=wells["depth"].mask(wells.index == 0, 900)).to_csv("wells.csv", index=False)
+    said = run(f"{GRID} --cells 2 --method kriging --set variogram=spherical --set anisotropy=none").err
+    assert "wells.csv, row 2: 900 at 180250, 330450 is far" in said
+    assert "row 0" not in said
+
+
+def test_a_covariate_of_digits_can_be_made_a_category(run, wells, places):
+    wells = wells.assign(soil=[1, 2, 3] * 10)
+    wells.to_csv("wells.csv", index=False)
+    places.assign(soil=2).to_csv("places.csv", index=False)
+    model = kriging().fit(wells[["e", "n"]], wells["depth"], wells["soil"].map({1: "a", 2: "b", 3: "c"}))
+    table = run(f"{GRID} {KRIGING} --at places.csv --covariate soil --type soil=category").table
+    assert_allclose(table["depth"], model.predict(places[["e", "n"]], covariates=["b"] * 59), atol=1e-7)
+
+
+def write_tif(name, cells, crs, west, north, size, **profile):
+    shape = {"height": cells.shape[0], "width": cells.shape[1], "count": 1, "dtype": cells.dtype}
+    corner = rasterio.Affine(size, 0, west, 0, -size, north)
+    with rasterio.open(name, "w", driver="GTiff", crs=crs, transform=corner, **shape, **profile) as file:
+        file.write(cells, 1)
+
+
+def test_a_raster_is_sampled_at_the_sites_and_the_cells_with_its_nodata(run, wells, monkeypatch):
+    monkeypatch.setattr("nearkin.io.raster._TILE_SIDE", 4)
+    heights = np.random.default_rng(0).integers(0, 50, (6, 10)).astype(np.int16)
+    heights[1, 2] = -9999  # The first well is here.
+    write_tif("height.tif", heights, "EPSG:28992", 180_000, 330_600, 100, nodata=-9999)
+    result = run(f"{GRID} {KRIGING} {CELLS} --covariate height.tif -o a.tif --plot a.png")
+    rows, columns = (330_600 - wells["n"]) // 100, (wells["e"] - 180_000) // 100
+    at_wells = heights[rows.astype(int), columns.astype(int)]
+    is_known = at_wells >= 0
+    model = kriging().fit(wells[["e", "n"]][is_known].to_numpy(), wells["depth"][is_known], at_wells[is_known])
+    centres = np.column_stack([each.ravel() for each in np.meshgrid(range(50, 1000, 100), range(550, 0, -100))])
+    expected = model.predict(CORNER + centres, covariates=heights.ravel())
+    with rasterio.open("a.tif") as file:
+        assert_allclose(file.read(1).ravel(), np.where(heights.ravel() < 0, np.nan, expected), atol=1e-7)
+        assert file.crs.to_epsg() == 28992
+    assert "no data in a raster, first row 2" in result.err
+
+
+def test_a_raster_in_another_system_may_hold_categories(run, refused, wells):
+    (longitude,), (latitude,) = transform("EPSG:28992", "EPSG:4326", [180_500], [330_300])
+    write_tif("soil.tif", np.array([[3, 7]], np.uint8), "EPSG:4326", longitude - 1, latitude + 0.5, 1)
+    sampled = nearkin.sample_raster("soil.tif", [[180_400, 330_300], [180_600, 330_300], [0, 0]], crs=28992)
+    assert_array_equal(sampled["soil"], [3, 7, np.nan])
+    wells.assign(depth=np.where(wells["e"] > 180_500, 20, 10)).to_csv("wells.csv", index=False)
+    line = f"{GRID} {KRIGING} {CELLS} --covariate soil.tif --type soil=category"
+    table = run(f"{line} --crs 28992").table
+    assert_allclose(table["depth"], np.where(table["e"] > 180_500, 20, 10), atol=1e-6)
+    assert "--crs is the sites' system" in refused(line)
+    assert "would overwrite the input" in refused(f"{line} -o soil.tif")
+    Path("soil.tif").write_text("<VRTDataset></VRTDataset>")
+    assert "cannot be read as a GeoTIFF" in refused(line)
+
+
+def test_side_files_of_an_earlier_map_are_removed_but_a_shapefiles_are_not(run, refused):
+    for name in ("a.tif.ovr", "a.tif.aux.xml", "a.asc.aux.xml", "a.prj", "b.shp", "b.prj"):
+        Path(name).write_text("old")
+    for name in ("a.tif", "a.asc", "b.asc"):
+        run(f"{GRID} --cells 2 -o {name}")
+    assert "belongs to b.shp" in refused(f"{GRID} --cells 2 --crs 28992 -o b.asc")
+    assert sorted(path.name for path in Path().glob("[ab].*")) == ["a.asc", "a.tif", "b.asc", "b.prj", "b.shp"]
+    assert Path("b.prj").read_text() == "old"
+    run(f"{GRID} --cells 2 --crs 28992 -o a.asc")
+    shutil.copy("a.prj", "b.prj")
+    run(f"{GRID} --cells 2 --crs 28992 -o b.asc")
+
+
+@pytest.mark.parametrize("name", [None, "urn:ogc:def:crs:OGC:1.3:CRS84"])
+def test_a_mask_in_degrees_is_moved_to_another_datum(run, name):
+    """Tokyo's datum puts a place 0.003° farther east."""
+    Path("wells.csv").write_text("e,n,depth\n139.69,35.59,1\n139.71,35.61,2\n")
+    document = {"type": "Polygon", "coordinates": [square(139.7, 35, 140, 36)]}
+    Path("area.json").write_text(json.dumps(document | {"crs": name and {"properties": {"name": name}}}))
+    table = run(f"{GRID} --cells 10 --crs EPSG:4301 --mask area.json").table
+    assert_array_equal(table["depth"].notna(), table["e"] > 139.7032)
+
+
+def test_a_mask_as_large_as_the_world_serves_a_projected_map(run):
+    Path("wells.csv").write_text("e,n,depth\n499000,5000000,1\n501000,5002000,2\n")
+    Path("area.json").write_text(json.dumps({"type": "Polygon", "coordinates": [square(-180, -90, 9, 90)]}))
+    table = run(f"{GRID} --cells 4 --crs EPSG:32632 --mask area.json").table
+    assert_array_equal(table["depth"].notna(), table["e"] < 500_000)
 
 
 def test_cells_beyond_the_data_are_counted(run, wells):
@@ -248,7 +349,9 @@ def test_a_useless_mask_is_refused_and_nothing_is_written(refused, mask, message
         ("--at wells.csv --cells 5", "do not apply"),
         ("--method best --set nuget=0", "no argument 'nuget'"),
         ("--mask none.json", "none.json"),
-        ("--type e=category", "do not apply"),
+        ("--type e=category", "does not apply"),
+        ("--method spline --exceed 3", "--method kriging"),
+        ("--covariate none.tif", "no file none.tif"),
     ],
 )
 def test_flags_that_cannot_hold_are_refused(refused, flags, message):
@@ -260,10 +363,11 @@ def test_flags_that_cannot_hold_are_refused(refused, flags, message):
 )
 def test_without_the_extra_the_message_says_what_to_install(run, refused, monkeypatch, package, flags):
     monkeypatch.setitem(sys.modules, package, None)
-    assert "pip install 'nearkin[maps]'" in refused(f"{GRID} {flags}")
+    assert 'pip install ".[maps]"' in refused(f"{GRID} {flags}")
     run(f"{GRID} {KRIGING} --cells 3 -o a.asc")
 
 
-def test_help_leaves_out_the_flags_of_table_models_which_still_pass(run):
-    assert not [word for word in ("--task", "--id", "--type", "which columns matter") if word in run("grid --help").out]
-    assert run(f"{GRID} --method auto --task regression --id id --ignore soil").out == run(GRID).out
+def test_help_lists_no_flag_of_the_table_models(run):
+    listed = run("grid --help").out
+    assert "--exceed" in listed
+    assert not [word for word in ("--task", "--id", "--group", "--row-weight") if word in listed]

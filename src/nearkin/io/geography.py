@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nearkin._arrays import BoolArray, FloatArray
-from nearkin.io.raster import unwrapped
-from nearkin.io.table import InputError, quoted
+from nearkin._errors import InputError, quoted
 
 if TYPE_CHECKING:
     from rasterio.crs import CRS
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
 LONGITUDE_LATITUDE = "EPSG:4326"
 _MOST_MASK_BYTES = 200_000_000
+# What reading a malformed GeoJSON file can raise, besides shapely's own errors.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 def require(package: str, purpose: str) -> None:
@@ -27,11 +28,12 @@ def require(package: str, purpose: str) -> None:
     try:
         importlib.import_module(package)
     except ImportError:
-        raise InputError(f"{purpose} needs {package}. Install it with: pip install 'nearkin[maps]'") from None
+        advice = 'In the folder that holds the source of nearkin, run: pip install ".[maps]"'
+        raise InputError(f"{purpose} needs {package}. {advice}") from None
 
 
 def parse_crs(text: str) -> "CRS":
-    """From a code such as EPSG:28992, a PROJ string or WKT."""
+    """A coordinate system from a code such as EPSG:28992, a PROJ string or WKT."""
     require("rasterio", "--crs")
     import rasterio
 
@@ -42,65 +44,99 @@ def parse_crs(text: str) -> "CRS":
         raise InputError(f"{quoted(text)} is no known coordinate system. Give a code such as EPSG:28992.") from None
 
 
+def transformed(points: FloatArray, source: "CRS", target: "CRS") -> FloatArray:
+    """Points (x, y) in another coordinate system. Those that have no place in it become NaN."""
+    import rasterio.warp
+
+    if source == target or not len(points):
+        return points
+    try:
+        with rasterio.Env():
+            moved = np.column_stack(rasterio.warp.transform(source, target, *np.nan_to_num(points).T))
+    except Exception as error:  # GDAL's errors have no public class.
+        raise InputError(f"The map's places cannot be moved from {source} to {target}: {error}") from None
+    moved[~np.isfinite(moved + points).all(axis=1)] = np.nan
+    return moved
+
+
+def unwrapped(longitudes: FloatArray) -> FloatArray:
+    """The longitudes from 0 to 360 if they straddle the date line, and otherwise as they are."""
+    return longitudes % 360 if np.ptp(longitudes % 360) < np.ptp(longitudes) / 2 else longitudes
+
+
 @dataclass(frozen=True)
 class Mask:
-    """The area to be mapped, with its edge."""
+    """The area to be mapped, including its edge.
+
+    If the area is in another coordinate system than the map, ``systems`` holds the map's and then the area's. The
+    map's places are moved and not the area, which may reach far beyond where the map's projection is valid.
+    """
 
     area: "Geometry"
-    on_globe: bool
+    is_in_degrees: bool
+    systems: tuple["CRS", "CRS"] | None = None
 
     @classmethod
     def hull(cls, sites: FloatArray, on_globe: bool) -> "Mask":
+        """The convex hull of the sites."""
         import shapely
 
-        xs, ys = sites.T
-        area = shapely.linestrings(np.tile(unwrapped(xs) if on_globe else xs, 2), np.tile(ys, 2)).convex_hull
+        xs = unwrapped(sites[:, 0]) if on_globe else sites[:, 0]
+        # A line through the sites is much quicker to make than a point for each. It needs two points at least.
+        area = shapely.linestrings(np.tile(xs, 2), np.tile(sites[:, 1], 2)).convex_hull
         if not area.area:
             raise InputError("The sites lie on a line, so --mask hull has no area.")
         return cls(area, on_globe)
 
     @classmethod
     def read(cls, path: Path, sites: FloatArray, crs: "CRS | None", on_globe: bool) -> "Mask":
-        """The polygons of a GeoJSON file, in the coordinates of the sites."""
-        import shapely
-
-        if path.stat().st_size > _MOST_MASK_BYTES:
-            raise InputError(f"{path} is past the limit of {_MOST_MASK_BYTES // 10**6} MB for a mask. Simplify it.")
-        try:
-            document = json.loads(path.read_bytes())
-            shapes = [shapely.geometry.shape(each) for each in _polygons(document)]
-            area = shapely.union_all(shapely.make_valid(shapes))
-            named = str((document.get("crs") or {}).get("properties", {}).get("name", ""))
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            RecursionError,
-            shapely.errors.ShapelyError,
-        ) as error:
-            raise InputError(f"{path} is not valid GeoJSON: {error}") from None
-        if not area.area > 0:
-            raise InputError(f"{path} holds no polygon, so it masks no area.")
+        """The polygons of a GeoJSON file, for a map of these sites in the system ``crs``."""
+        area, named_system = _read_geojson(path)
         # GeoJSON is in degrees by its standard, but GIS programs also write it in a projection, and may not say so.
-        code = re.search(r"EPSG\D.*?(\d+)$", named, re.IGNORECASE)
-        own = f"EPSG:{code[1]}" if code else None
-        if own is None and _may_be_degrees(np.reshape(area.bounds, (2, 2))) and not _may_be_degrees(sites):
-            own = LONGITUDE_LATITUDE
-            if crs is None:
+        code = re.search(r"EPSG\D.*?(\d+)$", named_system, re.IGNORECASE)
+        sites_are_degrees = on_globe or _may_be_degrees(sites)
+        if code and code[1] != "4326":
+            own_system = f"EPSG:{code[1]}"
+        elif _may_be_degrees(np.reshape(area.bounds, (2, 2))) and (named_system or on_globe or not sites_are_degrees):
+            own_system = LONGITUDE_LATITUDE
+            if crs is None and not sites_are_degrees:
                 raise InputError(f"{path} is in degrees, but the sites are not. Name their system with --crs.")
-        if own and crs is not None and parse_crs(own) != crs:
-            area = _reprojected(area, parse_crs(own), crs, path)
-        return cls(area, on_globe)
+        else:
+            return cls(area, on_globe)
+        if crs is None and not (on_globe and own_system != LONGITUDE_LATITUDE):
+            return cls(area, on_globe)
+        own = parse_crs(own_system)
+        return cls(area, own.is_geographic, (crs or parse_crs(LONGITUDE_LATITUDE), own))
 
     def holds(self, points: FloatArray) -> BoolArray:
+        """Whether each (x, y) lies in the area."""
         import shapely
 
+        if self.systems:
+            points = transformed(points, *self.systems)
         shapely.prepare(self.area)
-        turns = (-360, 0, 360) if self.on_globe else (0,)
-        return np.logical_or.reduce(
-            [shapely.intersects_xy(self.area, points[:, 0] + turn, points[:, 1]) for turn in turns]
-        )
+        is_inside = np.zeros(len(points), dtype=bool)
+        for turn in (-360, 0, 360) if self.is_in_degrees else (0,):
+            is_inside |= shapely.intersects_xy(self.area, points[:, 0] + turn, points[:, 1])
+        return is_inside
+
+
+def _read_geojson(path: Path) -> tuple["Geometry", str]:
+    """The union of a file's polygons, and the name that it gives its coordinate system, if any."""
+    import shapely
+
+    if path.stat().st_size > _MOST_MASK_BYTES:
+        raise InputError(f"{path} is past the limit of {_MOST_MASK_BYTES // 10**6} MB for a mask. Simplify it.")
+    try:
+        document = json.loads(path.read_bytes())
+        shapes = [shapely.geometry.shape(polygon) for polygon in _polygons(document)]
+        area = shapely.union_all(shapely.make_valid(shapes))
+        named_system = str((document.get("crs") or {}).get("properties", {}).get("name", ""))
+    except (*_MALFORMED, shapely.errors.ShapelyError) as error:
+        raise InputError(f"{path} is not valid GeoJSON: {error}") from None
+    if not area.area > 0:
+        raise InputError(f"{path} holds no polygon, so it masks no area.")
+    return area, named_system
 
 
 def _polygons(member: Any) -> Iterator[dict[str, Any]]:
@@ -113,16 +149,5 @@ def _polygons(member: Any) -> Iterator[dict[str, Any]]:
 
 
 def _may_be_degrees(points: FloatArray) -> bool:
-    return bool((np.abs(points) <= [360, 90]).all())
-
-
-def _reprojected(area: "Geometry", source: "CRS", target: "CRS", path: Path) -> "Geometry":
-    import shapely
-    from rasterio.warp import transform_geom
-
-    # A long edge is straight only in the system that it was drawn in.
-    dense = shapely.segmentize(area, area.length / 1000)
-    try:
-        return shapely.make_valid(shapely.geometry.shape(transform_geom(source, target, dense)))
-    except Exception as error:  # GDAL's errors have no public class.
-        raise InputError(f"{path} cannot be moved into the system of --crs: {error}") from None
+    # Outlines of the world often overshoot a pole by a rounding error.
+    return bool((np.abs(points) <= [360.01, 90.01]).all())

@@ -1,17 +1,22 @@
 """Pictures of the plane: Voronoi cells, decision surfaces and maps."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, LogNorm, Normalize, SymLogNorm
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
+from scipy import stats
+from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator, is_classifier
 
-from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
 from nearkin.base.validation import check_count
 from nearkin.data.inference import holds_classes, infer_types
 from nearkin.data.table import Column, Table
@@ -19,9 +24,22 @@ from nearkin.diagnostics import voronoi_cells
 from nearkin.diagnostics._voronoi import box_around, checked_box
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
+from nearkin.rbf.kriging import covariate_table
 
-_MOST_CLASSES = 32
+CovariateSource = Data | Callable[[FloatArray], Data]
+
+_MOST_CLASSES_IN_A_LEGEND = 32
+_MANY_CELLS = 2000
 _ERROR_COLOURS = "YlOrBr"
+_CHANCE_COLOURS = "Reds"
+# Neither of these occurs in the colour scales.
+_BELOW_THE_SCALE = "#e377c2"
+_ABOVE_THE_SCALE = "#d7191c"
+# Amounts get a logarithmic scale if they are this skewed, and the greatest is this many times the least.
+_LEAST_SKEWNESS = 1.0
+_LEAST_RATIO = 5.0
+# The scale grows by up to this share of its length to hold a map that overshoots the measured values.
+_MOST_GROWTH = 0.1
 
 
 def voronoi(
@@ -48,26 +66,29 @@ def voronoi(
     ax : Axes, optional
     """
     view = slice_of(None, X, columns, 2)
-    known = np.flatnonzero(~np.isnan(view.points).any(axis=1))
+    known = _rows_with_a_place(view.points)
     sites = view.points[known]
-    units = np.where(np.ptp(sites, axis=0) > 0, sites.std(axis=0), 1) if standardize else np.ones(2)
-    cells, ax = voronoi_cells(sites / units, None if box is None else checked_box(box) / units), style.axes(ax)
-    many, (low, high) = len(cells) > 2000, np.reshape(cells.box, (2, 2)) * units
-    tiles = PolyCollection(
-        [cell * units for cell in cells], edgecolors=style.GREY, linewidths=0.1 if many else 0.5, rasterized=many
-    )
+    units = np.ones(2)
+    if standardize:
+        units = np.where(np.ptp(sites, axis=0) > 0, sites.std(axis=0), 1)
+    cells = voronoi_cells(sites / units, None if box is None else checked_box(box) / units)
+    low, high = np.reshape(cells.box, (2, 2)) * units
+    are_many = len(cells) > _MANY_CELLS
+    outlines = [cell * units for cell in cells]
+    tiles = PolyCollection(outlines, edgecolors=style.GREY, linewidths=0.1 if are_many else 0.5, rasterized=are_many)
+    ax = style.axes(ax)
     target = None if y is None else target_of(y, view.table.rows).take(known)
     if target is None:
         tiles.set_facecolor("none")
         ax.scatter(*sites.T, color=style.BLUE, **style.dots(len(cells)), zorder=2)
-    elif not holds_classes(target):
-        tiles.set(array=target.numbers(), cmap=style.SEQUENTIAL)
-        ax.scatter(*sites.T, color=style.INK, **style.dots(len(cells)), zorder=2)
-        style.colour_bar(ax, tiles, target.name)
-    else:
+    elif holds_classes(target):
         classes = np.unique(target.values[~target.missing])
         tiles.set(facecolor=_tinted(target.values, classes))
         _draw_classes(ax, sites, target, classes)
+    else:
+        tiles.set(array=target.numbers(), cmap=style.SEQUENTIAL)
+        ax.scatter(*sites.T, color=style.INK, **style.dots(len(cells)), zorder=2)
+        style.colour_bar(ax, tiles, target.name)
     ax.add_collection(tiles)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=units[0] / units[1])
     return style.label(ax, *view.names)
@@ -80,6 +101,7 @@ def decision_surface(
     *,
     columns: Sequence[str | int] | None = None,
     box: ArrayLike | None = None,
+    covariates: CovariateSource = None,
     resolution: int = 250,
     ax: Axes | None = None,
 ) -> Axes:
@@ -94,11 +116,17 @@ def decision_surface(
     columns : two names or positions, optional
         By default the two numeric columns that the model weighs most, or the first two.
     box : (x min, y min, x max, y max), optional
+    covariates : table, array or function, optional
+        For kriging with covariates: a function that gives them for an array of places, whose columns are those of X.
+        Given those of the sites instead, each place takes the nearest site's.
     resolution : int
         The points along each side.
     ax : Axes, optional
     """
-    return _surface(slice_of(model, X, columns, 2), y, box, resolution, ax)
+    plane = _Plane.of(slice_of(model, X, columns, 2), box, resolution, covariates, on_globe=False)
+    ax = style.axes(ax)
+    _draw_predictions(ax, plane, y)
+    return plane.label(ax)
 
 
 def interpolated_map(
@@ -108,13 +136,15 @@ def interpolated_map(
     *,
     columns: Sequence[str | int] | None = None,
     box: ArrayLike | None = None,
+    covariates: CovariateSource = None,
     resolution: int = 200,
     ax: Axes | None = None,
 ) -> Axes:
     """A map of a fitted model's values, with the measured sites on the same colour scale.
 
     Unlike :func:`decision_surface`, it draws distances true to scale. Latitude runs upwards whichever column holds
-    it, and sites on both sides of the date line stay together. Places out of reach are blank.
+    it, and sites on both sides of the date line stay together. Places out of reach are blank. Skewed values get a
+    logarithmic scale, and whatever lies beyond the scale gets a colour of its own.
 
     Parameters
     ----------
@@ -125,11 +155,17 @@ def interpolated_map(
     columns : two names or positions, optional
         By default the two numeric columns that the model weighs most, or the first two.
     box : (x min, y min, x max, y max), optional
+    covariates : table, array or function, optional
+        For kriging with covariates: a function that gives them for an array of places, whose columns are those of X.
+        Given those of the sites instead, each place takes the nearest site's.
     resolution : int
         The points along each side.
     ax : Axes, optional
     """
-    return _map(slice_of(model, X, columns, 2), y, box, resolution, ax, errors=False)
+    plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
+    ax = style.axes(ax)
+    _draw_predictions(ax, plane, y)
+    return plane.label_as_map(ax)
 
 
 def error_map(
@@ -138,6 +174,7 @@ def error_map(
     *,
     columns: Sequence[str | int] | None = None,
     box: ArrayLike | None = None,
+    covariates: CovariateSource = None,
     resolution: int = 200,
     ax: Axes | None = None,
 ) -> Axes:
@@ -152,105 +189,239 @@ def error_map(
     X : table or array
     columns : two names or positions, optional
     box : (x min, y min, x max, y max), optional
+    covariates : table, array or function, optional
+        For kriging with covariates: a function that gives them for an array of places, whose columns are those of X.
+        Given those of the sites instead, each place takes the nearest site's.
     resolution : int
         The points along each side.
     ax : Axes, optional
     """
     if "return_std" not in inspect.signature(model.predict).parameters:
         raise ValueError(f"{type(model).__name__} gives no standard errors. KrigingRegressor does.")
-    return _map(slice_of(model, X, columns, 2), None, box, resolution, ax, errors=True)
+    plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
+    errors = plane.as_picture(model.predict(plane.queries, return_std=True, **plane.arguments)[1])
+    ax = style.axes(ax)
+    style.colour_bar(ax, ax.imshow(errors, cmap=_ERROR_COLOURS, **plane.placement), "standard error")
+    _draw_small_dots(ax, plane.sites)
+    return plane.label_as_map(ax)
 
 
-def _map(view: Slice, y: Data, box: ArrayLike | None, resolution: int, ax: Axes | None, *, errors: bool) -> Axes:
-    model, drawn = view.model, {name: view.table[name] for name in view.names}
-    places = infer_types(Table(drawn, view.table.rows)).places
-    if not places and getattr(getattr(model, "best_estimator_", model), "metric", None) == "great_circle":
-        places = [(view.names[0], view.names[1])]
-    if not places:
-        ax = _surface(view, y, box, resolution, ax, errors=errors)
-        ax.set_aspect("equal")
-        return ax
-    latitude, longitude = places[0]
-    ax = _surface(Slice(model, view.table, [longitude, latitude]), y, box, resolution, ax, on_globe=True, errors=errors)
-    ax.set_aspect(1 / max(0.2, np.cos(np.radians(np.mean(ax.get_ylim())))))
-    return ax
-
-
-def _surface(
-    view: Slice,
-    y: Data,
-    box: ArrayLike | None,
-    resolution: int,
-    ax: Axes | None,
-    on_globe: bool = False,
-    errors: bool = False,
+def exceedance_map(
+    model: BaseEstimator,
+    X: Data,
+    threshold: float,
+    *,
+    columns: Sequence[str | int] | None = None,
+    box: ArrayLike | None = None,
+    covariates: CovariateSource = None,
+    resolution: int = 200,
+    ax: Axes | None = None,
 ) -> Axes:
-    points, size = view.points, check_count("resolution", resolution, 2)
-    west = 0 if np.nanmax(points[:, 0]) > 180 else -180
-    if on_globe and box is None and _span(points[:, 0] % 360) < _span(points[:, 0]) / 2:
-        points[:, 0] %= 360
-    known = np.flatnonzero(~np.isnan(points).any(axis=1))
-    low, high = box_around(points[known]) if box is None else checked_box(box)
-    if on_globe:
-        low[1], high[1] = max(low[1], -90), min(high[1], 90)
-    centres = low + (np.arange(size)[:, None] + 0.5) / size * (high - low)
-    grid = np.stack(np.meshgrid(*centres.T), axis=-1).reshape(-1, 2)
-    if on_globe:
-        grid[:, 0] = (grid[:, 0] - west) % 360 + west
-    queries = view.queries(grid)
-    predicted = np.asarray(view.model.predict(queries, return_std=True)[1] if errors else view.model.predict(queries))
-    if predicted.size != len(grid):
-        raise ValueError(f"This plot shows one output, but the model has {predicted.size // len(grid)}.")
+    """A map of the chance that a measurement is above a threshold, with the measured sites as dots.
 
-    ax, target = style.axes(ax), None if y is None else target_of(y, len(points)).take(known)
-    image: dict[str, Any] = {"extent": (low[0], high[0], low[1], high[1]), "origin": "lower", "aspect": "auto"}
-    if is_classifier(view.model):
-        ax.imshow(_tinted(predicted.ravel(), view.model.classes_).reshape(size, size, 3), **image)
-        _draw_classes(ax, points[known], target, view.model.classes_)
-    elif errors:
-        style.colour_bar(ax, ax.imshow(predicted.reshape(size, size), cmap=_ERROR_COLOURS, **image), "standard error")
-        dots = style.dots(len(known))
-        dots |= {"s": dots["s"] / 4, "linewidths": 0}
-        ax.scatter(*points[known].T, color=style.INK, zorder=3, **dots)
+    Parameters
+    ----------
+    model : KrigingRegressor
+    X : table or array
+    threshold : float
+    columns : two names or positions, optional
+    box : (x min, y min, x max, y max), optional
+    covariates : table, array or function, optional
+        As in :func:`interpolated_map`.
+    resolution : int
+        The points along each side.
+    ax : Axes, optional
+    """
+    if not hasattr(model, "predict_exceedance"):
+        raise ValueError(f"{type(model).__name__} gives no chance of exceeding a value. KrigingRegressor does.")
+    plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
+    chances = plane.as_picture(model.predict_exceedance(plane.queries, threshold, **plane.arguments))
+    # The palest red would look like a blank cell.
+    colours = ListedColormap(colormaps[_CHANCE_COLOURS](np.linspace(0.06, 1, 256)))
+    ax = style.axes(ax)
+    image = ax.imshow(chances, cmap=colours, vmin=0, vmax=1, **plane.placement)
+    style.colour_bar(ax, image, f"chance of more than {threshold:,.7g}")
+    _draw_small_dots(ax, plane.sites)
+    return plane.label_as_map(ax)
+
+
+@dataclass(frozen=True)
+class _Plane:
+    """A box over two columns, cut into pixels, with the queries and the arguments that ask a model about each."""
+
+    view: Slice
+    known: IntArray  # These rows have both columns.
+    sites: FloatArray
+    low: FloatArray
+    high: FloatArray
+    centres: FloatArray  # (pixels along a side, 2): where the columns and the rows of pixels lie.
+    queries: Data
+    arguments: dict[str, Any]
+    note: str | None
+    on_globe: bool
+
+    @classmethod
+    def of_map(cls, view: Slice, box: ArrayLike | None, resolution: int, covariates: CovariateSource) -> "_Plane":
+        """If the columns are a latitude and a longitude, the longitude runs across."""
+        places = infer_types(Table({name: view.table[name] for name in view.names}, view.table.rows)).places
+        if not places and getattr(getattr(view.model, "best_estimator_", view.model), "metric", None) == "great_circle":
+            places = [(view.names[0], view.names[1])]
+        if places:
+            latitude, longitude = places[0]
+            view = Slice(view.model, view.table, [longitude, latitude])
+        return cls.of(view, box, resolution, covariates, on_globe=bool(places))
+
+    @classmethod
+    def of(
+        cls, view: Slice, box: ArrayLike | None, resolution: int, covariates: CovariateSource, *, on_globe: bool
+    ) -> "_Plane":
+        known, size = _rows_with_a_place(view.points), check_count("resolution", resolution, 2)
+        sites = view.points[known]
+        # The model is asked in the longitudes that the sites came in: from 0 to 360, or from -180 to 180.
+        west = 0 if sites[:, 0].max() > 180 else -180
+        if on_globe and box is None and np.ptp(sites[:, 0] % 360) < np.ptp(sites[:, 0]) / 2:
+            sites[:, 0] %= 360
+        low, high = box_around(sites) if box is None else checked_box(box)
+        if on_globe:
+            low[1], high[1] = max(low[1], -90), min(high[1], 90)
+        centres = low + (np.arange(size)[:, None] + 0.5) / size * (high - low)
+        pixels = np.stack(np.meshgrid(*centres.T), axis=-1).reshape(-1, 2)
+        asked = pixels.copy()
+        if on_globe:
+            asked[:, 0] = (asked[:, 0] - west) % 360 + west
+        queries, arguments, note = view.queries(asked), {}, view.note
+        if callable(covariates):
+            arguments["covariates"] = covariates(np.asarray(queries))
+        elif covariates is not None:
+            nearest = known[KDTree(sites).query(pixels)[1]]
+            arguments["covariates"] = covariate_table(covariates, view.table.rows).take(nearest)
+            note = "Covariates as at the nearest site"
+        return cls(view, known, sites, low, high, centres, queries, arguments, note, on_globe)
+
+    @property
+    def placement(self) -> dict[str, Any]:
+        """The arguments that put an image in the box."""
+        return {"extent": (self.low[0], self.high[0], self.low[1], self.high[1]), "origin": "lower", "aspect": "auto"}
+
+    def as_picture(self, answers: AnyArray) -> AnyArray:
+        answers, side = np.asarray(answers), len(self.centres)
+        if answers.size != side**2:
+            raise ValueError(f"This plot shows one output, but the model has {answers.size // side**2}.")
+        return answers.reshape(side, side)
+
+    def label(self, ax: Axes) -> Axes:
+        ax.set(xlim=(self.low[0], self.high[0]), ylim=(self.low[1], self.high[1]))
+        for name, axis in zip(self.view.names, (ax.xaxis, ax.yaxis), strict=True):
+            if is_date(self.view.table[name]):
+                style.date_ticks(axis)
+        return style.label(ax, self.view.names[0], self.view.names[1], self.note)
+
+    def label_as_map(self, ax: Axes) -> Axes:
+        """Also draw distances true to scale. On the globe, a degree of longitude is shorter than one of latitude."""
+        middle_latitude = np.radians(self.low[1] / 2 + self.high[1] / 2)
+        ax.set_aspect(1 / max(0.2, np.cos(middle_latitude)) if self.on_globe else "equal")
+        return self.label(ax)
+
+
+def _draw_predictions(ax: Axes, plane: _Plane, y: Data) -> None:
+    model = plane.view.model
+    predicted = plane.as_picture(model.predict(plane.queries, **plane.arguments))
+    target = None if y is None else target_of(y, plane.view.table.rows).take(plane.known)
+    if is_classifier(model):
+        ax.imshow(_tinted(predicted.ravel(), model.classes_).reshape(*predicted.shape, 3), **plane.placement)
+        _draw_classes(ax, plane.sites, target, model.classes_)
     else:
-        values = predicted.reshape(size, size).astype(np.float64)
-        _draw_values(ax, centres, values, points[known], target, image)
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    for name, axis in zip(view.names, (ax.xaxis, ax.yaxis), strict=True):
-        if is_date(view.table[name]):
-            style.date_ticks(axis)
-    return style.label(ax, view.names[0], view.names[1], view.note)
+        _draw_values(ax, plane, predicted.astype(np.float64), target)
 
 
-def _draw_values(
-    ax: Axes, centres: FloatArray, values: FloatArray, sites: FloatArray, target: Column | None, image: dict[str, Any]
-) -> None:
+def _draw_values(ax: Axes, plane: _Plane, values: FloatArray, target: Column | None) -> None:
+    measured = np.zeros(0) if target is None else target.numbers()
+    mapped = values[np.isfinite(values)]
     # The measured values set the scale, which a model's overshoot in empty corners would otherwise wash out.
-    shown = np.ma.masked_invalid(values if target is None else target.numbers())
-    norm = Normalize(float(shown.min()), float(shown.max()))
-    colours = ax.imshow(values, cmap=style.SEQUENTIAL, norm=norm, **image)
-    if _span(values) > 0:
-        ax.contour(*centres.T, values, levels=np.linspace(shown.min(), shown.max(), 9), colors="white", linewidths=0.3)
+    norm = _colour_scale(measured[np.isfinite(measured)] if np.isfinite(measured).any() else mapped, mapped)
+    low, high = norm.vmin, norm.vmax
+    if isinstance(norm, LogNorm):
+        # Matplotlib leaves a value without a logarithm blank, but it belongs below the scale.
+        values = np.where(values <= 0, low / 2, values)
+    colours = colormaps[style.SEQUENTIAL].with_extremes(under=_BELOW_THE_SCALE, over=_ABOVE_THE_SCALE)
+    image = ax.imshow(values, cmap=colours, norm=norm, interpolation="nearest", **plane.placement)
+    if len(mapped) and np.ptp(mapped) > 0 and low < high:
+        levels = np.asarray(norm.inverse(np.linspace(0, 1, 9)))
+        ax.contour(*plane.centres.T, values, levels=np.unique(levels), colors="white", linewidths=0.3)
+    xs, ys = plane.sites.T
     if target is None:
-        ax.scatter(*sites.T, color=style.INK, **style.dots(len(sites)), zorder=3)
+        ax.scatter(xs, ys, color=style.INK, **style.dots(len(xs)), zorder=3)
     else:
-        look = {"c": target.numbers(), "cmap": style.SEQUENTIAL, "norm": norm, **style.dots(len(sites), style.INK)}
-        ax.scatter(sites[:, 0], sites[:, 1], zorder=3, **look)
-    beyond = int((values < shown.min()).any()) + 2 * int((values > shown.max()).any())
-    name = "prediction" if target is None else target.name
-    style.colour_bar(ax, colours, name, extend=("neither", "min", "max", "both")[beyond])
+        ax.scatter(xs, ys, c=measured, cmap=colours, norm=norm, **style.dots(len(xs), style.INK), zorder=3)
+    drawn = np.append(mapped, measured)
+    is_below, is_above = bool((drawn < low).any()), bool((drawn > high).any())
+    extend = {(True, True): "both", (True, False): "min", (False, True): "max"}.get((is_below, is_above), "neither")
+    style.colour_bar(ax, image, "prediction" if target is None else target.name, extend=extend)
+    if isinstance(norm, LogNorm | SymLogNorm) and image.colorbar is not None:
+        image.colorbar.set_ticks(_round_numbers(norm), minor=False)
+        image.colorbar.ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.7g}"))
+        image.colorbar.ax.yaxis.set_minor_locator(NullLocator())
+
+
+def _colour_scale(values: FloatArray, mapped: FloatArray) -> Normalize:
+    """A scale that spans the values, except a few that lie far from the rest, and any slight overshoot of the map."""
+    if not len(values):
+        return Normalize(0, 1)
+    if not np.ptp(values):
+        return Normalize(values[0], values[0])
+    places = np.asarray(_scale_spanning(values)(values))
+    lower, upper = np.quantile(places, [0.05, 0.95])
+    if upper > lower:
+        values = values[(places >= lower - (upper - lower)) & (places <= upper + (upper - lower))]
+    norm = _scale_spanning(values)
+    if len(mapped):
+        least, greatest = np.asarray(norm.inverse(np.array([-_MOST_GROWTH, 1 + _MOST_GROWTH])))
+        # A negative amount must stand out, however slight.
+        if least <= mapped.min() < values.min() and not mapped.min() < 0 <= values.min():
+            norm.vmin = mapped.min()
+        if values.max() < mapped.max() <= greatest:
+            norm.vmax = mapped.max()
+    return norm
+
+
+def _scale_spanning(values: FloatArray) -> Normalize:
+    """Skewed amounts get a logarithmic scale. If some are zero, its lowest part is linear."""
+    low, high = values.min(), values.max()
+    is_wide = low >= 0 and high > _LEAST_RATIO * low and len(np.unique(values)) > 2
+    if not (is_wide and stats.skew(values / high) > _LEAST_SKEWNESS):
+        return Normalize(low, high)
+    if low > 0:
+        return LogNorm(low, high)
+    return SymLogNorm(float(np.quantile(values[values > 0], 0.25)), vmin=0, vmax=high)
+
+
+def _round_numbers(norm: LogNorm | SymLogNorm) -> list[float]:
+    """Ticks for a logarithmic scale: 1, 2 and 5 times the powers of ten, or only those powers on a long scale."""
+    low = norm.linthresh if isinstance(norm, SymLogNorm) else norm.vmin
+    powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(norm.vmax) + 1)
+    ticks = np.outer(powers, [1, 2, 5] if len(powers) < 6 else [1]).ravel()
+    ticks = ticks[(ticks >= low) & (ticks <= norm.vmax)]
+    return [0.0, *ticks] if isinstance(norm, SymLogNorm) else ticks.tolist()
+
+
+def _draw_small_dots(ax: Axes, sites: FloatArray) -> None:
+    dots = style.dots(len(sites))
+    dots |= {"s": dots["s"] / 4, "linewidths": 0}
+    ax.scatter(*sites.T, color=style.INK, zorder=3, **dots)
 
 
 def _draw_classes(ax: Axes, points: FloatArray, target: Column | None, classes: AnyArray) -> None:
-    entries = []
     if target is None:
         ax.scatter(*points.T, color=style.INK, **style.dots(len(points)), zorder=2)
-    for position, name in enumerate(classes):
-        own = points[:0] if target is None else points[target.values == name]
-        look = style.class_style(position) | style.dots(len(points))
-        entries.append((ax.scatter(own[:, 0], own[:, 1], zorder=2, **look), name))
-    if len(classes) <= _MOST_CLASSES:
+    # Without a target no point has a class, but the legend still names the regions' colours.
+    labels = np.full(len(points), None) if target is None else target.values
+    entries = style.scatter_classes(ax, points, labels, classes)
+    if len(classes) <= _MOST_CLASSES_IN_A_LEGEND:
         style.legend(ax, entries, None if target is None else target.name, outside=True)
+
+
+def _rows_with_a_place(points: FloatArray) -> IntArray:
+    return np.flatnonzero(~np.isnan(points).any(axis=1))
 
 
 def _tinted(labels: AnyArray, classes: AnyArray) -> FloatArray:
@@ -259,7 +430,3 @@ def _tinted(labels: AnyArray, classes: AnyArray) -> FloatArray:
     for name, tint in zip(classes, style.class_tints(len(classes)), strict=True):
         colours[labels == name] = tint
     return colours
-
-
-def _span(values: FloatArray) -> float:
-    return float(np.fmax.reduce(values, axis=None) - np.fmin.reduce(values, axis=None))

@@ -10,8 +10,8 @@ from nearkin.rbf.kriging import KrigingRegressor
 def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None) -> Axes:
     """A kriging model's variogram, with the semivariances of its sites' pairs. A larger dot holds more pairs.
 
-    The curve is fitted by likelihood and not to the dots, so it follows them closely only at the short distances
-    that decide the predictions.
+    The curve is fitted by likelihood and only held near the dots, so it follows them most closely at the short
+    distances that decide the predictions. On the log scale, both describe the logarithms.
 
     Parameters
     ----------
@@ -23,12 +23,16 @@ def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None
     if not hasattr(model, "empirical_variogram"):
         raise ValueError(f"variogram needs a fitted KrigingRegressor; got {model!r}.")
     lags, semivariances, pairs = model.empirical_variogram(bins).to_numpy().T
-    distances, ax = np.linspace(0, 1.05 * lags.max() or model.range_, 300), style.axes(ax)
-    curve = ax.plot(distances, model.semivariance(distances), color=style.BLUE, linewidth=2)[0]
-    dots = ax.scatter(lags, semivariances, s=12 + 50 * pairs / pairs.max(), color=style.ORANGE, zorder=3, clip_on=False)
+    distances = np.linspace(0, 1.05 * lags.max() or model.range_, 300)
+    ax = style.axes(ax)
+    (curve,) = ax.plot(distances, model.semivariance(distances), color=style.BLUE, linewidth=2)
+    sizes = 12 + 50 * pairs / pairs.max()
+    dots = ax.scatter(lags, semivariances, s=sizes, color=style.ORANGE, zorder=3, clip_on=False)
     ax.set(xlim=(0, distances[-1]), ylim=(0, None))
     style.legend(ax, [(curve, f"{model.variogram_} variogram"), (dots, "pairs of sites")])
-    along = f" along {model.anisotropy_[1]:.0f}°" if model.anisotropy_ else ""
-    sizes = (float(f"{each:.3g}") for each in (model.nugget_, model.partial_sill_, model.range_))
-    title = "Nugget {:,g}; partial sill {:,g}; range {:,g}".format(*sizes)
-    return style.label(ax, "distance" + along + " (km)" * (model.metric == "great_circle"), "semivariance", title)
+    x_label = f"distance along {model.anisotropy_[1]:.0f}°" if model.anisotropy_ else "distance"
+    if model.metric == "great_circle":
+        x_label += " (km)"
+    y_label = "semivariance of the logarithms" if model.target_scale_ == "log" else "semivariance"
+    rounded = (float(f"{each:.3g}") for each in (model.nugget_, model.partial_sill_, model.range_))
+    return style.label(ax, x_label, y_label, "Nugget {:,g}; partial sill {:,g}; range {:,g}".format(*rounded))

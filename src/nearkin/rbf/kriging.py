@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
-from nearkin._errors import RowError, warn_caller
+from nearkin._errors import CellWarning, RowError, warn_caller
 from nearkin.base.contract import Setting
 from nearkin.base.eager import check_answers, check_explained, check_span, unless_auto
 from nearkin.base.explanation import Explanation
@@ -49,6 +49,12 @@ _NAMED_OUTLIERS = 3
 _LOG_NOTE = (
     "The weights apply to the targets' logarithms, and give the median. The prediction is the mean, which is higher."
 )
+
+
+class OutlierWarning(CellWarning):
+    """Kriging found readings that are far from those around them. The model's ``outliers_`` lists their rows."""
+
+    __module__ = "nearkin"
 
 
 class KrigingRegressor(Regressor, HasState, BaseEstimator):
@@ -522,8 +528,8 @@ class Covariates:
 
     @classmethod
     def of(cls, covariates: Data, rows: int) -> "Covariates":
-        table = _covariate_table(covariates, rows)
-        levels = {name: _levels(column) for name, column in table.columns.items()}
+        table = covariate_table(covariates, rows)
+        levels = {name: levels_of(column) for name, column in table.columns.items()}
         terms = _count_covariate_terms(levels)
         if terms > _MOST_TREND_TERMS:
             raise ValueError(
@@ -537,7 +543,7 @@ class Covariates:
     def encode(self, covariates: Data, rows: int) -> FloatArray:
         """Shape (rows, terms). Columns are matched by name where both tables have names, and otherwise by position."""
         names = list(self.levels) if self.named and self.levels else None
-        table = _covariate_table(covariates, rows, names)
+        table = covariate_table(covariates, rows, names)
         columns = list(table.columns.values())
         if names and covariates is not None and table.named:
             columns = [table[name] for name in names]
@@ -559,12 +565,13 @@ class Covariates:
         return cls(levels, bool(state["named"]), means, spreads)
 
 
-def _covariate_table(covariates: Any, rows: int, only: list[str] | None = None) -> Table:
+def covariate_table(covariates: Any, rows: int, only: list[str] | None = None) -> Table:
+    """The covariates in any form as a table. Of a table with names, columns that are not among ``only`` stay unread."""
     if covariates is None:
         return Table({}, rows)
     if isinstance(covariates, list | tuple | np.ndarray) and np.ndim(covariates) == 1:
         covariates = np.asanyarray(covariates)[:, None]
-    if hasattr(covariates, "name") and np.ndim(covariates) == 1:
+    if hasattr(covariates, "name") and hasattr(covariates, "dtype") and np.ndim(covariates) == 1:
         # A series keeps its name through any arithmetic, so the name is no guide to what it holds.
         table = replace(to_table(covariates), named=False)
     else:
@@ -574,8 +581,8 @@ def _covariate_table(covariates: Any, rows: int, only: list[str] | None = None) 
     return table
 
 
-def _levels(column: Column) -> list[str] | None:
-    """Text is a category, even a code such as "3", unless it holds fractions, which no code does."""
+def levels_of(column: Column) -> list[str] | None:
+    """A category's levels, or ``None`` for numbers. Text is a category, even a code such as "3", but "3.5" is not."""
     if not column.categorical:
         if not column.is_text or not any(isinstance(cell, str) for cell in column.distinct[1]):
             return None
@@ -638,7 +645,8 @@ def _warn_of_outliers(rows: IntArray, coordinates: FloatArray, values: AnyArray)
     count = "One reading is" if len(rows) == 1 else f"{len(rows):,} readings are"
     warn_caller(
         f"{count} far from those nearby: {'; '.join(named)}. An outlier is left out of the variogram, and shows on the "
-        "map only around its own site. If it is a mistake, remove its row."
+        "map only around its own site. If it is a mistake, remove its row.",
+        OutlierWarning,
     )
 
 
