@@ -11,25 +11,30 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils import check_array
 
-import nearkin
 from nearkin._arrays import BoolArray, Data, FloatArray, IntArray
 from nearkin._errors import listed
 from nearkin.base.held_out import fold_labels, folds_of
 from nearkin.base.validation import check_choice
 from nearkin.data.table import Table
-from nearkin.rbf.kriging import covariate_table, levels_of
+from nearkin.linear.regressor import LeastSquaresRegressor
+from nearkin.loess.regressor import LoessRegressor
+from nearkin.neighbors.knn import KNeighborsRegressor
+from nearkin.neighbors.shepard import ShepardRegressor
+from nearkin.rbf.interpolant import RBFInterpolant
+from nearkin.rbf.kriging import KrigingRegressor, covariate_table, levels_of
+from nearkin.rbf.network import RBFNetworkRegressor
 from nearkin.rbf.sites import Sites, number_equal_rows
 from nearkin.rbf.variogram import centre_on_globe, place_on_globe
 from nearkin.search.metric import resolve_metric
 
 _ESTIMATORS = {
-    "kriging": "KrigingRegressor",
-    "spline": "RBFInterpolant",
-    "shepard": "ShepardRegressor",
-    "knn": "KNeighborsRegressor",
-    "loess": "LoessRegressor",
-    "rbf": "RBFNetworkRegressor",
-    "linear": "LeastSquaresRegressor",
+    "kriging": KrigingRegressor,
+    "spline": RBFInterpolant,
+    "shepard": ShepardRegressor,
+    "knn": KNeighborsRegressor,
+    "loess": LoessRegressor,
+    "rbf": RBFNetworkRegressor,
+    "linear": LeastSquaresRegressor,
 }
 # "best" compares these, and the first wins a tie.
 _COMPARED = ("kriging", "spline", "shepard")
@@ -179,7 +184,7 @@ def fit_map(
 
 def _estimators(names: tuple[str, ...], settings: dict[str, Any], degrees: bool, rows: int) -> dict[str, Any]:
     """An unfitted estimator for each method, with those of the settings that it takes."""
-    estimators = {name: getattr(nearkin, _ESTIMATORS[name])() for name in names}
+    estimators = {name: _ESTIMATORS[name]() for name in names}
     known = sorted({argument for estimator in estimators.values() for argument in estimator.get_params()})
     for argument in settings:
         if argument not in known:
