@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nearkin.cases.adaptation import _RIDGES, local_slopes
+from nearkin.cases.reuse import _RIDGES, local_slopes
 
 
 def naive_slopes(features, solutions):

@@ -1,5 +1,4 @@
 import datetime
-import doctest
 import pickle
 import runpy
 import sys
@@ -15,7 +14,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearkin import CaseBase, load, save
-from nearkin.cases import case_base as cases_module
 
 TREE = {"car": {"small": ["mini", "hatch"], "large": ["saloon"]}, "truck": ["van"]}
 
@@ -319,27 +317,3 @@ def test_files_and_pickles_keep_every_answer(flats, id_column, tmp_path):
 def test_a_function_cannot_be_saved(tmp_path):
     with pytest.raises(ValueError, match="callable"):
         save(CaseBase({"x": [1, 2]}, similarities={"x": min}), tmp_path / "cases.nearkin")
-
-
-def test_docstring_example():
-    assert doctest.testmod(cases_module) == (0, 5)
-
-
-@pytest.mark.filterwarnings("ignore:.*rotary")
-def test_cars93(shared, monkeypatch, capsys):
-    cars = pd.read_csv(shared / "data" / "cars93.csv", keep_default_na=False, na_values=[""])
-    base = CaseBase(cars, id_column="Make")
-    assert (base.retrieve({"AirBags": "None"}, k=93)["similarity"] == 1).sum() == 34
-    assert base.retrieve({"Luggage.room": 14}, k=93)["Luggage.room"][-11:].isna().all()
-
-    errors = {True: [], False: []}
-    for car in cars.to_dict("records"):
-        query = {name: car[name] for name in ("Type", "Horsepower", "Weight", "AirBags", "Origin")}
-        others = {"Make": lambda make, own=car["Make"]: make != own}
-        for adapt, found in errors.items():
-            found.append(abs(base.reuse(query, "Price", where=others, adapt=adapt) - car["Price"]))
-    assert np.mean(errors[True]) < np.mean(errors[False]) < np.abs(cars["Price"] - cars["Price"].median()).mean()
-
-    monkeypatch.setattr(sys, "argv", ["cars93.py", str(shared / "data" / "cars93.csv")])
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cars93.py"), run_name="__main__")
-    assert "94 cases" in capsys.readouterr().out

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -10,14 +11,14 @@ from nearkin._arrays import AnyArray, Data, IntArray, State
 from nearkin._locks import Lock
 from nearkin.base.explanation import Explanation
 from nearkin.base.validation import check_choice, check_count, check_positive
-from nearkin.cases.retrieval import ByColumn, Cases, Where, cases_from
+from nearkin.cases.retrieval import ByColumn, Cases, cases_from
 from nearkin.cases.reuse import Rule, propose
 from nearkin.cases.similarity import read_measure
-from nearkin.cases.state import LIBRARIES, cases_state, library_of, native_table, restored_cases
-from nearkin.data.spelling import Spelling
-from nearkin.data.table import read_column, to_table
+from nearkin.data.conditions import Where
+from nearkin.data.table import label_of, read_column, to_table
 from nearkin.storage.pickling import HasState
 
+_LIBRARIES = ("pandas", "polars", "pyarrow")
 # Readers need no lock: a change builds a new set of cases and swaps it in.
 _changing = Lock()
 
@@ -80,16 +81,13 @@ class CaseBase(HasState):
         if not read.columns:
             raise ValueError("A case base needs a table with at least one column.")
         self._library = library_of(table)
-        self._cases = cases_from(
-            read,
-            None if id_column is None else read.find(id_column),
-            column_types,
-            {read.find(name): read_measure(name, given) for name, given in _items("similarities", similarities)},
-            {
-                read.find(name): check_positive(f"The weight of {name!r}", weight, allow_zero=True)
-                for name, weight in _items("weights", weights)
-            },
-        )
+        measures = {read.find(name): read_measure(name, given) for name, given in _items("similarities", similarities)}
+        checked_weights = {
+            read.find(name): check_positive(f"The weight of {name!r}", weight, allow_zero=True)
+            for name, weight in _items("weights", weights)
+        }
+        id_name = None if id_column is None else read.find(id_column)
+        self._cases = cases_from(read, id_name, column_types, measures, checked_weights)
 
     @property
     def ids_(self) -> AnyArray:
@@ -105,13 +103,9 @@ class CaseBase(HasState):
     def similarities_(self) -> dict[str, Any]:
         """Each column's similarity, given or inferred, with the scale of the graded ones."""
         return {
-            name: (each.measure.kind, each.scale) if each.is_graded and each.scale else each.measure.spelled()
+            name: (each.measure.kind, each.scale) if each.is_graded and each.scale else each.measure.as_argument()
             for name, each in self._cases.attributes.items()
         }
-
-    @property
-    def _spellings(self) -> dict[str, Spelling]:
-        return {name: column.spelling for name, column in self._cases.table.columns.items()}
 
     def retrieve(self, query: ByColumn, k: int = 5, where: Where = None) -> Data:
         """The cases most similar to a query, best first.
@@ -132,7 +126,8 @@ class CaseBase(HasState):
             ``id``, ``similarity``, then the cases' columns. One whose name is taken gets the prefix ``case_``.
         """
         cases = self._cases
-        matches = cases.best(cases.compared(_record("query", query)), check_count("k", k), cases.passing(where))
+        asked = cases.usable_query(_record("query", query))
+        matches = cases.most_similar(asked, check_count("k", k), cases.rows_where(where))
         first = {"id": cases.ids[matches.rows], "similarity": matches.similarity}
         return native_table(_with_cells(first, cases, cases.attributes, matches.rows), self._library)
 
@@ -151,20 +146,20 @@ class CaseBase(HasState):
             ``weight`` and ``contribution``. A case's contributions sum to its similarity.
         """
         cases = self._cases
-        asked = cases.compared(_record("query", query))
-        matches = cases.best(asked, check_count("k", k), cases.passing(where))
+        asked = cases.usable_query(_record("query", query))
+        matches = cases.most_similar(asked, check_count("k", k), cases.rows_where(where))
         count = len(matches.rows)
-        local = np.column_stack(list(matches.local.values())).ravel()
-        weights = np.tile(list(matches.shares.values()), count)
+        similarities = np.column_stack(list(matches.by_attribute.values())).ravel()
+        weights = np.tile(list(matches.weights.values()), count)
         held = [case[name] for case in map(cases.case, matches.rows) for name in asked]
         columns = {
             "id": np.repeat(cases.ids[matches.rows], len(asked)),
             "attribute": np.tile(np.array(list(asked), dtype=object), count),
-            "asked": np.tile(_mixed(list(asked.values())), count),
-            "value": _mixed(held),
-            "similarity": local,
+            "asked": np.tile(_as_one_column(list(asked.values())), count),
+            "value": _as_one_column(held),
+            "similarity": similarities,
             "weight": weights,
-            "contribution": weights * local,
+            "contribution": weights * similarities,
         }
         return native_table(columns, self._library)
 
@@ -217,7 +212,7 @@ class CaseBase(HasState):
             "target": proposal.adapted,
             "weight": proposal.weights,
         }
-        names = [cases[target].name, *proposal.matches.local]
+        names = [cases[target].name, *proposal.matches.by_attribute]
         return Explanation(_with_cells(first, cases, names, rows, "contribution"), np.array([proposal.answer]))
 
     def revise(self, id: Hashable, changes: ByColumn) -> "CaseBase":
@@ -231,7 +226,7 @@ class CaseBase(HasState):
             New values by column. None empties a cell.
         """
         with _changing:
-            self._cases = self._cases.revising(self._cases.row_of(id), _record("changes", changes))
+            self._cases = self._cases.with_changes(self._cases.row_of(id), _record("changes", changes))
         return self
 
     def retain(self, case: ByColumn) -> Any:
@@ -243,7 +238,7 @@ class CaseBase(HasState):
             Values by column. Columns that it does not give are missing.
         """
         with _changing:
-            self._cases = self._cases.retaining(_record("case", case))
+            self._cases = self._cases.with_case(_record("case", case))
             return self._cases.ids[-1:].tolist()[0]
 
     def remove(self, ids: Data) -> "CaseBase":
@@ -256,7 +251,7 @@ class CaseBase(HasState):
         with _changing:
             cases = self._cases
             rows = [cases.row_of(each) for each in (ids if pd.api.types.is_list_like(ids) else [ids])]
-            self._cases = cases.taking(np.delete(np.arange(len(cases.ids)), rows))
+            self._cases = cases.take(np.delete(np.arange(len(cases.ids)), rows))
         return self
 
     def to_frame(self) -> Data:
@@ -271,11 +266,34 @@ class CaseBase(HasState):
         return f"<CaseBase of {len(self):,} cases with {len(self._cases.attributes)} attributes>"
 
     def _export(self) -> dict[str, Any]:
-        return {**cases_state(self._cases), "library": self._library}
+        return {**self._cases.export(), "library": self._library}
 
     def _restore(self, state: State) -> None:
-        self._library = check_choice("library", state["library"], LIBRARIES)
-        self._cases = restored_cases(state)
+        self._library = check_choice("library", state["library"], _LIBRARIES)
+        self._cases = Cases.restore(state)
+
+
+def library_of(table: Data) -> str:
+    """The library whose tables the caller uses: pandas, unless ``table`` is from polars or Arrow."""
+    frame = nw.from_native(table, pass_through=True)
+    name = str(frame.implementation) if isinstance(frame, nw.DataFrame | nw.LazyFrame) else "pandas"
+    return name if name in _LIBRARIES else "pandas"
+
+
+def native_table(columns: Mapping[str, AnyArray], library: Any) -> Data:
+    """A table of that library, which shares no memory with ``columns``."""
+    if library == "pandas":
+        return pd.DataFrame(columns, copy=True)
+    frame = nw.from_dict({name: _of_one_type(values) for name, values in columns.items()}, backend=library)
+    return frame.with_columns(nw.selectors.by_dtype(nw.Float64, nw.Float32).fill_nan(None)).to_native()
+
+
+def _of_one_type(values: AnyArray) -> Any:
+    """A column of polars or Arrow has one type, so mixed cells become text."""
+    if values.dtype.kind != "O":
+        return values.copy()
+    is_mixed = len({type(cell) for cell in values if cell is not None}) > 1
+    return [label_of(cell) if is_mixed and cell is not None else cell for cell in values]
 
 
 def _items(name: str, given: object) -> Iterable[tuple[Any, Any]]:
@@ -291,7 +309,7 @@ def _record(name: str, given: object) -> dict[Any, Any]:
     return dict(given.items())
 
 
-def _mixed(cells: list[Any]) -> AnyArray:
+def _as_one_column(cells: list[Any]) -> AnyArray:
     """Cells of several columns as one. Reading them as a column would take True and 1 for the same value."""
     has_truths = any(isinstance(cell, bool | np.bool_) for cell in cells)
     return np.fromiter(cells, dtype=object) if has_truths else read_column("cells", cells).values
@@ -300,12 +318,13 @@ def _mixed(cells: list[Any]) -> AnyArray:
 def _with_cells(
     first: dict[str, AnyArray], cases: Cases, names: Iterable[str], rows: IntArray, *reserved: str
 ) -> dict[str, AnyArray]:
-    """The ``first`` columns of a result, followed by the named cells of some cases."""
+    """The ``first`` columns of a result, followed by some cases' cells. A name that is taken gets a prefix."""
     columns = dict(first)
     for name in names:
-        if not name == cases.id_column == "id":
-            heading = name
-            while heading in (*columns, *reserved) or (heading != name and heading in cases.attributes):
-                heading = f"case_{heading}"
-            columns[heading] = cases[name].column.take(rows).shown()
+        if name == "id" and cases.id_column == "id":
+            continue
+        heading = name
+        while heading in (*columns, *reserved) or (heading != name and heading in cases.attributes):
+            heading = f"case_{heading}"
+        columns[heading] = cases[name].column.take(rows).shown()
     return columns
