@@ -7,6 +7,7 @@ from ._errors import LeakWarning as LeakWarning
 from ._errors import RowError as RowError
 from .base.explanation import Explanation as Explanation
 from .cases.case_base import CaseBase as CaseBase
+from .cleaning.duplicates import match_rows as match_rows
 from .cleaning.duplicates import near_duplicates as near_duplicates
 from .cleaning.imputer import TableImputer as TableImputer
 from .cleaning.outliers import TableOutlierDetector as TableOutlierDetector

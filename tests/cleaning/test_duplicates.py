@@ -1,15 +1,11 @@
-import functools
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import nearkin
 from nearkin import near_duplicates
-from nearkin._compiled.edits import count_edits
 from tests.data.people import people_with_copies
 
 
@@ -17,22 +13,6 @@ def groups_of(table, **arguments):
     return near_duplicates(pd.DataFrame(table), **arguments).groupby("group")["id"].apply(list).tolist()
 
 
-@functools.cache
-def edits_between(a, b):
-    if not (a and b):
-        return len(a + b)
-    swapped = [edits_between(a[2:], b[2:]) + 1] if len(a) > 1 and a[:2] == b[:2][::-1] else []
-    return min(
-        edits_between(a[1:], b[1:]) + (a[0] != b[0]), edits_between(a[1:], b) + 1, edits_between(a, b[1:]) + 1, *swapped
-    )
-
-
-@given(st.lists(st.text("abc", max_size=6), min_size=2, max_size=8, unique=True))
-def test_edits_are_counted_as_by_the_recurrence(texts):
-    these, those = np.triu_indices(len(texts), 1)
-    text, starts = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32), np.cumsum([0, *map(len, texts)])
-    count_edits(text, starts, these.copy(), those.copy(), edits := np.empty(len(these), np.int64))
-    assert edits.tolist() == [min(3, edits_between(texts[a], texts[b])) for a, b in zip(these, those, strict=True)]
 
 
 @pytest.mark.parametrize("rows", [200, 3000])

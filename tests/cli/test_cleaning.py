@@ -49,7 +49,7 @@ def test_outliers_come_with_their_reasons(folder, run):
 
 def test_duplicates_are_listed_with_what_differs(folder, run):
     write(folder, {})
-    assert run("duplicates t.csv").table.columns[:4].tolist() == ["group", "id", "differs", "key"]
+    assert run("duplicates t.csv").table.columns[:5].tolist() == ["group", "id", "probability", "differs", "key"]
     write(folder, {}, ["R30;Olso;8,50 €;;5.01.2024;2"])
     found = run("duplicates t.csv --id key").cells
     assert found["id"].tolist() == ["R4", "R30"]

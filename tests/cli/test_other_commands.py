@@ -32,7 +32,7 @@ def test_similar_scores_only_what_is_asked(run, refused):
     found = run("similar cars.csv --like seats>=7 --like price=10 --weight seats=3 --where kind=Van").table
     np.testing.assert_allclose(found["similarity"], [(3 + 0.5) / 4, 3 / 4])
     assert run("similar cars.csv --like seats=4 --where price>=12 --where price<=20").table["id"].tolist() == [1, 2]
-    assert "column 'price': 'low' is not a number" in refused("similar cars.csv --like price=low")
+    assert "Column 'price' holds numbers; got 'low'" in refused("similar cars.csv --like price=low")
 
 
 def test_similar_takes_a_saved_case_base(run):

@@ -25,6 +25,9 @@ def expected_answers(path):
     if path.stem == "TableRegressor":
         # Its local planes are gone, so it must answer as a fresh fit to the same rows does.
         return samples.answers(path.stem, samples.MAKERS[path.stem]()) | {"ids": recorded["ids"]}
+    if path.stem == "TableOutlierDetector":
+        # Its score was replaced, so it too must answer as a fresh fit does.
+        return samples.answers(path.stem, samples.MAKERS[path.stem]())
     return recorded
 
 

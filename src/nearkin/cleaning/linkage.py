@@ -1,95 +1,380 @@
-"""Group near copies: list likely pairs in n log n time, and keep those that chance cannot explain."""
+"""Record linkage without labels: find the pairs of rows that may be one thing, and give each a probability.
 
-import math
-from collections.abc import Iterator
-from dataclasses import replace
+The nearest-neighbour search proposes the pairs. The model is Fellegi and Sunter's: a level of agreement in a column is
+evidence by the ratio m / u, where m is its chance between copies and u its chance between unrelated rows. Random pairs
+give u, and expectation-maximisation (EM) gives m.
+
+That model alone takes any two rows that agree better than chance for copies. Three additions guard against this:
+
+- Columns that agree together, such as an amount and its tax, share one column's weight.
+- Beside copies and unrelated rows there are *relatives*, which share some cells, as two people in one house do.
+- A column may differ outright between copies only if some text identifies the rows, and only if it usually agrees.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
+from sklearn.preprocessing import normalize
 
-from nearkin._arrays import BoolArray, FloatArray, IntArray
-from nearkin.base.copies import first_copies, row_digests
-from nearkin.cleaning.likeness import Likeness, NumberLikeness, WordLikeness
-from nearkin.data.table import Column
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
+from nearkin.base.copies import row_digests
+from nearkin.cleaning.comparison import CONFLICTS, Comparison, Level, TextComparison, paired_products
 from nearkin.search.metric import Metric
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Batch, Store
 
-# Up to this many rows, every pair is compared.
-_FEW_ROWS = 400
-# In so few dimensions, a KD-tree finds a row's neighbours in logarithmic time.
-_DIMENSIONS = 4
-_NEIGHBORS = 3
-_MOST_LEFT_OUT_IN_TURN = 10
-_RANDOM_VIEWS = 16
-# A bound on the share of the accepted pairs that match by chance.
-_FALSE_PAIRS = 0.1
+_FEWEST_NEIGHBORS = 10
+_MOST_NEIGHBORS = 30  # A short table can afford this many candidates for each row, which helps with large groups.
+_AFFORDABLE_PAIRS = 100_000
+_NEIGHBORS_IN_OTHER_TABLE = 5
+_VISITS_PER_QUERY = 4000  # A query uses its rarest terms until it has visited this many rows, so time grows linearly.
+_BLOCKING_KEYS = 24
+_KEY_WEIGHT = 0.25  # A column of text is a vector of length 1 at most.
+
+_RANDOM_PAIRS = 50_000
+_EM_STEPS = 15
+_EM_TOLERANCE = 0.01
+_PRIOR_PAIRS = 20  # What we assume about copies weighs as much as this many pairs.
+_PRIOR_UNRELATED_PAIRS = 50  # These let a table of a few rows show that agreement is unusual.
+_MOST_CONFLICTS = 0.3  # Copies differ outright in a column at most this often. Without a limit, EM drifts to relatives.
+_USUAL_CONFLICTS = 0.7  # A column in which more of the look-alikes differ is what tells the rows apart.
+_IMPOSSIBLE = 1e-30
+# Two cells clearly differ if their level is this many times less likely between copies than between unrelated rows.
+_CLEAR_DIFFERENCE = 50
+
+# A pair's lead is its cosine over that of the best rival for either of its rows. These edges sort leads into bins.
+_LEAD_EDGES = (0.7, 0.85, 0.95, 1.0, 1.1, 1.25, 1.5)
+_LEADS_OF_MATCHES = np.array([0.01, 0.01, 0.02, 0.03, 0.1, 0.18, 0.25, 0.4])
+_LEADS_OF_OTHERS = np.array([0.4, 0.3, 0.15, 0.06, 0.05, 0.025, 0.01, 0.005])
+_LEAST_UNMATCHED_SHARE = 0.05
 
 
-def duplicate_groups(columns: list[Column], most_differences: int | None, n_jobs: int | None) -> IntArray:
-    """A label for each row of some clean columns, none of them empty, which near copies share."""
-    firsts, place = first_copies(row_digests(np.column_stack([column.distinct[0] for column in columns])))
-    columns = [column.take(firsts) for column in columns]
-    likenesses: list[Likeness] = [(WordLikeness if each.is_text else NumberLikeness)(each) for each in columns]
-    # The columns that tell most rows apart go first, and leave few pairs for the others.
-    likenesses.sort(key=lambda each: -each.entropy)
-    rows = len(firsts)
-    listed = [np.triu_indices(rows, 1)] if rows <= _FEW_ROWS else _likely_pairs(likenesses, rows, n_jobs)
-    matches = [_matching(likenesses, *pairs) for pairs in listed]
-    these, those, evidence = (np.concatenate(each) for each in zip(*matches, strict=True))
-    kept = np.unique(these * rows + those, return_index=True)[1]
-    if most_differences is not None:
-        differences = sum(each.distinct[0][these[kept]] != each.distinct[0][those[kept]] for each in columns)
-        kept = kept[differences <= most_differences]
-    is_folded = np.all([each.codes[these[kept]] == each.codes[those[kept]] for each in likenesses], axis=0)
-    kept = kept[is_folded | _beyond_chance(evidence[kept], rows)]
-    links = sparse.coo_array((np.ones(len(kept)), (these[kept], those[kept])), shape=(rows, rows))
-    return np.asarray(connected_components(links, directed=False)[1][place])
+class Pairs(NamedTuple):
+    """Pairs of rows, the earlier row first.
 
-
-def _likely_pairs(likenesses: list[Likeness], rows: int, n_jobs: int | None) -> Iterator[tuple[IntArray, IntArray]]:
-    """Each row and its nearest in several views of the table. A view that leaves out what differs brings two together.
-
-    The columns left out still break ties.
+    ``levels`` has the shape (columns, pairs). So has ``rarities``, which is 1 wherever two cells are not equal.
     """
+
+    first: IntArray
+    second: IntArray
+    levels: AnyArray
+    rarities: AnyArray
+
+    @classmethod
+    def compared(cls, comparisons: Sequence[Comparison], first: IntArray, second: IntArray) -> "Pairs":
+        levels = np.array([each.levels(first, second) for each in comparisons])
+        rarities = np.array([each.rarities[each.codes[first]] for each in comparisons], np.float32)
+        rarities[levels != Level.EQUAL] = 1
+        return cls(first, second, levels, rarities)
+
+    def level_counts(self, weights: FloatArray | None = None) -> FloatArray:
+        """How many pairs have each level in each column."""
+        return np.array([np.bincount(levels, weights, len(Level)) for levels in self.levels], np.float64)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The chances of each level in each column: ``m`` between copies, and ``u`` between unrelated rows.
+
+    There is a class of relatives for each entry of ``sharing``, which is the chance that two of them share a cell.
+    ``class_sizes`` counts the pairs of copies, and then of each class of relatives, among ``all_pairs``.
+    In the ``telling`` columns, different things often have close values, so that a slip there is no evidence.
+    """
+
+    comparisons: Sequence[Comparison]
+    m: FloatArray
+    u: FloatArray
+    column_weights: FloatArray
+    all_pairs: float
+    sharing: tuple[float, ...]
+    class_sizes: FloatArray
+    telling: BoolArray
+
+    def ratios(self, pairs: Pairs) -> FloatArray:
+        """The likelihood ratio m / u of each column and pair. Agreeing on a rare value counts for more."""
+        by_level = (self.m / self.u).astype(np.float32)
+        by_level[:, Level.MISSING] = 1
+        by_level[self.telling, Level.SLIP] = 1
+        ratios = pairs.rarities.copy()
+        for column, levels in enumerate(pairs.levels):
+            ratios[column] *= by_level[column].take(levels)
+        return ratios
+
+    def class_log_odds(self, pairs: Pairs) -> FloatArray:
+        """The log odds of each class against unrelated rows, with a row for each class."""
+        ratios = self.ratios(pairs)
+        weights = self.column_weights.astype(np.float32)
+        is_possible = ratios.min(axis=0) > np.sqrt(_IMPOSSIBLE)
+        evidence = [np.where(is_possible, weights @ np.log(ratios), -np.inf)]
+        evidence += [weights @ np.log(share * ratios + (1 - share)) for share in self.sharing]
+        return np.array(evidence) + np.log(self.class_sizes / self.all_pairs)[:, None]
+
+    def log_odds(self, pairs: Pairs) -> FloatArray:
+        """The log odds that each pair are copies."""
+        return _against_the_rest(self.class_log_odds(pairs))[0]
+
+    def clearly_differ(self, pairs: Pairs) -> BoolArray:
+        """Which pairs differ in some column as copies hardly ever do."""
+        return np.asarray(self.ratios(pairs).min(axis=0) < 1 / _CLEAR_DIFFERENCE)
+
+
+class Linkage(NamedTuple):
+    """A fitted model, the candidate pairs, and the log odds that each of them are copies."""
+
+    model: Model
+    candidates: Pairs
+    log_odds: FloatArray
+
+
+class _Rivalry(NamedTuple):
+    """What two tables add: the bin of each pair's lead, and the tables' lengths if a row has one match at most."""
+
+    leads: IntArray
+    lengths: tuple[int, int] | None
+
+
+def link_one_table(comparisons: Sequence[Comparison], n_jobs: int | None) -> Linkage:
+    """Find the likely copies among two or more distinct rows."""
+    rows = len(comparisons[0].codes)
+    vectors = _row_vectors(comparisons)
+    k = int(np.clip(_AFFORDABLE_PAIRS // rows, _FEWEST_NEIGHBORS, _MOST_NEIGHBORS))
+    candidates = Pairs.compared(comparisons, *_distinct_pairs(*_nearest(vectors, vectors, k + 1, n_jobs), rows))
+    drawn = np.random.default_rng(0).integers(rows, size=(2, _RANDOM_PAIRS))
+    random_pairs = Pairs.compared(comparisons, *_distinct_pairs(drawn[0], drawn[1], rows))
+    model = _starting_model(comparisons, candidates, random_pairs, all_pairs=rows * (rows - 1) / 2)
+    return _fit_with_guards(model, candidates, None)
+
+
+def link_two_tables(comparisons: Sequence[Comparison], left_rows: int, one_to_one: bool, n_jobs: int | None) -> Linkage:
+    """Find the likely matches between the first ``left_rows`` rows and the others."""
+    rows = len(comparisons[0].codes)
+    vectors = _row_vectors(comparisons)
+    left, right = vectors[:left_rows], vectors[left_rows:]
+    asking_left, found_right = _nearest(left, right, _NEIGHBORS_IN_OTHER_TABLE, n_jobs)
+    asking_right, found_left = _nearest(right, left, _NEIGHBORS_IN_OTHER_TABLE, n_jobs)
+    lefts, rights = np.append(asking_left, found_left), np.append(found_right, asking_right) + left_rows
+    candidates = Pairs.compared(comparisons, *_distinct_pairs(lefts, rights, rows))
+    drawn = np.random.default_rng(0).integers([0, left_rows], [left_rows, rows], size=(_RANDOM_PAIRS, 2)).T
+    random_pairs = Pairs.compared(comparisons, *_distinct_pairs(drawn[0], drawn[1], rows))
+    model = _starting_model(comparisons, candidates, random_pairs, all_pairs=left_rows * (rows - left_rows))
+
+    cosines = paired_products(vectors, candidates.first, candidates.second)
+    rivals = [_best_rivals(cosines, side) for side in (candidates.first, candidates.second)]
+    # If a row may have several matches, it is enough to lead for one of the pair's rows.
+    rival = np.maximum(*rivals) if one_to_one else np.minimum(*rivals)
+    leads = np.searchsorted(_LEAD_EDGES, cosines / np.maximum(rival, 1e-9), side="right")
+    rivalry = _Rivalry(leads, (left_rows, rows - left_rows) if one_to_one else None)
+    if any(each.may_identify for each in comparisons):
+        # Two sources word and price one thing in their own ways, so no column is required to agree.
+        return _fit(model, candidates, rivalry)
+    return _fit_with_guards(model, candidates, rivalry)
+
+
+def _row_vectors(comparisons: Sequence[Comparison]) -> sparse.csr_array:
+    """A vector of length 1 for each row, such that copies share many terms.
+
+    The terms are the trigrams of the texts, each number and date, and blocking keys.
+    """
+    rows = len(comparisons[0].codes)
+    parts, keys = [], []
+    trigrams = None
+    for comparison in comparisons:
+        if isinstance(comparison, TextComparison):
+            weight = np.sqrt(_entropy(comparison.codes) / np.log(rows))
+            own = comparison.row_trigrams() * np.float32(weight)
+            # All columns share their trigrams, so that a word in the wrong column is still found.
+            trigrams = own if trigrams is None else trigrams + own
+        else:
+            keys.append(comparison.codes)
+    for codes in keys + _blocking_keys(comparisons):
+        present = np.flatnonzero(codes >= 0)
+        rows_with_key = np.bincount(codes[present])[codes[present]]
+        weights = _KEY_WEIGHT * np.log((rows + 1) / rows_with_key) / np.log(rows)
+        cells = present.astype(np.int32), codes[present].astype(np.int32)
+        parts.append(sparse.csr_array((weights.astype(np.float32), cells), shape=(rows, codes.max() + 1)))
+    return normalize(sparse.hstack(parts if trigrams is None else [trigrams, *parts], format="csr"), copy=False)
+
+
+def _blocking_keys(comparisons: Sequence[Comparison]) -> list[IntArray]:
+    """Codes for the cells of random sets of columns, each just large enough to tell the rows apart.
+
+    They bring copies together where no single cell is rare, and where numbers were rounded.
+    """
+    coarse_codes = np.column_stack([each.coarse_codes() for each in comparisons])
+    entropies = np.array([_entropy(codes) for codes in coarse_codes.T])
     random = np.random.default_rng(0)
-    ranks = np.column_stack([np.append(rank, -0.5)[each.codes] for each in likenesses for rank in each.ranks])
-    for view in np.unique(list(_views(likenesses, rows, random)), axis=0):
-        axes = random.normal(size=(len(view), min(_DIMENSIONS, len(view))))
-        points = ranks @ (axes * np.where(view, 1, 0.01 / rows)[:, None])
-        store: Store = Store(Batch(points, {}), Metric("minkowski"))
-        found = replace(Lookup.of_stored(store, n_jobs), k=_NEIGHBORS).all()
-        yield np.minimum(found.queries, found.rows), np.maximum(found.queries, found.rows)
+    column_sets = set()
+    for _ in range(_BLOCKING_KEYS):
+        order = random.permutation(len(comparisons))
+        enough = np.searchsorted(np.cumsum(entropies[order]), np.log(len(coarse_codes))) + 1
+        column_sets.add(tuple(sorted(order[:enough])))
+    return [pd.factorize(row_digests(coarse_codes[:, columns]))[0] for columns in sorted(column_sets)]
 
 
-def _views(likenesses: list[Likeness], rows: int, random: np.random.Generator) -> Iterator[BoolArray]:
-    """Masks of the ranks: all, all but each column's, and random sets just large enough to tell the rows apart."""
-    owners = np.repeat(np.arange(len(likenesses)), [len(each.ranks) for each in likenesses])
-    entropies = np.array([each.entropy for each in likenesses])
-    for left_out in range(-1, min(len(likenesses), _MOST_LEFT_OUT_IN_TURN)):
-        yield owners % _MOST_LEFT_OUT_IN_TURN != left_out
-    for wanted in np.linspace(0.9, 2, _RANDOM_VIEWS) * math.log(rows):
-        order = random.permutation(len(owners))
-        order = order[~pd.Index(owners[order]).duplicated()]
-        yield np.isin(np.arange(len(owners)), order[: np.searchsorted(np.cumsum(entropies[owners[order]]), wanted) + 1])
+def _entropy(codes: IntArray) -> float:
+    shares = np.bincount(codes[codes >= 0]) / len(codes)
+    shares = shares[shares > 0]
+    return float(-shares @ np.log(shares))
 
 
-def _matching(likenesses: list[Likeness], these: IntArray, those: IntArray) -> tuple[IntArray, IntArray, FloatArray]:
-    """The pairs that match in every column, and their evidence."""
-    evidence = np.zeros(len(these))
-    for likeness in likenesses:
-        evidence = evidence + likeness.evidence(these, those)
-        matches = evidence > -np.inf
-        these, those, evidence = these[matches], those[matches], evidence[matches]
-    # Few pairs can match by a rare kind of slip. A row's slips may share a cause, so only its rarest counts.
-    shares = [each.slip_shares(these, those) for each in likenesses]
-    return these, those, evidence - np.log(np.minimum(2 * len(likenesses) * np.min(shares, axis=0), 1))
+def _nearest(
+    queries: sparse.csr_array, stored: sparse.csr_array, k: int, n_jobs: int | None
+) -> tuple[IntArray, IntArray]:
+    """Pairs of a query and each of its k nearest stored rows, by the cosine over the query's rarest terms."""
+    visits = np.bincount(stored.indices)
+    visits = np.append(visits, 0)[np.minimum(queries.indices, len(visits))]
+    owners = np.repeat(np.arange(queries.shape[0]), np.diff(queries.indptr))
+    rarest_first = np.argsort(owners * (stored.shape[0] + 1) + visits)
+    visits_before = np.cumsum(visits[rarest_first]) - visits[rarest_first]
+    is_beyond_budget = visits_before - visits_before[queries.indptr[owners]] > _VISITS_PER_QUERY
+    queries = queries.copy()
+    queries.data[rarest_first[is_beyond_budget]] = 0
+    queries.eliminate_zeros()
+    store: Store = Store(Batch(stored, {}), Metric("cosine"))
+    found = Lookup(store, queries, min(k, stored.shape[0]), n_jobs=n_jobs).all()
+    return found.queries, found.rows
 
 
-def _beyond_chance(evidence: FloatArray, rows: int) -> BoolArray:
-    """Benjamini and Hochberg's rule over all pairs of rows. A short table can prove less, and is asked for less."""
-    ranked, share = np.sort(evidence)[::-1], max(_FALSE_PAIRS, min(1.0, 10 / rows))
-    needed = np.log(max(2, rows * (rows - 1) / 2) / (share * np.arange(1, len(ranked) + 1)))
-    return evidence >= ranked[ranked >= np.maximum(needed, 1)].min(initial=np.inf)
+def _distinct_pairs(these: IntArray, those: IntArray, rows: int) -> tuple[IntArray, IntArray]:
+    """Each pair of two different rows once, with the earlier row first."""
+    numbers = np.minimum(these, those).astype(np.int64) * rows + np.maximum(these, those)
+    return np.divmod(np.unique(numbers[these != those]), rows)
+
+
+def _best_rivals(cosines: FloatArray, rows: IntArray) -> FloatArray:
+    """For each pair, the highest cosine among the other pairs that have the same row."""
+    best, second_best = np.zeros((2, rows.max() + 1))
+    np.maximum.at(best, rows, cosines)
+    is_best = cosines == best[rows]
+    is_sole_best = is_best & (np.bincount(rows, is_best)[rows] == 1)
+    np.maximum.at(second_best, rows[~is_sole_best], cosines[~is_sole_best])
+    return np.where(is_sole_best, second_best[rows], best[rows])
+
+
+def _starting_model(
+    comparisons: Sequence[Comparison], candidates: Pairs, random_pairs: Pairs, all_pairs: float
+) -> Model:
+    """The model before EM, in which ``m`` is what we assume about copies."""
+    # Random pairs seldom show the rare levels, but the candidates hold most of the pairs that have them.
+    unrelated = np.maximum(random_pairs.level_counts() * all_pairs / len(random_pairs.first), candidates.level_counts())
+    unrelated += 0.5
+    unrelated[:, Level.DIFFERENT] += _PRIOR_UNRELATED_PAIRS
+    rows = len(comparisons[0].codes)
+    numbers = [each.first * rows + each.second for each in (random_pairs, candidates)]
+    return Model(
+        comparisons,
+        m=np.array([each.assumed_chances() for each in comparisons]),
+        u=_among_present(unrelated),
+        column_weights=_column_weights(comparisons, random_pairs.levels[:, ~np.isin(*numbers)]),
+        all_pairs=all_pairs,
+        sharing=(0.5,),
+        class_sizes=np.full(2, max(1, rows / 100)),
+        telling=np.zeros(len(comparisons), bool),
+    )
+
+
+def _column_weights(comparisons: Sequence[Comparison], levels: AnyArray) -> FloatArray:
+    """Weights of at most 1, from unrelated pairs. Three columns that always agree together get a third each."""
+    is_present = levels != Level.MISSING
+    is_alike = is_present & (levels <= np.array([each.faintest_likeness for each in comparisons])[:, None])
+    rates = is_alike.sum(axis=1) / np.maximum(is_present.sum(axis=1), 1)
+    centred = (is_alike - rates[:, None]).astype(np.float32) * is_present
+    products = centred @ centred.T
+    # The constant keeps one or two coincidences from passing for a correlation.
+    scales = np.sqrt(np.diag(products) + 5)
+    correlations = np.clip(products / np.outer(scales, scales), 0, 1)
+    np.fill_diagonal(correlations, 1)
+    return np.asarray(1 / correlations.sum(axis=1))
+
+
+def _fit_with_guards(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:
+    """Fit the model, and see what its copies look like. Forbid what shows them to be relatives, and fit it again."""
+    has_identifier = True
+    while True:
+        linkage = _fit(start, candidates, rivalry)
+        counts = candidates.level_counts(expit(linkage.log_odds)) + _PRIOR_PAIRS * start.m
+        usually_differs = counts[:, CONFLICTS].sum(axis=1) > _USUAL_CONFLICTS * counts.sum(axis=1)
+        usually_agrees = _among_present(counts)[:, [Level.EQUAL, Level.SLIP]].sum(axis=1) > 0.5
+        newly_telling = usually_differs & [each.personal != "contact" for each in start.comparisons]
+        loses_identifier = (
+            has_identifier and not (usually_agrees & [each.may_identify for each in start.comparisons]).any()
+        )
+        if not (newly_telling.any() or loses_identifier):
+            return linkage
+
+        m = start.m.copy()
+        m[newly_telling | loses_identifier, Level.VERY_SIMILAR :] = _IMPOSSIBLE
+        start = replace(start, m=_among_present(m), telling=start.telling | newly_telling)
+        if loses_identifier:
+            # Now that copies have no conflicts, we can tell them even from relatives that share nearly all cells.
+            start = replace(start, sharing=(0.5, 0.9), class_sizes=np.full(3, start.class_sizes[0]))
+            has_identifier = False
+
+
+def _fit(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:
+    """Learn ``m`` and the sizes of the classes by EM. Pairs that are not candidates count as unrelated."""
+    model, lead_ratios = start, _LEADS_OF_MATCHES / _LEADS_OF_OTHERS
+    for _ in range(_EM_STEPS):
+        class_log_odds = model.class_log_odds(candidates)
+        if rivalry is not None:
+            class_log_odds[0] += np.log(lead_ratios[rivalry.leads] * _gain_by_elimination(model, rivalry))
+        log_odds = _against_the_rest(class_log_odds)
+        linkage = Linkage(model, candidates, log_odds[0])
+
+        chances = expit(log_odds)
+        if rivalry is not None:
+            if rivalry.lengths is not None:
+                exclusive = _exclusive_chances(log_odds[0], candidates)
+                chances[1] += chances[0] - exclusive  # A look-alike that loses to a rival is a relative.
+                chances[0] = exclusive
+            of_matches = _lead_shares(rivalry.leads, chances[0], _LEADS_OF_MATCHES)
+            lead_ratios = of_matches / _lead_shares(rivalry.leads, 1 - chances[0], _LEADS_OF_OTHERS)
+        counts = candidates.level_counts(chances[0]) + _PRIOR_PAIRS * start.m
+        model = replace(model, m=_with_few_conflicts(_among_present(counts)), class_sizes=chances.sum(axis=1) + 1)
+        if np.allclose(model.class_sizes, linkage.model.class_sizes, rtol=_EM_TOLERANCE, atol=0):
+            break
+    return linkage
+
+
+def _against_the_rest(class_log_odds: FloatArray) -> FloatArray:
+    """Turn each class's log odds against unrelated rows into its log odds against all other classes."""
+    rests = [np.delete(class_log_odds, each, axis=0) for each in range(len(class_log_odds))]
+    return class_log_odds - [np.logaddexp.reduce(rest, axis=0, initial=0.0) for rest in rests]
+
+
+def _among_present(counts: FloatArray) -> FloatArray:
+    """Counts of levels as shares of the pairs that have both cells."""
+    shares = counts / counts[:, Level.EQUAL :].sum(axis=1, keepdims=True)
+    return np.maximum(shares, _IMPOSSIBLE)
+
+
+def _with_few_conflicts(m: FloatArray) -> FloatArray:
+    conflicts = m[:, CONFLICTS].sum(axis=1, keepdims=True)
+    most = _MOST_CONFLICTS / (1 - _MOST_CONFLICTS) * (1 - conflicts)
+    m[:, CONFLICTS] *= np.minimum(1, most / conflicts)
+    return _among_present(m)
+
+
+def _gain_by_elimination(model: Model, rivalry: _Rivalry) -> float:
+    """The more rows are matched one to one, the fewer partners are left, and the likelier each of those is."""
+    if rivalry.lengths is None:
+        return 1.0
+    unmatched_shares = np.maximum(1 - model.class_sizes[0] / np.array(rivalry.lengths), _LEAST_UNMATCHED_SHARE)
+    return float(1 / unmatched_shares.prod())
+
+
+def _exclusive_chances(log_odds: FloatArray, pairs: Pairs) -> FloatArray:
+    """The chance of each pair, if it excludes every other pair that has one of its rows."""
+    odds = np.exp(np.minimum(log_odds, 30))
+    totals = np.bincount(pairs.first, odds)[pairs.first] + np.bincount(pairs.second, odds)[pairs.second] - odds
+    return np.asarray(odds / (1 + totals))
+
+
+def _lead_shares(leads: IntArray, weights: FloatArray, assumed: FloatArray) -> FloatArray:
+    counts = np.bincount(leads, weights, len(assumed)) + _PRIOR_PAIRS * assumed
+    return np.asarray(counts / counts.sum())

@@ -1,48 +1,66 @@
-"""``TableOutlierDetector``."""
+"""``TableOutlierDetector``, and the two factors whose product is its score.
 
+The *global* factor is high for a row that is far from the nearest tenth of the table, so it finds outliers that come in
+groups too. The *local* factor is high for a row that is farther from its neighbours than they are from theirs, so it
+finds an unusual combination of usual values.
+"""
+
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
-from nearkin.base.copies import first_copies, row_digests
+from nearkin.base.copies import evenly_drawn
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import saved_array
-from nearkin.base.validation import check_count, check_jobs, check_positive
-from nearkin.cleaning.oddness import Oddness, encoding_of_the_bulk, points_with_tails
-from nearkin.cleaning.rows import StoredRows
+from nearkin.base.validation import check_count, check_jobs
+from nearkin.cleaning.rows import StoredRows, featured_rows
+from nearkin.data.inference import ColumnTypes
+from nearkin.data.reader import infer_kind
 from nearkin.data.schema import Schema
-from nearkin.data.table import Column, Table
+from nearkin.data.table import Column, Table, to_table
+from nearkin.encoding.coding import Coding
+from nearkin.encoding.quantities import NumberCoding, unsoftened
 from nearkin.encoding.shares import largest_shares
-from nearkin.encoding.vectors import Encoding, part_scores
-from nearkin.neighbors.outlier_factor import Reachability, check_contamination
+from nearkin.encoding.vectors import fit_encoding, part_scores
+from nearkin.neighbors.outlier_factor import check_contamination
 from nearkin.search.metric import Metric
 from nearkin.search.threads import blocks
 from nearkin.storage.pickling import HasState
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.arguments import TableReading
 
-_AUTO_OFFSET = -1.75
+_MOST_STORED_ROWS = 30_000  # A longer table is compared with a sample of its rows, so that time grows linearly.
+_GLOBAL_SAMPLE_ROWS = 1000
+_GLOBAL_SHARE = 0.1
+_USUAL_LOCAL_RATIO = 1.1  # Ordinary rows reach this ratio by chance, so the local factor starts here.
+_RARE_SHARE = 0.05
+_LEAST_OUTLYING_FACTOR = 2.0
+_ROWS_AT_ONCE = 20_000
 _CELLS_AT_ONCE = 2**22
 _NAMED_NEIGHBORS = 5
-_KEYS = ("kth_distances", "mean_reaches", "factors")
 
 
 class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
     """Find the odd rows of a raw table, and the columns that make them odd.
 
-    A row's score is minus its local outlier factor: about -1 if it is as near its neighbours as they are to theirs, and
-    -3 if it is three times as far. Copies of a row count once as the neighbours of others.
+    A row is odd if it is far from most of the table, or farther from its neighbours than they are from theirs. A
+    typical row scores about -1, and one that is three times as far out about -3.
 
     Parameters
     ----------
     contamination : "auto" or float, default="auto"
-        The share of the fitted rows to call outliers, at most 0.5. ``"auto"`` takes those that score below -1.75.
+        The share of the fitted rows to call outliers, at most 0.5. ``"auto"`` takes those that score below -2 and lie
+        beyond the tail of the other scores, which is under 1% of a clean table.
     n_neighbors : int, default=20
-        At most half the distinct rows are used. A row with this many copies is not odd.
+        The number of neighbours that a row is compared with. At most half the rows are used.
     id_column, column_types, n_jobs
         As for `TableClassifier`.
 
@@ -75,13 +93,16 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         column_types: Mapping[Any, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.contamination, self.n_neighbors = contamination, n_neighbors
-        self.id_column, self.column_types, self.n_jobs = id_column, column_types, n_jobs
+        self.contamination = contamination
+        self.n_neighbors = n_neighbors
+        self.id_column = id_column
+        self.column_types = column_types
+        self.n_jobs = n_jobs
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+        return "_scorer" in vars(self)
 
-    def fit(self, X: Data, y: Data = None) -> Self:
+    def fit(self, X: Data, y: Data | None = None) -> Self:
         """Score each row among the others.
 
         Parameters
@@ -89,20 +110,16 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         X : table
         y : ignored
         """
-        share, k = check_contamination(self.contamination), check_count("n_neighbors", self.n_neighbors)
+        check_contamination(self.contamination)
         check_jobs(self.n_jobs)
-        table, types, schema = self._read(X)
+        table = to_table(X)
+        table, types, schema = self._read(table, _types_of_constants(table))
         rows = StoredRows.of(schema, table)
-        encoding = encoding_of_the_bulk(rows.cells, types)
-        points = points_with_tails(encoding, rows.cells)
-        firsts, places = first_copies(row_digests(points))
-        oddness = Oddness.fit(_store(points[firsts], np.bincount(places)), k, self.n_jobs)
-        self._fitted, self.scores_ = (rows.take(firsts), encoding, oddness), -oddness.stored_factors[places]
-        self.offset_ = _AUTO_OFFSET if share is None else float(np.percentile(self.scores_, 100 * share))
-        self._name_features(schema)
+        scorer = _Scorer(rows.take(evenly_drawn(table.rows, _MOST_STORED_ROWS)), types, self.n_neighbors, self.n_jobs)
+        self._settle(scorer, scorer.scores(rows.cells, self.n_jobs))
         return self
 
-    def fit_predict(self, X: Data, y: Data = None) -> IntArray:
+    def fit_predict(self, X: Data, y: Data | None = None) -> IntArray:
         """Fit, and label each row: -1 for an outlier, and otherwise 1.
 
         Parameters
@@ -128,8 +145,8 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         ----------
         X : table
         """
-        points = self._queries(X)[1]
-        return -self._fitted[2].of(points, self.n_jobs)[0]
+        queries = self._queries(X)
+        return self._scorer.scores(queries, self.n_jobs)
 
     def decision_function(self, X: Data) -> FloatArray:
         """``score_samples(X) - offset_``, which is negative for an outlier.
@@ -141,7 +158,7 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         return self.score_samples(X) - self.offset_
 
     def explain(self, X: Data) -> Explanation:
-        """Say what sets each row apart from its neighbours. It prints the oddest rows.
+        """Say what sets each row apart from the rows most like it. It prints the oddest rows.
 
         Parameters
         ----------
@@ -151,89 +168,272 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         -------
         Explanation
             Its frame has a row for each row of ``X``: ``query``, ``score``, ``outlier``; the ``column`` that differs
-            most, its ``value``, and the neighbours' ``typical`` one; ``differs_most`` in words; the ids of the five
-            nearest ``neighbors``; and ``share_<column>`` of the squared distances to all the neighbours.
+            most, its ``value``, and the ``typical`` one among the rows that it was compared with; ``differs_most`` in
+            words; the ids of the five nearest ``neighbors``; and ``share_<column>`` of the squared distances.
         """
-        table, points = self._queries(X)
-        stored, encoding, oddness = self._fitted
-        factors, rows = oddness.of(points, self.n_jobs)
-        shares = _shares(encoding, points, oddness.store, rows)
-        columns: dict[str, AnyArray] = {
-            "query": np.arange(table.rows),
-            "score": -factors,
-            "outlier": -factors < self.offset_,
-        }
-        columns |= {name: np.full(table.rows, None) for name in ("column", "value", "typical")}
-        leading = np.argmax([np.zeros(table.rows), *shares.values()], axis=0)
-        for at, name in enumerate(shares, 1):
-            which = np.flatnonzero(leading == at)
-            typical = stored.cells[name].take(_typical_rows(stored.cells[name], rows[which]))
-            columns["column"][which], columns["typical"][which] = name, stored.shown(typical)
-            columns["value"][which] = stored.shown(table[name].take(which))
-        columns["differs_most"] = largest_shares(list(shares), np.reshape(list(shares.values()), (-1, table.rows)))
-        columns["neighbors"] = np.fromiter(stored.ids[rows[:, :_NAMED_NEIGHBORS]].tolist(), object)
-        shown, labels = list(columns)[3:], self._labels(-factors)
-        explanation = Explanation(
-            columns | {f"share_{name}": each for name, each in shares.items()}, labels, shown=shown
-        )
-        return explanation._featuring(
-            np.argsort(-factors, kind="stable"),
-            lambda row: f"Row {row}: score {-factors[row]:.3g}" + ", an outlier" * int(labels[row] < 0),
-            "rows",
-        )
+        queries = self._queries(X)
+        parts = [self._scorer.reasons(queries.take(span), self.n_jobs) for span in blocks(queries.rows, _ROWS_AT_ONCE)]
+        reasons = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        scores = reasons.pop("score")
+        is_outlier = scores < self.offset_
+
+        def title(row: int) -> str:
+            return f"Row {row}: score {scores[row]:.3g}" + (", an outlier" if is_outlier[row] else "")
+
+        titles, note = featured_rows(np.argsort(scores, kind="stable"), title, "rows")
+        columns = {"query": np.arange(queries.rows), "score": scores, "outlier": is_outlier, **reasons}
+        shown = ["column", "value", "typical", "differs_most", "neighbors"]
+        return Explanation(columns, self._labels(scores), shown=shown, titles=titles, note=note)
+
+    def _settle(self, scorer: "_Scorer", scores: FloatArray, offset: float | None = None) -> None:
+        if offset is None:
+            share = check_contamination(self.contamination)
+            offset = _automatic_offset(scores) if share is None else float(np.quantile(scores, share))
+        self._scorer, self.scores_, self.offset_ = scorer, scores, offset
+        self._name_features(scorer.rows.schema)
 
     def _labels(self, scores: FloatArray) -> IntArray:
         return np.where(scores < self.offset_, -1, 1)
 
     def _schema(self) -> Schema:
         check_is_fitted(self)
-        return self._fitted[0].schema
+        return self._scorer.rows.schema
 
-    def _queries(self, X: Data) -> tuple[Table, Points]:
-        table = self._schema().read(X, type(self).__name__, self._fitted[1].levels)
-        return table, points_with_tails(self._fitted[1], table)
+    def _queries(self, X: Data) -> Table:
+        return self._schema().read(X, type(self).__name__, self._scorer.encoding.levels)
 
     def _export(self) -> dict[str, Any]:
-        rows, encoding, oddness = self._fitted
-        state = {"rows": rows.state(), "encoding": encoding.export(), "copies": oddness.store.column("copies")}
-        settled = {"n_neighbors": oddness.k, "least": oddness.least, "scores": self.scores_, "offset": self.offset_}
-        return state | settled | dict(zip(_KEYS, oddness.known, strict=False))
+        """The scales and the indexes follow from the stored rows, and are quick to make again."""
+        scorer = self._scorer
+        return {
+            "rows": scorer.rows.export(),
+            "column_types": {"orders": scorer.types.orders, "places": scorer.types.places},
+            "n_neighbors": scorer.k,
+            "scores": self.scores_,
+            "offset": self.offset_,
+        }
 
     def _restore(self, state: State) -> None:
-        rows, encoding = StoredRows.restored(state["rows"]), Encoding.restore(state["encoding"])
-        kth, reaches, factors, copies = (saved_array(state, key, rows.cells.rows) for key in (*_KEYS, "copies"))
-        store = _store(points_with_tails(encoding, rows.cells), copies.astype(np.int64))
-        k, least = check_count("n_neighbors", state["n_neighbors"]), check_positive("least", state["least"])
-        self._fitted = rows, encoding, Oddness(store, k, least, Reachability(kth, reaches, factors, 0.0))
-        self.scores_, self.offset_ = saved_array(state, "scores", None), float(state["offset"])
-        self._name_features(rows.schema)
+        rows = StoredRows.restore(state["rows"])
+        orders = {name: tuple(order) for name, order in state["column_types"]["orders"].items()}
+        places = [(latitude, longitude) for latitude, longitude in state["column_types"]["places"]]
+        scorer = _Scorer(rows, ColumnTypes(rows.schema.kinds, orders, places), state["n_neighbors"], self.n_jobs)
+        if state["scores"] is None:
+            self._settle(scorer, scorer.scores(rows.cells, self.n_jobs))
+        else:
+            self._settle(scorer, saved_array(state, "scores", None), float(state["offset"]))
 
 
-def _store(points: Points, copies: IntArray) -> Store:
-    return Store(Batch(points, {"copies": copies}), Metric("minkowski"))
+class _Factors(NamedTuple):
+    """Each query's two factors, and the stored rows that each was measured from, nearest first."""
+
+    of_table: FloatArray
+    of_neighbors: FloatArray
+    sampled_rows: IntArray
+    neighbors: IntArray
+
+    @property
+    def scores(self) -> FloatArray:
+        return -self.of_table * self.of_neighbors
 
 
-def _shares(encoding: Encoding, points: Points, store: Store, rows: IntArray) -> dict[str, FloatArray]:
-    """Each column's share of a query's squared distances to its neighbours. Latitude and longitude split theirs."""
-    if not (count := len(encoding.codings)):
-        return {}
-    scores, owners = np.zeros((len(rows), count)), encoding.attributes[encoding.owners]
-    for span in blocks(len(rows), _CELLS_AT_ONCE * len(rows) // max(1, points.size)):
-        queries = points[span].astype(np.float64)
-        for neighbors in rows[span].T:
-            scores[span] += part_scores(queries, store.take_points(neighbors), owners, count, 2)
-    scores /= np.maximum(scores.sum(axis=1, keepdims=True), 1e-300)
-    return {
-        name: scores[:, at] / len(each.columns) for at, each in enumerate(encoding.codings) for name in each.columns
-    }
+class _Scorer:
+    """The stored rows as points, and the distances that are usual among them."""
+
+    def __init__(self, rows: StoredRows, types: ColumnTypes, k: int, n_jobs: int | None) -> None:
+        self.rows, self.types = rows, types
+        cells = rows.cells
+        # With every row a neighbour of every other, all would be equally far from the rest.
+        self.k = max(1, min(check_count("n_neighbors", k), cells.rows // 2))
+
+        encoding = fit_encoding(cells, types, None)
+        self.encoding = replace(encoding, codings=tuple(_on_a_plain_scale(each, cells) for each in encoding.codings))
+        columns = {at: cells[coding.columns[0]] for at, coding in enumerate(encoding.codings)}
+        categories = [at for at, coding in enumerate(encoding.codings) if _has_levels(coding, columns[at])]
+        # The more categories a table has, the less it means that a row is rare in one of them.
+        self._rarities = {at: _Rarity.of(columns[at], _RARE_SHARE / len(categories)) for at in categories}
+        points = self._points(cells)
+        self._store: Store = Store(Batch(points, {}), Metric("minkowski"))
+        self._sampled = evenly_drawn(cells.rows, _GLOBAL_SAMPLE_ROWS)
+        self._sample: Store = Store(Batch(points[self._sampled], {}), Metric("minkowski"))
+
+        self._usual_remoteness = float(np.median(self._remoteness(points[self._sampled], n_jobs)[0]))
+        spacings = self._spacings(points, n_jobs)[0]
+        # A pile of copies would make the rows around it look isolated, so no row counts as denser than most.
+        self._stored_spacings = np.maximum(spacings, np.quantile(spacings, 0.25))
+
+    def scores(self, table: Table, n_jobs: int | None) -> FloatArray:
+        spans = blocks(table.rows, _ROWS_AT_ONCE)
+        return np.concatenate([self._factors(self._points(table.take(span)), n_jobs).scores for span in spans])
+
+    def reasons(self, table: Table, n_jobs: int | None) -> dict[str, AnyArray]:
+        """The columns of an explanation. A row is compared with the rows behind the greater of its two factors."""
+        points = self._points(table)
+        factors = self._factors(points, n_jobs)
+        is_local = factors.of_neighbors > factors.of_table
+        names = [name for coding in self.encoding.codings for name in coding.columns]
+        shares = np.zeros((len(names), table.rows))
+        leading, value, typical = np.full((3, table.rows), None)
+        for queries, others in ((is_local, factors.neighbors), (~is_local, factors.sampled_rows)):
+            if not (queries.any() and names):
+                continue
+            shares[:, queries] = self._shares(points[queries], others[queries])
+            for at, name in enumerate(names):
+                led = np.flatnonzero(queries & (shares.argmax(axis=0) == at) & (shares[at] > 0))
+                stored = self.rows.cells[name]
+                leading[led] = name
+                value[led] = self.rows.shown(table[name].take(led))
+                typical[led] = self.rows.shown(stored.take(_typical_rows(stored, others[led])))
+        neighbors = self.rows.ids[factors.neighbors[:, :_NAMED_NEIGHBORS]]
+        return {
+            "score": factors.scores,
+            "column": leading,
+            "value": value,
+            "typical": typical,
+            "differs_most": largest_shares(names, shares),
+            "neighbors": np.fromiter(neighbors.tolist(), object),
+            **{f"share_{name}": share for name, share in zip(names, shares, strict=True)},
+        }
+
+    def _factors(self, points: Points, n_jobs: int | None) -> _Factors:
+        remoteness, sampled = self._remoteness(points, n_jobs)
+        spacings, neighbors = self._spacings(points, n_jobs)
+        # Distances well below a column's spread hardly matter. Adding to both sides of a ratio says so.
+        usual = self._usual_remoteness + 1
+        ratios = (spacings + usual / 4) / (self._stored_spacings[neighbors].mean(axis=1) + usual / 4)
+        of_neighbors = np.maximum(ratios / _USUAL_LOCAL_RATIO, 1) ** 2
+        return _Factors((remoteness + 1) / usual, of_neighbors, self._sampled[sampled], neighbors)
+
+    def _remoteness(self, points: Points, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
+        """The mean distance to the nearest tenth of the sample, and those rows of the sample."""
+        k = max(3, round(_GLOBAL_SHARE * len(self._sample)))
+        distances, rows = _nearest_others(self._sample, points, k, n_jobs)
+        return distances.mean(axis=1), rows
+
+    def _spacings(self, points: Points, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
+        """The mean distance to the nearest quarter of the k neighbours, and all k."""
+        distances, rows = _nearest_others(self._store, points, self.k, n_jobs)
+        return distances[:, : max(1, self.k // 4)].mean(axis=1), rows
+
+    def _points(self, table: Table) -> Points:
+        """The encoded rows, in which a far number is far, followed by a coordinate for the rarity of each category."""
+        points = self.encoding.points(table)
+        codings, attributes = self.encoding.codings, self.encoding.attributes[self.encoding.owners]
+        numbers = [at for at, coding in enumerate(codings) if isinstance(coding, NumberCoding)]
+        axes = np.searchsorted(attributes, numbers)
+        rarities = np.empty((table.rows, len(self._rarities)), points.dtype)
+        for column, (at, rarity) in enumerate(self._rarities.items()):
+            rarities[:, column] = rarity.of_cells(table[codings[at].columns[0]])
+        if sparse.issparse(points):
+            is_number = np.isin(points.indices, axes)
+            points.data[is_number] = unsoftened(points.data[is_number])
+            return sparse.hstack([points, sparse.csr_array(rarities)], format="csr")
+        points[:, axes] = unsoftened(points[:, axes])
+        return np.hstack([points, rarities])
+
+    def _shares(self, points: Points, rows: IntArray) -> FloatArray:
+        """Each column's share of the squared distances from each point to its rows, of shape (columns, points)."""
+        codings = self.encoding.codings
+        owners = np.append(self.encoding.attributes[self.encoding.owners], list(self._rarities)).astype(np.intp)
+        squares = np.zeros((len(rows), len(codings)))
+        for span in blocks(len(rows), _CELLS_AT_ONCE * len(rows) // max(1, points.size)):
+            queries = points[span].astype(np.float64)
+            for others in rows[span].T:
+                squares[span] += part_scores(queries, self._store.take_points(others), owners, len(codings), 2)
+        shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+        # A latitude and its longitude split their share.
+        widths = np.array([len(coding.columns) for coding in codings])
+        return np.repeat((shares / widths).T, widths, axis=0)
+
+
+@dataclass(frozen=True)
+class _Rarity:
+    """How far a rare level lies from the common ones. Without this, all levels of a category are equally far apart."""
+
+    by_label: dict[str, float]
+    of_unseen: float
+
+    @classmethod
+    def of(cls, column: Column, rare_share: float) -> Self:
+        codes, labels = column.labels()
+        counts = np.bincount(codes[codes >= 0], minlength=len(labels)).tolist()
+        # A level is rare only if few rows have a level as rare. In a column of names, none is.
+        by_count, rows_so_far = {}, 0
+        for count, levels in sorted(Counter([1, *counts]).items()):
+            rows_so_far += count * levels
+            by_count[count] = max(0.0, 2 * float(np.log(rare_share * len(codes) / rows_so_far)))
+        return cls({label: by_count[count] for label, count in zip(labels, counts, strict=True)}, by_count[1])
+
+    def of_cells(self, column: Column) -> FloatArray:
+        codes, labels = column.labels()
+        return np.array([*(self.by_label.get(label, self.of_unseen) for label in labels), 0.0])[codes]
+
+
+def _types_of_constants(table: Table) -> dict[str, str]:
+    """A column of one value is no use to a predictor, but a new row that departs from it is odd. So we keep it."""
+    types = {}
+    for name, column in table.columns.items():
+        if table.rows and not column.missing.any() and (column.values == column.values[0]).all():
+            kind = column.spelling.kind or infer_kind(column.take(slice(1))).kind
+            types[name] = {"text": "category", "time": "number", "duration": "number"}.get(kind, kind)
+    return types
+
+
+def _has_levels(coding: Coding, column: Column) -> bool:
+    """Whether a column is a category, or a number with two values at most."""
+    return coding.kind == "category" or (coding.kind == "number" and len(column.distinct[1]) <= 2)
+
+
+def _on_a_plain_scale(coding: Coding, table: Table) -> Coding:
+    """Scale a number by the range of its ordinary values. We do not straighten its skew, which would hide outliers."""
+    if not isinstance(coding, NumberCoding):
+        return coding
+    values = coding.numbers(table)
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return coding
+    # In units of the largest value, no difference overflows.
+    size = float(np.abs(values).max()) or 1.0
+    values = values / size
+    distinct = np.unique(values)
+    low, high = np.quantile(values, [0.005, 0.995])
+    if len(distinct) <= 2:
+        unit = np.ptp(distinct) / 2 or 0.1
+    else:
+        unit = (high - low or np.ptp(distinct)) / 5
+        # A code such as 999 may fill many rows and stretch the range, but it is only one of the distinct values.
+        lower, upper = np.quantile(distinct, [0.25, 0.75], method="lower")
+        unit = min(unit, 2 * (upper - lower))
+    origin = float(np.median(values))
+    return replace(coding, origin=origin * size, unit=float(unit) * size, bent=False, centre=0.0, scale=1.0)
+
+
+def _nearest_others(store: Store, points: Points, k: int, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
+    """The distances and rows of the k nearest. One row at distance 0 is taken to be the query itself, and is skipped."""
+    distances, rows = Lookup(store, points, min(k + 1, len(store)), n_jobs=n_jobs).all().as_matrices()
+    if len(store) == 1:
+        return distances, rows
+    is_stored = distances[:, :1] == 0
+    return np.where(is_stored, distances[:, 1:], distances[:, :-1]), np.where(is_stored, rows[:, 1:], rows[:, :-1])
+
+
+def _automatic_offset(scores: FloatArray) -> float:
+    """Extend the bulk of the scores as a Pareto tail, to the point that only one row in 250 would pass."""
+    median, ninth_decile = np.quantile(-scores, [0.5, 0.9], method="lower")
+    return -max(_LEAST_OUTLYING_FACTOR, float(ninth_decile * (ninth_decile / median) ** 2))
 
 
 def _typical_rows(column: Column, rows: IntArray) -> IntArray:
-    """Of each list of rows, the one with the median number or date, or the commonest word."""
+    """From each list of rows, the one with the median number or date, or with the commonest word."""
     if column.values.ndim == 2:
         return rows[:, 0]
-    present, queries = ~column.missing[rows], np.arange(len(rows))
+    is_present = ~column.missing[rows]
     if column.is_text:
         codes = column.distinct[0][rows]
-        return rows[queries, (sum(codes == each[:, None] for each in codes.T) * present).argmax(axis=1)]
-    return rows[queries, np.argsort(column.values[rows], axis=1)[queries, np.maximum(present.sum(axis=1) - 1, 0) // 2]]
+        counts = sum(codes == each[:, None] for each in codes.T)
+        places = np.where(is_present, counts, 0).argmax(axis=1)
+    else:
+        # Missing cells sort last.
+        middles = np.maximum(is_present.sum(axis=1) - 1, 0) // 2
+        places = np.argsort(column.values[rows], axis=1)[np.arange(len(rows)), middles]
+    return rows[np.arange(len(rows)), places]

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import nearkin
-from nearkin.cli import commands, duplicates, fill, grid, outliers, similar, smooth, terminal
+from nearkin.cli import cases, cleaning, commands, grid, smooth, terminal
 from nearkin.cli.options import with_option_groups
 
 _BAD_INPUT = 2
@@ -84,14 +84,15 @@ for _command in (
     commands.fit,
     commands.explain,
     commands.evaluate,
-    similar.similar,
+    cases.similar,
     commands.search,
     commands.index,
     smooth.smooth,
     grid.grid,
-    fill.fill,
-    outliers.outliers,
-    duplicates.duplicates,
+    cleaning.fill,
+    cleaning.outliers,
+    cleaning.duplicates,
+    cleaning.match,
     commands.add,
     commands.remove,
     commands.refit,
@@ -99,5 +100,5 @@ for _command in (
     commands.compile,
 ):
     # In `--x a b` and `--like a=1 b=2`, the words after the first arrive as extra arguments.
-    _settings = {"allow_extra_args": _command in (similar.similar, smooth.smooth)}
+    _settings = {"allow_extra_args": _command in (cases.similar, smooth.smooth)}
     app.command(context_settings=_settings)(_reporting(with_option_groups(_command)))

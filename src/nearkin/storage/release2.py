@@ -17,6 +17,8 @@ def upgrade(name: str, parameters: State, state: State) -> State:
         state = {**state, "metadata": None}
     if name in ("TableClassifier", "TableRegressor"):
         state = _table_model(state)
+    elif name == "TableOutlierDetector":
+        state = _outlier_detector_to_refit(state)
     elif name == "KrigingRegressor":
         state = _kriging_of_all_values_as_they_are(state)
     elif name == "RBFInterpolant":
@@ -41,10 +43,7 @@ def _table_model(state: State) -> State:
     kept = {key: value for key, value in state.items() if key not in ("encoding", "rule", "calibration")}
     further = {} if state["frame_index"] is None else {"index": state["frame_index"]}
     if rule["ridges"] is not None or encoding["scorer"] is not None or not np.all(encoding["multipliers"]):
-        orders = {each["columns"][0]: each["order"] for each in encoding["codings"] if each.get("order")}
-        places = [tuple(each["columns"]) for each in encoding["codings"] if each["kind"] == "place"]
-        types = {"orders": orders, "places": places}
-        return kept | {"predictor": None, "column_types": types, "further_columns": further}
+        return kept | {"predictor": None, "column_types": _column_types(encoding), "further_columns": further}
 
     old = state["calibration"]
     predictor = {
@@ -61,6 +60,34 @@ def _table_model(state: State) -> State:
     no_record = {key: np.asarray(values)[:0] for key, values in state["record"].items()}
     added = {"added_record": no_record, "backtest": no_record, "time_column": None, "target_name": None}
     return kept | added | {"predictor": predictor, "further_columns": further, "leaking_columns": []}
+
+
+def _column_types(encoding: State) -> State:
+    """The ordered categories and the pairs of coordinates, which a new fit must be told."""
+    orders = {each["columns"][0]: each["order"] for each in encoding["codings"] if each.get("order")}
+    places = [tuple(each["columns"]) for each in encoding["codings"] if each["kind"] == "place"]
+    return {"orders": orders, "places": places}
+
+
+def _outlier_detector_to_refit(state: State) -> State:
+    """The score has been replaced, so the detector is fitted again to its stored rows.
+
+    Format 2 stored each distinct row once, with a count. A copy goes back to its place among the fitted rows, which
+    its old score reveals, so that ``scores_`` stays in their order.
+    """
+    old_scores, copies = np.asarray(state["scores"]), np.asarray(state["copies"], np.int64)
+    stored_rows = np.empty(len(old_scores), np.int64)
+    repeated = np.repeat(np.arange(len(copies)), copies)
+    repeated_scores = -np.asarray(state["factors"])[repeated]
+    stored_rows[np.argsort(old_scores, kind="stable")] = repeated[np.argsort(repeated_scores, kind="stable")]
+    old = state["rows"]
+    cells = {name: np.asarray(values)[stored_rows] for name, values in old["cells"].items()}
+    return {
+        "rows": {**old, "cells": cells, "ids": np.asarray(old["ids"])[stored_rows]},
+        "column_types": _column_types(state["encoding"]),
+        "n_neighbors": state["n_neighbors"],
+        "scores": None,
+    }
 
 
 def _encoding_with_folds(state: State) -> State:

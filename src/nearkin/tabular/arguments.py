@@ -43,15 +43,21 @@ class TableReading:
     def _schema(self) -> Schema:
         raise NotImplementedError
 
-    def _read(self, X: Data) -> tuple[Table, ColumnTypes, Schema]:
+    def _read(
+        self, X: Data, default_types: Mapping[str, str] | None = None, *, warn: bool = True
+    ) -> tuple[Table, ColumnTypes, Schema]:
+        """The table of a fit and its types. The user's ``column_types`` overrule the ``default_types``."""
         table = to_table(X)
         if not table.rows or not table.columns:
             shape = (table.rows, len(table.columns))
             lacking = "sample" if not table.rows else "feature"
             raise ValueError(f"Found a table with 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required.")
         id_column = None if self.id_column is None else table.find(self.id_column)
-        types = infer_types(table, self.column_types, id_column)
-        return table, types, Schema.of(table, types, id_column)
+        overrides = self.column_types
+        if default_types and isinstance(overrides, Mapping | None):
+            overrides = {**default_types, **(overrides or {})}
+        types = infer_types(table, overrides, id_column)
+        return table, types, Schema.of(table, types, id_column, warn=warn)
 
     def _name_features(self, schema: Schema) -> None:
         self.n_features_in_ = len(schema.kinds)
