@@ -151,7 +151,7 @@ def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
 
 
 def _is_constant(column: Column) -> bool:
-    if column.missing.any():
+    if column.missing.any() or not len(column.values):
         return bool(column.missing.all())
     return bool((column.values == column.values[0]).all())
 
