@@ -15,7 +15,7 @@ from nearkin._errors import warn_caller
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nearkin.answer_page import PageOptions, Sheet
+    from nearkin.pages.answer import PageOptions, Sheet
 
 SHOWN_QUERIES = 5
 SHOWN_ROWS = 12
@@ -141,7 +141,7 @@ class Explanation:
         show_ids : bool, default=True
             Whether to name the comparables. Otherwise they are only numbered.
         """
-        from nearkin._html import whole_page
+        from nearkin.pages.html import whole_page
 
         if names is not None and len(names) != len(self.predictions):
             raise ValueError(f"names must have one for each of the {len(self.predictions)} queries; got {len(names)}.")
@@ -153,7 +153,7 @@ class Explanation:
             warn_caller(f"The page holds only the first {_QUERIES_ON_A_PAGE} of {count:,} queries.", UserWarning)
 
     def _repr_html_(self) -> str:
-        from nearkin._html import notebook_fragment
+        from nearkin.pages.html import notebook_fragment
 
         return notebook_fragment("answer.html", **self._page(SHOWN_QUERIES, None, None, 0.9, None, True))
 
@@ -162,7 +162,7 @@ class Explanation:
     ) -> dict[str, Any]:
         """The values that the page's template needs, for at most so many queries."""
         # The page needs pandas, which a model on plain numbers should not have to load.
-        from nearkin.answer_page import PageOptions
+        from nearkin.pages.answer import PageOptions
 
         count = len(self.predictions)
         queries = list(range(min(count, most)) if self._titles is None else self._titles)
@@ -177,7 +177,7 @@ class Explanation:
         return f"Query {query}"
 
     def _sheets(self, queries: list[int], options: "PageOptions") -> list["Sheet"]:
-        from nearkin.answer_page import plain_sheet
+        from nearkin.pages.answer import plain_sheet
 
         frame, sheets = self.to_frame(), []
         for query, name in zip(queries, options.names, strict=True):

@@ -15,7 +15,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
 from nearkin._errors import DriftWarning, LeakWarning, warn_caller
-from nearkin._html import Formatted, Grid, in_quotes, notebook_fragment, rounded
 from nearkin.base.copies import near_copy_notes
 from nearkin.base.held_out import Fold
 from nearkin.base.validation import check_level
@@ -24,6 +23,7 @@ from nearkin.data.table import to_table
 from nearkin.diagnostics import _trials as trials
 from nearkin.diagnostics._problem import DOMINANT_SHARE, Problem, Seed, read_problem
 from nearkin.diagnostics._trials import Plan, Splits, Trial
+from nearkin.pages.html import Formatted, Grid, in_quotes, notebook_fragment, rounded
 from nearkin.search.metric import resolve_metric
 from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.checks import leak_message, leaking_columns

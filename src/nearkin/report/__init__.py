@@ -13,11 +13,11 @@ from sklearn.base import BaseEstimator
 from nearkin._arrays import AnyArray, Data
 from nearkin._atomic import replacing
 from nearkin._errors import DriftWarning, LeakWarning
-from nearkin._html import whole_page
 from nearkin.data.table import to_table
 from nearkin.diagnostics import Evaluation, evaluate
 from nearkin.diagnostics._problem import Problem, Seed, fold_warnings_ignored, read_problem
 from nearkin.diagnostics._trials import Splits
+from nearkin.pages.html import whole_page
 from nearkin.report import sections, teaching
 from nearkin.report.study import Study
 from nearkin.search.threads import serial_blas

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from nearkin import plots
-from nearkin._html import Formatted, Grid, cell, in_quotes, percent, rounded
 from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._evaluate import MODEL
 from nearkin.diagnostics._problem import DOMINANT_SHARE
 from nearkin.diagnostics._trials import Trial
+from nearkin.pages.html import Formatted, Grid, cell, in_quotes, percent, rounded
 from nearkin.report.study import Section, Study, picture
 
 # The verdict names a column if shuffling it costs this share of a constant guess's loss.

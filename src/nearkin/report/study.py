@@ -16,11 +16,11 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._html import Grid
 from nearkin.data.table import Table, to_table
 from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._problem import Problem, Seed
 from nearkin.diagnostics._trials import Trial, final_step, losses_in
+from nearkin.pages.html import Grid
 
 _MOST_SHUFFLED_COLUMNS = 12
 # Each column is shuffled among about this many held-out rows.

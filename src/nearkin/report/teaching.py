@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from nearkin import diagnostics, plots
-from nearkin._html import Formatted, Grid, in_quotes, rounded
 from nearkin.data.table import Table
 from nearkin.diagnostics._resampling import curve_up_to
+from nearkin.pages.html import Formatted, Grid, in_quotes, rounded
 from nearkin.report.study import Section, Study, picture
 
 _MOST_ROWS = 20_000

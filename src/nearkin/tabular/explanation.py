@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.answer_page import PageOptions, Sheet, TableEvidence, table_sheets, unanswered_sheet
 from nearkin.base.explanation import SHOWN_ROWS, Explanation, Section, cell_text, target_columns
 from nearkin.base.targets import TargetCodec
 from nearkin.base.validation import check_level
@@ -18,6 +17,7 @@ from nearkin.data.table import Column, Table, find_column
 from nearkin.encoding.shares import distance_columns
 from nearkin.neighbors.conformal import Evidence, listed_labels
 from nearkin.neighbors.voting import MOST_EXPLAINED
+from nearkin.pages.answer import PageOptions, Sheet, TableEvidence, table_sheets, unanswered_sheet
 from nearkin.search.neighborhoods import ranges
 from nearkin.store.snapshot import Store
 from nearkin.tabular import uncertainty

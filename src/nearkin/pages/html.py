@@ -88,7 +88,7 @@ def notebook_fragment(template: str, **values: object) -> str:
 def _templates() -> "jinja2.Environment":
     import jinja2
 
-    loader = jinja2.PackageLoader("nearkin", "templates")
+    loader = jinja2.PackageLoader("nearkin.pages", "templates")
     environment = jinja2.Environment(
         loader=loader,
         autoescape=True,

@@ -1,0 +1,1 @@
+"""Self-contained web pages: what all of them share, and the page for one answer."""
