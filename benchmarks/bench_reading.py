@@ -35,23 +35,38 @@ def sales(rows):
 
 
 def files(folder):
-    """The peers are told the separator, the marks and the date format."""
-    print_header(f"Reading {ROWS:,} x 5, in seconds", "file", "nearkin", "pandas", "polars")
-    table, plain, german = sales(ROWS), folder / "plain.csv", folder / "german.csv"
-    pl.from_pandas(table).write_csv(plain, datetime_format="%F")
-    grouped = table["price"].map("{:_.2f}".format).str.replace(".", ",").str.replace("_", ".")
-    pl.from_pandas(table.assign(price=grouped)).write_csv(
-        german, separator=";", decimal_comma=True, datetime_format="%d.%m.%Y"
-    )
-    for title, path, told, peer in (
-        ("`2024-01-31,1650.5`", plain, {}, partial(pl.read_csv, plain, try_parse_dates=True)),
-        ("`31.01.2024;1.650,5`", german, {"sep": ";", "decimal": ",", "thousands": "."}, None),
-    ):
+    """The peers are told the separator and the marks. Pandas is also timed without parsing the dates."""
+    columns = ("file", "nearkin", "pandas", "pandas, dates left as text", "polars")
+    print_header(f"Reading {ROWS:,} rows, in seconds", *columns)
+    table, path = sales(ROWS), folder / "table.csv"
+
+    def compare(title, expected, date_format=None, **marks):
         seconds, frame = best_time(partial(nearkin.read_table, path))
-        assert all((frame[name] == table[name]).all() for name in table)
-        dates = {"parse_dates": ["sold"], "date_format": "%d.%m.%Y" if told else "%Y-%m-%d", "dtype": {"sold": str}}
-        theirs = best_time(partial(pd.read_csv, path, **told, **dates))[0]
-        print_row(title, seconds, theirs, best_time(peer)[0] if peer else "")
+        assert all((frame[name] == expected[name]).all() for name in expected)
+        bare = best_time(partial(pd.read_csv, path, **marks))[0]
+        polars = "" if marks else best_time(partial(pl.read_csv, path, try_parse_dates=True))[0]
+        if date_format is None:
+            print_row(title, seconds, bare, "", polars)
+        else:
+            dates = {"parse_dates": ["sold"], "date_format": date_format, "dtype": {"sold": str}}
+            print_row(title, seconds, best_time(partial(pd.read_csv, path, **marks, **dates))[0], bare, polars)
+
+    pl.from_pandas(table).write_csv(path, datetime_format="%F")
+    compare("a date, a category and 3 numbers", table, "%Y-%m-%d")
+
+    grouped = table["price"].map("{:_.2f}".format).str.replace(".", ",").str.replace("_", ".")
+    german = pl.from_pandas(table.assign(price=grouped))
+    german.write_csv(path, separator=";", decimal_comma=True, datetime_format="%d.%m.%Y")
+    compare("the same, as `31.01.2024;1.650,5`", table, "%d.%m.%Y", sep=";", decimal=",", thousands=".")
+
+    rng = np.random.default_rng(0)
+    for kind, values in {
+        "fractions": rng.normal(size=(ROWS, 8)),
+        "integers": rng.integers(1000, size=(ROWS, 8)),
+    }.items():
+        numbers = pd.DataFrame(values).add_prefix("x")
+        pl.from_pandas(numbers).write_csv(path)
+        compare(f"8 columns of {kind}", numbers)
 
 
 def record(_):
