@@ -60,10 +60,8 @@ def files(folder):
     compare("the same, as `31.01.2024;1.650,5`", table, "%d.%m.%Y", sep=";", decimal=",", thousands=".")
 
     rng = np.random.default_rng(0)
-    for kind, values in {
-        "fractions": rng.normal(size=(ROWS, 8)),
-        "integers": rng.integers(1000, size=(ROWS, 8)),
-    }.items():
+    kinds = {"fractions": rng.normal(size=(ROWS, 8)), "integers": rng.integers(1000, size=(ROWS, 8))}
+    for kind, values in kinds.items():
         numbers = pd.DataFrame(values).add_prefix("x")
         pl.from_pandas(numbers).write_csv(path)
         compare(f"8 columns of {kind}", numbers)

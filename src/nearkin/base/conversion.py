@@ -54,7 +54,7 @@ def read_times(name: str, cells: Data, fitted: State | None = None) -> "Column":
     is_fine = str(getattr(cells, "dtype", "")) == "datetime64[ns]" and (np.asarray(cells).view(np.int64) % 1000).any()
     if is_fine and len(np.unique(np.asarray(cells))) > len(np.unique(column.values)):
         warn_caller(f"Column {name!r} holds times less than a microsecond apart, {PRECISION_ADVICE}")
-    known = {} if fitted is None else {name: Spelling.restored(fitted)}
+    known = {} if fitted is None else {name: Spelling.restore(fitted)}
     return Reader(like=known).settle(column, None if fitted is None else known[name].kind)
 
 
@@ -116,7 +116,7 @@ def with_times_in_seconds(estimator: BaseEstimator, X: Any, reset: bool) -> Data
     forms = {} if reset else getattr(estimator, "_time_forms", {})
     times = {at: read_times(names.get(at, f"x{at}"), cells, forms.get(at)) for at, cells in columns.items()}
     if reset:
-        estimator._time_forms = {at: column.spelling.state() for at, column in times.items()}
+        estimator._time_forms = {at: column.spelling.export() for at, column in times.items()}
     if times and isinstance(table, nw.DataFrame):
         backend = table.implementation
         series = [nw.new_series(table.columns[at], in_seconds(each), backend=backend) for at, each in times.items()]

@@ -195,14 +195,6 @@ class Explanation:
         twin.predictions = convert(self.predictions)
         return twin
 
-    def _featuring(self, queries: AnyArray, title: Callable[[int], str], noun: str) -> "Explanation":
-        """Print the first of these queries, in place of the first of all."""
-        self._titles = {query: title(query) for query in queries[:SHOWN_QUERIES].tolist()}
-        more = len(queries) - SHOWN_QUERIES
-        rest = f"... and {more:,} more {noun}: see to_frame()." * (more > 0)
-        self._note = rest if len(queries) else f"No {noun}."
-        return self
-
     def _sections(self, first_query: int) -> list[Section]:
         titles = self._titles
         if titles is None:

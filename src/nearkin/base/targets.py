@@ -56,7 +56,7 @@ class TargetCodec:
             return cls()
         seconds = in_seconds(column)[~column.missing]
         step = next((step for step in (DAY, 1.0) if not (seconds % step).any()), 1e-6)
-        return cls({**column.spelling.state(), "step": step})
+        return cls({**column.spelling.export(), "step": step})
 
     def encode(self, y: Data) -> Data:
         """Targets as floats. Those that are numbers already stay as they are."""
@@ -71,15 +71,15 @@ class TargetCodec:
         if self.form is None or self.form["kind"] == "number":
             return values
         # The table types import polars, which a model on plain numbers should not have to load.
-        from nearkin.data.table import Column
         from nearkin.data.spelling import Spelling
+        from nearkin.data.table import Column
 
         step = self.form["step"] if coarse else min(self.form["step"], 1.0)
         seconds = np.round(np.ravel(values) * self._seconds_per_unit / step) * step
         seconds[~(np.abs(seconds) < _MOST_SECONDS)] = np.nan
         if self.form["kind"] == "date":
             seconds = np.datetime64(0, "us") + np.round(seconds * 1e6).astype("timedelta64[us]")
-        column = Column("y", seconds, spelling=Spelling.restored(self.form))
+        column = Column("y", seconds, spelling=Spelling.restore(self.form))
         return np.asarray(column.native()).reshape(np.shape(values))
 
     def decode_differences(self, values: FloatArray) -> AnyArray:

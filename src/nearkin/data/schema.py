@@ -82,8 +82,6 @@ class Schema:
             kept=state["kept"],
         )
 
-    state, restored = export, restore
-
     @functools.cached_property
     def used(self) -> list[str]:
         """The columns by which rows are compared."""

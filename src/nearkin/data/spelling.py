@@ -220,8 +220,6 @@ class Spelling:
         values["zone"] = values["zone"] and known_zone(values["zone"])
         return cls(**values)
 
-    state, restored = export, restore
-
     @functools.cached_property
     def marks(self) -> frozenset[str]:
         """The texts that stand for a missing cell in a column of any kind."""

@@ -727,6 +727,3 @@ def _for_pandas(column: Column) -> Any:
 
 def _fit_64_bits(column: Column) -> bool:
     return all(-(2**63) <= cell < 2**63 for cell in column.distinct[1])
-
-
-read_table = to_table

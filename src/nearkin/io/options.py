@@ -3,7 +3,6 @@
 The command line imports this module as it starts, so it needs neither NumPy nor polars.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from nearkin._errors import InputError
@@ -39,7 +38,6 @@ class ReadOptions:
     all_rows: bool = False
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
-    note: Callable[[str], None] = lambda _: None
 
 
 def mark_named(name: str | None) -> str | None:

@@ -259,16 +259,3 @@ def _only_gaps_are_unread(cells: pl.Series, parsed: pl.Series, spelling: Spellin
         return True
     unread = cells.filter(parsed.is_null()).drop_nulls().unique()
     return all(spelling.is_missing(text) and not SPREADSHEET_ERROR.fullmatch(text) for text in unread)
-
-
-def read_table(path: Path, options: ReadOptions):  # type: ignore[no-untyped-def]
-    from nearkin.io.table import Sheet
-
-    return Sheet.of(read_file(path, options))
-
-
-def opened_batches(path: Path, options: ReadOptions):  # type: ignore[no-untyped-def]
-    from nearkin.io.table import Sheet
-
-    batches = map(Sheet.of, read_batches(path, options))
-    return (batch for at, batch in enumerate(batches) if batch.cells.height or not at)

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from nearkin._arrays import AnyArray
-from nearkin.io.table import InputError, find_column, listed
+from nearkin._errors import InputError, listed
+from nearkin.data.table import matching_columns
 
 # Each vector of these files is its length in four bytes, and then its values.
 _RECORD_TYPES = {".fvecs": "<f4", ".bvecs": "u1"}
@@ -72,7 +73,7 @@ def _from_parquet(path: Path, column: str | None) -> VectorFile:
     ]
     if not lists:
         raise InputError(f"{path} has no column of vectors. Its columns are {listed(table.columns)}.")
-    if len(lists) > 1 and column is None:
+    chosen = lists if len(lists) == 1 or column is None else matching_columns(column, lists)
+    if len(chosen) != 1:
         raise InputError(f"{path} has vectors in the columns {listed(lists)}. Choose one with --column.")
-    name = lists[0] if len(lists) == 1 or column is None else find_column(column, lists, str(path))
-    return VectorFile(table.get_column(name), pl.DataFrame([each for each in table if each.name not in lists]))
+    return VectorFile(table.get_column(chosen[0]), pl.DataFrame([each for each in table if each.name not in lists]))

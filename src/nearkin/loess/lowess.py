@@ -170,7 +170,7 @@ def lowess(
     y = _vector(codec.encode(endog), "endog")
     x = _vector(exog if times is None else in_seconds(times).reshape(np.shape(exog)) / unit, "exog")
     if times is not None and xvals is not None and holds_times(xvals):
-        xvals = in_seconds(read_times("xvals", xvals, times.spelling.state())).reshape(np.shape(xvals)) / unit
+        xvals = in_seconds(read_times("xvals", xvals, times.spelling.export())).reshape(np.shape(xvals)) / unit
     if (seconds := span_in_seconds(delta)) is not None:
         delta = seconds / unit
     if len(x) != len(y):

@@ -147,10 +147,10 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         schema, encoding = self._layout()
-        return {"schema": schema.state(), "encoding": encoding.export(), "projection": self._fitted[2].export()}
+        return {"schema": schema.export(), "encoding": encoding.export(), "projection": self._fitted[2].export()}
 
     def _restore(self, state: State) -> None:
-        schema, encoding = Schema.restored(state["schema"]), Encoding.restore(state["encoding"])
+        schema, encoding = Schema.restore(state["schema"]), Encoding.restore(state["encoding"])
         self._fitted = schema, encoding, _Projection.restore(state["projection"], encoding)
         self._name_features(schema)
 
