@@ -16,12 +16,13 @@ from nearkin._errors import listed
 from nearkin.base.held_out import fold_labels, folds_of
 from nearkin.base.validation import check_choice
 from nearkin.data.table import Table
+from nearkin.encoding.covariates import covariate_table, levels_of
 from nearkin.linear.regressor import LeastSquaresRegressor
 from nearkin.loess.regressor import LoessRegressor
 from nearkin.neighbors.knn import KNeighborsRegressor
 from nearkin.neighbors.shepard import ShepardRegressor
 from nearkin.rbf.interpolant import RBFInterpolant
-from nearkin.rbf.kriging import KrigingRegressor, covariate_table, levels_of
+from nearkin.rbf.kriging import KrigingRegressor
 from nearkin.rbf.network import RBFNetworkRegressor
 from nearkin.rbf.sites import Sites, number_equal_rows
 from nearkin.rbf.variogram import centre_on_globe, place_on_globe

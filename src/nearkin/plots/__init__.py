@@ -4,8 +4,7 @@ from nearkin.plots._curves import bias_variance, distance_concentration, learnin
 from nearkin.plots._evidence import attribute_weights, neighbors
 from nearkin.plots._fits import local_fit, neighborhood, rbf_units, smooth
 from nearkin.plots._held_out import calibration, confusion, precision_recall, residuals
-from nearkin.plots._regions import decision_surface, error_map, exceedance_map, interpolated_map, voronoi
-from nearkin.plots._variogram import variogram
+from nearkin.plots._regions import decision_surface, error_map, exceedance_map, interpolated_map, variogram, voronoi
 
 __all__ = [
     "attribute_weights",

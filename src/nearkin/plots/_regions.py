@@ -1,4 +1,4 @@
-"""Pictures of the plane: Voronoi cells, decision surfaces and maps."""
+"""Pictures of the plane: Voronoi cells, decision surfaces, and maps with their variograms."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -22,9 +22,10 @@ from nearkin.data.inference import holds_classes, infer_types
 from nearkin.data.table import Column, Table
 from nearkin.diagnostics import voronoi_cells
 from nearkin.diagnostics._voronoi import box_around, checked_box
+from nearkin.encoding.covariates import covariate_table
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
-from nearkin.rbf.kriging import covariate_table
+from nearkin.rbf.kriging import KrigingRegressor
 
 CovariateSource = Data | Callable[[FloatArray], Data]
 
@@ -39,7 +40,7 @@ _ABOVE_THE_SCALE = "#d7191c"
 _LEAST_SKEWNESS = 1.0
 _LEAST_RATIO = 5.0
 # The scale grows by up to this share of its length to hold a map that overshoots the measured values.
-_MOST_GROWTH = 0.1
+_MOST_GROWTH = 0.35
 
 
 def voronoi(
@@ -117,8 +118,7 @@ def decision_surface(
         By default the two numeric columns that the model weighs most, or the first two.
     box : (x min, y min, x max, y max), optional
     covariates : table, array or function, optional
-        For kriging with covariates: a function that gives them for an array of places, whose columns are those of X.
-        Given those of the sites instead, each place takes the nearest site's.
+        As in :func:`interpolated_map`.
     resolution : int
         The points along each side.
     ax : Axes, optional
@@ -190,8 +190,7 @@ def error_map(
     columns : two names or positions, optional
     box : (x min, y min, x max, y max), optional
     covariates : table, array or function, optional
-        For kriging with covariates: a function that gives them for an array of places, whose columns are those of X.
-        Given those of the sites instead, each place takes the nearest site's.
+        As in :func:`interpolated_map`.
     resolution : int
         The points along each side.
     ax : Axes, optional
@@ -243,6 +242,37 @@ def exceedance_map(
     style.colour_bar(ax, image, f"chance of more than {threshold:,.7g}")
     _draw_small_dots(ax, plane.sites)
     return plane.label_as_map(ax)
+
+
+def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None) -> Axes:
+    """A kriging model's variogram, with the semivariances of its sites' pairs. A larger dot holds more pairs.
+
+    The curve is fitted by likelihood and only held near the dots, so it follows them most closely at the short
+    distances that decide the predictions. On the log scale, both describe the logarithms.
+
+    Parameters
+    ----------
+    model : KrigingRegressor
+    bins : int
+        The dots, which reach to half the greatest distance between sites.
+    ax : Axes, optional
+    """
+    if not hasattr(model, "empirical_variogram"):
+        raise ValueError(f"variogram needs a fitted KrigingRegressor; got {model!r}.")
+    lags, semivariances, pairs = model.empirical_variogram(bins).to_numpy().T
+    distances = np.linspace(0, 1.05 * lags.max() or model.range_, 300)
+    ax = style.axes(ax)
+    (curve,) = ax.plot(distances, model.semivariance(distances), color=style.BLUE, linewidth=2)
+    sizes = 12 + 50 * pairs / pairs.max()
+    dots = ax.scatter(lags, semivariances, s=sizes, color=style.ORANGE, zorder=3, clip_on=False)
+    ax.set(xlim=(0, distances[-1]), ylim=(0, None))
+    style.legend(ax, [(curve, f"{model.variogram_} variogram"), (dots, "pairs of sites")])
+    x_label = f"distance along {model.anisotropy_[1]:.0f}°" if model.anisotropy_ else "distance"
+    if model.metric == "great_circle":
+        x_label += " (km)"
+    y_label = "semivariance of the logarithms" if model.target_scale_ == "log" else "semivariance"
+    rounded = (float(f"{each:.3g}") for each in (model.nugget_, model.partial_sill_, model.range_))
+    return style.label(ax, x_label, y_label, "Nugget {:,g}; partial sill {:,g}; range {:,g}".format(*rounded))
 
 
 @dataclass(frozen=True)

@@ -220,8 +220,11 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         """
         queries, model = self._queries(X), self._model
         if isinstance(model, LocalInterpolant):
-            candidates = model.neighborhoods.candidates
-            points, ids, width = candidates.points, candidates.ids, model.neighborhoods.most_neighbors
+            neighborhoods = model.neighborhoods
+            points, ids = neighborhoods.candidates.points, neighborhoods.candidates.ids
+            width = neighborhoods.most_neighbors
+            if neighborhoods.is_far(queries).any():
+                width = max(width, len(neighborhoods.overview))
         else:
             points, ids, width = model.points, self._ids, len(model.points)
         check_explained(len(queries), width)

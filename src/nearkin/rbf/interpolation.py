@@ -4,7 +4,7 @@ Kriging solves the same equations, with a covariance as the kernel and the nugge
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ from nearkin.rbf.neighborhoods import GroupedSites, NearestSites, Neighbors, Rea
 from nearkin.rbf.sites import LEAST_REMAINING_SHARE, Sites, Survey
 from nearkin.rbf.units import map_blocks, radial_values
 from nearkin.search.threads import blocks, run
+
+_FAR_QUERIES_AT_ONCE = 500
 
 
 class Kernel(NamedTuple):
@@ -324,7 +326,13 @@ class LocalInterpolant:
         return self._totals(self.parts(queries), len(queries))
 
     def parts(self, queries: FloatArray) -> Iterator[Parts]:
-        return self._systems.solve(queries, self.neighborhoods.around(queries))
+        is_far = self.neighborhoods.is_far(queries)
+        near, far = np.flatnonzero(~is_far), np.flatnonzero(is_far)
+        for parts in self._systems.solve(queries[near], self.neighborhoods.around(queries[near])):
+            yield parts._replace(queries=near[parts.queries])
+        for block in blocks(len(far), _FAR_QUERIES_AT_ONCE):
+            for parts in self._overview.parts(queries[far[block]]):
+                yield parts._replace(queries=far[block], sites=self.neighborhoods.overview[parts.sites])
 
     def leave_sites_out(self, which: IntArray) -> tuple[FloatArray, FloatArray]:
         """The same as ``predict`` for some of the sites, each from the others."""
@@ -336,6 +344,11 @@ class LocalInterpolant:
         systems = _LocalSystems(self.settings, *self.neighborhoods.with_remainders(survey))
         parts = systems.solve(survey.rows.points, self.neighborhoods.around_rows(survey))
         return self._totals(parts, len(survey.rows))[0]
+
+    @cached_property
+    def _overview(self) -> GlobalInterpolant:
+        groups = self.neighborhoods.overview_sites(self.settings.smoothing)
+        return GlobalSystem(groups, replace(self.settings, smoothing=1.0)).interpolant()
 
     def _totals(self, every_part: Iterable[Parts], count: int) -> tuple[FloatArray, FloatArray]:
         totals, rounding_errors = np.empty((count, self.sites.values.shape[1])), np.empty(count)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -27,9 +26,8 @@ from nearkin.base.validation import (
     check_positive,
     check_targets,
 )
-from nearkin.data.table import Column, Table, to_table
+from nearkin.encoding.covariates import Covariates
 from nearkin.linear.monomials import count_terms
-from nearkin.linear.solver import mean_and_spread
 from nearkin.rbf.kriging_system import Estimates, Kriging
 from nearkin.rbf.neighborhoods import choose_reach, restore_reach
 from nearkin.rbf.readings import LINEAR, Forecast, HotSpots, OutlierWeights, Readings, TargetScale, distinct_rows
@@ -87,7 +85,7 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
     target_scale : {"auto", "linear", "log"}, default="auto"
         "log" kriges log(y + ``target_shift``), which suits amounts such as concentrations and rainfall. The variogram
         is then that of the logarithms, but all answers are in the unit of y, and none is negative. "auto" takes "log"
-        for amounts that are skewed or often zero, and "linear" if ``nugget``, ``partial_sill`` or ``range`` is given.
+        for amounts that are skewed or hold zeros, and "linear" if ``nugget``, ``partial_sill`` or ``range`` is given.
     target_shift : float or "auto", default="auto"
         "auto" takes 0, unless y holds zeros or a fitted shift is clearly likelier.
     robust : bool or "auto", default="auto"
@@ -193,18 +191,7 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             is_outlier = readings.outliers(scale) if is_robust else np.zeros(len(distinct), dtype=bool)
             self._keep_rows(rows, trend, scale, np.flatnonzero(is_outlier[originals]))
 
-            survey = self._survey(self._ordinary)
-            reach = choose_reach(self.n_neighbors, survey.sites, self.max_sites, _QUICK_SITES)
-            if given.has_all_numbers and len(given.models) == 1 and given.anisotropy is not None:
-                variogram = given.variogram(survey.sites.points)
-            else:
-                fitted = distinct[~is_outlier]
-                without_copies = survey if len(distinct) == len(rows) else self._survey(fitted)
-                variogram = fit_variogram(without_copies, trend[fitted], degree, given)
-            kriging = Kriging(survey, trend[self._ordinary], variogram, degree, reach)
-            self._adopt(kriging.calibrated() if reach == "auto" and not given.fixes_the_variance else kriging)
-            if reach is None and self._kriging.system.regularisation:
-                _warn_of_regularisation("")
+            self._adopt(self._fit_kriging(given, degree, distinct[~is_outlier]))
             if is_outlier.any():
                 _warn_of_outliers(distinct[is_outlier], coordinates, self._target.decode(values))
         return self
@@ -280,41 +267,26 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             Those of the queries, if the model was fitted with any.
         """
         points, trend = self._queries(X, covariates)
-        kriging, sites, rows = self._kriging, self._kriging.measured.sites, self._rows
-        check_explained(len(points), kriging.reach if isinstance(kriging.reach, int) else len(sites))
+        kriging = self._kriging
+        check_explained(len(points), kriging.reach if isinstance(kriging.reach, int) else len(kriging.measured.sites))
         forecast = self._forecast(X, covariates, with_variances=False)
-
-        by_site = sparse.coo_array(kriging.weights(points, trend))
-        queries, ids = by_site.row.astype(np.int64), self._ordinary[sites.ids[by_site.col]]
-        kriged = sites.values[by_site.col, 0]
-        is_one_row = sites.noise_factors[by_site.col] == 1
-        moves = (trend @ kriging.shared_slopes)[queries] - (self._trend @ kriging.shared_slopes)[ids]
-        columns = {
-            "query": queries,
-            "id": ids,
-            "target": np.where(is_one_row, rows.values[ids, 0], self._scale.backward(kriged)),
-            "adjusted": self._scale.backward(kriged + moves),
-            "weight": by_site.data * (1 - forecast.outlier_chances[queries]),
-        }
-        outliers = self._weigh_outliers(points)
-        queries, places = np.nonzero(outliers.weights)
-        ids = outliers.rows[queries, places]
-        entries = queries, ids, rows.values[ids, 0], rows.values[ids, 0], outliers.weights[queries, places]
-        columns = {name: np.append(column, more) for (name, column), more in zip(columns.items(), entries, strict=True)}
+        ordinary = self._ordinary_entries(points, trend)
+        ordinary["weight"] *= 1 - forecast.outlier_chances[ordinary["query"]]
+        outlying = self._outlier_entries(points)
+        columns = {name: np.append(ordinary[name], outlying[name]) for name in ordinary}
 
         distances = np.zeros(len(columns["id"]))
-        for stored, asked in zip(rows.points.T, points.T, strict=True):
+        for stored, asked in zip(self._rows.points.T, points.T, strict=True):
             np.hypot(distances, stored[columns["id"]] - asked[columns["query"]], out=distances)
         columns["distance"] = arc_lengths(distances) if kriging.variogram.on_globe else distances
-        order = np.lexsort((distances, columns["query"]))
+
         names = ["query", "id", "distance", "target", "adjusted", "weight"]
         if not kriging.shared_slopes.any():
             names.remove("adjusted")
+        order = np.lexsort((distances, columns["query"]))
+        listed = {name: columns[name][order] for name in names}
         note = "" if self._scale == LINEAR else _LOG_NOTE
-        explanation = Explanation(
-            {name: columns[name][order] for name in names}, check_answers(forecast.mean()), note=note
-        )
-        return self._target.decode_explanation(explanation)
+        return self._target.decode_explanation(Explanation(listed, check_answers(forecast.mean()), note=note))
 
     def semivariance(self, distances: Data) -> FloatArray:
         """The fitted variogram: half the expected squared difference of two measurements, or of their logarithms.
@@ -344,6 +316,30 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         lags, semivariances, pairs = self._kriging.empirical_variogram(check_count("bins", bins))
         return pd.DataFrame({"distance": lags, "semivariance": semivariances, "pairs": pairs})
 
+    def _ordinary_entries(self, points: FloatArray, trend: FloatArray) -> dict[str, AnyArray]:
+        """The columns of an explanation, with an entry for each query and each site that its kriging weighs."""
+        sites, slopes = self._kriging.measured.sites, self._kriging.shared_slopes
+        weights = sparse.coo_array(self._kriging.weights(points, trend))
+        queries, ids = weights.row.astype(np.int64), self._ordinary[sites.ids[weights.col]]
+        kriged = sites.values[weights.col, 0]
+        is_one_row = sites.noise_factors[weights.col] == 1
+        adjustments = (trend @ slopes)[queries] - (self._trend @ slopes)[ids]
+        return {
+            "query": queries,
+            "id": ids,
+            "target": np.where(is_one_row, self._rows.values[ids, 0], self._scale.backward(kriged)),
+            "adjusted": self._scale.backward(kriged + adjustments),
+            "weight": weights.data,
+        }
+
+    def _outlier_entries(self, points: FloatArray) -> dict[str, AnyArray]:
+        """The same columns for the outliers that are near each query."""
+        rows, weights = self._weigh_outliers(points)
+        queries, places = np.nonzero(weights)
+        ids = rows[queries, places]
+        targets = self._rows.values[ids, 0]
+        return {"query": queries, "id": ids, "target": targets, "adjusted": targets, "weight": weights[queries, places]}
+
     def _forecast(self, X: Data, covariates: Data, *, with_variances: bool) -> Forecast:
         if X is None:
             estimates, outliers = self._leave_each_row_out(covariates), self._weigh_outliers(None)
@@ -372,8 +368,10 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             return ordinary
         # The outliers have no part in the kriging, so they are left out of it already.
         apart = self._kriging.predict(self._rows.points[outliers], self._trend[outliers], with_variances=True)
-        order = np.argsort(np.append(self._ordinary, outliers))
-        return Estimates(*(np.append(first, second)[order] for first, second in zip(ordinary, apart, strict=True)))
+        every_row = Estimates.unknown(count)
+        every_row.fill(self._ordinary, ordinary)
+        every_row.fill(outliers, apart)
+        return every_row
 
     def _weigh_outliers(self, points: FloatArray | None) -> OutlierWeights:
         """``None`` stands for the training rows, each without itself."""
@@ -433,6 +431,23 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             shift = 0.0  # The given variogram is that of the plain logarithms.
         return scale if shift is None else TargetScale(_check_amounts(values, shift))
 
+    def _fit_kriging(self, given: Given, degree: int, distinct: IntArray) -> Kriging:
+        """Krige the ordinary rows, with a variogram that is fitted to the ``distinct`` ones among them."""
+        survey = self._survey(self._ordinary)
+        reach = choose_reach(self.n_neighbors, survey.sites, self.max_sites, _QUICK_SITES)
+        if given.is_complete:
+            variogram = given.variogram(survey.sites.points)
+        else:
+            has_copies = len(distinct) < len(self._ordinary)
+            without_copies = self._survey(distinct) if has_copies else survey
+            variogram = fit_variogram(without_copies, self._trend[distinct], degree, given)
+        kriging = Kriging(survey, self._trend[self._ordinary], variogram, degree, reach)
+        if reach is None and kriging.system.is_regularised:
+            _warn_of_regularisation("")
+        if reach == "auto" and not given.fixes_the_variance:
+            return kriging.calibrated()
+        return kriging
+
     def _keep_rows(self, rows: Sites, trend: FloatArray, scale: TargetScale, outliers: IntArray) -> None:
         self._rows, self._trend, self._scale = rows, trend, scale
         self._ordinary = np.delete(rows.ids, outliers)
@@ -490,9 +505,8 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         trend = saved_array(state, "trend", len(points), len(self._covariates.means))
         scale = LINEAR
         if state["log_shift"] is not None:
-            scale = TargetScale(
-                _check_amounts(values, check_positive("log_shift", state["log_shift"], allow_zero=True))
-            )
+            shift = check_positive("log_shift", state["log_shift"], allow_zero=True)
+            scale = TargetScale(_check_amounts(values, shift))
         outliers = np.intersect1d(saved_array(state, "outliers", None), np.arange(len(points))).astype(np.int64)
         check_count("ordinary rows", len(points) - len(outliers))
         self._keep_rows(Sites.of_rows(points, values, self.n_jobs), trend, scale, outliers)
@@ -511,115 +525,6 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         reach = restore_reach(state["n_neighbors"], survey.sites)
         widening = None if state["widening"] is None else saved_array(state, "widening", None, 2)
         self._adopt(Kriging(survey, trend[self._ordinary], variogram, degree, reach, widening))
-
-
-@dataclass(frozen=True)
-class Covariates:
-    """Turns a table of covariates into the columns of a trend.
-
-    Each level of a category but the first gets a column of zeros and ones, and all columns are standardised. The table
-    models' encoding would not do here, because it is not linear in the numbers.
-    """
-
-    levels: dict[str, list[str] | None]  # For each column its levels, or None if it holds numbers.
-    named: bool
-    means: FloatArray
-    spreads: FloatArray
-
-    @classmethod
-    def of(cls, covariates: Data, rows: int) -> "Covariates":
-        table = covariate_table(covariates, rows)
-        levels = {name: levels_of(column) for name, column in table.columns.items()}
-        terms = _count_covariate_terms(levels)
-        if terms > _MOST_TREND_TERMS:
-            raise ValueError(
-                f"The covariates and their levels make {terms:,} terms, past the limit of {_MOST_TREND_TERMS}. "
-                "Text counts as categories, so give amounts as numbers."
-            )
-        means, spreads = mean_and_spread(_trend_columns(list(table.columns.values()), levels, rows), np.ones(rows))
-        # A constant column says nothing, whatever value a query has in it.
-        return cls(levels, table.named, means, np.where(spreads > 0, spreads, np.inf))
-
-    def encode(self, covariates: Data, rows: int) -> FloatArray:
-        """Shape (rows, terms). Columns are matched by name where both tables have names, and otherwise by position."""
-        names = list(self.levels) if self.named and self.levels else None
-        table = covariate_table(covariates, rows, names)
-        columns = list(table.columns.values())
-        if names and covariates is not None and table.named:
-            columns = [table[name] for name in names]
-        if len(columns) != len(self.levels):
-            raise ValueError(
-                f"This model was fitted with {len(self.levels)} covariates, but got {len(columns)}. "
-                "Give the same ones to fit and for the queries, as covariates=."
-            )
-        return (_trend_columns(columns, self.levels, rows) - self.means) / self.spreads
-
-    def export(self) -> dict[str, Any]:
-        return {"levels": self.levels, "named": self.named, "means": self.means, "spreads": self.spreads}
-
-    @classmethod
-    def restore(cls, state: State) -> "Covariates":
-        levels = {str(name): None if each is None else list(map(str, each)) for name, each in state["levels"].items()}
-        terms = _count_covariate_terms(levels)
-        means, spreads = saved_array(state, "means", terms), saved_array(state, "spreads", terms, finite=False)
-        return cls(levels, bool(state["named"]), means, spreads)
-
-
-def covariate_table(covariates: Any, rows: int, only: list[str] | None = None) -> Table:
-    """The covariates in any form as a table. Of a table with names, columns that are not among ``only`` stay unread."""
-    if covariates is None:
-        return Table({}, rows)
-    if isinstance(covariates, list | tuple | np.ndarray) and np.ndim(covariates) == 1:
-        covariates = np.asanyarray(covariates)[:, None]
-    if hasattr(covariates, "name") and hasattr(covariates, "dtype") and np.ndim(covariates) == 1:
-        # A series keeps its name through any arithmetic, so the name is no guide to what it holds.
-        table = replace(to_table(covariates), named=False)
-    else:
-        table = to_table(covariates, only)
-    if table.rows != rows:
-        raise ValueError(f"covariates has {table.rows} rows, but X has {rows}.")
-    return table
-
-
-def levels_of(column: Column) -> list[str] | None:
-    """A category's levels, or ``None`` for numbers. Text is a category, even a code such as "3", but "3.5" is not."""
-    if not column.categorical:
-        if not column.is_text or not any(isinstance(cell, str) for cell in column.distinct[1]):
-            return None
-        if (column.numbers(strict=False) % 1 > 0).any():
-            return None
-    return sorted(column.labels()[1])
-
-
-def _count_covariate_terms(levels: dict[str, list[str] | None]) -> int:
-    return sum(1 if known is None else len(known) - 1 for known in levels.values())
-
-
-def _trend_columns(columns: list[Column], levels: dict[str, list[str] | None], rows: int) -> FloatArray:
-    terms: list[AnyArray] = [np.zeros((rows, 0))]
-    for column, known in zip(columns, levels.values(), strict=True):
-        if known is not None:
-            values = _level_numbers(column, known)
-        elif column.values.dtype.kind == "M":
-            values = column.seconds()
-        else:
-            values = column.numbers()
-        if np.isnan(values).any():
-            raise RowError("A covariate is missing at ", int(np.isnan(values).argmax()), column.name, ".")
-        terms.append(values[:, None] if known is None else values[:, None] == np.arange(1, len(known)))
-    return np.hstack(terms)
-
-
-def _level_numbers(column: Column, known: list[str]) -> FloatArray:
-    """Each cell's position among the known levels, or NaN where it is missing."""
-    codes, labels = column.labels()
-    for code in np.unique(codes[codes >= 0]).tolist():
-        if labels[code] not in known:
-            reason = f" holds {labels[code]!r}, a level that no site has."
-            raise RowError("", int((codes == code).argmax()), column.name, reason)
-    positions = [known.index(label) if label in known else np.nan for label in labels]
-    # The code of a missing cell is -1, which picks the last entry.
-    return np.array([*positions, np.nan])[codes]
 
 
 def _places(coordinates: FloatArray, on_globe: bool) -> FloatArray:

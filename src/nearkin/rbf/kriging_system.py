@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist
 from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin._compiled.rbf.kriging import krige_neighborhoods
 from nearkin.linear.monomials import Monomials
-from nearkin.rbf.interpolation import GlobalInterpolant, GlobalSystem, Settings, leave_rows_out_globally
+from nearkin.rbf.interpolation import GlobalSystem, Settings, leave_rows_out_globally
 from nearkin.rbf.neighborhoods import GroupedSites, NearestSites, Neighbors, Reach
 from nearkin.rbf.sites import Sites, Survey
 from nearkin.rbf.variogram import Variogram, binned_semivariances
@@ -34,6 +34,14 @@ class Estimates(NamedTuple):
     variances: FloatArray
     regularised: BoolArray  # These queries' systems were singular, and got a tiny nugget.
 
+    @classmethod
+    def unknown(cls, count: int) -> "Estimates":
+        return cls(np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, dtype=bool))
+
+    def fill(self, rows: IntArray, estimates: "Estimates") -> None:
+        """Put the estimates of some of the queries in their places."""
+        self.values[rows], self.variances[rows], self.regularised[rows] = estimates
+
 
 @dataclass(frozen=True)
 class Kriging:
@@ -51,30 +59,33 @@ class Kriging:
 
     def predict(self, points: FloatArray, covariates: FloatArray, *, with_variances: bool) -> Estimates:
         """In one system of all the sites the variances are the costly part, so they are NaN unless asked for."""
-        points = self._stretched(points)
-        if self.reach is not None:
-            return self._krige_locally(self._local_systems, points, covariates, self._neighborhoods.around(points))
-        queries, sites = np.hstack([points, covariates]), self._survey.sites
-        values = self._interpolant.predict(queries, sites.n_jobs)[:, 0]
-        variances = np.full(len(queries), np.nan)
-        if with_variances:
-            for rows in blocks(len(queries), max(256, 2**20 // len(sites))):
-                _, explained = self._weigh_globally(queries[rows])
-                variances[rows] = self.variogram.scale * np.maximum(1 - explained, 0) + self.variogram.nugget
-        return Estimates(values, variances, np.zeros(len(queries), dtype=bool))
+        queries = self._queries(points, covariates)
+        found = Estimates.unknown(len(queries))
+        near, far = self._split(queries)
+        if len(near):
+            neighbors = self._neighborhoods.around(queries[near, : points.shape[1]])
+            found.fill(near, self._local_systems.solve_all(queries[near], neighbors))
+        if len(far):
+            found.fill(far, self.system.solve(queries[far], with_variances=with_variances))
+        return self._in_own_units(found, covariates)
 
     def weights(self, points: FloatArray, covariates: FloatArray) -> sparse.csr_array:
         """The sites' weights in each query's prediction, of shape (queries, sites). Each row sums to 1."""
-        points = self._stretched(points)
+        queries = self._queries(points, covariates)
         if self.reach is None:
-            weights, _ = self._weigh_globally(np.hstack([points, covariates]))
-            queries, sites = np.indices(weights.shape).reshape(2, -1)
-            return sparse.csr_array((weights.ravel(), (queries, sites)), shape=weights.shape)
-        queries = np.hstack([points, self._in_local_trend(covariates)])
+            weights = self.system.weights(queries)
+            rows, sites = np.indices(weights.shape).reshape(2, -1)
+            return sparse.csr_array((weights.ravel(), (rows, sites)), shape=weights.shape)
+        near, far = self._split(queries)
         entries = []
-        for positions, candidates in self._neighborhoods.around(points):
-            weights = self._local_systems.weights(queries[positions], candidates)
-            entries.append((weights.ravel(), positions.repeat(candidates.shape[1]), candidates.ravel()))
+        for positions, candidates in self._neighborhoods.around(queries[near, : points.shape[1]]):
+            weights = self._local_systems.weights(queries[near[positions]], candidates)
+            entries.append((weights.ravel(), near[positions].repeat(candidates.shape[1]), candidates.ravel()))
+        if len(far):
+            groups = self._neighborhoods.overview
+            entries.append(
+                (self.system.weights(queries[far]).ravel(), far.repeat(len(groups)), np.tile(groups, len(far)))
+            )
         weights, rows, columns = (np.concatenate(each) for each in zip(*entries, strict=True))
         shape = len(points), len(self._neighborhoods.candidates)
         return self._neighborhoods.to_site_weights(sparse.csr_array((weights, (rows, columns)), shape=shape))
@@ -89,8 +100,9 @@ class Kriging:
             needs_refit = left_out.needs_refit
         else:
             systems = self._systems_over(*self._neighborhoods.with_remainders(survey))
-            neighbors = self._neighborhoods.around_rows(survey)
-            found = self._krige_locally(systems, survey.rows.points, self.covariates, neighbors)
+            queries = self._queries(self.measured.rows.points, self.covariates)
+            found = systems.solve_all(queries, self._neighborhoods.around_rows(survey))
+            found = self._in_own_units(found, self.covariates)
             needs_refit = survey.dominates_its_site
         for row in np.flatnonzero(needs_refit).tolist():
             others = replace(self, measured=self.measured.without(row, self.covariates))
@@ -110,10 +122,8 @@ class Kriging:
         checked = random.permutation(len(sites))[:_CHECKED_SITES]
         spacing = np.median(sites.nearest_others(checked, 1)[0])
         holes = random.permutation(np.geomspace(max(spacing, 1e-9 * sites.extent) / 2, sites.extent / 4, len(checked)))
-        neighbors = list(neighborhoods.around_sites(checked, holes))
-        found = self._krige_locally(
-            self._local_systems, sites.points[checked], self.covariates[sites.ids[checked]], neighbors
-        )
+        found = self._local_systems.solve_all(sites.points[checked], neighborhoods.around_sites(checked, holes))
+        found = self._in_own_units(found, self.covariates[sites.ids[checked]])
         errors = found.values - self.measured.sites.values[checked, 0]
         # A site's value is the mean of its rows, so it has less noise than a single measurement.
         expected = found.variances - self.variogram.nugget * (1 - sites.noise_factors[checked])
@@ -134,9 +144,13 @@ class Kriging:
         return binned_semivariances(self.variogram.lags(distances), pdist(residuals[:, None]), bins)
 
     @cached_property
-    def system(self) -> GlobalSystem:
+    def system(self) -> "SharedSystem":
+        """The system of all the sites or, where neighbourhoods are automatic, that of the overview."""
         sites = self._survey.sites
-        return GlobalSystem(sites, self._settings, covariates=self.covariates[sites.ids])
+        if self.reach is None:
+            return SharedSystem(sites, self._settings, self.covariates[sites.ids])
+        groups = self._neighborhoods.overview_sites(self._settings.smoothing)
+        return SharedSystem(groups, replace(self._settings, smoothing=1.0), None)
 
     @cached_property
     def shared_slopes(self) -> FloatArray:
@@ -170,10 +184,6 @@ class Kriging:
         return self.variogram.settings(self.degree)
 
     @cached_property
-    def _interpolant(self) -> GlobalInterpolant:
-        return self.system.interpolant()
-
-    @cached_property
     def _neighborhoods(self) -> NearestSites:
         return self._settings.neighborhoods(self._survey.sites, self.reach)
 
@@ -189,24 +199,49 @@ class Kriging:
         """The columns whose slopes each neighbourhood fits by itself."""
         return covariates[:, :0] if self.reach == "auto" else covariates
 
-    def _krige_locally(
-        self, systems: "LocalSystems", points: FloatArray, covariates: FloatArray, neighborhoods: Iterable[Neighbors]
-    ) -> Estimates:
-        queries = np.hstack([points, self._in_local_trend(covariates)])
-        values, unexplained = np.full((2, len(queries)), np.nan)
-        regularised = np.zeros(len(queries), dtype=bool)
-        for rows, candidates in neighborhoods:
-            values[rows], unexplained[rows], regularised[rows] = systems.solve(queries[rows], candidates)
-        variances = self.variogram.scale * unexplained + self.variogram.nugget
+    def _queries(self, points: FloatArray, covariates: FloatArray) -> FloatArray:
+        """The rows that the systems take."""
+        return np.hstack([self._stretched(points), self._in_local_trend(covariates)])
+
+    def _split(self, queries: FloatArray) -> tuple[IntArray, IntArray]:
+        """The positions of the queries that get a system of their own, and of those that share ``system``."""
+        is_shared = np.full(len(queries), True) if self.reach is None else self._neighborhoods.is_far(queries)
+        return np.flatnonzero(~is_shared), np.flatnonzero(is_shared)
+
+    def _in_own_units(self, solved: Estimates, covariates: FloatArray) -> Estimates:
+        """Give a system's values their shared trend, and its variances their sill, their nugget and their widening."""
+        variances = self.variogram.scale * solved.variances + self.variogram.nugget
         if self.widening is not None:
             variances *= np.interp(variances, self.widening[:, 0], self.widening[:, 1])
-        return Estimates(values + covariates @ self.shared_slopes, variances, regularised)
+        return Estimates(solved.values + covariates @ self.shared_slopes, variances, solved.regularised)
 
     def _stretched(self, points: FloatArray) -> FloatArray:
         return self.variogram.stretched(points, self.measured.sites.points[0])
 
-    def _weigh_globally(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return self.system.weigh(self._interpolant.kernel_values(queries), self._interpolant.tail_terms(queries))
+
+class SharedSystem:
+    """One kriging system for many queries. Its queries and its variances are like those of ``LocalSystems``."""
+
+    def __init__(self, sites: Sites, settings: Settings, covariates: FloatArray | None) -> None:
+        self._sites = sites
+        self._system = GlobalSystem(sites, settings, covariates=covariates)
+        self._interpolant = self._system.interpolant()
+        self.is_regularised = bool(self._system.regularisation)
+
+    def solve(self, queries: FloatArray, *, with_variances: bool) -> Estimates:
+        found = Estimates.unknown(len(queries))
+        found.values[:] = self._interpolant.predict(queries, self._sites.n_jobs)[:, 0]
+        if with_variances:
+            for rows in blocks(len(queries), max(256, 2**20 // len(self._sites))):
+                _, explained = self._weigh(queries[rows])
+                found.variances[rows] = np.maximum(1 - explained, 0)
+        return found
+
+    def weights(self, queries: FloatArray) -> FloatArray:
+        return self._weigh(queries)[0]
+
+    def _weigh(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self._system.weigh(self._interpolant.kernel_values(queries), self._interpolant.tail_terms(queries))
 
 
 class LocalSystems:
@@ -232,6 +267,13 @@ class LocalSystems:
         """The variances here lack the nugget, and are shares of the partial sill."""
         results, _, regularised = self._solve_safely(queries, neighbors, weight_columns=0)
         return Estimates(results[:, 0] * self._scale + self._offset, np.maximum(results[:, 1], 0), regularised)
+
+    def solve_all(self, queries: FloatArray, neighborhoods: Iterable[Neighbors]) -> Estimates:
+        """The same for queries whose numbers of neighbours differ."""
+        found = Estimates.unknown(len(queries))
+        for rows, neighbors in neighborhoods:
+            found.fill(rows, self.solve(queries[rows], neighbors))
+        return found
 
     def weights(self, queries: FloatArray, neighbors: IntArray) -> FloatArray:
         return self._solve_safely(queries, neighbors, weight_columns=neighbors.shape[1])[1]

@@ -3,15 +3,20 @@
 A query's nearest sites may all belong to one cluster, which says little about the gap beside it. So the automatic
 neighbourhood lets a group of sites count as one where it looks like a point from the query, as in Barnes and Hut's
 method for gravity. The same number of neighbours then reaches the clusters on every side.
+
+A query that is far from every site needs them all, but not in detail. Such queries share one system, the overview, in
+which the whole survey is condensed to a thousand groups.
 """
 
+import heapq
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import FloatArray, IntArray
+from nearkin._arrays import BoolArray, FloatArray, IntArray
 from nearkin._compiled.rbf.radial import FARTHEST
 from nearkin._compiled.rbf.site_tree import gather_nodes, split_sites, summarise_groups
 from nearkin.base.eager import unless_auto
@@ -32,6 +37,9 @@ _MOST_LOCAL_COLUMNS = 3
 _SHARE_OF_VARIATION = 0.003
 _SHARE_OF_NOISE = 0.03
 _NEIGHBORS_AT_ONCE = 2**19
+_GROUPS_IN_THE_OVERVIEW = 1_000
+# The overview answers a query whose nearest site is this many times farther than the radius of its widest group.
+_FAR_IN_RADII = 4
 
 
 def choose_reach(n_neighbors: int | str | None, sites: Sites, max_sites: int, quick_sites: int) -> Reach:
@@ -73,13 +81,23 @@ class NearestSites:
     """The ``k`` nearest sites of each query.
 
     ``candidates`` are what a neighbourhood is drawn from, and they begin with the sites. ``extra_noise`` is added to
-    the smoothing of each.
+    the smoothing of each. ``overview`` lists the candidates that answer far queries.
     """
 
     def __init__(self, sites: Sites, k: int) -> None:
         self.sites = self.candidates = sites
         self.extra_noise = np.zeros(len(sites))
         self.most_neighbors = k
+        self.overview: IntArray = np.zeros(0, dtype=np.int64)
+
+    def is_far(self, points: FloatArray) -> BoolArray:
+        """Whether the overview answers each query. A fixed number of neighbours has no overview."""
+        return np.zeros(len(points), dtype=bool)
+
+    def overview_sites(self, smoothing: float) -> Sites:
+        """The candidates of the overview. Their noise factors hold all their noise, so their smoothing must be 1."""
+        groups = self.candidates[self.overview]
+        return replace(groups, noise_factors=smoothing * groups.noise_factors + self.extra_noise[self.overview])
 
     def around(self, points: FloatArray) -> Iterator[Neighbors]:
         for queries in self._blocks(len(points)):
@@ -159,6 +177,12 @@ class GroupedSites(NearestSites):
         far_enough = np.interp(needed, between, distances, right=np.inf)
         self._nodes = np.column_stack([centres, radii[:, 0], np.maximum(far_enough, 2 * radii[:, 0])])
 
+        self.overview = self._condense(radii[:, 0], min(_GROUPS_IN_THE_OVERVIEW, count // 2))
+        self._far_distance = _FAR_IN_RADII * radii[self.overview, 0].max() * sites.extent
+
+    def is_far(self, points: FloatArray) -> BoolArray:
+        return self.sites.nearest(points, 1)[0][:, 0] > self._far_distance
+
     def around(self, points: FloatArray) -> Iterator[Neighbors]:
         return self._gather(points, np.full(len(points), -1), np.zeros(len(points)))
 
@@ -176,6 +200,16 @@ class GroupedSites(NearestSites):
         )
         entries = np.repeat(1 / sizes, sizes), (np.repeat(used, sizes), members)
         return weights @ sparse.csr_array(entries, shape=(len(self.candidates), len(self.sites)))
+
+    def _condense(self, radii: FloatArray, count: int) -> IntArray:
+        """So many candidates that together hold every site. Starting from the root, the widest group is split."""
+        root = len(self.sites)
+        widest_first = [(-radii[root], root)]
+        while len(widest_first) < count and widest_first[0][0] < 0:
+            _, group = heapq.heappop(widest_first)
+            for part in self._children[group - root].tolist():
+                heapq.heappush(widest_first, (-radii[part], part))
+        return np.array([candidate for _, candidate in widest_first])
 
     def _gather(self, points: FloatArray, skipped: IntArray, holes: FloatArray) -> Iterator[Neighbors]:
         offsets, skipped = self._offsets(points), skipped.astype(np.int64)

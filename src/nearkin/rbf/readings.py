@@ -25,16 +25,23 @@ _NEIGHBORS = 8
 _TIMES_USUAL_DIFFERENCE = 4.0  # times the difference that nine readings in ten stay within,
 _TIMES_LOCAL_SPREAD = 3.0  # times the neighbours' interquartile range, so that a well-measured peak is none,
 _TIMES_OVERALL_SPREAD = 1.5  # and times the survey's interquartile range, so that it matters to the map.
+_FURTHER_LOOKS = 3
 
 # A hot spot is at most this many times as long as it is wide.
 _MOST_ELONGATION = 5.0
 
 _LEAST_SKEWNESS = 0.5
-# With this share of zeros, values are taken for amounts whatever their skew.
-_MANY_ZEROS = 0.05
+# With this many zeros and nothing below them, values are taken for amounts whatever their skew.
+_SEVERAL_ZEROS = 3
+# A logarithm is of no use if the means that come back from it are this many times too high.
+_MOST_BIAS = 1.1
 # What may be added to the values before their logarithm is taken, in units of the median of the positive ones.
 _SHIFTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0, 4.0)
 _MOST_SCORED_ROWS = 5_000
+
+# A normal distribution has next to nothing beyond this many standard errors.
+_MANY_ERRORS = 6.0
+_BISECTIONS = 24
 
 
 @dataclass(frozen=True)
@@ -83,19 +90,19 @@ class Readings:
         self._is_enough = len(rows) >= 2 * _NEIGHBORS
 
     def outliers(self, scale: TargetScale) -> BoolArray:
-        """Whether each reading is far from those around it, on this scale."""
-        if not self._is_enough:
-            return np.zeros(len(self._values), dtype=bool)
-        values = self._without_covariates(scale.forward(self._values))
-        lower, middle, upper = _quartiles(values[self._neighbors])
-        differences = np.abs(values - middle)
-        usual_difference = np.quantile(differences, 0.9)
-        if usual_difference <= 1e-9 * differences.max():
-            # Nearly all the readings are equal, so the others are all that there is to map.
-            return np.zeros(len(values), dtype=bool)
-        overall_spread = np.ptp(np.quantile(values, [0.25, 0.75]))
-        limit = max(_TIMES_USUAL_DIFFERENCE * usual_difference, _TIMES_OVERALL_SPREAD * overall_spread)
-        return differences > np.maximum(limit, _TIMES_LOCAL_SPREAD * (upper - lower))
+        """Whether each reading is far from those around it, on this scale.
+
+        The readings of a plume hide each other, so once some are found, the rest are looked at again without those.
+        """
+        is_outlier = self._stand_out(scale)
+        is_new = is_outlier
+        for _ in range(_FURTHER_LOOKS):
+            if not is_new.any():
+                break
+            rest = np.flatnonzero(~is_outlier)
+            is_new = Readings(self._rows[rest], self._covariates[rest])._stand_out(scale)
+            is_outlier[rest] = is_new
+        return is_outlier
 
     def log_scale(self) -> TargetScale:
         """The logarithm that suits these values best. They must not be negative."""
@@ -106,17 +113,18 @@ class Readings:
         has_zeros = len(positive) < len(self._values)
         if not self._is_enough:
             return scales[len(scales) // 2] if has_zeros else PLAIN_LOG
+        scales = [scale for scale in scales if self._keeps_the_mean(scale)] or scales[-1:]
         likeliest = min(scales, key=self._deviance)
-        if not has_zeros and not self._is_clearly_better(likeliest, PLAIN_LOG):
+        if not has_zeros and self._keeps_the_mean(PLAIN_LOG) and not self._is_clearly_better(likeliest, PLAIN_LOG):
             return PLAIN_LOG
         # A larger shift bends the values less, so the means that come back from it depend less on the variogram.
         return next(scale for scale in reversed(scales) if not self._is_clearly_better(likeliest, scale))
 
     def best_scale(self) -> TargetScale:
-        """Logarithms for amounts that are skewed or often zero, and otherwise the values as they are."""
+        """Logarithms for amounts that are skewed or hold zeros, and otherwise the values as they are."""
         if not self._is_enough or self._values.min() < 0 or len(np.unique(self._values)) < 3:
             return LINEAR
-        if np.mean(self._values == 0) >= _MANY_ZEROS and np.sum(self._values == 0) > 2:
+        if np.sum(self._values == 0) >= _SEVERAL_ZEROS:
             return self.log_scale()
         # The second test is there because a few outliers would make any survey look skewed.
         if _skewness(self._values) < _LEAST_SKEWNESS or _skewness(self._values[self._is_ordinary]) < _LEAST_SKEWNESS:
@@ -132,7 +140,7 @@ class Readings:
     def _is_ordinary(self) -> BoolArray:
         """Readings that are outliers on both scales have no say in the choice between them."""
         mild_logarithm = TargetScale(float(_SHIFTS[0] * np.median(self._values[self._values > 0])))
-        return ~(self.outliers(LINEAR) & self.outliers(mild_logarithm))
+        return ~(self._stand_out(LINEAR) & self._stand_out(mild_logarithm))
 
     @cached_property
     def _scored(self) -> IntArray:
@@ -140,32 +148,58 @@ class Readings:
         rows = np.flatnonzero(self._is_ordinary & self._is_ordinary[self._neighbors].any(axis=1))
         return np.random.default_rng(0).permutation(rows)[:_MOST_SCORED_ROWS]
 
+    def _stand_out(self, scale: TargetScale) -> BoolArray:
+        if not self._is_enough:
+            return np.zeros(len(self._values), dtype=bool)
+        values = self._without_covariates(scale.forward(self._values))
+        lower, middle, upper = _quartiles(values[self._neighbors])
+        differences = np.abs(values - middle)
+        usual_difference = np.quantile(differences, 0.9)
+        if usual_difference <= 1e-9 * differences.max():
+            # Nearly all the readings are equal, so the others are all that there is to map.
+            return np.zeros(len(values), dtype=bool)
+        overall_spread = np.ptp(np.quantile(values, [0.25, 0.75]))
+        limit = max(_TIMES_USUAL_DIFFERENCE * usual_difference, _TIMES_OVERALL_SPREAD * overall_spread)
+        return differences > np.maximum(limit, _TIMES_LOCAL_SPREAD * (upper - lower))
+
     def _is_clearly_better(self, scale: TargetScale, other: TargetScale) -> bool:
         """Schwarz's criterion for one more parameter."""
         return self._deviance(scale) < self._deviance(other) - math.log(len(self._scored))
 
     def _deviance(self, scale: TargetScale) -> float:
         """-2 x the log likelihood of the values, if on this scale each is normal about the mean of its neighbours."""
-        values, rows = scale.forward(self._values), self._scored
-        residuals, neighbors = self._without_covariates(values), self._neighbors[rows]
-        # Nearer neighbours count for more.
-        weights = self._is_ordinary[neighbors] / np.arange(1, _NEIGHBORS + 1)
-        errors = residuals[rows] - np.average(residuals[neighbors], weights=weights, axis=1)
-        spread = math.sqrt(np.mean(errors**2)) or 1e-300
+        rows = self._scored
+        values = scale.forward(self._values[rows])
+        errors, spread = self._errors(scale)
         deviances = (errors / spread) ** 2 + math.log(2 * math.pi) + 2 * math.log(spread)
         if scale.shift is not None:
-            deviances += 2 * values[rows]  # This is the Jacobian of the logarithm.
+            deviances += 2 * values  # This is the Jacobian of the logarithm.
         # The least value may be a zero or a detection limit, which stands for all below it, so it has a probability.
         is_least = self._values[rows] == self._values.min()
         deviances[is_least] = -2 * special.log_ndtr(errors[is_least] / spread)
         return float(deviances.sum())
 
+    def _keeps_the_mean(self, scale: TargetScale) -> bool:
+        """Many tiny values widen the spread of the logarithms, and that inflates the means of the large ones."""
+        values = self._values[self._scored]
+        errors, spread = self._errors(scale)
+        means = scale.backward(scale.forward(values) - errors + spread**2 / 2)
+        return bool(means.mean() <= _MOST_BIAS * values.mean())
+
+    def _errors(self, scale: TargetScale) -> tuple[FloatArray, float]:
+        """How far the scored readings lie from the mean of their neighbours, and the root mean square of that."""
+        residuals, neighbors = self._without_covariates(scale.forward(self._values)), self._neighbors[self._scored]
+        # Nearer neighbours count for more.
+        weights = self._is_ordinary[neighbors] / np.arange(1, _NEIGHBORS + 1)
+        errors = residuals[self._scored] - np.average(residuals[neighbors], weights=weights, axis=1)
+        return errors, math.sqrt(np.mean(errors**2)) or 1e-300
+
     def _without_covariates(self, values: FloatArray) -> FloatArray:
         if not self._covariates.shape[1]:
             return values
-        # The covariates are centred, so the slopes need no constant beside them.
-        slopes = np.linalg.lstsq(self._covariates, values - values.mean(), rcond=1e-7)[0]
-        return values - self._covariates @ slopes
+        centred = self._covariates - self._covariates.mean(axis=0)
+        slopes = np.linalg.lstsq(centred, values - values.mean(), rcond=1e-7)[0]
+        return values - centred @ slopes
 
 
 class OutlierWeights(NamedTuple):
@@ -268,7 +302,7 @@ class Forecast:
         """The chance that a new measurement is above each query's threshold."""
         is_possible = np.full(len(thresholds), True) if self.scale.shift is None else thresholds >= 0
         with np.errstate(divide="ignore", invalid="ignore"):
-            margins = self.kriged - self.scale.forward(thresholds)
+            margins = self._centres - self.scale.forward(thresholds)
             ordinary = np.where(self.variances > 0, special.ndtr(margins / np.sqrt(self.variances)), margins > 0)
         ordinary[~is_possible] = 1.0
         return (1 - self.outlier_chances) * ordinary + self.outlier_chances * (self.outlier_values > thresholds)
@@ -279,12 +313,34 @@ class Forecast:
             return self.kriged
         return self.scale.backward(self.kriged + self.variances / 2)
 
+    @cached_property
+    def _centres(self) -> FloatArray:
+        """The medians on the kriged scale.
+
+        With a shift, part of a normal distribution lies below the value 0, and counts as 0. That alone would raise its
+        mean above the prediction, so it is lowered until the two agree. Where all is dry, rain is then unlikely.
+        """
+        if not self.scale.shift:
+            return self.kriged
+        floor, errors = math.log(self.scale.shift), np.sqrt(self.variances)
+        centres = self.kriged.copy()
+        rows = np.flatnonzero((errors > 0) & (self.kriged < floor + _MANY_ERRORS * errors))
+        errors, means = errors[rows], self._ordinary_mean[rows] / self.scale.shift
+        # Bisection finds each height above the floor, in standard errors.
+        low, high = np.full(len(rows), -_MANY_ERRORS), (self.kriged[rows] - floor) / errors
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            mean = np.exp(middle * errors + errors**2 / 2) * special.ndtr(middle + errors) - special.ndtr(middle)
+            low, high = np.where(mean < means, middle, low), np.where(mean < means, high, middle)
+        centres[rows] = floor + high * errors
+        return centres
+
     def _ordinary_quantile(self, shares: FloatArray) -> FloatArray:
         """Shares beyond 0 and 1 give infinite quantiles."""
         is_inside = (shares > 0) & (shares < 1)
         deviations = special.ndtri(np.where(is_inside, shares, 0.5)) * np.sqrt(self.variances)
         outside = np.where(shares <= 0, -np.inf, np.inf)
-        return np.where(is_inside, self.scale.backward(self.kriged + deviations), outside)
+        return np.where(is_inside, self.scale.backward(self._centres + deviations), outside)
 
 
 def _quartiles(table: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:

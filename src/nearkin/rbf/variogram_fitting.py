@@ -64,6 +64,10 @@ class Given:
         return None not in (self.nugget, self.partial_sill, self.range)
 
     @property
+    def is_complete(self) -> bool:
+        return self.has_all_numbers and len(self.models) == 1 and self.anisotropy is not None
+
+    @property
     def has_any_number(self) -> bool:
         return (self.nugget, self.partial_sill, self.range) != (None, None, None)
 
