@@ -58,3 +58,4 @@ from .storage.models import save as save
 from .tuning import LeaveOneOutSearch as LeaveOneOutSearch
 
 __version__: str
+__all__: list[str]

@@ -19,8 +19,6 @@ AnyArray = TypeAliasType("AnyArray", NDArray[Any])
 class Indexable(Protocol):
     """A container of rows or columns: a pandas, polars or Arrow table or column, a dict, or a sparse matrix."""
 
-    def __len__(self) -> int: ...
-
     def __getitem__(self, key: Any, /) -> Any: ...
 
 

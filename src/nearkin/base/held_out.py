@@ -44,7 +44,7 @@ def folds_of(labels: IntArray) -> list[Fold]:
 def _group_ranks(groups: IntArray, random: Random, classes: IntArray | None) -> IntArray:
     """For each row, the place of its group in a random order of the groups."""
     _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    order = random.permutation(len(first_rows))
+    order: IntArray = random.permutation(len(first_rows))
     if classes is not None:
         # A group counts as being of the class of its first row.
         order = _stratified(order, classes[first_rows], random)

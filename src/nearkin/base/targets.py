@@ -64,7 +64,7 @@ class TargetCodec:
             return y
         if not (holds_times(y) or isinstance(first_filled_cell(np.asarray(y)), str)):
             return y
-        return in_seconds(read_times("y", y, self.form)).reshape(np.shape(y)) / self._seconds_per_unit
+        return in_seconds(read_times("y", y, self.form)).reshape(np.asarray(y).shape) / self._seconds_per_unit
 
     def decode(self, values: FloatArray, *, coarse: bool = False) -> AnyArray:
         """Answers in the targets' own type. Times are rounded to the second or, if ``coarse``, to the targets' step."""
@@ -93,7 +93,7 @@ class TargetCodec:
         """The explanation, with its predictions and its columns of targets decoded."""
         if self.form is None:
             return explanation
-        return explanation._with_targets(self.decode)  # type: ignore[return-value]
+        return explanation._with_targets(self.decode)
 
     @property
     def _seconds_per_unit(self) -> float:

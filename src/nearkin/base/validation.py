@@ -48,6 +48,7 @@ def check_points(
     ``reset`` records the width and column names on the estimator; otherwise they are checked against it.
     With ``keep_narrow``, float16 arrays stay so, and boolean and uint8 ones become uint8: the search reads both.
     """
+    points: Points
     if _needs_no_conversion(estimator, X, reset):
         points = X
     else:
@@ -232,7 +233,7 @@ def check_row_weights(sample_weight: Data, rows: int, *, allow_all_zero: bool = 
 
 def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> AnyArray:
     """A copy of row ids: int64 if all are integers, otherwise Python integers, strings and UUIDs."""
-    given = list(ids) if isinstance(ids, Set | Iterator) else ids
+    given: Any = list(ids) if isinstance(ids, Set | Iterator) else ids
     may_be_whole = not isinstance(given, list | tuple) or set(map(type, given)) <= {int, np.int64}
     if may_be_whole and np.asarray(given).dtype.kind == "i":
         values = np.atleast_1d(given).astype(np.int64)

@@ -116,8 +116,10 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
 def holds_classes(y: Data | Column) -> bool:
     """Tell whether a target holds classes: words, truth values, categoricals, or a few whole numbers that repeat."""
     if not isinstance(y, Column):
-        table = to_table(y if hasattr(y, "name") else np.asarray(y).reshape(len(y), -1))
-        y = next(iter(table.columns.values()))
+        if not hasattr(y, "name"):
+            values = np.asarray(y)
+            y = values.reshape(len(values), -1)
+        y = next(iter(to_table(y).columns.values()))
     kind = y.spelling.kind or infer_kind(y).kind
     if kind != "number":
         return kind in ("text", "boolean")

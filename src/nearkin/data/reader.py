@@ -231,6 +231,7 @@ class Reader:
         choices = convention.likeliest(texts)
         if "ymd" in choices and len(choices) > 1 and fitted != "ymd" and not _may_have_year_first(texts):
             choices.remove("ymd")
+        choice: str | None
         if len(choices) == 1:
             choice = choices[0]
         elif (text := convention.first_in_doubt(texts, choices)) is None:

@@ -139,7 +139,7 @@ class Column:
     def numbers(self, *, strict: bool = True, finite: bool = True) -> FloatArray:
         """Return the cells as float64, with NaN where missing. A word is an error if ``strict``, and otherwise NaN."""
         if self.values.dtype.kind in "biuf":
-            values = self.values.astype(np.float64, copy=False)
+            values: FloatArray = self.values.astype(np.float64, copy=False)
         else:
             values = self._parsed_numbers
             if strict:
@@ -370,8 +370,8 @@ class Table:
         if isinstance(rows, slice):
             count = len(range(self.rows)[rows])
         else:
-            rows = np.asarray(rows)
-            count = int(rows.sum()) if rows.dtype == bool else len(rows)
+            chosen: AnyArray = np.asarray(rows)
+            count = int(chosen.sum()) if chosen.dtype == bool else len(chosen)
         return Table(columns, count, self.named, self.source, self.positions[rows] if self.source else self.positions)
 
     def spelled(self, spellings: Mapping[str, Spelling]) -> "Table":

@@ -415,7 +415,7 @@ def _columns_warned_of() -> Iterator[dict[type[Warning], list[str]]]:
         warning = each.message
         if not isinstance(warning, LeakWarning | DriftWarning):
             warnings.warn_explicit(warning, each.category, each.filename, each.lineno)
-        elif warning.column not in columns[each.category]:
+        elif warning.column is not None and warning.column not in columns[each.category]:
             columns[each.category].append(warning.column)
             if isinstance(warning, LeakWarning):
                 warn_caller(warning)
@@ -449,7 +449,7 @@ def _try_baselines(problem: Problem, folds: list[Fold]) -> tuple[dict[str, list[
     if problem.groups is not None:
         return found, []
     train, _ = splits[0]
-    store = Store(Batch(train.X, {"groups": train.fold_groups}, ()), resolve_metric("euclidean"))
+    store: Store[None] = Store(Batch(train.X, {"groups": train.fold_groups}, ()), resolve_metric("euclidean"))
     return found, near_copy_notes(store, None)
 
 

@@ -80,6 +80,10 @@ class Problem:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __getitem__(self, rows: IntArray) -> "Problem":
+        """A problem is a container of rows, so that the report can pass it to the diagnostics as their ``X``."""
+        return self.take(rows)
+
     @property
     def task(self) -> str:
         return "classification" if self.has_classes else "regression"

@@ -167,7 +167,7 @@ def _in_time_order(problem: Problem, times: FloatArray, count: int) -> Plan:
     return _kept_apart(problem, folds)._replace(in_time_order=True)
 
 
-def _kept_apart(problem: Problem, folds: list[Fold]) -> Plan:
+def _kept_apart(problem: Problem, folds: Sequence[Fold]) -> Plan:
     """Drop the training rows that are copies of a held-out row, or in its group.
 
     Where that would take most of the training rows, every other divided group is dropped from the held-out rows

@@ -140,7 +140,8 @@ def _varied_words(source: Source) -> dict[str, Any]:
     """
     if source.cells.height < _MANY_ROWS:
         return {}
-    words, spelling = {}, Spelling()
+    words: dict[str, Any] = {}
+    spelling = Spelling()
     for column in data_rows(source)[1].iter_columns():
         if column.dtype != pl.String or column.name in source.declared or len(words) == source.cells.width - 1:
             continue

@@ -98,7 +98,8 @@ def find_header(file: str, typed: Rows, options: ReadOptions, may_lack_a_name: b
     measured = measured_columns(below)
     if not is_header:
         return Header(_named(file, [""] * _usual_length(below), below), [], start, typed[:at], measured, 0, {})
-    titles, top = list(typed[at]), sample[at]
+    titles = list(typed[at])
+    top: Row = sample[at]
     if may_lack_a_name and _has_row_names(top, [row for row in below if any(row)]):
         warn_caller(f"{file}: the header is one name short, so the first column is taken for the rows' names.")
         titles, top = ["", *titles], ["", *top]

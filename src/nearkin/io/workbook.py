@@ -28,7 +28,12 @@ from nearkin.io import layout
 from nearkin.io.options import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, ReadOptions
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, calamine.CalamineError, KeyError, OSError, ParseError, TypeError)
-_TYPES = {bool: pl.Boolean, datetime.date: pl.Date, datetime.time: pl.Time, datetime.timedelta: pl.Duration("us")}
+_TYPES: dict[type, pl.DataType] = {
+    bool: pl.Boolean(),
+    datetime.date: pl.Date(),
+    datetime.time: pl.Time(),
+    datetime.timedelta: pl.Duration("us"),
+}
 # Openpyxl looks at every cell only if the file may have an error, or a formula whose value is empty or zero.
 _SIGN_OF_LOST_VALUES = re.compile(rb't="e"|f>(?:</|<(?:\w+:)?v ?/>|<(?:\w+:)?v>0?<)')
 

@@ -168,9 +168,9 @@ def lowess(
     # As in statsmodels, a plain number for `delta` or `xvals` counts in the unit that the times are stored in.
     unit = 1.0 if times is None else _unit_of(exog)
     y = _vector(codec.encode(endog), "endog")
-    x = _vector(exog if times is None else in_seconds(times).reshape(np.shape(exog)) / unit, "exog")
+    x = _vector(exog if times is None else in_seconds(times).reshape(np.asarray(exog).shape) / unit, "exog")
     if times is not None and xvals is not None and holds_times(xvals):
-        xvals = in_seconds(read_times("xvals", xvals, times.spelling.export())).reshape(np.shape(xvals)) / unit
+        xvals = in_seconds(read_times("xvals", xvals, times.spelling.export())).reshape(np.asarray(xvals).shape) / unit
     if (seconds := span_in_seconds(delta)) is not None:
         delta = seconds / unit
     if len(x) != len(y):

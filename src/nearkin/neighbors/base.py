@@ -107,9 +107,10 @@ class NeighborsBase(LazyEstimator):
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
         if reset and copy and self.algorithm == "in_place":
             return self._borrowed(X)
-        if self.metric == "precomputed" and sparse.issparse(X) and X.format in ("bsr", "dia", "dok"):
+        layout = getattr(X, "format", None) if sparse.issparse(X) else None
+        if self.metric == "precomputed" and layout in ("bsr", "dia", "dok"):
             raise TypeError(
-                f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros."
+                f"Sparse matrix in {layout!r} format is not supported due to its handling of explicit zeros."
             )
         if reset:
             X = _points_of(X)
@@ -144,7 +145,7 @@ class NeighborsBase(LazyEstimator):
         super()._adopt(store)
 
 
-def _points_of(X: Data) -> Data:
+def _points_of(X: Any) -> Data:
     """The rows in ``X``, which scikit-learn also allows to be a fitted search or a tree."""
     if isinstance(X, NeighborsBase):
         return X._snapshot().points

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
-from nearkin._arrays import Data, FloatArray, IntArray, State
+from nearkin._arrays import Data, FloatArray, IntArray, Points, State
 from nearkin.base.fitted import saved_array
 from nearkin.base.validation import check_count, check_flag
 from nearkin.neighbors.base import MetricArgument
@@ -238,5 +238,5 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         self._store.cached("reachability", lambda: Reachability(kth, reaches, factors, _FLOOR))
 
 
-def _as_precise_as(points: Data, scores: FloatArray) -> FloatArray:
+def _as_precise_as(points: Points, scores: FloatArray) -> FloatArray:
     return scores.astype(np.float32) if points.dtype == np.float32 else scores

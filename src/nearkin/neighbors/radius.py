@@ -97,7 +97,7 @@ class RadiusNeighborsClassifier(_RadiusVoters, VotingClassifier):
         super()._adopt(store)
 
     def _outlier_labels(self, store: Store) -> list[Any] | None:
-        given = self.outlier_label
+        given: Any = self.outlier_label
         if given is None:
             return None
         if isinstance(given, str) and given == "most_frequent":

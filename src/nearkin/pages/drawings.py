@@ -224,14 +224,14 @@ def map_of(offsets: AnyArray, dates: Sequence[object] | None) -> Map | None:
     power = 10.0 ** math.floor(math.log10(reach))
     outer = next(factor * power for factor in (1, 2, 3, 4, 6, 8, 10) if factor * power >= reach)
     markers, taken = [], [0j]
-    for at in np.flatnonzero(is_known):
+    for at in np.flatnonzero(is_known).tolist():
         # A drawing's y axis points down, and north is up.
         spot = complex(np.conj(offsets[at]) * _MAP_RADIUS / outer)
         taken.append(_free_place(spot, taken))
         caption = distance_and_direction(offsets[at])
         if dates is not None:
             caption += f", {cell(dates[at])}"
-        markers.append(Marker(int(at) + 1, spot, taken[-1], caption))
+        markers.append(Marker(at + 1, spot, taken[-1], caption))
     rings = [(_MAP_RADIUS * share, _distance(outer * share)) for share in (0.5, 1)]
     return Map(markers, rings, has_labels_above=bool(np.median(offsets[is_known].imag) < 0))
 

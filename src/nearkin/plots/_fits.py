@@ -83,7 +83,7 @@ def smooth(
         entries = [entry for entry in entries if entry[1] != band_name] + [(band, band_name)]
     style.legend(ax, entries)
     if codec.form is not None and y is not None:
-        y = pd.Series(np.ravel(codec.encode(y)), name=getattr(y, "name", None))
+        y = pd.Series(np.asarray(codec.encode(y)).ravel(), name=getattr(y, "name", None))
     if codec.form is not None and codec.form["kind"] == "date":
         style.date_ticks(ax.yaxis)
     return _with_examples(ax, view, y, style.GREY if color is None else to_rgba(color, 0.6))
@@ -193,10 +193,15 @@ def neighborhood(
     elif holds_classes(target):
         entries = style.scatter_classes(ax, points, target.values, np.unique(target.values[~target.missing]))
     else:
-        dots = ax.scatter(*points.T, c=target.numbers(), cmap=style.SEQUENTIAL, **style.dots(len(points)))
+        dots = ax.scatter(
+            points[:, 0], points[:, 1], c=target.numbers(), cmap=style.SEQUENTIAL, **style.dots(len(points))
+        )
         style.colour_bar(ax, dots, target.name)
-    rings = ax.scatter(*points[rows[0]].T, s=130, facecolors="none", edgecolors=style.INK, linewidths=1, zorder=3)
-    star = ax.scatter(*centre, s=130, marker="*", color=style.RED, zorder=4)
+    ringed = points[rows[0]]
+    rings = ax.scatter(
+        ringed[:, 0], ringed[:, 1], s=130, facecolors="none", edgecolors=style.INK, linewidths=1, zorder=3
+    )
+    star = ax.scatter(centre[0], centre[1], s=130, marker="*", color=style.RED, zorder=4)
     style.legend(ax, [*entries, (star, "query"), (rings, "neighbour")], outside=bool(entries))
     ax.set_aspect("equal")
     distance = _NAMED_DISTANCES.get(p, "Minkowski")
@@ -226,7 +231,7 @@ def local_fit(model: LoessRegressor, X: Data, y: Data, query: Data, *, ax: Axes 
     queries = view.queries(at[:, None])
     points, targets, weights = model._weighted_neighbors(queries)
     if not len(weights):
-        raise ValueError(f"No row is in reach of {query}. Widen the bandwidth.")
+        raise ValueError(f"No row is in reach of {query!s}. Widen the bandwidth.")
     order = np.argsort(points[:, 0])
     x, targets, weights = points[order, 0], targets[order], weights[order] / weights.max()
     if is_date(view.table[view.names[0]]):
