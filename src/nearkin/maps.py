@@ -11,12 +11,11 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils import check_array
 
-from nearkin._arrays import BoolArray, Data, FloatArray, IntArray
+from nearkin._arrays import Data, FloatArray, IntArray
 from nearkin._errors import listed
 from nearkin.base.held_out import fold_labels, folds_of
 from nearkin.base.validation import check_choice
-from nearkin.data.table import Table
-from nearkin.encoding.covariates import covariate_table, levels_of
+from nearkin.encoding.covariates import encode_for_folds
 from nearkin.linear.regressor import LeastSquaresRegressor
 from nearkin.loess.regressor import LoessRegressor
 from nearkin.neighbors.knn import KNeighborsRegressor
@@ -102,13 +101,15 @@ class FittedMap:
             bands["exceedance"] = self.estimator.predict_exceedance(inputs, exceed, covariates)
         return pd.DataFrame(bands)
 
-    def _fit(self, points: FloatArray, values: FloatArray, covariates: Table | None) -> "FittedMap":
-        estimator = clone(self.estimator)
-        if self.method == "kriging":
-            estimator.fit(self._inputs(points), values, covariates=covariates)
-        else:
-            estimator.fit(self._inputs(points), values)
+    def _fit(self, points: FloatArray, values: FloatArray, covariates: Data) -> "FittedMap":
+        estimator = clone(self.estimator).fit(self._inputs(points), values, **self._arguments(covariates))
         return replace(self, estimator=estimator)
+
+    def _arguments(self, covariates: Data) -> dict[str, Data]:
+        """What the estimator takes beside the points. Only kriging takes covariates."""
+        if self.method != "kriging" or (isinstance(covariates, np.ndarray) and not covariates.size):
+            return {}
+        return {"covariates": covariates}
 
     def _inputs(self, points: FloatArray) -> FloatArray:
         if not self.degrees:
@@ -167,7 +168,6 @@ def fit_map(
     names = _COMPARED if check_choice("method", method, ("best", *_ESTIMATORS)) == "best" else (method,)
     if covariates is not None and "kriging" not in names:
         raise ValueError(f"Only kriging takes covariates; got method={method!r}.")
-    table = None if covariates is None else covariate_table(covariates, len(points))
     settings = dict(settings or {})
     if "metric" in settings:
         degrees = settings["metric"] == "great_circle"
@@ -179,8 +179,8 @@ def fit_map(
         cells = None if at is None else _checked_points(at)
         # Only the warnings of the winner's own fit bear on the map.
         with warnings.catch_warnings(action="ignore"):
-            chosen = _best_of(candidates, points, values, table, cells)
-    return chosen._fit(points, values, table)
+            chosen = _best_of(candidates, points, values, encode_for_folds(covariates, len(points)), cells)
+    return chosen._fit(points, values, covariates)
 
 
 def _estimators(names: tuple[str, ...], settings: dict[str, Any], degrees: bool, rows: int) -> dict[str, Any]:
@@ -208,7 +208,7 @@ def _best_of(
     candidates: list[FittedMap],
     points: FloatArray,
     values: FloatArray,
-    covariates: Table | None,
+    covariates: FloatArray,
     cells: FloatArray | None,
 ) -> FittedMap:
     """The candidate with the least error on held-out sites. It is not fitted yet."""
@@ -218,7 +218,7 @@ def _best_of(
     if len(firsts) < 3:
         raise ValueError("The best method cannot be chosen on fewer than three sites.")
     means = np.bincount(site_of_row, values / np.bincount(site_of_row)[site_of_row])[site_of_row[firsts]]
-    points, covariates = points[firsts], None if covariates is None else covariates.take(firsts)
+    points, covariates = points[firsts], covariates[firsts]
 
     folds, gap = None, None
     if cells is not None:
@@ -226,18 +226,19 @@ def _best_of(
         folds, gap = _folds_with_gaps(
             _in_space(points) if on_globe else points, _in_space(cells) if on_globe else cells
         )
-    errors = {}
+    scores = {}
     for candidate in candidates:
         fitted = candidate._fit(points, means, covariates)
         if folds is None:
-            misses = fitted.estimator.predict(None) - means
+            errors = fitted.estimator.predict(None) - means
         else:
-            misses = _misses_in_folds(fitted, points, means, covariates, folds)
+            errors = _errors_in_folds(fitted, points, means, covariates, folds)
+        root_mean_square = float(np.hypot.reduce(errors) / np.sqrt(len(errors)))
         # A method that leaves a site without an answer cannot win.
-        errors[candidate.method] = float(np.nan_to_num(np.hypot.reduce(misses) / np.sqrt(len(misses)), nan=np.inf))
-    errors = dict(sorted(errors.items(), key=lambda entry: entry[1]))
-    winner = min(candidates, key=lambda candidate: errors[candidate.method])
-    return replace(winner, errors=errors, gap=gap)
+        scores[candidate.method] = np.inf if np.isnan(root_mean_square) else root_mean_square
+    ranking = dict(sorted(scores.items(), key=lambda entry: entry[1]))
+    winner = min(candidates, key=lambda candidate: scores[candidate.method])
+    return replace(winner, errors=ranking, gap=gap)
 
 
 def _folds_with_gaps(points: FloatArray, cells: FloatArray) -> tuple[IntArray | None, float | None]:
@@ -279,23 +280,18 @@ def _spread_out(points: FloatArray, count: int) -> FloatArray:
     return points[chosen]
 
 
-def _misses_in_folds(
-    fitted: FittedMap, points: FloatArray, values: FloatArray, covariates: Table | None, folds: IntArray
+def _errors_in_folds(
+    fitted: FittedMap, points: FloatArray, values: FloatArray, covariates: FloatArray, folds: IntArray
 ) -> FloatArray:
     """The errors at a sample of held-out sites. What the estimator chose from all the sites stays fixed."""
     fixed = replace(fitted, estimator=clone(fitted.estimator).set_params(**_chosen_settings(fitted)))
-    random, misses = np.random.default_rng(0), []
+    random, errors = np.random.default_rng(0), []
     for kept, held_out in folds_of(folds):
-        if covariates is not None:
-            held_out = held_out[_has_known_levels(covariates, kept)[held_out]]
-        held_out = random.permutation(held_out)[: _SAMPLED_POINTS // _FOLDS]
-        if len(held_out):
-            model = fixed._fit(points[kept], values[kept], None if covariates is None else covariates.take(kept))
-            asked = {"covariates": covariates.take(held_out)} if covariates and model.method == "kriging" else {}
-            misses.append(model.estimator.predict(model._inputs(points[held_out]), **asked) - values[held_out])
-    if not misses:
-        raise ValueError("No held-out site shares its categories with the others, so the methods cannot be compared.")
-    return np.concatenate(misses)
+        asked = random.permutation(held_out)[: _SAMPLED_POINTS // _FOLDS]
+        model = fixed._fit(points[kept], values[kept], covariates[kept])
+        predicted = model.estimator.predict(model._inputs(points[asked]), **model._arguments(covariates[asked]))
+        errors.append(predicted - values[asked])
+    return np.concatenate(errors)
 
 
 def _chosen_settings(fitted: FittedMap) -> dict[str, Any]:
@@ -309,16 +305,6 @@ def _chosen_settings(fitted: FittedMap) -> dict[str, Any]:
     if fitted.method == "kriging":
         chosen["robust"] = bool(len(fitted.estimator.outliers_))
     return chosen
-
-
-def _has_known_levels(covariates: Table, kept: IntArray) -> BoolArray:
-    """Whether each site's categories all occur among the kept sites."""
-    is_known = np.ones(covariates.rows, dtype=bool)
-    for column in covariates.columns.values():
-        if levels_of(column) is not None:
-            codes, _ = column.labels()
-            is_known &= np.isin(codes, codes[kept])
-    return is_known
 
 
 def _checked_points(X: Data) -> FloatArray:

@@ -43,6 +43,7 @@ from nearkin.base.targets import TargetCodec
 from nearkin.base.validation import check_row_weights
 from nearkin.data.inference import infer_types
 from nearkin.data.table import to_table
+from nearkin.encoding.covariates import encode_for_folds
 from nearkin.storage.pickling import HasState
 
 Grid = Mapping[str, Sequence[Any]]
@@ -165,7 +166,8 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
 
         # The arguments are addressed to the estimator by name, which works only while metadata routing is off.
         with sklearn.config_context(enable_metadata_routing=False):
-            self._search(settings, _Training(X, targets, fold_groups, groups is not None, fit_params))
+            for_folds = _with_numbers_as_covariates(fit_params, len(np.asarray(targets)))
+            self._search(settings, _Training(X, targets, fold_groups, groups is not None, for_folds))
             if self.refit:
                 self.best_estimator_ = self._with(self.best_params_).fit(X, given, **fit_params)
         return self
@@ -470,6 +472,14 @@ class _Scoring:
 def _query_arguments(fit_params: Mapping[str, Any]) -> dict[str, Any]:
     named = {name.rpartition("__")[2]: values for name, values in fit_params.items() if values is not None}
     return {name: named[name] for name in _QUERY_ARGUMENTS if name in named}
+
+
+def _with_numbers_as_covariates(fit_params: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    encoded = dict(fit_params)
+    for name, values in fit_params.items():
+        if name.rpartition("__")[2] == "covariates" and values is not None:
+            encoded[name] = encode_for_folds(values, rows)
+    return encoded
 
 
 def _of_rows(arguments: Mapping[str, Any], rows: IntArray) -> dict[str, Any]:

@@ -207,6 +207,10 @@ def test_a_covariate_of_digits_can_be_made_a_category(run, wells, places):
     model = kriging().fit(wells[["e", "n"]], wells["depth"], wells["soil"].map({1: "a", 2: "b", 3: "c"}))
     table = run(f"{GRID} {KRIGING} --at places.csv --covariate soil --type soil=category").table
     assert_allclose(table["depth"], model.predict(places[["e", "n"]], covariates=["b"] * 59), atol=1e-7)
+    # Parquet tells text from numbers, so it needs no flag.
+    wells.astype({"soil": str}).to_parquet("wells.parquet")
+    line = f"{GRID.replace('.csv', '.parquet')} {KRIGING} --at places.csv --covariate soil"
+    assert_allclose(run(line).table["depth"], table["depth"], atol=1e-7)
 
 
 def write_tif(name, cells, crs, west, north, size, **profile):

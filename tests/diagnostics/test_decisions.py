@@ -194,6 +194,16 @@ def test_covariates_and_groups_pass_through_an_evaluation_and_a_search():
     assert search.score(SITES + 0.1, ZINC, covariates=COVARIATES) == pytest.approx(metrics.r2_score(ZINC, predicted))
 
 
+def test_a_group_with_a_category_of_its_own_can_be_held_out():
+    model = nearkin.KrigingRegressor(variogram="spherical", nugget=0.01, partial_sill=1, range=3)
+    covariates = COVARIATES.assign(land=np.where(GROUPS == 0, "wood", "field"))
+    result = evaluate(SITES, ZINC, model, covariates=covariates, groups=GROUPS, cv=4)
+    in_the_wood = GROUPS[result.rows] == 0
+    assert_allclose(result.predicted[in_the_wood], kriged_without_each_group(model)[result.rows][in_the_wood])
+    search = nearkin.LeaveOneOutSearch(model, {"range": [3]}).fit(SITES, ZINC, GROUPS, covariates=covariates)
+    assert search.best_score_ == pytest.approx(metrics.r2_score(ZINC[result.rows], result.predicted))
+
+
 def test_metadata_routing_changes_nothing_unless_a_step_declines():
     def scores(scaler):
         model = make_pipeline(scaler, nearkin.KNeighborsRegressor())

@@ -31,6 +31,15 @@ def test_the_variogram_shows_the_curve_and_the_pairs(model):
     assert_allclose(ax.collections[0].get_offsets(), model.empirical_variogram(5)[["distance", "semivariance"]])
 
 
+def test_a_search_is_drawn_by_its_best_model(model):
+    search = nearkin.LeaveOneOutSearch(model, {"degree": [0]}).fit(SITES, VALUES, covariates=SITES[:, 1])
+    found, expected = (
+        plots.error_map(each, SITES, covariates=SITES[:, 1], resolution=3, ax=Figure().subplots()).images[0].get_array()
+        for each in (search, search.best_estimator_)
+    )
+    assert_allclose(found, expected)
+
+
 def test_other_models_are_refused():
     shepard = nearkin.ShepardRegressor().fit(SITES, VALUES)
     with pytest.raises(ValueError, match="no standard errors"):

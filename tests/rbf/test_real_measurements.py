@@ -135,6 +135,17 @@ def test_best_holds_out_gaps_as_wide_as_those_of_the_map():
     )
 
 
+def test_best_lets_kriging_use_covariates_whose_categories_are_local():
+    X = clustered(300)
+    covariates = pd.DataFrame(
+        {"height": np.random.default_rng(0).normal(size=300), "is_first": np.arange(300) % 30 == 0}
+    )
+    y, covariates = smooth_field(X) + 5 * covariates["height"], covariates.astype({"is_first": str})
+    fitted = nearkin.fit_map(X, y, at=scattered(500, 9), covariates=covariates, settings={"variogram": "matern"})
+    assert fitted.method == "kriging"
+    assert_allclose(fitted.predict(X, covariates)["value"], y, atol=0.05)
+
+
 def test_nearly_repeated_rows_count_as_exact_copies_do():
     random = np.random.default_rng(0)
     X, queries = scattered(60), scattered(2_000, 9)

@@ -106,8 +106,7 @@ class Layout:
     ) -> "Layout":
         """``names`` are the columns of x, y and the value. The other arguments are the command's options."""
         x, y, value = names
-        reader = Reader(table, quiet=True)
-        kinds = {name: reader.settle(table[name]).spelling.kind or "number" for name in map(table.find, columns)}
+        kinds = {name: _kind_of(table, name) for name in map(table.find, columns)}
         bands = [band for path in paths for band in nearkin.sample_raster(path, np.zeros((0, 2)))]
         if len({*kinds, *bands}) < len(kinds) + len(bands):
             raise InputError(f"Two covariates have the same name, among {listed([*kinds, *bands])}.")
@@ -152,6 +151,15 @@ class Layout:
         return Table(columns, len(points)) if columns else None
 
 
+def _kind_of(table: Table, name: str) -> Kind:
+    """How a covariate is read. A format such as Parquet holds a code like "3" as text only if it is meant as text."""
+    reader, column = Reader(table, quiet=True), table[name]
+    is_typed_text = table.source is not None and table.source.is_typed and column.written is not None
+    if is_typed_text and column.values.dtype.kind in "iuf" and not (column.values % 1 > 0).any():
+        return "text"
+    return reader.settle(column).spelling.kind or "number"
+
+
 def _look_like_degrees(table: Table, x: str, y: str) -> bool:
     """Whether the columns' names and ranges show a longitude and a latitude."""
     reader = Reader(table, quiet=True)
@@ -175,7 +183,7 @@ def shared_covariates(table: Table, places: Table, taken: Sequence[str]) -> list
     taken = [table.find(name) for name in taken]
     reader = Reader(table, quiet=True)
     shared = [name for name in table.columns if name not in taken and places.has(name)]
-    numbers = [name for name in shared if reader.settle(table[name]).spelling.kind == "number"]
+    numbers = [name for name in shared if _kind_of(table, name) == "number"]
     # A coordinate comes along, because a table's only column is never taken for an id.
     columns = {name: reader.read(name, "number") for name in (taken[0], *numbers)}
     kinds = infer_types(Table(columns, table.rows)).kinds

@@ -33,6 +33,7 @@ from nearkin.base.validation import (
 )
 from nearkin.data.inference import ColumnTypes, holds_classes, infer_types
 from nearkin.data.table import Table, native_frame, to_table
+from nearkin.encoding.covariates import encode_for_folds
 from nearkin.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
@@ -65,7 +66,7 @@ class Problem:
     groups: IntArray | None
     weights: FloatArray | None
     exposure: FloatArray | None
-    covariates: Any
+    covariates: FloatArray | None
     types: ColumnTypes | None
     # The column types that the caller's estimator declares, which every encoder must follow too.
     declared_types: dict[object, object] | None
@@ -298,7 +299,7 @@ def read_problem(
         groups=given_groups,
         weights=check_row_weights(sample_weight, count),
         exposure=None if exposure is None else _read_exposure(exposure, targets),
-        covariates=None if covariates is None else _read_covariates(covariates, count),
+        covariates=None if covariates is None else encode_for_folds(covariates, count),
         types=types,
         declared_types=declared or None,
         has_classes=has_classes,
@@ -383,13 +384,6 @@ def _read_exposure(exposure: Data, targets: FloatArray) -> FloatArray:
     if (targets < 0).any():
         raise RowError("With exposure, no target may be negative, but that of ", int(targets.argmin()), None, " is.")
     return values
-
-
-def _read_covariates(covariates: Data, count: int) -> Any:
-    rows, _ = _read_rows(covariates)
-    if rows.shape[0] != count:
-        raise ValueError(f"covariates has {rows.shape[0]} rows, but X has {count}.")
-    return rows
 
 
 def _checked_points(X: Data) -> Points:

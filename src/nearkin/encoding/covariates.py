@@ -30,7 +30,7 @@ class Covariates:
     @classmethod
     def of(cls, covariates: Data, rows: int) -> "Covariates":
         table = covariate_table(covariates, rows)
-        levels = {name: levels_of(column) for name, column in table.columns.items()}
+        levels = {name: _levels_of(column) for name, column in table.columns.items()}
         terms = _count_covariate_terms(levels)
         if terms > _MOST_TERMS:
             raise ValueError(
@@ -66,6 +66,15 @@ class Covariates:
         return cls(levels, bool(state["named"]), means, spreads)
 
 
+def encode_for_folds(covariates: Data, rows: int) -> FloatArray:
+    """The covariates of all the rows as numbers, which can be dealt into folds.
+
+    A held-out group may have a category of its own. A model refuses a level that it has not seen, but among these
+    numbers that level is a column that did not vary, which the trend ignores.
+    """
+    return Covariates.of(covariates, rows).encode(covariates, rows)
+
+
 def covariate_table(covariates: Any, rows: int, only: list[str] | None = None) -> Table:
     """The covariates in any form as a table. Of a table with names, columns that are not among ``only`` stay unread."""
     if covariates is None:
@@ -82,7 +91,7 @@ def covariate_table(covariates: Any, rows: int, only: list[str] | None = None) -
     return table
 
 
-def levels_of(column: Column) -> list[str] | None:
+def _levels_of(column: Column) -> list[str] | None:
     """A category's levels, or ``None`` for numbers. Text is a category, even a code such as "3", but "3.5" is not."""
     if not column.categorical:
         if not column.is_text or not any(isinstance(cell, str) for cell in column.distinct[1]):

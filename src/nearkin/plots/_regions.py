@@ -195,6 +195,7 @@ def error_map(
         The points along each side.
     ax : Axes, optional
     """
+    model = _unwrapped(model)
     if "return_std" not in inspect.signature(model.predict).parameters:
         raise ValueError(f"{type(model).__name__} gives no standard errors. KrigingRegressor does.")
     plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
@@ -231,6 +232,7 @@ def exceedance_map(
         The points along each side.
     ax : Axes, optional
     """
+    model = _unwrapped(model)
     if not hasattr(model, "predict_exceedance"):
         raise ValueError(f"{type(model).__name__} gives no chance of exceeding a value. KrigingRegressor does.")
     plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
@@ -257,6 +259,7 @@ def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None
         The dots, which reach to half the greatest distance between sites.
     ax : Axes, optional
     """
+    model = _unwrapped(model)
     if not hasattr(model, "empirical_variogram"):
         raise ValueError(f"variogram needs a fitted KrigingRegressor; got {model!r}.")
     lags, semivariances, pairs = model.empirical_variogram(bins).to_numpy().T
@@ -294,7 +297,7 @@ class _Plane:
     def of_map(cls, view: Slice, box: ArrayLike | None, resolution: int, covariates: CovariateSource) -> "_Plane":
         """If the columns are a latitude and a longitude, the longitude runs across."""
         places = infer_types(Table({name: view.table[name] for name in view.names}, view.table.rows)).places
-        if not places and getattr(getattr(view.model, "best_estimator_", view.model), "metric", None) == "great_circle":
+        if not places and getattr(_unwrapped(view.model), "metric", None) == "great_circle":
             places = [(view.names[0], view.names[1])]
         if places:
             latitude, longitude = places[0]
@@ -351,6 +354,11 @@ class _Plane:
         middle_latitude = np.radians(self.low[1] / 2 + self.high[1] / 2)
         ax.set_aspect(1 / max(0.2, np.cos(middle_latitude)) if self.on_globe else "equal")
         return self.label(ax)
+
+
+def _unwrapped(model: BaseEstimator) -> Any:
+    """A search's best estimator, or else the model itself."""
+    return getattr(model, "best_estimator_", model)
 
 
 def _draw_predictions(ax: Axes, plane: _Plane, y: Data) -> None:
