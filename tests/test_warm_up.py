@@ -1,8 +1,10 @@
 """The machine code in a wheel, and ``nearkin compile``."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -45,6 +47,20 @@ def test_a_wheel_works_away_from_the_checkout_and_its_first_jobs_compile_nothing
     result = python(PROGRAM.format([list(map(str, each)) for each in jobs]), installed, NUMBA_CACHE_DIR=str(cache))
     assert "Accuracy on 69 birds" in result.stdout
     assert [path.name for path in cache.rglob("*.nbc")] == []
+
+
+def test_a_source_distribution_holds_the_whole_package_and_no_stray_file(tmp_path):
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT / "src", checkout / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    package = {path.relative_to(checkout).as_posix() for path in checkout.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, checkout)
+    for stray in ("customers.csv", "src/nearkin/salaries.csv"):
+        (checkout / stray).write_text("name,salary")
+    python(f"import hatch_build; hatch_build.build_sdist({str(tmp_path)!r})", checkout)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        packed = {name.partition("/")[2] for name in archive.getnames()}
+    assert packed == package | {"pyproject.toml", "hatch_build.py", "README.md", "LICENSE", "PKG-INFO"}
 
 
 def test_the_command_reaches_every_compiled_function(monkeypatch):
