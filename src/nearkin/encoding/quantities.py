@@ -196,7 +196,7 @@ def _numbers(column: Column, order: tuple[str, ...] | None) -> FloatArray:
 def _straightening_asinh(summary: FloatArray) -> tuple[float, float] | None:
     """The origin and unit of the mildest asinh that straightens a skewed column, or ``None`` if it needs none."""
     body = summary[len(summary) // 50 : len(summary) - len(summary) // 50]
-    if len(np.unique(body)) < 10:
+    if np.count_nonzero(np.diff(body)) < 9:
         return None
     skew = _skewness(body)
     if abs(skew) < 1:
@@ -214,14 +214,17 @@ def _straightening_asinh(summary: FloatArray) -> tuple[float, float] | None:
 
 
 def _skewness(values: FloatArray) -> float:
-    return float(np.mean(((values - values.mean()) / values.std()) ** 3))
+    deviations = values - values.mean()
+    deviations /= np.abs(deviations).max()  # No power of these vanishes.
+    squares = deviations**2
+    return float(squares @ deviations / squares.sum() ** 1.5 * np.sqrt(len(values)))
 
 
 def _centre_and_scale(summary: FloatArray) -> tuple[float, float]:
-    """The mean and standard deviation once outliers have been pulled in."""
-    if len(np.unique(summary)) == 2:  # However rare one of two values is, a mismatch counts as for a category.
+    """The mean and standard deviation of ascending values, once their outliers have been pulled in."""
+    if np.count_nonzero(np.diff(summary)) == 1:  # However rare one of two values is, a mismatch counts as for a category.
         return float(summary.mean()), float(np.ptp(summary)) / 1.7
-    low, lower, median, upper, high = np.quantile(summary, [0.1, 0.25, 0.5, 0.75, 0.9])
+    low, lower, median, upper, high = np.interp([0.1, 0.25, 0.5, 0.75, 0.9], np.linspace(0, 1, len(summary)), summary)
     reach = 3 * (upper - lower) or 2 * (high - low) or np.inf
     winsorized = np.clip(summary, median - reach, median + reach)
     return float(winsorized.mean()), float(winsorized.std()) or 1.0

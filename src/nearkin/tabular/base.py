@@ -245,7 +245,7 @@ class TableModel(TableInput, LazyEstimator):
 
         if state.time_column is not None:
             state = replace(state, backtest=uncertainty.backtest(store, fit_rows, self.n_jobs))
-        names = [name for names in state.attributes_by_importance() for name in names]
+        names = [name for names in state.attributes_by_importance for name in names]
         leaking = checks.leaking_columns(cells, names, store.column("targets"), groups)
         for name in leaking:
             warn_caller(LeakWarning(checks.leak_message(name), name))

@@ -21,7 +21,7 @@ GREEDY = {
     "lambda_l2": 5,
 }
 RANDOM = {"num_leaves": 24, "learning_rate": 0.1, "feature_fraction": 0.8, "extra_trees": True, "lambda_l2": 3}
-_PILOT = {"num_leaves": 14, "learning_rate": 0.25, "lambda_l2": 5}
+_PILOT = {"num_leaves": 14, "learning_rate": 0.25, "lambda_l2": 5, "max_bin": 15}
 _SHARED = {
     # Our own threads run the folds, which gives the same trees on any number of cores and is safe to fork.
     "num_threads": 1,
@@ -141,7 +141,7 @@ def _settings(fold: Fold, style: dict[str, Any]) -> dict[str, Any]:
     if fold.signs.any():
         settings["monotone_constraints"] = fold.signs.tolist()
     # With few rows, most of the time goes into trying thresholds that the rows cannot tell apart.
-    settings["max_bin"] = int(np.clip(rows // 13, 63, 255))
+    settings.setdefault("max_bin", int(np.clip(rows // 13, 63, 255)))
     # More rows bear larger trees and longer steps. With more outputs there are fewer rounds, so steps are longer too.
     growth = max(1.0, rows / _ROWS_OF_PLAIN_STYLE) ** 0.5
     settings["num_leaves"] = round(style["num_leaves"] * growth)

@@ -149,7 +149,7 @@ def _drift(column: Column, extent: _Extent, *, is_time: bool) -> str | None:
 def _extents(store: TableStore) -> dict[str, _Extent]:
     cells = stored_cells(store, evenly_drawn(len(store), _MOST_ROWS_CHECKED))
     extents = {}
-    for names in store.learned.attributes_by_importance():
+    for names in store.learned.attributes_by_importance:
         for name in names:
             column = cells.columns[name]
             positions = positions_on_line(column)

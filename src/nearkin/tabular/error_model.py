@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from nearkin._arrays import FloatArray, IntArray
@@ -38,7 +37,7 @@ class _Binning(NamedTuple):
     """
 
     edges: FloatArray
-    levels: pd.Index
+    levels: dict[str, int]
 
     @classmethod
     def of(cls, column: Column) -> Self:
@@ -50,7 +49,7 @@ class _Binning(NamedTuple):
             sizes = np.bincount(codes[codes >= 0], minlength=len(labels))
             commonest = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]
             levels = [labels[at] for at in commonest if sizes[at] >= _FEWEST_IN_LEVEL]
-        return cls(edges, pd.Index(levels, dtype=object))
+        return cls(edges, {label: 2 + at for at, label in enumerate(levels)})
 
     @property
     def count(self) -> int:
@@ -62,7 +61,7 @@ class _Binning(NamedTuple):
         if not column.is_text:
             return np.where(column.missing, 0, 1)
         codes, labels = column.labels()
-        return np.append(2 + self.levels.get_indexer(labels), 0)[codes]
+        return np.array([*(self.levels.get(label, 1) for label in labels), 0])[codes]
 
 
 class _Factor(NamedTuple):
@@ -154,10 +153,12 @@ class ErrorModel:
         count = min(_MOST_BANDS, len(self.scores) // _ROWS_PER_BAND)
         if count < 2:
             return overall
-        centres = [np.median(band) for band in np.array_split(self.predictions, count)]
-        by_band = np.array([error_quantiles(band, levels) for band in np.array_split(self.scores, count)])
-        local = np.column_stack([np.interp(predictions, centres, each) for each in by_band.T])
-        rows_in_tail = len(self.scores) / count * np.minimum(levels, 1 - levels)
+        size = len(self.scores) // count
+        bands = np.linspace(0, len(self.scores) - size, count).astype(np.int64) + np.arange(size)[:, None]
+        centres = self.predictions[bands[size // 2]]
+        by_band = error_quantiles(self.scores[bands], levels)
+        local = np.column_stack([np.interp(predictions, centres, of_level) for of_level in by_band])
+        rows_in_tail = size * np.minimum(levels, 1 - levels)
         trust = rows_in_tail / (rows_in_tail + _FEWEST_IN_TAIL)
         return trust * local + (1 - trust) * overall
 

@@ -85,7 +85,7 @@ class TableExplanation(Explanation):
         super().__init__({}, codec.decode(lookup.predictions(self._estimates)))
         self.classes = store.labels[0].classes if store.labels else None
         self.threshold: tuple[Any, float] | None = None
-        attributes = state.attributes_by_importance()
+        attributes = state.attributes_by_importance
         self.column_types = {name: state.schema.kinds[name] for names in attributes for name in names}
         self.target_name, self.time_column = state.target_name, state.time_column
 
@@ -346,7 +346,7 @@ class TableExplanation(Explanation):
         weightiest = list(self.column_types)[:_SHOWN_COLUMNS]
         names += [headings[name] for name in weightiest]
         names += [f"shared_{name}" for name in weightiest if f"shared_{name}" in own]
-        if len(self._lookup.store.learned.attributes_by_importance()) > 1:
+        if len(self._lookup.store.learned.attributes_by_importance) > 1:
             names.append("differs_most")
         return names
 

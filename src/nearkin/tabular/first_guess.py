@@ -385,7 +385,7 @@ class FirstGuess:
         return scores
 
     def of_fold(self, fold: int) -> Self:
-        """Only the model that never saw this fold. Rows that were added after the fit have the fold -1, and keep all."""
+        """Only the model that never saw this fold. Queries and rows added later have the fold -1, and keep all."""
         if fold < 0 or len(self.models) == 1:
             return self
         inputs = self.inputs._replace(statistics=self.inputs.statistics[fold : fold + 1])

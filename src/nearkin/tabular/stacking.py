@@ -18,6 +18,7 @@ from nearkin.tabular.network import Examples, Fold, fit_network, fit_slopes
 _MOST_OUTPUTS_FOR_TREES = 12
 _MOST_INPUTS = 160  # Of more inputs than this, each fold picks the most useful ones.
 _PICKED_INPUTS = 80
+_MOST_PILOT_INPUTS = 500  # The pilot run that picks them sees only those that say most on their own.
 _ROWS_FOR_SCALE = 3000
 _ROWS_FOR_CORRELATIONS = 3000
 _ROWS_FOR_TREND = 20_000
@@ -120,8 +121,10 @@ def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
     if not has_trees:
         return [fit_network(fold, _correlations(fold.training))]
     picked = np.arange(len(fold.signs))
+    if len(picked) > _MOST_PILOT_INPUTS:
+        picked = _largest(_correlations(fold.training), _MOST_PILOT_INPUTS)
     if len(picked) > _MOST_INPUTS:
-        picked = np.sort(np.argsort(-pilot_gains(fold), kind="stable")[:_PICKED_INPUTS])
+        picked = picked[_largest(pilot_gains(fold.of_inputs(picked)), _PICKED_INPUTS)]
     narrow = fold.of_inputs(picked)
     greedy, greedy_gains = fit_trees(narrow, GREEDY)
     random, random_gains = fit_trees(narrow, RANDOM)
@@ -129,10 +132,15 @@ def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
     return [member.reading(picked) for member in (greedy, random, network)]
 
 
+def _largest(values: FloatArray, count: int) -> IntArray:
+    """The ascending positions of the largest values."""
+    return np.sort(np.argsort(-values, kind="stable")[:count])
+
+
 def _correlations(rows: Examples) -> FloatArray:
     """The share of the outcomes' variance that each input explains alone, by a parabola."""
     straight = _standardised(rows.inputs[:_ROWS_FOR_CORRELATIONS].astype(np.float64))
-    curved = _standardised(straight**2 - straight * (straight**3).mean(axis=0))
+    curved = _standardised(straight**2 - straight * (straight**2 * straight).mean(axis=0))
     outcomes = _standardised(rows.outcomes[:_ROWS_FOR_CORRELATIONS])
     return ((outcomes.T @ straight) ** 2 + (outcomes.T @ curved) ** 2).mean(axis=0) / len(outcomes) ** 2
 
@@ -248,7 +256,7 @@ def _fit_trend(
     flat = Trend(options.time_attribute, feature, dates, values, np.zeros(len(base)), 0.0, np.zeros(len(base)))
     offsets = np.broadcast_to(base, (len(seconds), len(base)))
     rows = _examples(sample, inputs_of_fold(0), link, offsets).take(slice(_ROWS_FOR_TREND))
-    others = np.argsort(-_correlations(rows), kind="stable")[:_PICKED_INPUTS]
+    others = _largest(_correlations(rows), _PICKED_INPUTS)
     # The date's own feature would take a part of the slope. The quantities come first among the inputs.
     others = others[others != np.count_nonzero(layout.levels[:feature] == 0)]
     # At ten times its size, time escapes the ridge, so a column that merely rises with it does not share its slope.

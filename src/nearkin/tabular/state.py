@@ -1,5 +1,6 @@
 """What a table model holds: a store of encoded rows with their original cells, and all that was learned from them."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -68,6 +69,7 @@ class TableState:
         if self.is_stale:
             warn_caller(self.stale_message(), StaleCalibrationWarning)
 
+    @functools.cached_property
     def attributes_by_importance(self) -> list[tuple[str, ...]]:
         """The columns that have a say in the answers, weightiest first. A latitude is paired with its longitude."""
         encoding, importance = self.predictor.encoding, self.predictor.importances

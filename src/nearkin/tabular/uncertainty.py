@@ -186,7 +186,7 @@ def _as_reference(store: TableStore, record: Record) -> _Reference:
 
 
 def _cells_with_a_say(store: TableStore, table: Table) -> Table:
-    names = [name for names in store.learned.attributes_by_importance() for name in names]
+    names = [name for names in store.learned.attributes_by_importance for name in names]
     return Table({name: table.columns[name] for name in names}, table.rows)
 
 
@@ -204,13 +204,15 @@ def _with_copies_grouped(store: TableStore) -> TableStore:
 def _queries_by_gaps(lookup: TableLookup) -> dict[_Gaps, IntArray]:
     """Group the queries by the cells that they lack. The groups are coarse, since each costs a record of its own."""
     store, table = lookup.store, lookup.table
-    attributes = store.learned.attributes_by_importance()
+    attributes = store.learned.attributes_by_importance
     weightiest = attributes[:_WEIGHTIEST]
     levels = store.learned.predictor.encoding.levels
     lacks = [_lacks(table, names, levels.get(names[0])) for names in weightiest]
     shares = np.zeros(table.rows)
     for names, weight in store.cached("minor attributes", lambda: _minor_attributes(store)).items():
         shares += weight * _lacks(table, names, None)
+    if not (np.any(lacks) or shares.any()):
+        return {_Gaps(): np.arange(table.rows)}
     # A share is rounded up to a power of two, unless it is negligible.
     rounded = 2.0 ** np.ceil(np.log2(np.clip(shares, _LEAST_BLANK_SHARE, 1)))
     shares = np.where(shares < _LEAST_BLANK_SHARE / 4, 0.0, rounded)
@@ -238,7 +240,7 @@ def _minor_attributes(store: TableStore) -> dict[tuple[str, ...], float]:
     state = store.learned
     importance = state.predictor.importances
     sample = stored_cells(store, evenly_drawn(len(store), _RECORDED_ON_DEMAND))
-    variances = {names: importance[names[0]] ** 2 for names in state.attributes_by_importance()[_WEIGHTIEST:]}
+    variances = {names: importance[names[0]] ** 2 for names in state.attributes_by_importance[_WEIGHTIEST:]}
     total = sum(variances.values())
     return {
         names: variance / total
