@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import mean_poisson_deviance
 
 import nearkin
 from nearkin import TableClassifier, TableRegressor
@@ -141,6 +142,32 @@ def test_added_rows_that_contradict_the_guess_overrule_it():
         assert model.predict_proba([[1.0, 0.0]])[0, 0] > 0.5
 
 
+def test_a_removed_row_takes_its_pair_of_levels_with_it(tmp_path):
+    random = np.random.default_rng(0)
+    shops, items = random.integers(40, size=(2, 300))
+    X = pd.DataFrame({"shop": [f"s{at}" for at in shops], "item": [f"i{at}" for at in items]})
+    model = TableRegressor().fit(X, shops % 3 + items % 2 + random.normal(size=300))
+    alone = np.flatnonzero(~X.duplicated(keep=False))[:5]
+    smaller = copy.copy(model).remove(alone)
+    before, after = (each._export()["predictor"]["first_guess"]["inputs"]["keys"] for each in (model, smaller))
+    assert len(before) - len(after) == len(alone)
+    nearkin.save(smaller, tmp_path / "model.nearkin")
+    expected = smaller.predict(X)
+    assert_allclose(nearkin.load(tmp_path / "model.nearkin").predict(X), expected, rtol=1e-9)
+    assert_allclose(model.predict(X, among=smaller.ids_), expected, rtol=1e-9)
+
+
+def test_rare_claims_are_priced_nearly_as_their_true_rates_would():
+    random = np.random.default_rng(0)
+    X, years = pd.DataFrame(random.normal(size=(5000, 2))), random.uniform(0.1, 1, 5000)
+    expected = 0.08 * np.exp(0.4 * X[0]) * years
+    claims = random.poisson(expected)
+    model = TableRegressor(trees=False).fit(X[:2000], claims[:2000], exposure=years[:2000])
+    predictions = model.predict(X[2000:], exposure=years[2000:])
+    ours, best = (mean_poisson_deviance(claims[2000:], each) for each in (predictions, expected[2000:]))
+    assert ours < 1.02 * best
+
+
 def test_a_file_has_no_statistic_or_centre_of_a_removed_row():
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.normal(size=(80, 2)), columns=["size", "age"])
@@ -150,7 +177,7 @@ def test_a_file_has_no_statistic_or_centre_of_a_removed_row():
     assert len(after["inputs"]["keys"]) == len(before["inputs"]["keys"]) - 1
 
     predictor = model._store.learned.predictor
-    features = predictor.encoding.features(model._table_lookup(X, None, None, None, None).table)
+    features = predictor.encoding.features(model._table_lookup(X).table)
     inputs = predictor.first_guess.inputs
     for statistics, fold in zip(inputs.statistics, predictor.first_guess.models, strict=True):
         values, (network,) = inputs.without_statistics(features), fold.terms

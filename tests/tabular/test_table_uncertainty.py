@@ -106,7 +106,7 @@ def test_later_dates_follow_the_trend():
     days, random = pd.date_range("2020-01-01", periods=1461), np.random.default_rng(0)
     passed = np.arange(len(days))
     wave = 1 + 0.3 * np.sin(2 * np.pi * passed / 365.25)
-    y = random.poisson((100 + 0.15 * passed) * wave * np.where(days.dayofweek > 4, 0.7, 1))
+    y = random.poisson((100 + 0.15 * passed) * wave * np.where(days.day_of_week > 4, 0.7, 1))
     X = pd.DataFrame({"day": days})
     model = TableRegressor().fit(X[:1096], y[:1096])
     assert model.time_column_ == "day"

@@ -11,8 +11,7 @@ from scipy import sparse
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray, Points, State
 from nearkin.data.table import Column, Table
-from nearkin.encoding.coding import Coding, Lexicon, Part
-from nearkin.encoding.supervision import Supervision
+from nearkin.encoding.coding import Coding, Lexicon, Part, Supervision
 
 _HASHED_WIDTH = 6  # A category that is not one-hot gets this many coordinates.
 _MOST_ONE_HOT_SLOTS = 64  # Levels that are added beyond this many are hashed into the same coordinates.

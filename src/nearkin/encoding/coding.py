@@ -26,6 +26,23 @@ class Part(NamedTuple):
     size: float = 1.0
 
 
+class Supervision(NamedTuple):
+    """What a coding may learn from: a sparse column of ``targets`` for each class, or one for each standardised output.
+
+    Rows of one of the ``groups`` are always left out together, so they lie in one of the ``folds``.
+    """
+
+    targets: Points
+    weights: FloatArray
+    groups: IntArray
+    folds: IntArray
+    n_jobs: int | None
+
+    @property
+    def fold_count(self) -> int:
+        return int(self.folds.max()) + 1
+
+
 @dataclass(frozen=True, eq=False)
 class Coding:
     """The fixed scales of one attribute, which is one column or a latitude with its longitude.

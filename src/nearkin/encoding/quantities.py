@@ -222,7 +222,8 @@ def _skewness(values: FloatArray) -> float:
 
 def _centre_and_scale(summary: FloatArray) -> tuple[float, float]:
     """The mean and standard deviation of ascending values, once their outliers have been pulled in."""
-    if np.count_nonzero(np.diff(summary)) == 1:  # However rare one of two values is, a mismatch counts as for a category.
+    if np.count_nonzero(np.diff(summary)) == 1:
+        # However rare one of two values is, a mismatch counts as it does in a category.
         return float(summary.mean()), float(np.ptp(summary)) / 1.7
     low, lower, median, upper, high = np.interp([0.1, 0.25, 0.5, 0.75, 0.9], np.linspace(0, 1, len(summary)), summary)
     reach = 3 * (upper - lower) or 2 * (high - low) or np.inf

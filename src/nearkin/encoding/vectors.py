@@ -14,9 +14,8 @@ from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Levels
 from nearkin.data.table import Table
 from nearkin.encoding.categories import CategoryCoding
-from nearkin.encoding.coding import Coding, Part
+from nearkin.encoding.coding import Coding, Part, Supervision
 from nearkin.encoding.quantities import DateCoding, NumberBatch, NumberCoding, PlaceCoding
-from nearkin.encoding.supervision import Supervision
 from nearkin.encoding.text import TextCoding, VectorCoding
 from nearkin.search.threads import blocks
 

@@ -55,6 +55,7 @@ def _table_model(state: State) -> State:
         "classes": [],
         "importances": None,
         "has_wild_rows": False,
+        "class_weight": state["class_weight"],
     }
     further["folds"] = np.full(len(state["ids"]), -1, np.int8)
     no_record = {key: np.asarray(values)[:0] for key, values in state["record"].items()}

@@ -1,4 +1,4 @@
-"""The arguments that the table models and the table encoder share."""
+"""Read and check the arguments of the table models, some of which the encoder and the cleaning tools share."""
 
 import numbers
 from collections.abc import Mapping
@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin._arrays import Data
+from nearkin._arrays import AnyArray, Data, FloatArray
+from nearkin._errors import RowError
+from nearkin.base.targets import check_same_order
 from nearkin.base.validation import check_choice, check_jobs, check_positive
 from nearkin.data.inference import ColumnTypes, infer_types
 from nearkin.data.schema import Schema
 from nearkin.data.table import Table, find_column, to_table
 from nearkin.encoding.vectors import Encoding
+from nearkin.store.labels import Labels
 from nearkin.tabular.training import FitOptions
 
-METRIC_ORDERS = {"manhattan": 1, "euclidean": 2}
+_METRIC_ORDERS = {"auto": 2, "manhattan": 1, "euclidean": 2}
 _OTHER_COLUMNS = "*"
 
 
@@ -94,11 +97,11 @@ class TableInput(TableReading):
     def _importances(self) -> dict[str, float]:
         return self._layout()[1].column_weights()
 
-    def _fit_options(self, schema: Schema, linear: bool | None) -> FitOptions:
+    def _fit_options(self, schema: Schema) -> FitOptions:
         check_jobs(self.n_jobs)
-        p = METRIC_ORDERS.get(check_choice("metric", self.metric, ("auto", *METRIC_ORDERS)))
+        p = _METRIC_ORDERS[check_choice("metric", self.metric, tuple(_METRIC_ORDERS))]
         given, learned = self._given_weights(schema)
-        return FitOptions(given, p, linear, check_random_state(self.random_state), self.n_jobs, learned)
+        return FitOptions(given, learned, p, check_random_state(self.random_state), self.n_jobs)
 
     def _given_weights(self, schema: Schema) -> tuple[dict[str, float] | None, frozenset[str]]:
         """The weights that are given, and the columns beside them whose weights are to be learned."""
@@ -125,3 +128,71 @@ class TableInput(TableReading):
         if schema.used and not any(weights.get(name, 1.0) for name in schema.used):
             raise ValueError("attribute_weights gives every usable column the weight 0.")
         return weights, learned
+
+
+def time_column_of(setting: Any, kinds: Mapping[str, str], named: bool = True) -> str | None:
+    """The column that a ``time_column`` parameter means, among columns of these kinds."""
+    if setting is None:
+        return None
+    if isinstance(setting, str) and setting == "auto":
+        dates = [name for name, kind in kinds.items() if kind == "date"]
+        return dates[0] if len(dates) == 1 else None
+    name = find_column(setting, kinds, named)
+    if kinds[name] != "date":
+        raise ValueError(f"time_column must hold dates, but column {name!r} has the type {kinds[name]!r}.")
+    return name
+
+
+def check_exposure(exposure: Data, rows: int, X: Data = None) -> FloatArray:
+    """A positive number for each row, from one such number or from one for each."""
+    try:
+        check_same_order(X, exposure)
+    except ValueError:
+        raise ValueError(
+            "X and exposure have the same index in a different order. Pass exposure.loc[X.index]."
+        ) from None
+    try:
+        values = np.array(exposure, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError("exposure must be numbers: the time or the size that each row is counted over.") from None
+    if values.shape not in ((), (rows,), (rows, 1)):
+        raise ValueError(f"exposure has shape {values.shape}, but X has {rows} rows: expected ({rows},).")
+    values = np.resize(values, rows)
+    is_valid = np.isfinite(values) & (values > 0)
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        raise RowError("", row, None, f" has the exposure {values[row]:g}, which is not a positive number.")
+    return values
+
+
+def check_constraints(constraints: Any, schema: Schema) -> dict[str, int]:
+    """The direction of each column that ``monotonic_cst`` constrains. As in scikit-learn, it may also list them all."""
+    if constraints is None:
+        return {}
+    if not isinstance(constraints, Mapping):
+        if np.shape(constraints) != (len(schema.kinds),):
+            raise ValueError(f"monotonic_cst must be a dict such as {{'area': 1, 'age': -1}}; got {constraints!r}.")
+        constraints = dict(zip(schema.kinds, constraints, strict=True))
+    directions = {}
+    for given, direction in constraints.items():
+        name = find_column(given, schema.kinds, schema.named)
+        if direction not in (-1, 0, 1):
+            raise ValueError(f"monotonic_cst[{name!r}] must be 1, -1 or 0; got {direction!r}.")
+        if direction == 0 or name not in schema.used:
+            continue
+        if schema.kinds[name] not in ("number", "ordered", "boolean"):
+            raise ValueError(
+                f"monotonic_cst needs numbers, booleans or an ordered category, but column {name!r} has the type "
+                f"{schema.kinds[name]!r}. column_types can give a category's levels in order."
+            )
+        directions[name] = int(direction)
+    return directions
+
+
+def check_classes(y: AnyArray, options: FitOptions) -> None:
+    """Refuse settings that do not suit the classes of these rows."""
+    _, labels = Labels.none(y).with_rows(y)
+    if options.class_weight is not None and not labels.weights(options.class_weight, strict=True).any():
+        raise ValueError("class_weight gives every class the weight 0.")
+    if options.monotonic and len(labels.classes) > 2:
+        raise ValueError(f"monotonic_cst needs two classes, but y has {len(labels.classes)}.")

@@ -8,45 +8,43 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
-from nearkin._errors import LeakWarning, RowError, warn_caller
-from nearkin.base.batches import Columns, checked_columns, export_columns, restored_columns, with_saved_ids
-from nearkin.base.copies import evenly_drawn
+from nearkin._errors import RowError
+from nearkin.base.batches import checked_columns, export_columns, restored_columns, with_saved_ids
 from nearkin.base.fitted import fitting
 from nearkin.base.lazy import LazyEstimator
-from nearkin.base.targets import check_same_order, codec_of
+from nearkin.base.targets import codec_of
 from nearkin.base.validation import check_choice, check_count, check_flag, check_ids, check_row_weights
 from nearkin.data.conditions import Where
 from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Schema
-from nearkin.data.table import Column, Table, find_column
+from nearkin.data.table import Column, Table
 from nearkin.encoding.vectors import Encoding
-from nearkin.neighbors.conformal import MOST_RECORDED, Evidence, Record, familiarities
+from nearkin.neighbors.conformal import Evidence, familiarities
 from nearkin.neighbors.nearest import checked_k, named_rows, nearest
 from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import ALGORITHMS, IndexChoice
 from nearkin.store.labels import ClassWeight, Labels
 from nearkin.store.snapshot import Batch
 from nearkin.tabular import checks, uncertainty
-from nearkin.tabular.arguments import TableInput
+from nearkin.tabular.arguments import TableInput, check_classes, check_constraints, check_exposure, time_column_of
 from nearkin.tabular.explanation import TableExplanation
 from nearkin.tabular.queries import Conditions, TableLookup, Within
 from nearkin.tabular.state import (
     TableState,
     TableStore,
+    all_cells,
     cell_columns,
     has_column,
     other_columns,
     stored_cells,
-    stored_column,
     table_store,
 )
-from nearkin.tabular.training import FitOptions, Trained, train
+from nearkin.tabular.training import FitOptions, train
 
 # A value this many standard deviations from those of all its nearest rows starts to make a query unfamiliar.
 _TOLERATED_GAP = 6.0
 _NEAREST_FOR_FAMILIARITY = 5
 _CELLS_PER_WAVE = 2**20
-_MOST_WILD_ROWS_NAMED = 5
 
 
 class TableModel(TableInput, LazyEstimator):
@@ -229,61 +227,25 @@ class TableModel(TableInput, LazyEstimator):
         types: ColumnTypes,
         target_name: str | None,
     ) -> TableStore:
-        """Learn from these rows, measure the errors of what was learned, and warn of what looks wrong in them."""
+        """Learn from these rows, run a backtest if they have dates, and warn of what looks wrong in them."""
         options = self._training_options(schema)
         if labels:
-            _check_classes(_recoded(columns, labels)[1][0], self.class_weight, options)
-        trained = self._trained(cells, columns, labels, schema, types, options)
-        store, state = trained.store, trained.store.learned
-        groups = trained.grouped_store.column("groups") if trained.grouped_store.has_groups else None
+            check_classes(labels[0].values[columns["targets"]], options)
+        store = train(cells, schema, types, columns, labels, options)
+        state = replace(store.learned, target_name=target_name)
 
         def fit_rows(rows: IntArray) -> TableStore:
+            """A model of only these rows, with the settings that were chosen for all."""
+            predictor = state.predictor
+            k = min(predictor.k, len(rows) - 1)
+            settings = replace(options, n_neighbors=k, weights=predictor.weights, target_scale=predictor.target_scale)
             part = {name: values[rows] for name, values in columns.items()}
-            chosen = replace(options, target_scale=state.predictor.target_scale, weights=state.predictor.weights)
-            chosen = replace(chosen, n_neighbors=min(state.predictor.k, len(rows) - 1))
-            return self._trained(cells.take(rows), part, labels, schema, types, chosen).store
+            return train(cells.take(rows), schema, types, part, labels, settings)
 
         if state.time_column is not None:
             state = replace(state, backtest=uncertainty.backtest(store, fit_rows, self.n_jobs))
-        names = [name for names in state.attributes_by_importance for name in names]
-        leaking = checks.leaking_columns(cells, names, store.column("targets"), groups)
-        for name in leaking:
-            warn_caller(LeakWarning(checks.leak_message(name), name))
-        if len(trained.wild_rows):
-            warn_caller(_wild_rows_message(store, trained.wild_rows))
-        return store.replace(learned=replace(state, leaking_columns=tuple(leaking), target_name=target_name))
-
-    def _trained(
-        self,
-        cells: Table,
-        columns: dict[str, AnyArray],
-        labels: tuple[Labels, ...],
-        schema: Schema,
-        types: ColumnTypes,
-        options: FitOptions,
-    ) -> Trained:
-        """What training makes of these rows, with a store that has its state and its record of errors."""
-        class_weight = dict(self.class_weight) if isinstance(self.class_weight, dict) else self.class_weight
-        columns, labels = _recoded(columns, labels)
-        choice = IndexChoice(check_choice("algorithm", self.algorithm, set(ALGORITHMS) - {"in_place"}))
-        trained = train(cells, types, columns | cell_columns(cells), labels, options, choice)
-        empty = Record.empty(trained.store.target_shape)
-        state = TableState(
-            schema=schema,
-            predictor=trained.predictor,
-            fitted_rows=cells.rows,
-            record=empty,
-            added_record=empty,
-            backtest=empty,
-            time_column=options.time_column,
-            class_weight=class_weight,
-            notes=tuple(trained.notes),
-        )
-        if cells.rows > 1:
-            grouped, rows = trained.grouped_store.replace(learned=state), evenly_drawn(cells.rows, MOST_RECORDED)
-            record = uncertainty.left_out_record(TableLookup.of_stored(grouped, rows, self.n_jobs))
-            state = replace(state, record=record._replace(outcomes=record.outcomes * trained.error_ratio))
-        return trained._replace(store=trained.store.replace(learned=state))
+        checks.warn_of_fitted_rows(store)
+        return store.replace(learned=state)
 
     def _training_options(self, schema: Schema) -> FitOptions:
         """The checked parameters."""
@@ -291,14 +253,16 @@ class TableModel(TableInput, LazyEstimator):
         if not (isinstance(self.n_neighbors, str) and self.n_neighbors == "auto"):
             k = check_count("n_neighbors, unless 'auto',", self.n_neighbors)
         weights = check_choice("weights", self.weights, {"auto", *WEIGHTINGS})
-        options = self._fit_options(schema, False)
+        options = self._fit_options(schema)
         time_column = time_column_of(self.time_column, schema.kinds, schema.named)
         return replace(
             options,
+            algorithm=check_choice("algorithm", self.algorithm, set(ALGORITHMS) - {"in_place"}),
+            class_weight=dict(self.class_weight) if isinstance(self.class_weight, dict) else self.class_weight,
             trees=check_flag("trees", self.trees),
             n_neighbors=k,
             weights=None if weights == "auto" else weights,
-            monotonic=_checked_constraints(self.monotonic_cst, schema),
+            monotonic=check_constraints(self.monotonic_cst, schema),
             time_column=None if time_column in options.unused else time_column,
             verbose=check_flag("verbose", self.verbose),
         )
@@ -313,7 +277,13 @@ class TableModel(TableInput, LazyEstimator):
     # Answering.
 
     def _table_lookup(
-        self, X: Data, among: Data, where: Where, same: Data, within: Within, exposure: Data = None
+        self,
+        X: Data,
+        among: Data = None,
+        where: Where = None,
+        same: Data = None,
+        within: Within = None,
+        exposure: Data = None,
     ) -> TableLookup:
         store = self._snapshot()
         state = store.learned
@@ -370,7 +340,8 @@ class TableModel(TableInput, LazyEstimator):
         if not before.is_stale:
             state.warn_if_stale()
         store = _with_state(store, state)
-        points, further = state.predictor.stored(cells, columns, self.n_jobs)
+        points, features = state.predictor.encoding.points_and_features(cells)
+        further = state.predictor.further_columns(cells, features, columns, self.n_jobs)
         ids = columns.get("ids", store.next_id + np.arange(cells.rows))
         old_rows = store.rows_of(ids)
         if len(old_rows := old_rows[old_rows >= 0]):
@@ -390,7 +361,7 @@ class TableModel(TableInput, LazyEstimator):
 
     def _export(self) -> dict[str, Any]:
         store = self._snapshot()
-        cells = {name: stored_column(store, name).values for name in store.learned.schema.kept}
+        cells = {name: column.values for name, column in all_cells(store).columns.items()}
         names = [
             name for name in ("index", "exposure", *store.learned.predictor.column_names) if has_column(store, name)
         ]
@@ -425,81 +396,6 @@ class TableModel(TableInput, LazyEstimator):
         self._name_features(schema)
 
 
-def time_column_of(setting: Any, kinds: Mapping[str, str], named: bool = True) -> str | None:
-    """The column that a ``time_column`` parameter means, among columns of these kinds."""
-    if setting is None:
-        return None
-    if isinstance(setting, str) and setting == "auto":
-        dates = [name for name, kind in kinds.items() if kind == "date"]
-        return dates[0] if len(dates) == 1 else None
-    name = find_column(setting, kinds, named)
-    if kinds[name] != "date":
-        raise ValueError(f"time_column must hold dates, but column {name!r} has the type {kinds[name]!r}.")
-    return name
-
-
-def check_exposure(exposure: Data, rows: int, X: Data = None) -> FloatArray:
-    """A positive number for each row, from one such number or from one for each."""
-    try:
-        check_same_order(X, exposure)
-    except ValueError:
-        raise ValueError(
-            "X and exposure have the same index in a different order. Pass exposure.loc[X.index]."
-        ) from None
-    try:
-        values = np.array(exposure, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise ValueError("exposure must be numbers: the time or the size that each row is counted over.") from None
-    if values.shape not in ((), (rows,), (rows, 1)):
-        raise ValueError(f"exposure has shape {values.shape}, but X has {rows} rows: expected ({rows},).")
-    values = np.resize(values, rows)
-    is_valid = np.isfinite(values) & (values > 0)
-    if not is_valid.all():
-        row = int(is_valid.argmin())
-        raise RowError("", row, None, f" has the exposure {values[row]:g}, which is not a positive number.")
-    return values
-
-
-def _checked_constraints(constraints: Any, schema: Schema) -> dict[str, int]:
-    """The direction of each column that ``monotonic_cst`` constrains. As in scikit-learn, it may also list them all."""
-    if constraints is None:
-        return {}
-    if not isinstance(constraints, Mapping):
-        if np.shape(constraints) != (len(schema.kinds),):
-            raise ValueError(f"monotonic_cst must be a dict such as {{'area': 1, 'age': -1}}; got {constraints!r}.")
-        constraints = dict(zip(schema.kinds, constraints, strict=True))
-    directions = {}
-    for given, direction in constraints.items():
-        name = find_column(given, schema.kinds, schema.named)
-        if direction not in (-1, 0, 1):
-            raise ValueError(f"monotonic_cst[{name!r}] must be 1, -1 or 0; got {direction!r}.")
-        if direction == 0 or name not in schema.used:
-            continue
-        if schema.kinds[name] not in ("number", "ordered", "boolean"):
-            raise ValueError(
-                f"monotonic_cst needs numbers, booleans or an ordered category, but column {name!r} has the type "
-                f"{schema.kinds[name]!r}. column_types can give a category's levels in order."
-            )
-        directions[name] = int(direction)
-    return directions
-
-
-def _check_classes(labels: Labels, class_weight: ClassWeight, options: FitOptions) -> None:
-    if class_weight is not None and not labels.weights(class_weight, strict=True).any():
-        raise ValueError("class_weight gives every class the weight 0.")
-    if options.monotonic and len(labels.classes) > 2:
-        raise ValueError(f"monotonic_cst needs two classes, but y has {len(labels.classes)}.")
-
-
-def _recoded(columns: dict[str, AnyArray], labels: tuple[Labels, ...]) -> Columns:
-    """The rows with their classes coded as a first fit on these rows alone would code them."""
-    if not labels:
-        return columns, labels
-    given = labels[0].values[columns["targets"]]
-    codes, fresh = Labels.none(given).with_rows(given)
-    return columns | {"targets": codes}, (fresh,)
-
-
 def _with_state(store: TableStore, state: TableState) -> TableStore:
     """The same rows under a new state. They are encoded again if its encoding has made room for new levels or terms."""
     encoding = state.predictor.encoding
@@ -508,15 +404,6 @@ def _with_state(store: TableStore, state: TableState) -> TableStore:
     cells = stored_cells(store, np.arange(len(store)))
     wider = table_store(encoding.points(cells), cells, other_columns(store), store.labels, state, store.choice)
     return wider.succeeding(store)
-
-
-def _wild_rows_message(store: TableStore, rows: IntArray) -> str:
-    named = rows[:_MOST_WILD_ROWS_NAMED]
-    ids, targets = store.take("ids", named).tolist(), store.take("targets", named).tolist()
-    listed = ", ".join(f"row {name!r} has {target}" for name, target in zip(ids, targets, strict=True))
-    if len(rows) > len(named):
-        listed += f", and there are {len(rows) - len(named):,} more"
-    return f"Targets far from all the others are taken for mistakes, and have no vote: {listed}."
 
 
 def _frame_index(X: Data) -> AnyArray | None:

@@ -1,4 +1,4 @@
-"""Warnings about a table model's data: a column that gives the target away, and queries that have drifted."""
+"""Warnings about a table model's data: mistyped targets, a column that gives the target away, and drifting queries."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from nearkin._arrays import AnyArray, BoolArray, IntArray
-from nearkin._errors import DriftWarning, warn_caller
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
+from nearkin._errors import DriftWarning, LeakWarning, warn_caller
 from nearkin.base.copies import evenly_drawn
 from nearkin.data.table import Column, Table
 from nearkin.tabular.state import TableStore, positions_on_line, stored_cells
@@ -18,11 +18,52 @@ _MOST_QUERIES_CHECKED = 200
 _FEWEST_ROWS = 50
 _FEWEST_IN_CLASS = 20
 FEWEST_QUERIES = 20
+# A target is wild if it lies this many times as far from the median as all the ordinary ones do.
+_WILD_GAP = 8.0
+_FEWEST_ORDINARY_TARGETS = 20
+_ROWS_PER_WILD_TARGET = 200
+_MOST_WILD_ROWS_NAMED = 5
 # A column leaks if it alone leaves at most this share of the targets' variance, or of the disagreement among classes.
 _LEAKED_VARIANCE = 0.005
 _LEAKED_DISAGREEMENT = 0.015
 # A column has drifted if this share of the queries' cells are outside its range, or have gone empty.
 _DRIFTED_SHARE = 0.5
+
+
+def warn_of_fitted_rows(store: TableStore) -> None:
+    """Name the columns that leak, and the rows whose targets are wild."""
+    for name in store.learned.leaking_columns:
+        warn_caller(LeakWarning(leak_message(name), name))
+    if not store.learned.predictor.has_wild_rows:
+        return
+    rows = np.flatnonzero(store.column("is_wild"))
+    named = rows[:_MOST_WILD_ROWS_NAMED]
+    ids, targets = store.take("ids", named).tolist(), store.take("targets", named).tolist()
+    listed = ", ".join(f"row {name!r} has {target}" for name, target in zip(ids, targets, strict=True))
+    if len(rows) > len(named):
+        listed += f", and there are {len(rows) - len(named):,} more"
+    warn_caller(f"Targets far from all the others are taken for mistakes, and have no vote: {listed}.")
+
+
+def wild_targets(targets: FloatArray, exposure: FloatArray | None) -> BoolArray:
+    """Mark the rows with a target that seems to be mistyped."""
+    is_wild = np.zeros(len(targets), bool)
+    for output in targets.reshape(len(targets), -1).T:
+        is_wild |= _lie_beyond_a_gap(output)
+    if exposure is not None:
+        # A large count is not wild if its exposure is large, nor is a high rate if its exposure is tiny.
+        is_wild &= _lie_beyond_a_gap(targets / exposure)
+    return is_wild
+
+
+def _lie_beyond_a_gap(values: FloatArray) -> BoolArray:
+    """Mark the few values that a wide gap divides from all the others. A long tail has no such gap."""
+    distances = np.abs(values / 2 - np.median(values / 2))  # Halves cannot overflow.
+    descending = np.sort(distances[distances > 0])[::-1]
+    most_wild = max(2, len(descending) // _ROWS_PER_WILD_TARGET)
+    most_wild = max(0, min(most_wild, len(descending) - _FEWEST_ORDINARY_TARGETS))
+    gaps = np.flatnonzero(descending[:most_wild] / _WILD_GAP > descending[1 : most_wild + 1])
+    return distances >= descending[gaps[-1]] if len(gaps) else np.zeros(len(values), bool)
 
 
 def leak_message(column: str) -> str:
@@ -105,9 +146,8 @@ def _gaps_mark_a_class(is_missing: BoolArray, classes: IntArray, groups: IntArra
             continue
         others_by_chance = marked[leader] / sizes[leader] * (len(classes) - sizes[leader])
         others = marked.sum() - marked[leader]
-        if others_by_chance >= _FEWEST_IN_CLASS and others <= _LEAKED_DISAGREEMENT * min(
-            others_by_chance, marked.sum()
-        ):
+        tolerated = _LEAKED_DISAGREEMENT * min(others_by_chance, marked.sum())
+        if others_by_chance >= _FEWEST_IN_CLASS and others <= tolerated:
             return True
     return False
 
@@ -149,12 +189,11 @@ def _drift(column: Column, extent: _Extent, *, is_time: bool) -> str | None:
 def _extents(store: TableStore) -> dict[str, _Extent]:
     cells = stored_cells(store, evenly_drawn(len(store), _MOST_ROWS_CHECKED))
     extents = {}
-    for names in store.learned.attributes_by_importance:
-        for name in names:
-            column = cells.columns[name]
-            positions = positions_on_line(column)
-            low, high = -np.inf, np.inf
-            if positions is not None and np.count_nonzero(~column.missing) >= _FEWEST_IN_CLASS:
-                low, high = np.nanmin(positions), np.nanmax(positions)
-            extents[name] = _Extent(low, high, float(column.missing.mean()))
+    for name in store.learned.predictor.columns_by_importance:
+        column = cells.columns[name]
+        positions = positions_on_line(column)
+        low, high = -np.inf, np.inf
+        if positions is not None and np.count_nonzero(~column.missing) >= _FEWEST_IN_CLASS:
+            low, high = np.nanmin(positions), np.nanmax(positions)
+        extents[name] = _Extent(low, high, float(column.missing.mean()))
     return extents

@@ -69,7 +69,7 @@ def split_adjustments(
     orders = np.broadcast_to(np.arange(len(steps)), (len(rows), len(steps)))
 
     def guesses(pairs: IntArray, table: Table) -> FloatArray:
-        return predictor.guess(table, None, lookup.n_jobs)
+        return predictor.guess(table, lookup.n_jobs)
 
     starts = stored_cells(store, distinct_rows), of_entry
     amounts = _by_column(store, steps, _path_credits(guesses, starts, (lookup.table, queries), steps, orders))
@@ -121,7 +121,7 @@ def unused_name(name: str, taken: Container[str]) -> str:
 
 def _steps(store: TableStore) -> Attributes:
     """The columns that change together at each step of a path."""
-    attributes = store.learned.attributes_by_importance
+    attributes = store.learned.predictor.attributes_by_importance
     if len(attributes) <= _MOST_STEPS:
         return attributes
     return [*attributes[:_MOST_STEPS], tuple(name for names in attributes[_MOST_STEPS:] for name in names)]
@@ -179,7 +179,7 @@ def _usual_rows(store: TableStore) -> Table:
     spaced = ((np.arange(_USUAL_ROWS) + 0.5) * len(rows) / _USUAL_ROWS).astype(np.int64)
     by_target = np.argsort(store.take("targets", rows).reshape(len(rows), -1)[:, 0], kind="stable")[spaced]
     columns = {}
-    for names in store.learned.attributes_by_importance:
+    for names in store.learned.predictor.attributes_by_importance:
         first = sample.columns[names[0]]
         keys = first.distinct[0] if first.is_text else first.values.reshape(len(rows), -1)[:, 0]
         chosen = np.empty(_USUAL_ROWS, np.int64)

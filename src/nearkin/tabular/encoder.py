@@ -94,7 +94,7 @@ class TableEncoder(TableInput, TransformerMixin, HasState, BaseEstimator):
         check_same_order(X, y)
         table, types, schema = self._read(X)
         targets = self._targets(y, table.rows)
-        options = replace(self._fit_options(schema, False), keep_terms=True, target_scale="linear")
+        options = replace(self._fit_options(schema), keep_terms=True, target_scale="linear")
         table = schema.clean(table, warn=False)
         rows = None if targets is None else TrainingRows.of(table, schema.kinds, {"targets": targets}, options)
         encoding = replace(weigh_columns(table, types, rows, options).encoding, compact=False)

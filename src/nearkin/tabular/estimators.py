@@ -22,7 +22,7 @@ from nearkin.tabular.training import FitOptions
 
 
 class TableClassifier(TableModel, LazyClassifier):
-    """k-NN classification of a raw table, with learned attribute weights and calibrated probabilities.
+    """Classification of a raw table: a vote of comparable rows corrects a first guess, and is calibrated.
 
     Columns may hold numbers, booleans, categories, ordered categories, dates, free text or latitudes and longitudes,
     with missing cells anywhere. Later tables are matched by column name.
@@ -43,7 +43,7 @@ class TableClassifier(TableModel, LazyClassifier):
     weights : str, default="auto"
         Or a named weighting of `KNeighborsClassifier`.
     metric : {"auto", "manhattan", "euclidean"}, default="auto"
-        The distance between encoded rows.
+        The distance between encoded rows. ``"auto"`` is Euclidean.
     random_state : int, RandomState or None, default=0
         Draws the folds and the sample that weights are learned on.
     max_instances : int, optional
@@ -55,8 +55,8 @@ class TableClassifier(TableModel, LazyClassifier):
     class_weight : dict or "balanced", optional
         Scales each class's probability, as if it were so many times as frequent. ``"balanced"`` makes all alike.
     trees : bool, default=True
-        Whether boosted trees may help to choose the neighbours. They are tried from 500 distinct rows on, for up to
-        12 classes or outputs, unless ``attribute_weights`` fixes a weight above 0.
+        Whether the first guess may use boosted trees. It does from 500 rows on, for up to 12 classes or outputs, unless
+        ``attribute_weights`` fixes a weight above 0.
     monotonic_cst : dict, optional
         1 for each column that the answer may only rise with, and -1 for each that it may only fall with:
         ``{"income": 1, "debt": -1}``. It needs two classes, and is about the probability of ``classes_[1]``.
@@ -222,25 +222,9 @@ class TableClassifier(TableModel, LazyClassifier):
         return self._explanation(X, self._table_lookup(X, among, where, same, within))
 
     def _with_uncertainty(
-        self,
-        X: Data,
-        level: float,
-        *,
-        per_class: bool = False,
-        where: Where = None,
-        same: Data = None,
-        within: Within = None,
+        self, X: Data, level: float, *, per_class: bool = False, **conditions: Any
     ) -> tuple[FloatArray, AnyArray]:
-        return _with_sets(self._table_lookup(X, None, where, same, within), level, False, per_class)
-
-
-def _with_sets(lookup: TableLookup, level: float, allow_empty: bool, per_class: bool) -> tuple[FloatArray, BoolArray]:
-    """The queries' probabilities, and marks for the classes in their sets."""
-    level, per_class = check_level(level), check_flag("per_class", per_class)
-    lookup.store.learned.warn_if_stale()
-    evidence = lookup.evidence()
-    members = uncertainty.set_members(lookup, evidence, level, allow_empty=allow_empty, per_class=per_class)
-    return evidence.estimates, members
+        return _with_sets(self._table_lookup(X, **conditions), level, False, per_class)
 
 
 class TableRegressor(MultiOutputMixin, Regressor, TableModel):
@@ -255,7 +239,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
     random_state, max_instances, n_jobs, algorithm, trees, verbose
         As for `TableClassifier`.
     local_model : {"auto", "mean", "linear"}, default="auto"
-        ``"mean"`` averages the comparables' targets as they are, and ``"linear"`` adjusts them to the query first.
+        ``"mean"`` averages the comparables' targets as they are. The other two adjust them to the query first.
     target_scale : {"auto", "linear", "log"}, default="auto"
         ``"linear"`` adjusts comparables by differences. ``"log"`` adjusts them by ratios, which suits prices, counts
         and other amounts; zeros are fine. ``"auto"`` takes the one that held-out rows favour. Either way the prediction
@@ -358,12 +342,10 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
 
         Parameters
         ----------
-        X, y, sample_weight, exposure
+        X, y, ids, sample_weight, groups
+            As for ``TableClassifier.add``.
+        exposure : array-like of shape (rows,), optional
             As for ``fit``.
-        ids : array-like of int or str, optional
-            An unused id for each row. By default, ids count on from the highest so far.
-        groups : array-like of shape (rows,), optional
-            The rows' groups, if ``fit`` was given groups. By default, each row is a group of its own.
         """
         check_same_order(X, y)
         with self._changeable().change_lock:
@@ -383,10 +365,8 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
 
         Parameters
         ----------
-        X, y, sample_weight, groups, exposure
-            As for ``add``. By default, a replaced row stays in its group.
-        ids : array-like of int or str
-            An id for each row, unless ``id_column`` holds them.
+        X, y, ids, sample_weight, groups, exposure
+            As for ``add``. The ids may come from ``id_column``. By default, a replaced row stays in its group.
         """
         check_same_order(X, y)
         with self._changeable().change_lock:
@@ -441,9 +421,7 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         ndarray of shape (queries, 2) or (queries, outputs, 2)
             Lower and upper ends. They are unbounded with fewer than ``level / (1 - level)`` stored rows.
         """
-        _, ends = self._with_uncertainty(
-            X, level, among=among, where=where, same=same, within=within, exposure=exposure
-        )
+        _, ends = _with_intervals(self._table_lookup(X, among, where, same, within, exposure), level)
         return self._target.decode(ends)
 
     def predict_quantiles(
@@ -497,27 +475,30 @@ class TableRegressor(MultiOutputMixin, Regressor, TableModel):
         """
         return self._explanation(X, self._table_lookup(X, among, where, same, within, exposure))
 
-    def _with_uncertainty(
-        self,
-        X: Data,
-        level: float,
-        *,
-        among: Data = None,
-        where: Where = None,
-        same: Data = None,
-        within: Within = None,
-        exposure: Data = None,
-    ) -> tuple[FloatArray, AnyArray]:
-        level = check_level(level)
-        lookup = self._table_lookup(X, among, where, same, within, exposure)
-        lookup.store.learned.warn_if_stale()
-        evidence = lookup.evidence()
-        return evidence.estimates, uncertainty.intervals(lookup, evidence, level)
+    def _with_uncertainty(self, X: Data, level: float, **conditions: Any) -> tuple[FloatArray, AnyArray]:
+        return _with_intervals(self._table_lookup(X, **conditions), level)
 
     def _training_options(self, schema: Schema) -> FitOptions:
         local_model = check_choice("local_model", self.local_model, ("auto", "mean", "linear"))
         return replace(
             super()._training_options(schema),
-            linear=None if local_model == "auto" else local_model == "linear",
+            adjusts=local_model != "mean",
             target_scale=check_choice("target_scale", self.target_scale, ("auto", "linear", "log")),
         )
+
+
+def _with_sets(lookup: TableLookup, level: float, allow_empty: bool, per_class: bool) -> tuple[FloatArray, BoolArray]:
+    """The queries' probabilities, and marks for the classes in their sets."""
+    level, per_class = check_level(level), check_flag("per_class", per_class)
+    lookup.store.learned.warn_if_stale()
+    evidence = lookup.evidence()
+    members = uncertainty.set_members(lookup, evidence, level, allow_empty=allow_empty, per_class=per_class)
+    return evidence.estimates, members
+
+
+def _with_intervals(lookup: TableLookup, level: float) -> tuple[FloatArray, FloatArray]:
+    """The queries' predictions, and the ends of their intervals."""
+    level = check_level(level)
+    lookup.store.learned.warn_if_stale()
+    evidence = lookup.evidence()
+    return evidence.estimates, uncertainty.intervals(lookup, evidence, level)

@@ -2,56 +2,31 @@
 
 import copy
 import functools
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
+from nearkin._arrays import AnyArray, Data, FloatArray
 from nearkin.base.explanation import SHOWN_ROWS, Explanation, Section, cell_text, target_columns
 from nearkin.base.targets import TargetCodec
 from nearkin.base.validation import check_level
 from nearkin.data.table import Column, Table, find_column
 from nearkin.encoding.shares import distance_columns
-from nearkin.neighbors.conformal import Evidence, listed_labels
-from nearkin.neighbors.voting import MOST_EXPLAINED
+from nearkin.neighbors.conformal import listed_labels
 from nearkin.pages.answer import PageOptions, Sheet, TableEvidence, table_sheets, unanswered_sheet
 from nearkin.search.neighborhoods import ranges
-from nearkin.store.snapshot import Store
 from nearkin.tabular import uncertainty
 from nearkin.tabular.checks import leak_message
+from nearkin.tabular.comparables import Comparables, find_comparables, stand_ins
 from nearkin.tabular.effects import column_effects, split_adjustments, unused_name, usual_values
-from nearkin.tabular.queries import TableLookup, weighted_by_class
+from nearkin.tabular.queries import TableLookup
 from nearkin.tabular.state import has_column, stored_cells
 
 MOST_CELLS = 400_000_000
 _SHOWN_COLUMNS = 3
 _MOST_NAMED = 5
 _PRINTED_LEVEL = 0.9
-
-
-class Comparables(NamedTuple):
-    """An entry for each query and each stored row that votes for it. For a classifier, ``adjusted`` is only zeros."""
-
-    queries: IntArray
-    rows: IntArray
-    distances: FloatArray
-    weights: FloatArray
-    votes: FloatArray
-    adjusted: FloatArray
-
-    @classmethod
-    def joined(cls, pieces: list[Self], target_shape: tuple[int, ...]) -> Self:
-        """The pieces as one, ordered by query, distance and row."""
-        positions, numbers = np.empty(0, np.int64), np.empty(0)
-        empty = cls(positions, positions, numbers, numbers, numbers, np.empty((0, *target_shape)))
-        whole = cls(*map(np.concatenate, zip(empty, *pieces, strict=True)))
-        return whole.take(np.lexsort((whole.rows, whole.distances, whole.queries)))
-
-    def take(self, entries: IntArray) -> Self:
-        return type(self)(*(values[entries] for values in self))
 
 
 class TableExplanation(Explanation):
@@ -81,12 +56,11 @@ class TableExplanation(Explanation):
     def __init__(self, lookup: TableLookup, index: AnyArray | None, codec: TargetCodec) -> None:
         store, state = lookup.store, lookup.store.learned
         self._lookup, self._index, self._codec = lookup, index, codec
-        self._comparables, self._estimates = _find_comparables(lookup)
+        self._comparables, self._estimates = find_comparables(lookup)
         super().__init__({}, codec.decode(lookup.predictions(self._estimates)))
         self.classes = store.labels[0].classes if store.labels else None
         self.threshold: tuple[Any, float] | None = None
-        attributes = state.attributes_by_importance
-        self.column_types = {name: state.schema.kinds[name] for names in attributes for name in names}
+        self.column_types = {name: state.schema.kinds[name] for name in state.predictor.columns_by_importance}
         self.target_name, self.time_column = state.target_name, state.time_column
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,7 +161,8 @@ class TableExplanation(Explanation):
         """
         if self.classes is not None:
             raise ValueError("A classifier has sets, not intervals. Call sets().")
-        return self._codec.decode(uncertainty.intervals(self._lookup, self._evidence(), check_level(level)))
+        evidence = self._lookup.evidence(warn=False)
+        return self._codec.decode(uncertainty.intervals(self._lookup, evidence, check_level(level)))
 
     def sets(self, level: float = 0.9) -> list[list[Any]]:
         """What a classifier's ``predict_set`` gives for the same queries, with ``allow_empty=False``.
@@ -198,7 +173,7 @@ class TableExplanation(Explanation):
         """
         if self.classes is None:
             raise ValueError("A regressor has intervals, not sets. Call intervals().")
-        evidence, level = self._evidence(), check_level(level)
+        evidence, level = self._lookup.evidence(warn=False), check_level(level)
         members = uncertainty.set_members(self._lookup, evidence, level, allow_empty=False, per_class=False)
         return listed_labels(self.classes, evidence.estimates, members)
 
@@ -287,9 +262,6 @@ class TableExplanation(Explanation):
         vars(twin).update(vars(self))
         return twin
 
-    def _evidence(self) -> Evidence:
-        return self._lookup.evidence(warn=False)
-
     def _class_position(self, of: Any) -> int:
         assert self.classes is not None
         labels = self.classes.tolist()
@@ -305,7 +277,7 @@ class TableExplanation(Explanation):
         """A copy of the comparables, which a frame may keep."""
         pieces = [self._comparables]
         if with_stand_ins and self.classes is not None:
-            pieces += _stand_ins(self._lookup, self._comparables, self._estimates)
+            pieces += stand_ins(self._lookup, self._comparables, self._estimates)
         return Comparables.joined(pieces, self._lookup.store.target_shape)
 
     def _entry_columns(self, entries: Comparables, *, cells: bool = True) -> tuple[dict[str, Any], dict[str, str]]:
@@ -346,7 +318,7 @@ class TableExplanation(Explanation):
         weightiest = list(self.column_types)[:_SHOWN_COLUMNS]
         names += [headings[name] for name in weightiest]
         names += [f"shared_{name}" for name in weightiest if f"shared_{name}" in own]
-        if len(self._lookup.store.learned.attributes_by_importance) > 1:
+        if len(self._lookup.store.learned.predictor.attributes_by_importance) > 1:
             names.append("differs_most")
         return names
 
@@ -482,59 +454,3 @@ class TableExplanation(Explanation):
             cut = f"These are the weightiest columns: {full_view} has them all, with their shares of the distance."
             notes.insert(0, cut)
         return notes
-
-
-def _find_comparables(lookup: TableLookup) -> tuple[Comparables, FloatArray]:
-    """The rows that vote, and the predictions or probabilities that they give."""
-    predictor = lookup.store.learned.predictor
-    estimates = np.full((len(lookup), *lookup.answer_shape), np.nan)
-    pieces = []
-    entries = len(lookup) * min(predictor.k, len(lookup.store))
-    _check_size(lookup, entries)
-    for queries, in_pool, encoded in lookup.searches():
-        pool = in_pool.store
-        for span, found in replace(in_pool, k=predictor.k + 1, ties=True).rows():
-            # Rows that tie for the last place come on top of the k that were counted.
-            entries += max(0, found.entries - len(found) * (predictor.k + 1))
-            _check_size(lookup, entries)
-            combined = predictor.combine(in_pool.part(span), encoded.take(span), found)
-            found, weights, adjusted = combined.found, combined.weights, combined.adjusted
-            estimates[queries[span]] = answers = weighted_by_class(pool, combined.estimates)
-            if pool.labels:
-                cells = found.queries, pool.classes_of(found.rows)
-                weights, adjusted = weights * (answers[cells] / combined.estimates[cells]), np.zeros(found.entries)
-            rows = _in_whole_store(pool, found.rows)
-            pieces.append(
-                Comparables(queries[span][found.queries], rows, found.distances, weights, combined.votes, adjusted)
-            )
-    return Comparables.joined(pieces, lookup.store.target_shape), estimates
-
-
-def _stand_ins(lookup: TableLookup, comparables: Comparables, probabilities: FloatArray) -> Iterator[Comparables]:
-    """For each class that has no vote, its nearest row, which carries the probability that the class is left with."""
-    has_no_vote = np.ones(probabilities.shape, bool)
-    has_no_vote[comparables.queries, lookup.store.classes_of(comparables.rows)] = False
-    for queries, in_pool, _ in lookup.searches(warn=False):
-        classes = in_pool.store.classes_of(np.arange(len(in_pool.store)))
-        for position in np.unique(classes):
-            lacking = np.flatnonzero(has_no_vote[queries, position])
-            if not len(lacking):
-                continue
-            in_class = replace(in_pool.part(lacking).among(np.flatnonzero(classes == position)), k=1)
-            found = in_class.all()
-            owners = queries[lacking[found.queries]]
-            rows = _in_whole_store(in_pool.store, _in_whole_store(in_class.store, found.rows))
-            zeros = np.zeros(len(rows))
-            yield Comparables(owners, rows, found.distances, probabilities[owners, position], zeros, zeros)
-
-
-def _in_whole_store(narrowed: Store, rows: IntArray) -> IntArray:
-    return rows if narrowed.origins is None else narrowed.origins[rows]
-
-
-def _check_size(lookup: TableLookup, entries: int) -> None:
-    if entries > MOST_EXPLAINED:
-        raise ValueError(
-            f"Explaining {len(lookup):,} queries would list more than {MOST_EXPLAINED:,} comparables. "
-            "Explain fewer queries at a time."
-        )

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, State
+from nearkin._arrays import AnyArray, FloatArray, IntArray, State
 from nearkin.base.fitted import from_state, to_state
 from nearkin.search.threads import blocks, run
 
 # This many rows' inputs stay in the CPU's cache while all the trees pass over them.
 _ROWS_PER_TASK = 256
+_ROWS_COUNTED_AT_ONCE = 8192
 _LARGEST_LOG = 50.0
 _CODE_BITS = 24  # The key of a pair of levels gives each level's code this many bits.
 _LINK_KEYS = ("name", "centre", "unit")
@@ -29,6 +30,7 @@ _INPUT_KEYS = (
     "indicated_codes",
     "pairs",
     "keys",
+    "counts",
     "statistics",
     "kept_statistics",
 )
@@ -150,6 +152,9 @@ class Inputs(NamedTuple):
     4. Target statistics for ``pairs`` of categories, where a single category is paired with itself. ``keys`` lists the
        pairs of levels that have any. For each fold and key, ``statistics`` holds the mean outcomes and the count of the
        rows outside the fold. A last entry of zeros stands for every other pair of levels.
+
+    ``counts`` has the number of stored rows with each key. A key without any is unknown, and a saved model omits it,
+    because its statistics could give a removed row away.
     """
 
     quantities: IntArray
@@ -159,12 +164,18 @@ class Inputs(NamedTuple):
     indicated_codes: IntArray
     pairs: IntArray
     keys: IntArray
+    counts: IntArray
     statistics: AnyArray
     kept_statistics: IntArray
 
     @property
     def width(self) -> int:
         return len(self.quantities) + len(self.contrasts) + len(self.indicated) + len(self.kept_statistics)
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether any category is paired with another, and not only with itself."""
+        return bool((self.pairs[:, 0] != self.pairs[:, 1]).any())
 
     def sources(self) -> IntArray:
         """The two features that each input comes from, which for most inputs are the same."""
@@ -179,11 +190,15 @@ class Inputs(NamedTuple):
 
     def places(self, features: AnyArray) -> IntArray:
         """The position of each of those keys among the statistics."""
-        keys = self.keys_of(features)
-        places = np.searchsorted(self.keys, keys)
-        if len(self.keys):
-            places[self.keys.take(places, mode="clip") != keys] = len(self.keys)
-        return places
+        places = self._listed_places(features)
+        return np.where(self.counts[places] > 0, places, len(self.keys))
+
+    def counted(self, features: AnyArray, sign: int) -> Self:
+        """The inputs once rows with these features have been stored (+1) or removed (-1)."""
+        counts = self.counts.copy()
+        for span in blocks(len(features), _ROWS_COUNTED_AT_ONCE):
+            np.add.at(counts, self._listed_places(features[span]), sign)
+        return self._replace(counts=counts)
 
     def without_statistics(self, features: AnyArray) -> AnyArray:
         """The inputs that all folds share, with room for the statistics."""
@@ -198,14 +213,19 @@ class Inputs(NamedTuple):
         if len(self.kept_statistics):
             inputs[:, -len(self.kept_statistics) :] = statistics.reshape(len(inputs), -1)[:, self.kept_statistics]
 
-    def of_levels(self, is_stored: dict[int, BoolArray]) -> Self:
-        """Without the statistics of levels that no stored row has. Each feature has a mask of its codes."""
-        pair_of_key, mask = self.keys >> 2 * _CODE_BITS, (1 << _CODE_BITS) - 1
-        is_kept = np.ones(len(self.keys), bool)
-        for pair, (first, second) in enumerate(self.pairs.tolist()):
-            keys = self.keys[pair_of_key == pair]
-            is_kept[pair_of_key == pair] = is_stored[first][keys >> _CODE_BITS & mask] & is_stored[second][keys & mask]
-        return self._replace(keys=self.keys[is_kept], statistics=self.statistics[:, np.append(is_kept, True)])
+    def export(self) -> dict[str, Any]:
+        is_kept = np.append(self.counts[:-1] > 0, True)
+        kept = self._replace(
+            keys=self.keys[is_kept[:-1]], counts=self.counts[is_kept], statistics=self.statistics[:, is_kept]
+        )
+        return to_state(kept, _INPUT_KEYS)
+
+    def _listed_places(self, features: AnyArray) -> IntArray:
+        keys = self.keys_of(features)
+        places = np.searchsorted(self.keys, keys)
+        if len(self.keys):
+            places[self.keys.take(places, mode="clip") != keys] = len(self.keys)
+        return places
 
 
 class Trees(NamedTuple):
@@ -224,9 +244,8 @@ class Trees(NamedTuple):
 
     @classmethod
     def of(cls, *arrays: Any) -> Self:
-        return cls(
-            *(np.array(each, dtype, order="C") for each, dtype in zip(arrays, _TREE_TYPES.values(), strict=True))
-        )
+        types = _TREE_TYPES.values()
+        return cls(*(np.array(each, dtype, order="C") for each, dtype in zip(arrays, types, strict=True)))
 
     @classmethod
     def sum_of(cls, terms: list[Self]) -> Self:
@@ -348,9 +367,8 @@ class FoldModel(NamedTuple):
     def restore(cls, state: State, inputs: int) -> Self:
         intercepts = np.array(state["intercepts"], np.float64)
         kinds: dict[str, type[Trees | Network]] = {"trees": Trees, "network": Network}
-        return cls(
-            intercepts, tuple(kinds[each["kind"]].restore(each, inputs, len(intercepts)) for each in state["terms"])
-        )
+        terms = tuple(kinds[each["kind"]].restore(each, inputs, len(intercepts)) for each in state["terms"])
+        return cls(intercepts, terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -391,19 +409,21 @@ class FirstGuess:
         inputs = self.inputs._replace(statistics=self.inputs.statistics[fold : fold + 1])
         return replace(self, inputs=inputs, models=(self.models[fold],))
 
+    def recounted(self, features: AnyArray) -> Self:
+        """The guess for a store of just these rows, of which it may have learned from only a sample."""
+        empty = self.inputs._replace(counts=np.zeros_like(self.inputs.counts))
+        return replace(self, inputs=empty.counted(features, +1))
+
     def used_features(self) -> IntArray:
         """The features that any model reads."""
         inputs = [term.used_inputs() for model in self.models for term in model.terms]
         used = self.inputs.sources()[np.concatenate([np.empty(0, np.int64), *inputs])]
         return np.unique(used if self.trend is None else np.append(used, self.trend.feature))
 
-    def of_levels(self, is_stored: dict[int, BoolArray]) -> Self:
-        return replace(self, inputs=self.inputs.of_levels(is_stored))
-
     def export(self) -> dict[str, Any]:
         return {
             "link": to_state(self.link, _LINK_KEYS),
-            "inputs": to_state(self.inputs, _INPUT_KEYS),
+            "inputs": self.inputs.export(),
             "models": [model.export() for model in self.models],
             "trend": None if self.trend is None else to_state(self.trend, _TREND_KEYS),
         }
@@ -413,14 +433,12 @@ class FirstGuess:
         link = from_state(Link, state["link"], _LINK_KEYS)
         inputs = from_state(Inputs, state["inputs"], _INPUT_KEYS)
         models = tuple(FoldModel.restore(each, inputs.width) for each in state["models"])
-        if link.name not in ("identity", "log", "logit") or inputs.statistics.shape[:2] != (
-            len(models),
-            len(inputs.keys) + 1,
-        ):
+        places = len(inputs.keys) + 1
+        is_shaped = inputs.counts.shape == (places,) and inputs.statistics.shape[:2] == (len(models), places)
+        if link.name not in ("identity", "log", "logit") or not is_shaped:
             raise ValueError("The parts of the first guess do not match each other.")
-        return cls(
-            link, inputs, models, None if state["trend"] is None else from_state(Trend, state["trend"], _TREND_KEYS)
-        )
+        trend = None if state["trend"] is None else from_state(Trend, state["trend"], _TREND_KEYS)
+        return cls(link, inputs, models, trend)
 
 
 def _is_below(positions: AnyArray, end: int) -> bool:

@@ -22,8 +22,8 @@ _METRIC_CENTRES = 300
 _METRIC_ROWS = 5000
 _GRADIENT_ROWS = 1500
 _NEIGHBOR_POOL = 4000  # A centre's row finds its neighbours among this many rows.
-_RIDGES = (0.002, 0.01, 0.04, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)
-_FIRST_RIDGE_STEP = 4
+_RIDGES = (0.0004, 0.002, 0.01, 0.04, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)
+_FIRST_RIDGE_STEP = 5
 _LIKELIHOOD_STEPS = 15
 
 

@@ -5,23 +5,24 @@ With the guess g, a comparable is adjusted to ``target + g(query) - g(row)`` on 
 guessed probabilities are tilted by the ratio of each class's vote to the vote that the guess expected.
 """
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points, State
 from nearkin.base.fitted import from_state, to_state
 from nearkin.base.validation import check_choice, check_count
 from nearkin.data.table import Table
-from nearkin.encoding.categories import CategoryCoding
 from nearkin.encoding.vectors import Encoding
 from nearkin.neighbors.combiners import estimate, estimate_each
+from nearkin.neighbors.conformal import ROWS_NEEDED, Evidence
 from nearkin.neighbors.vote import WEIGHTINGS, VoteWeights, Weighting
 from nearkin.search.neighborhoods import Neighborhoods
-from nearkin.store.labels import Labels
+from nearkin.store.labels import ClassWeight, Labels
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
@@ -29,10 +30,14 @@ from nearkin.tabular.first_guess import FirstGuess
 
 _CALIBRATION_KEYS = ("sharpness", "trust", "smoothing")
 _LEAST_PROBABILITY = 1e-6
-_WILD_WEIGHT = 1e-12  # A row with a wild target still answers where no other row may.
+# A row with a wild target, or a class of weight 0, keeps this weight, so that it answers where no other may.
+_LEAST_WEIGHT = 1e-12
 # A vote begins to overrule the guess once the G-test of its departure from the expected vote is above this.
 _SURPRISE = 12.0
 _RARE_SHARE = 0.005  # In that test, no class is expected to be much rarer than this.
+# These are the usual sharpness, trust and log smoothing, and how strongly a calibration is drawn towards each.
+_PRIOR_AFTER_GUESS = np.array([[1.0, 0.2, np.log(0.02)], [200.0, 25.0, 0.5]])
+_PRIOR_OF_PLAIN_VOTE = np.array([[0.0, 1.0, np.log(0.02)], [8.0, 8.0, 0.2]])
 
 
 class Queries(NamedTuple):
@@ -43,7 +48,7 @@ class Queries(NamedTuple):
     folds: IntArray
     exposure: FloatArray
 
-    def take(self, queries: slice | IntArray) -> Self:
+    def take(self, queries: slice | AnyArray) -> Self:
         return type(self)(*(each[queries] for each in self))
 
 
@@ -56,16 +61,6 @@ class Tally(NamedTuple):
     observed: FloatArray
     expected: FloatArray
     sizes: FloatArray
-
-
-class Combined(NamedTuple):
-    """Answers with the rows that vote, and each row's part in them. ``adjusted`` is empty for classes."""
-
-    estimates: FloatArray
-    found: Neighborhoods
-    votes: FloatArray
-    weights: FloatArray
-    adjusted: FloatArray
 
 
 class ClassEvidence(NamedTuple):
@@ -87,6 +82,36 @@ class Calibration(NamedTuple):
     sharpness: float = 0.0
     trust: float = 1.0
     smoothing: float = 0.02
+
+    @classmethod
+    def fit(cls, evidence: ClassEvidence, truths: IntArray, weights: FloatArray, is_adjusted: bool) -> Self:
+        """The calibration under which the held-out rows' classes are likeliest, drawn gently towards a usual one."""
+        rows, classes = evidence.observed.shape
+        if classes < 2:
+            return cls()
+        # As in Platt scaling, a spotless record on n rows still leaves a doubt of about 1/n.
+        doubt = 0.5 / (rows + 1)
+        wanted = np.full((rows, classes), doubt / classes)
+        wanted[np.arange(rows), truths] += 1 - doubt
+        weights = weights[:, None] / weights.mean()
+        usual, pulls = _PRIOR_AFTER_GUESS if is_adjusted else _PRIOR_OF_PLAIN_VOTE
+
+        def loss_and_gradient(parameters: FloatArray) -> tuple[float, FloatArray]:
+            sharpness, trust, smoothing = parameters[0], parameters[1], np.exp(parameters[2])
+            log_probabilities = special.log_softmax(cls(sharpness, trust, smoothing).logits(evidence), axis=1)
+            errors = weights * (np.exp(log_probabilities) - wanted)
+            added = smoothing / classes
+            observed, expected = evidence.observed + added, evidence.expected + added
+            by_sharpness = errors * evidence.log_guesses
+            by_trust = errors * (1 - evidence.surprise) * np.log(observed / expected)
+            by_smoothing = errors * (trust + evidence.surprise * (1 - trust)) * added * (1 / observed - 1 / expected)
+            loss = pulls @ (parameters - usual) ** 2 / 2 - (weights * wanted * log_probabilities).sum()
+            return loss, pulls * (parameters - usual) + [by_sharpness.sum(), by_trust.sum(), by_smoothing.sum()]
+
+        # The vote always keeps some say, so that adding and removing rows changes the answers.
+        bounds = [(0.05, 5), (0.05, 20), (-10, 0)] if is_adjusted else [(-5, 5), (0.05, 20), (-10, 4)]
+        best = optimize.minimize(loss_and_gradient, usual, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
+        return cls(float(best[0]), float(best[1]), float(np.exp(best[2])))
 
     def logits(self, evidence: ClassEvidence) -> FloatArray:
         """A surprising vote, as after rows have been added or removed, is trusted in full."""
@@ -118,6 +143,7 @@ class Predictor:
     class_codes: IntArray
     importances: dict[str, float]
     has_wild_rows: bool
+    class_weight: ClassWeight = None
 
     @property
     def is_adjusted(self) -> bool:
@@ -138,22 +164,24 @@ class Predictor:
         names = ["folds"] if self.first_guess is None else ["folds", "guesses", "voted"]
         return [*names, "is_wild"] if self.has_wild_rows else names
 
-    def guess(self, table: Table, exposure: FloatArray | None = None, n_jobs: int | None = None) -> FloatArray:
-        """The first guess for a clean table, of shape (rows, outputs).
+    @functools.cached_property
+    def attributes_by_importance(self) -> list[tuple[str, ...]]:
+        """The columns that have a say in the answers, weightiest first. A latitude is paired with its longitude."""
+        attributes = [self.encoding.codings[at].columns for at in self.encoding.used]
+        return sorted(attributes, key=lambda names: -self.importances[names[0]])
 
-        It is in the target's unit on the linear scale, a logarithm on the log scale, and logits for classes.
-        """
-        if self.first_guess is None:
-            return np.zeros((table.rows, 1))
+    @property
+    def columns_by_importance(self) -> list[str]:
+        return [name for names in self.attributes_by_importance for name in names]
+
+    def guess(self, table: Table, n_jobs: int | None) -> FloatArray:
+        """A regressor's first guess, of shape (rows, outputs): in the target's unit, or as a logarithm."""
+        assert self.first_guess is not None
         link = self.first_guess.link
         scores = _fold_mean(self.first_guess.scores(self.encoding.features(table), self._seconds(table), n_jobs))
-        if link.name == "log":
-            return scores + np.log(link.unit * (1.0 if exposure is None else exposure[:, None]))
-        return link.centre + link.unit * scores
+        return scores + np.log(link.unit) if link.name == "log" else link.expected(scores)
 
-    def encode(
-        self, table: Table, exposure: FloatArray | None = None, folds: IntArray | None = None, n_jobs: int | None = None
-    ) -> Queries:
+    def encode(self, table: Table, exposure: FloatArray | None, folds: IntArray | None, n_jobs: int | None) -> Queries:
         """Queries from a clean table. Stored rows that are to be left out come with their ``folds``."""
         points, features = self.encoding.points_and_features(table, queries=True, folds=folds)
         folds = np.full(table.rows, -1) if folds is None else folds
@@ -161,28 +189,30 @@ class Predictor:
         if self.first_guess is not None:
             seconds = self._seconds(table)
             for fold, rows in _by_fold(folds):
-                guess = self.first_guess.of_fold(fold)
-                scores[rows] = _fold_mean(
-                    guess.scores(features[rows], None if seconds is None else seconds[rows], n_jobs)
-                )
+                dates = None if seconds is None else seconds[rows]
+                scores[rows] = _fold_mean(self.first_guess.of_fold(fold).scores(features[rows], dates, n_jobs))
         return Queries(points, scores, folds, np.ones(table.rows) if exposure is None else exposure)
 
-    def stored(
-        self, table: Table, columns: Mapping[str, AnyArray], n_jobs: int | None = None
-    ) -> tuple[Points, dict[str, AnyArray]]:
-        """The points and the further columns of new rows, whose ``columns`` hold their targets and any exposure."""
-        points, features = self.encoding.points_and_features(table)
+    def further_columns(
+        self, table: Table, features: AnyArray, columns: Mapping[str, AnyArray], n_jobs: int | None
+    ) -> dict[str, AnyArray]:
+        """The further columns of new rows, whose ``columns`` hold their targets and any exposure."""
         further: dict[str, AnyArray] = {"folds": np.full(table.rows, -1, np.int8)}
         if self.has_wild_rows:
             further["is_wild"] = np.zeros(table.rows, bool)
         if self.first_guess is not None:
             further["guesses"] = self.first_guess.scores(features, self._seconds(table), n_jobs)
             further["voted"] = self._voted(columns, _fold_mean(further["guesses"]))
-        return points, further
+        return further
 
     def counted(self, table: Table, sign: int) -> Self:
         """The predictor once these rows have been stored (+1) or removed (-1)."""
-        return replace(self, encoding=self.encoding.counted(table, sign))
+        encoding, guess = self.encoding.counted(table, sign), self.first_guess
+        if guess is not None and len(guess.inputs.keys):
+            # The rows' levels are sure to be known only while the rows are stored.
+            features = (encoding if sign > 0 else self.encoding).features(table)
+            guess = replace(guess, inputs=guess.inputs.counted(features, sign))
+        return replace(self, encoding=encoding, first_guess=guess)
 
     def estimates(self, asked: Lookup, queries: Queries) -> FloatArray:
         """Predictions or probabilities. ``asked`` holds the same queries, with the store that is to answer them."""
@@ -191,6 +221,12 @@ class Predictor:
             for positions, part in self._fold_lookups(asked, queries)
         ]
         return self.conclude(asked.store, queries, _joined(parts))
+
+    def evidence(self, asked: Lookup, queries: Queries) -> Evidence:
+        """The estimates, with what their neighbours tell of their errors."""
+        estimates = self.estimates(asked, queries)
+        waves = replace(asked, k=ROWS_NEEDED, ties=True).voters()
+        return Evidence.joined(Evidence.of(voters, estimates[span]) for span, voters in waves)
 
     def tallies(self, asked: Lookup, queries: Queries, weightings: Sequence[Weighting]) -> list[Tally]:
         """What the comparables say under each of several weightings, from one search."""
@@ -217,50 +253,36 @@ class Predictor:
                 predictions[is_nothing & _has_no_negative(store)] = 0
         return (predictions * exposure).reshape(-1, *store.target_shape)
 
-    def combine(self, asked: Lookup, queries: Queries, found: Neighborhoods) -> Combined:
-        """The answers that these lists of rows give, which must reach one row beyond the k-th and hold its ties."""
-        store = asked.store
+    def voters(self, store: Store, queries: Queries, found: Neighborhoods) -> Voters:
+        """These lists of rows, each with the weight and the numbers that it votes with for its query."""
         names = ["targets", "weights", "exposure", "guesses", "is_wild"]
         columns = {name: store.take(name, found.rows) for name in names if name in store.segments[0].columns}
         if self.first_guess is not None:
             columns["voted"] = self._voted(columns, _of_folds(columns["guesses"], queries.folds[found.queries]))
         columns |= self._voting_columns(columns, -1)
-        voters = Voters(found, np.ones(len(found.rows), np.int64), columns["weights"], columns["targets"])
-        ballot = self.weighting.vote_weights(voters)
-        tally = self.tally(store, ballot)
-        estimates = self.conclude(store, queries, tally)
+        return Voters(found, np.ones(len(found.rows), np.int64), columns["weights"], columns["targets"])
 
-        votes = ballot.influence()
-        has_place = votes > 0 if store.labels else ballot.shares > 0
-        found, votes, voted = found.where(has_place), votes[has_place], voters.targets[has_place]
-        if store.labels:
-            cells = found.queries, store.classes_of(found.rows)
-            return Combined(estimates, found, votes, estimates[cells] * votes / tally.observed[cells], np.empty(0))
-        votes, weights, adjusted = self._adjust(queries, tally, estimates, found, votes, voted.reshape(len(votes), -1))
-        return Combined(estimates, found, votes, weights, adjusted.reshape(-1, *store.target_shape))
-
-    def tally(self, store: Store, ballot: VoteWeights) -> Tally:
-        voters, count = ballot.voters, len(ballot.voters.found)
+    def tally(self, store: Store, vote_weights: VoteWeights) -> Tally:
+        voters, count = vote_weights.voters, len(vote_weights.voters.found)
         none = np.empty((count, 0))
         if not store.labels:
-            means = ballot.means().reshape(count, -1)
+            means = vote_weights.means().reshape(count, -1)
             observed, expected = (means, none) if self.first_guess is None else np.hsplit(means, 2)
             return Tally(observed, expected, none)
-        by_class = replace(ballot, voters=voters._replace(targets=store.classes_of(voters.found.rows)))
+        by_class = replace(vote_weights, voters=voters._replace(targets=store.classes_of(voters.found.rows)))
         observed = by_class.probabilities(store.labels[0].sizes)
         if self.first_guess is None:
             return Tally(observed, none, none)
-        squares = np.bincount(voters.found.queries, ballot.influence() ** 2 / voters.counts, count)
-        return Tally(observed, ballot.means(), 1 / squares[:, None])
+        squares = np.bincount(voters.found.queries, vote_weights.influence() ** 2 / voters.counts, count)
+        return Tally(observed, vote_weights.means(), 1 / squares[:, None])
 
     def class_evidence(self, labels: Labels, queries: Queries, tally: Tally) -> tuple[IntArray, ClassEvidence]:
         """The positions of the classes that have rows and are known to the guess, and the evidence for them."""
         if self.first_guess is None:
             classes = np.flatnonzero(labels.sizes)
             counts = labels.sizes[classes] + 1
-            return classes, ClassEvidence(
-                np.log(counts / counts.sum()), tally.observed[:, classes], np.ones(1), np.zeros(1)
-            )
+            frequencies = counts / counts.sum()
+            return classes, ClassEvidence(np.log(frequencies), tally.observed[:, classes], np.ones(1), np.zeros(1))
         outputs = np.flatnonzero((self.class_codes >= 0) & (labels.counts[self.class_codes] > 0))
         classes = labels.class_of_code[self.class_codes[outputs]]
         guesses = self.first_guess.link.expected(queries.scores)[:, outputs]
@@ -272,27 +294,20 @@ class Predictor:
         return classes, ClassEvidence(np.log(guesses + 1e-300), observed, expected, surprise)
 
     def export(self, labels: tuple[Labels, ...]) -> dict[str, Any]:
-        """The state, with the classes numbered as a file numbers them, and nothing of levels that have gone."""
-        first_guess, classes = self.first_guess, self.class_codes
+        """The state, with the classes numbered as a file numbers them."""
+        classes = self.class_codes
         if labels:
             classes = np.where(classes >= 0, labels[0].class_of_code[classes], -1)
-        if first_guess is not None:
-            codings = [self.encoding.codings[at] for at in self.encoding.feature_layout.attributes]
-            is_stored = {
-                feature: np.append(False, coding.levels.counts > 0)
-                for feature, coding in enumerate(codings)
-                if isinstance(coding, CategoryCoding)
-            }
-            first_guess = first_guess.of_levels(is_stored)
         return {
             "encoding": self.encoding.export(),
-            "first_guess": None if first_guess is None else first_guess.export(),
+            "first_guess": None if self.first_guess is None else self.first_guess.export(),
             "k": self.k,
             "weights": self.weights,
             "calibration": to_state(self.calibration, _CALIBRATION_KEYS),
             "classes": classes,
             "importances": self.importances,
             "has_wild_rows": self.has_wild_rows,
+            "class_weight": self.class_weight,
         }
 
     @classmethod
@@ -310,6 +325,7 @@ class Predictor:
             class_codes,
             dict(state["importances"] or encoding.column_weights()),
             bool(state["has_wild_rows"]),
+            state["class_weight"],
         )
 
     def _seconds(self, table: Table) -> FloatArray | None:
@@ -335,7 +351,7 @@ class Predictor:
         elif self.first_guess is not None:
             voting["targets"] = columns["voted"]
         if self.has_wild_rows:
-            voting["weights"] = columns["weights"] * np.where(columns["is_wild"], _WILD_WEIGHT, 1.0)
+            voting["weights"] = columns["weights"] * np.where(columns["is_wild"], _LEAST_WEIGHT, 1.0)
         return voting
 
     def _fold_lookups(self, asked: Lookup, queries: Queries) -> Iterator[tuple[IntArray, Lookup]]:
@@ -360,33 +376,11 @@ class Predictor:
             rest = probabilities[:, classes].sum(axis=1, keepdims=True)
             probabilities[:, classes] = rest * special.softmax(self.calibration.logits(evidence), axis=1)
         has_rows = labels.sizes > 0
-        return probabilities * (1 - _LEAST_PROBABILITY) + _LEAST_PROBABILITY * has_rows / has_rows.sum()
-
-    def _adjust(
-        self,
-        queries: Queries,
-        tally: Tally,
-        estimates: FloatArray,
-        found: Neighborhoods,
-        votes: FloatArray,
-        voted: FloatArray,
-    ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The comparables' votes, the weights of their own targets, and their adjusted targets."""
-        owners = found.queries
-        exposure = queries.exposure[owners, None]
-        if self.first_guess is None:
-            return votes, votes * exposure[:, 0], voted * exposure
-        targets, expected = np.hsplit(voted, 2)
-        if self.target_scale == "log":
-            # A comparable of which more was expected says more about the ratio, so its vote grows in proportion.
-            ratios = self.first_guess.link.expected(queries.scores)[owners] * exposure / expected
-            votes = votes * (expected / tally.expected[owners])[:, 0]
-            return votes, votes * ratios[:, 0], targets * ratios
-        estimates = estimates.reshape(len(found), -1)
-        # This is the query's guess, unless the prediction was held at zero.
-        guesses = estimates / queries.exposure[:, None] - (tally.observed - tally.expected)
-        adjusted = (targets + (guesses[owners] - expected)) * exposure
-        return votes, _tilted(found, votes, targets, estimates), adjusted
+        probabilities = probabilities * (1 - _LEAST_PROBABILITY) + _LEAST_PROBABILITY * has_rows / has_rows.sum()
+        if self.class_weight is None:
+            return probabilities
+        factors = labels.weights(self.class_weight)
+        return _proportions(probabilities * np.maximum(factors / (factors.max() or 1.0), _LEAST_WEIGHT))
 
 
 @dataclass(frozen=True)
@@ -438,24 +432,3 @@ def _proportions(amounts: FloatArray) -> FloatArray:
 def _has_no_negative(store: Store) -> AnyArray:
     """For each output, whether no stored target is negative."""
     return store.cached("no negative target", lambda: store.column("targets").min(axis=0) >= 0)
-
-
-def _tilted(found: Neighborhoods, votes: FloatArray, targets: FloatArray, estimates: FloatArray) -> FloatArray:
-    """The weights nearest to the votes under which the comparables' own targets sum to the estimates.
-
-    They sum to one, except where the targets are all equal, so that only scaling the votes can reach the estimate.
-    """
-    owners, firsts = found.queries, found.starts[:-1]
-    sizes = np.maximum.reduceat(np.abs(targets), firsts)
-    sizes[sizes == 0] = 1
-    targets, estimates = targets / sizes[owners], estimates / sizes
-    # Counting from the first target makes the deviations exactly zero if all are equal.
-    deviations = targets - targets[firsts][owners]
-    deviations -= np.add.reduceat(votes[:, None] * deviations, firsts)[owners]
-    weights = votes
-    for directions in (deviations, targets):
-        gaps = estimates - np.add.reduceat(weights[:, None] * targets, firsts)
-        moments = np.add.reduceat(votes[:, None, None] * directions[:, :, None] * directions[:, None, :], firsts)
-        steps = np.einsum("qij,qj->qi", np.linalg.pinv(moments, 1e-12, hermitian=True), gaps)
-        weights = weights + votes * np.einsum("ij,ij->i", directions, steps[owners])
-    return weights

@@ -16,17 +16,15 @@ from nearkin.base.conversion import span_in_seconds
 from nearkin.base.validation import check_positive
 from nearkin.data.conditions import Where, matching_rows
 from nearkin.data.table import Column, Table, find_column
-from nearkin.neighbors.conformal import ROWS_NEEDED, Evidence
+from nearkin.neighbors.conformal import Evidence, Record, truths
 from nearkin.store.lookup import Lookup
 from nearkin.tabular.prediction import Queries
-from nearkin.tabular.state import TableStore, positions_on_line, stored_cells, stored_column, stored_exposure
+from nearkin.tabular.state import TableStore, all_cells, positions_on_line, stored_cells, stored_column, stored_exposure
 
 # For each of some columns, how far a comparable may be from the query's own value.
 Within = Mapping[Any, Any] | None
 
 _EARTH_RADIUS_KM = 6371.0088
-# A class of weight 0 is still the answer where no other has a row.
-_LEAST_CLASS_WEIGHT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class Conditions:
             yield from self._pools_with_same_values(store, table)
             return
         asked = [_coordinates(store, table.columns, name) for name, _ in self.within]
-        cells = {name: stored_column(store, name) for name in store.learned.schema.kept}
+        cells = all_cells(store).columns
         stored = [_coordinates(store, cells, name) for name, _ in self.within]
         for queries, rows in self._pools_with_same_values(store, table):
             candidates = [coordinates[rows] for coordinates in stored]
@@ -193,9 +191,7 @@ class TableLookup:
         """Predictions or probabilities, which are NaN where no row may answer."""
         estimates = np.full((len(self), *self.answer_shape), np.nan)
         for queries, lookup, encoded in self.searches(warn=warn):
-            estimates[queries] = weighted_by_class(
-                lookup.store, self.store.learned.predictor.estimates(lookup, encoded)
-            )
+            estimates[queries] = self.store.learned.predictor.estimates(lookup, encoded)
         return estimates
 
     def evidence(self, *, warn: bool = True) -> Evidence:
@@ -203,11 +199,17 @@ class TableLookup:
         shapes = self.answer_shape, self.store.target_shape, ()
         evidence = Evidence(*(np.full((len(self), *shape), np.nan) for shape in shapes))
         for queries, lookup, encoded in self.searches(warn=warn):
-            estimates = weighted_by_class(lookup.store, self.store.learned.predictor.estimates(lookup, encoded))
-            for span, voters in replace(lookup, k=ROWS_NEEDED, ties=True).voters():
-                for values, found in zip(evidence, Evidence.of(voters, estimates[span]), strict=True):
-                    values[queries[span]] = found
+            for values, found in zip(evidence, self.store.learned.predictor.evidence(lookup, encoded), strict=True):
+                values[queries] = found
         return evidence
+
+    def record(self) -> Record:
+        """How queries that are stored rows fare without themselves. It omits those that no other row may answer."""
+        assert self.left_out is not None
+        evidence = self.evidence(warn=False)
+        is_answered = ~np.isnan(evidence.remoteness)
+        rows = self.left_out[is_answered]
+        return Record.of(rows, evidence.take(is_answered), truths(self.store, rows))
 
     def predictions(self, estimates: FloatArray) -> AnyArray:
         """A regressor's estimates themselves, or the likeliest labels with ``None`` for a query without an answer."""
@@ -242,36 +244,41 @@ class TableLookup:
 
     @functools.cached_property
     def _level_codes(self) -> IntArray:
-        return self._vocabulary.codes(self.table.columns, len(self))
+        return self._vocabulary.codes(self.table)
 
 
 class _Vocabulary:
-    """Which stored rows have which levels of the categories, and which terms of the texts."""
+    """Which stored rows have which levels and pairs of levels of the categories, and which terms of the texts."""
 
     def __init__(self, store: TableStore) -> None:
-        encoding = store.learned.predictor.encoding
-        self._names = [
-            encoding.codings[at].columns[0] for at in encoding.used if encoding.codings[at].kind == "category"
-        ]
-        self._labels = [pd.Index(stored_column(store, name).labels()[1], dtype=object) for name in self._names]
-        # Each column has a code for a missing cell and one for each label. The last code of all is for unseen labels.
-        self._first_codes = np.cumsum([0, *(1 + len(labels) for labels in self._labels)])
-        self._codes = self.codes({name: stored_column(store, name) for name in self._names}, len(store))
+        predictor, cells = store.learned.predictor, all_cells(store)
+        self._encoding = predictor.encoding
+        codings = [self._encoding.codings[at] for at in self._encoding.used]
+        names = [coding.columns[0] for coding in codings if coding.kind == "category"]
+        self._labels = {name: pd.Index(cells.columns[name].labels()[1], dtype=object) for name in names}
+        guess = predictor.first_guess
+        self._paired = guess.inputs if guess is not None and guess.inputs.has_pairs else None
+        self._codes = self.codes(cells)
+        self._highest_code = self._codes.max(initial=0)
         self._terms = sparse.csc_array(store.points) if store.is_sparse else None
 
-    def codes(self, columns: Mapping[str, Column], rows: int) -> IntArray:
-        """The level that each row has in each category, of shape (rows, categories)."""
-        codes = np.empty((rows, len(self._names)), np.int64)
-        for at, (name, known) in enumerate(zip(self._names, self._labels, strict=True)):
-            of_row, labels = columns[name].labels()
-            positions, first = known.get_indexer(labels), self._first_codes[at]
-            of_label = np.where(positions < 0, self._first_codes[-1], first + 1 + positions)
-            codes[:, at] = np.append(of_label, first)[of_row]
-        return codes
+    def codes(self, table: Table) -> IntArray:
+        """Each row's level in each category, and then its pairs of levels. Each of those has a code of its own."""
+        codes = [np.empty((table.rows, 0), np.int64)]
+        first_code = 0
+        for name, known in self._labels.items():
+            of_row, labels = table.columns[name].labels()
+            # A column's codes stand for an unseen label, for each stored label, and last for a missing cell.
+            of_label = np.append(1 + known.get_indexer(labels), 1 + len(known))
+            codes.append(first_code + of_label[of_row, None])
+            first_code += 2 + len(known)
+        if self._paired is not None:
+            codes.append(first_code + self._paired.places(self._encoding.features(table)))
+        return np.hstack(codes)
 
     def rows_beyond(self, pool: IntArray, codes: IntArray, points: Points) -> IntArray:
         """The rows that share a level or a term with some queries, which no row of the queries' pool has."""
-        is_lacking = np.zeros(self._first_codes[-1] + 1, bool)
+        is_lacking = np.zeros(max(self._highest_code, codes.max(initial=0)) + 1, bool)
         is_lacking[codes] = True
         is_lacking[self._codes[pool]] = False
         rows = np.flatnonzero(is_lacking[self._codes].any(axis=1)) if is_lacking.any() else np.empty(0, np.int64)
@@ -280,15 +287,6 @@ class _Vocabulary:
         shared = self._terms[:, np.unique(points.indices)]
         lacking = shared[:, np.flatnonzero(shared[pool].count_nonzero(axis=0) == 0)]
         return np.union1d(rows, lacking.indices)
-
-
-def weighted_by_class(store: TableStore, estimates: FloatArray) -> FloatArray:
-    """Probabilities as they would be if each class were ``class_weight`` times as frequent."""
-    if store.learned.class_weight is None:
-        return estimates
-    factors = store.labels[0].weights(store.learned.class_weight)
-    weighted = estimates * np.maximum(factors / (factors.max() or 1.0), _LEAST_CLASS_WEIGHT)
-    return weighted / weighted.sum(axis=1, keepdims=True)
 
 
 def _stored_name(store: TableStore, argument: str, name: Any) -> str:

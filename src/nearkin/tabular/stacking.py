@@ -29,6 +29,7 @@ _MOST_MIXED_ROWS = 50_000
 # The mix is drawn towards equal shares by a prior that is worth about this many rows.
 _MIX_PRIOR = 20.0
 _LEAST_SHARE = 0.03
+_SHUFFLED_CELLS = 4000  # Importances are measured by shuffling about this many cells in all.
 
 _CONTRASTED_CORRELATION = 0.9
 _MOST_CONTRASTS = 32
@@ -114,6 +115,29 @@ def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions
         shares = _fit_shares(held_out, np.concatenate(scores, axis=1), link)
     guess = FirstGuess(link, inputs, tuple(_mixed(each, shares, base) for each in members), trend)
     return _with_recent_change(guess, sample, options.n_jobs)
+
+
+def permutation_importances(
+    guess: FirstGuess, sample: Sample, layout: FeatureLayout, n_jobs: int | None
+) -> dict[int, float]:
+    """How far the guess moves when each attribute is shuffled among the rows, as a share of the largest such move."""
+    attributes = layout.attributes
+    read = np.unique(attributes[guess.used_features()])
+    count = min(len(sample.features), int(np.clip(_SHUFFLED_CELLS // max(1, len(read)), 30, 400)))
+    # The first block of rows stays as it is. The rows are in random order, so a shift by one row is a shuffle.
+    features = np.tile(sample.features[:count], (1 + len(read), 1, 1))
+    seconds = None if sample.seconds is None else np.tile(sample.seconds[:count], (1 + len(read), 1))
+    for block, attribute in enumerate(read, 1):
+        is_shuffled = attributes == attribute
+        features[block][:, is_shuffled] = np.roll(features[block][:, is_shuffled], 1, axis=0)
+        if seconds is not None and guess.trend is not None and attribute == guess.trend.attribute:
+            seconds[block] = np.roll(seconds[block], 1)
+    scores = guess.scores(features.reshape(-1, len(attributes)), None if seconds is None else seconds.ravel(), n_jobs)
+    scores = scores.mean(axis=1).reshape(1 + len(read), -1)
+    moves = np.zeros(attributes.max() + 1)
+    moves[read] = np.sqrt(((scores[1:] - scores[0]) ** 2).mean(axis=1))
+    moves = moves / moves.max() if moves.any() else np.ones(len(moves))
+    return {attribute: float(moves[attribute]) for attribute in np.unique(attributes).tolist()}
 
 
 def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
@@ -315,7 +339,9 @@ def _fit_inputs(sample: Sample, levels: IntArray, contrasted: IntArray) -> tuple
     for fold in range(folds):
         # Training rows see the counts of only the other inner folds, so every other row must see as few.
         statistics[fold, :-1] = _statistics(sums(sample.folds != fold), (_INNER_FOLDS - 1) / _INNER_FOLDS)
-    inputs = inputs._replace(keys=keys, statistics=statistics)
+    inputs = inputs._replace(
+        keys=keys, counts=np.bincount(places.ravel(), minlength=len(keys) + 1), statistics=statistics
+    )
     is_cross_fitted = levels[inputs.pairs[:, 0]] > _FEW_LEVELS + 1
     inner_folds = sample.groups % _INNER_FOLDS
 
@@ -361,6 +387,7 @@ def _input_layout(features: AnyArray, levels: IntArray, contrasted: IntArray, me
         indicated_codes=np.array(indicated_codes, np.int64),
         pairs=np.array(pairs, np.int64).reshape(-1, 2),
         keys=np.empty(0, np.int64),
+        counts=np.zeros(1, np.int64),
         statistics=np.zeros((1, 1, means + 1), np.float32),
         kept_statistics=np.flatnonzero(is_kept),
     )

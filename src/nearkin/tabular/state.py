@@ -1,6 +1,5 @@
 """What a table model holds: a store of encoded rows with their original cells, and all that was learned from them."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,7 +14,7 @@ from nearkin.data.table import Column, Table
 from nearkin.neighbors.conformal import Record
 from nearkin.search.choice import IndexChoice
 from nearkin.search.metric import resolve_metric
-from nearkin.store.labels import ClassWeight, Labels
+from nearkin.store.labels import Labels
 from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.prediction import Predictor
 
@@ -47,7 +46,6 @@ class TableState:
     backtest: Record
     time_column: str | None = None
     target_name: str | None = None
-    class_weight: ClassWeight = None
     notes: tuple[str, ...] = ()
     leaking_columns: tuple[str, ...] = ()
     changes: int = 0
@@ -68,13 +66,6 @@ class TableState:
     def warn_if_stale(self) -> None:
         if self.is_stale:
             warn_caller(self.stale_message(), StaleCalibrationWarning)
-
-    @functools.cached_property
-    def attributes_by_importance(self) -> list[tuple[str, ...]]:
-        """The columns that have a say in the answers, weightiest first. A latitude is paired with its longitude."""
-        encoding, importance = self.predictor.encoding, self.predictor.importances
-        attributes = [encoding.codings[at].columns for at in encoding.used]
-        return sorted(attributes, key=lambda names: -importance[names[0]])
 
     def without_rows(self, cells: Table, rows: IntArray) -> Self:
         """The state once these ascending rows, which have these cells, are gone."""
@@ -105,7 +96,6 @@ class TableState:
             "backtest": self.backtest.export(),
             "time_column": self.time_column,
             "target_name": self.target_name,
-            "class_weight": self.class_weight,
             "notes": list(self.notes),
             "leaking_columns": list(self.leaking_columns),
             "changes": self.changes,
@@ -126,7 +116,6 @@ class TableState:
             backtest=Record.restore(state["backtest"], rows),
             time_column=state["time_column"],
             target_name=state["target_name"],
-            class_weight=state["class_weight"],
             notes=tuple(map(str, state["notes"])),
             leaking_columns=tuple(map(str, state["leaking_columns"])),
             changes=check_count("changes", state["changes"], 0),
@@ -168,6 +157,11 @@ def other_columns(store: TableStore) -> dict[str, AnyArray]:
 def stored_column(store: TableStore, name: str) -> Column:
     """Every stored row's cell in one column of the table."""
     return Column(name, store.column(_CELL_PREFIX + name))
+
+
+def all_cells(store: TableStore) -> Table:
+    """The original cells of every row, as a clean table that may share the store's memory."""
+    return Table({name: stored_column(store, name) for name in store.learned.schema.kept}, len(store))
 
 
 def stored_cells(store: TableStore, rows: IntArray) -> Table:

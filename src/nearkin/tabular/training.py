@@ -1,7 +1,7 @@
-"""Fit a table model, from a clean table and its targets to a store of rows and a predictor for it.
+"""Fit a table model, from a clean table and its targets to a store of rows and all that is learned about them.
 
 The steps are in ``train``: deal the rows into folds, fix the columns' scales, fit the first guess, weigh each column by
-how far it moves that guess, and choose the number and the weighting of the comparables on held-out rows.
+how far it moves that guess, choose the number and the weighting of the comparables, and record the held-out errors.
 """
 
 import logging
@@ -12,24 +12,27 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
-from nearkin.base.copies import leave_out_groups, near_copy_notes, table_codes
+from nearkin.base.copies import evenly_drawn, leave_out_groups, near_copy_notes, table_codes
 from nearkin.base.held_out import fold_labels, is_lower, log_losses, poisson_deviances, squared_losses
 from nearkin.data.inference import ColumnTypes
+from nearkin.data.schema import Schema
 from nearkin.data.table import Table
-from nearkin.encoding.supervision import Supervision
+from nearkin.encoding.coding import Supervision
 from nearkin.encoding.vectors import Encoding, fit_encoding
+from nearkin.neighbors.conformal import MOST_RECORDED, Record
 from nearkin.neighbors.vote import Weighting
 from nearkin.search.choice import IndexChoice
-from nearkin.search.metric import resolve_metric
-from nearkin.store.labels import Labels
+from nearkin.store.labels import ClassWeight, Labels
 from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Batch, Store
+from nearkin.store.snapshot import Store
+from nearkin.tabular.checks import leaking_columns, wild_targets
 from nearkin.tabular.first_guess import FirstGuess, Link
-from nearkin.tabular.prediction import Calibration, ClassEvidence, Predictor, Queries, Tally
-from nearkin.tabular.stacking import GuessOptions, Sample, constant_guess, fit_first_guess
+from nearkin.tabular.prediction import Calibration, Predictor, Queries, Tally
+from nearkin.tabular.stacking import GuessOptions, Sample, constant_guess, fit_first_guess, permutation_importances
+from nearkin.tabular.state import TableState, TableStore, table_store
 
 _FOLDS = 6
 _FOLDS_OF_LARGE_TABLE = 4
@@ -43,27 +46,24 @@ _MOST_OUTPUTS = 32
 _MOST_CLASSES = 100
 _MOST_STORED_GUESSES = 2**24  # This counts rows times outputs.
 
-# A target is wild if it lies this many times as far from the median as all the ordinary ones do.
-_WILD_GAP = 8.0
-_FEWEST_ORDINARY_TARGETS = 20
-
-_SHUFFLED_CELLS = 4000  # Columns' weights are measured by shuffling about this many cells in all.
 _LEAST_WEIGHT = 0.03
 _NEGLIGIBLE_WEIGHT = 0.1
 _FEWEST_ROWS_TO_PRUNE = 20_000
 _MOST_COORDINATES = 300
 
+_FEWEST_TRIAL_ROWS = 1000
 _MOST_TRIAL_ROWS = 3000
+_MOST_TRIAL_VOTES = 2_000_000  # This counts held-out rows times their comparables.
 # After a first guess, the first k and weighting are kept unless others are better by this many standard errors.
 _MARGIN = 1.0
-_COUNTS_AFTER_GUESS = (200, 60, 20, 8)
-_COUNTS = (1, 2, 3, 4, 6, 10, 15, 25, 40, 70, 120)
+_COUNTS_FOR_NUMBERS = (200, 60, 20, 8)
+_COUNTS_FOR_CLASSES = (100, 25, 8)  # The calibration damps the noise of a vote among classes, so fewer rows will do.
+_COUNTS_OF_PLAIN_VOTE = (1, 2, 3, 4, 6, 10, 15, 25, 40, 70, 120)
 _WEIGHTINGS = ("triangular", "inverse_square")
 _MOST_VARIANCE_SHARE = 0.4
-
-# These are the usual sharpness, trust and log smoothing, and how strongly a calibration is drawn towards each.
-_PRIOR_AFTER_GUESS = np.array([[1.0, 0.2, np.log(0.02)], [200.0, 25.0, 0.5]])
-_PRIOR_OF_PLAIN_VOTE = np.array([[0.0, 1.0, np.log(0.02)], [8.0, 8.0, 0.2]])
+# A ratio rests on the comparables whose amount is not zero. If fewer than this share are, it takes more comparables.
+_USUAL_NONZERO_SHARE = 0.25
+_LEAST_NONZERO_SHARE = 0.025
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,18 @@ class FitOptions:
     """What the user has settled. ``None`` means that a setting is to be chosen.
 
     ``attribute_weights`` has the weights that are given, and the ``learned`` columns are to be learned beside them. Any
-    other column has the weight 1. ``linear`` says whether a regressor's comparables are adjusted. Text and vectors are
+    other column has the weight 1. ``adjusts`` says whether a regressor's comparables are adjusted. Text and vectors are
     compared by their cosine alone if their weight is given, or with ``keep_terms``.
     """
 
     attribute_weights: Mapping[str, float] | None
-    p: int | None
-    linear: bool | None
+    learned: frozenset[str]
+    p: int
     random_state: np.random.RandomState
     n_jobs: int | None
-    learned: frozenset[str] = frozenset()
+    adjusts: bool = True
+    algorithm: str = "auto"
+    class_weight: ClassWeight = None
     trees: bool = False
     keep_terms: bool = False
     n_neighbors: int | None = None
@@ -128,21 +130,16 @@ class TrainingRows:
     def of(cls, table: Table, kinds: Mapping[str, str], columns: Mapping[str, AnyArray], options: FitOptions) -> Self:
         """From a clean table, with its rows' "targets" and any "weights", "groups" and "exposure"."""
         targets, exposure = columns["targets"], columns.get("exposure")
-        used = replace(
-            table, columns={name: each for name, each in table.columns.items() if name not in options.unused}
-        )
-        groups = leave_out_groups(table_codes(used, kinds), targets, columns.get("groups"))
+        unused = set(options.unused)
+        used = {name: column for name, column in table.columns.items() if name not in unused}
+        groups = leave_out_groups(table_codes(Table(used, table.rows), kinds), targets, columns.get("groups"))
         if groups is not None and not groups.any() and "groups" in columns:
             raise ValueError("All rows are in one group, or are copies of its rows, so none can be left out.")
         if groups is None or not groups.any():
             groups = np.arange(table.rows)
 
         has_classes = targets.dtype.kind != "f"
-        is_wild = np.zeros(table.rows, bool)
-        if not has_classes:
-            for output in targets.reshape(table.rows, -1).T:
-                # A large count is not wild if its exposure is large, nor is a high rate if its exposure is tiny.
-                is_wild |= _is_wild(output) if exposure is None else _is_wild(output) & _is_wild(output / exposure)
+        is_wild = np.zeros(table.rows, bool) if has_classes else wild_targets(targets, exposure)
         weights = columns.get("weights", np.ones(table.rows))
         weights = weights / weights.max()
         count = _FOLDS if table.rows * _output_count(targets) <= _LARGE_TABLE else _FOLDS_OF_LARGE_TABLE
@@ -174,20 +171,6 @@ class TrainingRows:
         return Supervision(targets, self.weights, self.groups, self.folds, n_jobs)
 
 
-class Trained(NamedTuple):
-    """A predictor and its store. In ``grouped_store``, leaving out a row leaves out its copies and its group too.
-
-    A query's error is expected to be ``error_ratio`` times as large as that of a stored row which is left out.
-    """
-
-    predictor: Predictor
-    store: Store
-    grouped_store: Store
-    wild_rows: IntArray
-    error_ratio: float
-    notes: tuple[str, ...]
-
-
 class WeightedEncoding(NamedTuple):
     """An encoding under learned or given weights, how much each column matters, and the guess that told."""
 
@@ -198,34 +181,34 @@ class WeightedEncoding(NamedTuple):
 
 def train(
     table: Table,
+    schema: Schema,
     types: ColumnTypes,
     columns: Mapping[str, AnyArray],
     labels: tuple[Labels, ...],
     options: FitOptions,
-    choice: IndexChoice,
-) -> Trained:
+) -> TableStore:
     """Learn from a clean table. ``columns`` are the rest of the store's columns, and hold the "targets"."""
     report = _reporter(options.verbose)
-    class_codes: IntArray = np.empty(0, np.int64)
-    targets = columns["targets"]
+    targets, class_codes = columns["targets"], np.empty(0, np.int64)
     if labels:
-        class_codes = np.array([code for code in labels[0].codes_in_use if labels[0].counts[code]])
-        positions = np.zeros(len(labels[0].values), np.int64)
-        positions[class_codes] = np.arange(len(class_codes))
-        targets = positions[targets]
-    rows = TrainingRows.of(table, types.kinds, {**columns, "targets": targets}, options)
-    if rows.exposure is not None or options.target_scale == "log":
+        columns, labels = _recoded(columns, labels[0])
+        targets, class_codes = labels[0].class_of_code[columns["targets"]], np.array(labels[0].codes_in_use)
+    elif "exposure" in columns or options.target_scale == "log":
         options = _for_amounts(targets, options)
+    rows = TrainingRows.of(table, types.kinds, {**columns, "targets": targets}, options)
 
     # A classifier whose weights are given is a plain vote, since a guess would overrule them.
-    is_adjusted = not options.has_given_weights if labels else options.linear is not False
+    is_adjusted = not options.has_given_weights if labels else options.adjusts
     encoding, importances, first_guess = weigh_columns(table, types, rows, options, is_adjusted, report)
     if first_guess is None or not is_adjusted:
         exposure = np.ones(table.rows) if rows.exposure is None else rows.exposure
         first_guess = constant_guess(targets, exposure) if options.target_scale == "log" else None
+
+    report("scoring and indexing the rows")
+    points, features = encoding.points_and_features(table)
     predictor = Predictor(
         encoding=encoding,
-        first_guess=first_guess,
+        first_guess=None if first_guess is None else first_guess.recounted(features),
         k=options.n_neighbors or 1,
         weights=options.weights or "uniform",
         calibration=Calibration(),
@@ -233,23 +216,31 @@ def train(
         importances=importances,
         has_wild_rows=bool(rows.is_wild.any()),
     )
-
-    report("scoring and indexing the rows")
-    points, further = predictor.stored(table, columns, options.n_jobs)
+    further = predictor.further_columns(table, features, columns, options.n_jobs)
+    del features  # A large table needs their memory for its index.
     further["folds"] = rows.folds.astype(np.int8)
     if predictor.has_wild_rows:
         further["is_wild"] = rows.is_wild
-    store: Store = Store(Batch(points, {**columns, **further}, labels), resolve_metric("minkowski", encoding.p), choice)
-    grouped = store.with_columns(groups=rows.groups) if rows.is_grouped else store
-    wild_rows = np.flatnonzero(rows.is_wild)
+    empty = Record.empty(targets.shape[1:])
+    state = TableState(schema, predictor, table.rows, empty, empty, empty, options.time_column)
+    store = table_store(points, table, {**columns, **further}, labels, state, IndexChoice(options.algorithm))
     if table.rows < 2:
-        return Trained(predictor, store, grouped, wild_rows, 1.0, ())
+        return store
 
     report("choosing the comparables")
-    predictor, error_ratio = _choose_vote(predictor, table, rows, store, grouped, options)
-    notes = tuple(near_copy_notes(grouped, options.n_jobs))
-    report(f"chose {predictor.k} comparables")
-    return Trained(predictor, store, grouped, wild_rows, error_ratio, notes)
+    # In this store, leaving out a row leaves out its copies and its group too.
+    grouped = store.with_columns(groups=rows.groups) if rows.is_grouped else store
+    predictor = _choose_vote(predictor, table, rows, store, grouped, options)
+    predictor = replace(predictor, class_weight=options.class_weight)
+    report(f"measuring the errors with {predictor.k} comparables")
+    state = replace(
+        state,
+        predictor=predictor,
+        record=_record(predictor, table, rows, grouped, options.n_jobs),
+        notes=tuple(near_copy_notes(grouped, options.n_jobs)),
+        leaking_columns=tuple(leaking_columns(table, predictor.columns_by_importance, targets, rows.groups)),
+    )
+    return store.replace(learned=state)
 
 
 def weigh_columns(
@@ -267,7 +258,7 @@ def weigh_columns(
     def fit_scales(by_cosine: Collection[str]) -> Encoding:
         unused, isolated = options.unused, options.monotonic
         fitted = fit_encoding(table, types, supervision, by_cosine=by_cosine, unused=unused, isolated=isolated)
-        return replace(fitted, p=options.p or 2)
+        return replace(fitted, p=options.p)
 
     encoding = fit_scales({name for name in table.columns if options.given_weight(name) is not None})
     has_cosines = any(encoding.codings[at].kind in ("text", "vector") for at in encoding.used)
@@ -281,7 +272,10 @@ def weigh_columns(
     if rows is not None and (needs_guess or np.count_nonzero(is_learned) > 1) and _can_learn(encoding, rows):
         sample = _sample(table, encoding, rows, options)
         first_guess = fit_first_guess(sample, encoding.feature_layout, _guess_options(encoding, rows, options, report))
-        weights[is_learned] = _sensitivities(first_guess, sample, encoding, options.n_jobs)[is_learned]
+        # An attribute that gives the guess no feature keeps the weight 1, since nothing is known against it.
+        for at, move in permutation_importances(first_guess, sample, encoding.feature_layout, options.n_jobs).items():
+            if is_learned[at]:
+                weights[at] = move
     importances = {
         name: float(weight) for coding, weight in zip(encoding.codings, weights, strict=True) for name in coding.columns
     }
@@ -309,21 +303,19 @@ def _reporter(verbose: bool) -> Callable[[str], None]:
     return report
 
 
-def _is_wild(targets: FloatArray) -> BoolArray:
-    """The few targets that lie beyond a wide gap, as a mistyped one does. A long tail has no such gap."""
-    distances = np.abs(targets / 2 - np.median(targets / 2))  # Halves cannot overflow.
-    farthest = np.sort(distances[distances > 0])[::-1]
-    most = min(max(2, len(farthest) // 200), len(farthest) - _FEWEST_ORDINARY_TARGETS)
-    gaps = np.flatnonzero(farthest[: max(0, most)] / _WILD_GAP > farthest[1 : max(0, most) + 1])
-    return distances >= farthest[gaps[-1]] if len(gaps) else np.zeros(len(targets), bool)
-
-
 def _robust_scores(targets: FloatArray) -> FloatArray:
     """Targets in standard deviations of their body, and within five of them, so that no tail sets the scale."""
     targets = targets / (np.abs(targets).max() or 1.0)
     low, high = np.quantile(targets, [0.02, 0.98])
     body = np.clip(targets, low, high) if low < high else targets
     return np.clip((targets - body.mean()) / (body.std() or 1.0), -5, 5)
+
+
+def _recoded(columns: Mapping[str, AnyArray], labels: Labels) -> tuple[dict[str, AnyArray], tuple[Labels]]:
+    """The rows with their classes coded as a first fit on these rows alone would code them."""
+    given = labels.values[columns["targets"]]
+    codes, fresh = Labels.none(given).with_rows(given)
+    return {**columns, "targets": codes}, (fresh,)
 
 
 def _for_amounts(targets: FloatArray, options: FitOptions) -> FitOptions:
@@ -396,30 +388,6 @@ def _guess_options(
     return GuessOptions(options.target_scale, bool(has_trees), signs, time_attribute, seed, options.n_jobs, report)
 
 
-def _sensitivities(first_guess: FirstGuess, sample: Sample, encoding: Encoding, n_jobs: int | None) -> FloatArray:
-    """How far the guess moves when each attribute is shuffled among the rows, as a share of the largest such move.
-
-    An attribute that gives the guess no feature gets 1, since nothing is known against it.
-    """
-    attributes = encoding.feature_layout.attributes
-    read = np.unique(attributes[first_guess.used_features()])
-    count = min(len(sample.features), int(np.clip(_SHUFFLED_CELLS // max(1, len(read)), 30, 400)))
-    # The first block of rows stays as it is. The rows are in random order, so a shift by one row is a shuffle.
-    features = np.tile(sample.features[:count], (1 + len(read), 1, 1))
-    seconds = None if sample.seconds is None else np.tile(sample.seconds[:count], (1 + len(read), 1))
-    for block, attribute in enumerate(read, 1):
-        features[block][:, attributes == attribute] = np.roll(features[block][:, attributes == attribute], 1, axis=0)
-        if seconds is not None and first_guess.trend is not None and attribute == first_guess.trend.attribute:
-            seconds[block] = np.roll(seconds[block], 1)
-    seconds = None if seconds is None else seconds.ravel()
-    scores = first_guess.scores(features.reshape(-1, len(attributes)), seconds, n_jobs)
-    scores = scores.mean(axis=1).reshape(1 + len(read), -1)
-    moves = np.zeros(len(encoding.codings))
-    moves[read] = np.sqrt(((scores[1:] - scores[0]) ** 2).mean(axis=1))
-    moves = moves / moves.max() if moves.any() else np.ones(len(moves))
-    return np.where(np.isin(np.arange(len(moves)), attributes), moves, 1.0)
-
-
 def _is_negligible(encoding: Encoding, weights: FloatArray, rows: int) -> BoolArray:
     """The numbers and categories that would slow the search more than they help it. They still count in the guess."""
     is_plain = np.array([coding.kind not in ("text", "vector") for coding in encoding.codings])
@@ -433,96 +401,93 @@ def _is_negligible(encoding: Encoding, weights: FloatArray, rows: int) -> BoolAr
 
 def _choose_vote(
     predictor: Predictor, table: Table, rows: TrainingRows, store: Store, grouped: Store, options: FitOptions
-) -> tuple[Predictor, float]:
-    """The predictor with the k, the weighting and the calibration that suit held-out rows best, and its error ratio."""
-    tried = rows.shuffled[:_MOST_TRIAL_ROWS]
-    truths, weights = rows.targets[tried], rows.weights[tried]
-    exposure = None if rows.exposure is None else rows.exposure[tried]
-    queries = predictor.encode(table.take(tried), exposure, rows.folds[tried], options.n_jobs)
-    settings = _vote_settings(predictor, len(store), options)
+) -> Predictor:
+    """The predictor with the k, the weighting and the calibration that suit held-out rows best."""
+    settings = _vote_settings(predictor, rows, options)
     weightings = [Weighting(name, k) for k, name in settings]
+    tried = rows.shuffled[: _trial_size(_MOST_TRIAL_ROWS, max(k for k, _ in settings))]
+    truths, weights = rows.targets[tried], rows.weights[tried]
+    queries = _left_out(predictor, table, rows, tried, options.n_jobs)
 
     def tally(voters: Store) -> list[Tally]:
-        return predictor.tallies(
-            Lookup(voters, queries.points, n_jobs=options.n_jobs, left_out=tried), queries, weightings
-        )
+        lookup = Lookup(voters, queries.points, n_jobs=options.n_jobs, left_out=tried)
+        return predictor.tallies(lookup, queries, weightings)
 
     def losses(candidate: Predictor, its_tally: Tally) -> FloatArray:
         estimates = candidate.conclude(store, queries, its_tally)
         if rows.has_classes:
-            return weights * log_losses(store.classes_of(tried), estimates)
-        return weights * (
-            squared_losses(truths, estimates) if exposure is None else poisson_deviances(truths, estimates)
-        )
+            return weights * log_losses(truths, estimates)
+        if rows.exposure is not None:
+            return weights * poisson_deviances(truths, estimates)
+        return weights * squared_losses(truths, estimates)
 
     tallies = tally(grouped)
     candidates = [replace(predictor, k=k, weights=name) for k, name in settings]
     if rows.has_classes:
         for at, its_tally in enumerate(tallies):
             _, evidence = predictor.class_evidence(store.labels[0], queries, its_tally)
-            calibration = _fit_calibration(evidence, truths, weights, predictor.is_adjusted)
+            calibration = Calibration.fit(evidence, truths, weights, predictor.is_adjusted)
             candidates[at] = replace(candidates[at], calibration=calibration)
     all_losses = np.array(list(map(losses, candidates, tallies)))
     if grouped is not store and len(candidates) > 1:
         # Where stored rows have copies, so may queries. A weighting is then also judged by what it makes of a copy.
         all_losses += np.array(list(map(losses, candidates, tally(store))))
     best = int(all_losses.mean(axis=1).argmin())
-    if not is_lower(all_losses[best], all_losses[0], _MARGIN if predictor.is_adjusted else 0.0):
-        best = 0
-
-    if rows.has_classes or predictor.first_guess is None:
-        return candidates[best], 1.0
-    errors = (candidates[best].conclude(store, queries, tallies[best]) - truths).reshape(len(tried), -1)
-    guesses = store.take("guesses", tried)
-    return candidates[best], _error_ratio(predictor.first_guess.link, guesses, queries, errors)
+    is_better = is_lower(all_losses[best], all_losses[0], _MARGIN if predictor.is_adjusted else 0.0)
+    return candidates[best if is_better else 0]
 
 
-def _vote_settings(predictor: Predictor, rows: int, options: FitOptions) -> list[tuple[int, str]]:
+def _vote_settings(predictor: Predictor, rows: TrainingRows, options: FitOptions) -> list[tuple[int, str]]:
     """The pairs of a k and a weighting to try, beginning with the usual one."""
-    usual_counts = _COUNTS_AFTER_GUESS if predictor.is_adjusted else _COUNTS
+    counts = np.array(_COUNTS_OF_PLAIN_VOTE)
+    if predictor.is_adjusted:
+        counts = np.array(_COUNTS_FOR_CLASSES if rows.has_classes else _COUNTS_FOR_NUMBERS)
+    if predictor.target_scale == "log":
+        nonzero_share = np.clip(np.mean(rows.targets > 0), _LEAST_NONZERO_SHARE, _USUAL_NONZERO_SHARE)
+        counts = np.round(counts * _USUAL_NONZERO_SHARE / nonzero_share).astype(np.int64)
     # A kernel's bandwidth is the distance to row k + 1, and the query's own row is left out.
-    counts = [options.n_neighbors] if options.n_neighbors else [min(k, max(1, rows - 2)) for k in usual_counts]
+    counts = np.minimum(counts, max(1, len(rows.targets) - 2))
+    ks = [options.n_neighbors] if options.n_neighbors else counts.tolist()
     names = [options.weights] if options.weights else _WEIGHTINGS
-    return list(dict.fromkeys((k, name) for name in names for k in counts))
+    return list(dict.fromkeys((k, name) for name in names for k in ks))
+
+
+def _trial_size(most: int, k: int) -> int:
+    """How many held-out rows can be afforded, if each has k comparables."""
+    return int(np.clip(_MOST_TRIAL_VOTES // k, _FEWEST_TRIAL_ROWS, most))
+
+
+def _left_out(predictor: Predictor, table: Table, rows: TrainingRows, chosen: IntArray, n_jobs: int | None) -> Queries:
+    """Some of the stored rows as queries, each with the guess of the model that never saw it."""
+    exposure = None if rows.exposure is None else rows.exposure[chosen]
+    return predictor.encode(table.take(chosen), exposure, rows.folds[chosen], n_jobs)
+
+
+def _record(predictor: Predictor, table: Table, rows: TrainingRows, grouped: Store, n_jobs: int | None) -> Record:
+    """How the rows fare when each is predicted without itself, which is what calibrates intervals and sets."""
+    chosen = evenly_drawn(table.rows, _trial_size(MOST_RECORDED, predictor.k))
+    queries = _left_out(predictor, table, rows, chosen, n_jobs)
+    evidence = predictor.evidence(Lookup(grouped, queries.points, n_jobs=n_jobs, left_out=chosen), queries)
+    record = Record.of(chosen, evidence, rows.targets[chosen])
+    if rows.has_classes or predictor.first_guess is None:
+        return record
+    is_tame = ~rows.is_wild[chosen]
+    guesses = grouped.take("guesses", chosen[is_tame])
+    ratio = _error_ratio(predictor.first_guess.link, guesses, queries.take(is_tame), record.outcomes[is_tame])
+    return record._replace(outcomes=record.outcomes * ratio)
 
 
 def _error_ratio(link: Link, guesses: AnyArray, queries: Queries, errors: FloatArray) -> float:
-    """The mean of the folds' models has the squared error of one of them, less the variance among them."""
+    """How large a query's error is, beside that of a row that was left out.
+
+    That row is scored by one fold's model, and a query by the mean of all. The mean has the squared error of one model,
+    less the variance among them.
+    """
     rows, folds, outputs = guesses.shape
     if folds < 3:
         return 1.0
     # The model that never saw a row differs from the others for that reason alone, so it is left out.
     others = guesses[np.arange(folds) != queries.folds[:, None]].astype(np.float64)
     variances = link.inverse(others).reshape(rows, folds - 1, outputs).var(axis=1, ddof=1)
-    squares = (errors / queries.exposure[:, None] / link.unit) ** 2
+    squares = (errors.reshape(rows, outputs) / queries.exposure[:, None] / link.unit) ** 2
     return float(np.sqrt(1 - min(variances.mean() / (squares.mean() or 1.0), _MOST_VARIANCE_SHARE)))
-
-
-def _fit_calibration(evidence: ClassEvidence, truths: IntArray, weights: FloatArray, is_adjusted: bool) -> Calibration:
-    """The calibration under which the held-out rows' classes are likeliest, drawn gently towards a usual one."""
-    rows, classes = evidence.observed.shape
-    if classes < 2:
-        return Calibration()
-    # As in Platt scaling, a spotless record on n rows still leaves a doubt of about 1/n.
-    doubt = 0.5 / (rows + 1)
-    wanted = np.full((rows, classes), doubt / classes)
-    wanted[np.arange(rows), truths] += 1 - doubt
-    weights = weights[:, None] / weights.mean()
-    usual, pulls = _PRIOR_AFTER_GUESS if is_adjusted else _PRIOR_OF_PLAIN_VOTE
-
-    def loss_and_gradient(parameters: FloatArray) -> tuple[float, FloatArray]:
-        sharpness, trust, smoothing = parameters[0], parameters[1], np.exp(parameters[2])
-        log_probabilities = special.log_softmax(Calibration(sharpness, trust, smoothing).logits(evidence), axis=1)
-        errors = weights * (np.exp(log_probabilities) - wanted)
-        added = smoothing / classes
-        observed, expected = evidence.observed + added, evidence.expected + added
-        by_sharpness = errors * evidence.log_guesses
-        by_trust = errors * (1 - evidence.surprise) * np.log(observed / expected)
-        by_smoothing = errors * (trust + evidence.surprise * (1 - trust)) * added * (1 / observed - 1 / expected)
-        loss = pulls @ (parameters - usual) ** 2 / 2 - (weights * wanted * log_probabilities).sum()
-        return loss, pulls * (parameters - usual) + [by_sharpness.sum(), by_trust.sum(), by_smoothing.sum()]
-
-    # The vote always keeps some say, so that adding and removing rows changes the answers.
-    bounds = [(0.05, 5), (0.05, 20), (-10, 0)] if is_adjusted else [(-5, 5), (0.05, 20), (-10, 4)]
-    best = optimize.minimize(loss_and_gradient, usual, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
-    return Calibration(float(best[0]), float(best[1]), float(np.exp(best[2])))

@@ -175,7 +175,7 @@ def _measured_reference(lookup: TableLookup, gaps: _Gaps) -> _Reference:
     rows = evenly_drawn(len(store), _RECORDED_ON_DEMAND)
     trial = replace(TableLookup.of_stored(grouped, rows, lookup.n_jobs), conditions=lookup.conditions)
     trial = trial.with_cells(_blanked(trial, gaps))
-    record = left_out_record(trial)
+    record = trial.record()
     answered = np.searchsorted(rows, record.rows)
     cells = _cells_with_a_say(store, trial.table).take(answered)
     return _Reference(record, truths(store, record.rows), cells)
@@ -186,7 +186,7 @@ def _as_reference(store: TableStore, record: Record) -> _Reference:
 
 
 def _cells_with_a_say(store: TableStore, table: Table) -> Table:
-    names = [name for names in store.learned.attributes_by_importance for name in names]
+    names = store.learned.predictor.columns_by_importance
     return Table({name: table.columns[name] for name in names}, table.rows)
 
 
@@ -204,7 +204,7 @@ def _with_copies_grouped(store: TableStore) -> TableStore:
 def _queries_by_gaps(lookup: TableLookup) -> dict[_Gaps, IntArray]:
     """Group the queries by the cells that they lack. The groups are coarse, since each costs a record of its own."""
     store, table = lookup.store, lookup.table
-    attributes = store.learned.attributes_by_importance
+    attributes = store.learned.predictor.attributes_by_importance
     weightiest = attributes[:_WEIGHTIEST]
     levels = store.learned.predictor.encoding.levels
     lacks = [_lacks(table, names, levels.get(names[0])) for names in weightiest]
@@ -237,10 +237,10 @@ def _minor_attributes(store: TableStore) -> dict[tuple[str, ...], float]:
 
     One that is often empty in the stored rows is left out, since their own record allows for its gaps.
     """
-    state = store.learned
-    importance = state.predictor.importances
+    predictor = store.learned.predictor
     sample = stored_cells(store, evenly_drawn(len(store), _RECORDED_ON_DEMAND))
-    variances = {names: importance[names[0]] ** 2 for names in state.attributes_by_importance[_WEIGHTIEST:]}
+    minor = predictor.attributes_by_importance[_WEIGHTIEST:]
+    variances = {names: predictor.importances[names[0]] ** 2 for names in minor}
     total = sum(variances.values())
     return {
         names: variance / total
@@ -269,21 +269,12 @@ def _blanked(trial: TableLookup, gaps: _Gaps) -> Table:
 # Making records.
 
 
-def left_out_record(trial: TableLookup) -> Record:
-    """How the stored rows of a trial fare without themselves. Those that no other row may answer are left out."""
-    assert trial.left_out is not None
-    evidence = trial.evidence(warn=False)
-    is_answered = ~np.isnan(evidence.remoteness)
-    rows = trial.left_out[is_answered]
-    return Record.of(rows, evidence.take(is_answered), truths(trial.store, rows))
-
-
 def with_added_rows_recorded(store: TableStore, rows: IntArray, n_jobs: int | None) -> TableStore:
     """The store, once these newly stored rows have joined the record of added rows."""
     if len(store) < 2 or not len(rows):
         return store
     trial = TableLookup.of_stored(store, rows[evenly_drawn(len(rows), _RECORDED_ON_DEMAND)], n_jobs)
-    record = store.learned.added_record.followed_by(left_out_record(trial))
+    record = store.learned.added_record.followed_by(trial.record())
     return store.replace(learned=replace(store.learned, added_record=record.take(slice(-MOST_RECORDED, None))))
 
 
