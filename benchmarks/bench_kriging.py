@@ -1,7 +1,9 @@
 """Kriging beside PyKrige, and its accuracy with no tuning: python -m benchmarks.bench_kriging [section ...]"""
 
+import runpy
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,13 @@ import nearkin
 from benchmarks.harness import DATA, best_time, print_header, print_row
 
 VARIOGRAM = {"nugget": 0.01, "partial_sill": 1.0, "range": 200.0}
+# The greatest RMSE, and the least and the greatest share that the 95% intervals may cover.
+SPATIAL_TARGETS = {
+    "heaton_satellite": (1.30, 0.93, 0.97),
+    "sic2004_routine": (12.6, 0.91, 0.98),
+    "sic2004_emergency": (60, 0.91, 0.98),
+    "sic97": (55, 0.91, 0.98),
+}
 
 
 def survey(sites, side):
@@ -44,16 +53,57 @@ def speed():
         print_row(work, seconds, fitted, set_up, theirs, theirs / seconds, gap)
 
 
+def peak_megabytes(code):
+    """The peak of resident memory while a process of its own runs this code. Only Linux reports it."""
+    if sys.platform != "linux":
+        return float("nan")
+    code = f"from benchmarks.bench_kriging import *; {code}; print(open('/proc/self/status').read())"
+    status = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def spatial_scores(name):
+    suites = runpy.run_path(str(DATA.parent / "suites" / "suites.py"))
+    entry = next(each for each in suites["entries"]("spatial") if each["name"] == name)
+    with warnings.catch_warnings(action="ignore", category=nearkin.OutlierWarning):
+        return suites["spatial_scores"](entry, nearkin.KrigingRegressor())
+
+
+def spatial():
+    """Public surveys, each with the test sites of its own comparison. The time includes reading the file."""
+    print_header("Public surveys, with no argument", "set", "RMSE", "95% intervals cover", "s")
+    for name, (greatest_error, least_cover, most_cover) in SPATIAL_TARGETS.items():
+        seconds, (error, cover) = best_time(lambda: spatial_scores(name), repeats=2)  # noqa: B023
+        print_row(name, f"{error:.4g}", f"{cover:.1%}", seconds)
+        assert error <= greatest_error, (name, error)
+        assert least_cover <= cover <= most_cover, (name, cover)
+
+
 def memory():
-    """In a process of its own. Linux only, where VmHWM is the peak of resident memory."""
-    if sys.platform == "linux":
-        code = "from benchmarks.bench_kriging import *; ours(*survey(10_000, 500), 32)"
-        code += "; print(open('/proc/self/status').read())"
-        status = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-        print_header("Memory", "work", "peak of the whole process, MB")
-        print_row("10,000 sites, 250,000 cells, 32 neighbours", peak)
-        assert peak < 500, peak
+    print_header("Memory", "work", "peak of the whole process, MB")
+    for work, code, limit in [
+        ("10,000 sites, 250,000 cells, 32 neighbours", "ours(*survey(10_000, 500), 32)", 500),
+        ("heaton_satellite", "spatial_scores('heaton_satellite')", 1_000),
+    ]:
+        peak = peak_megabytes(code)
+        print_row(work, peak)
+        assert not peak > limit, (work, peak)
+
+
+def clusters():
+    """Sites in 30 tight clusters on a smooth field, on both sides of the size at which one system gives way."""
+    random = np.random.default_rng(0)
+    centres, cells = random.uniform(0, 10, (30, 2)), random.uniform(0, 10, (2_000, 2))
+    X = centres[np.arange(20_000) % 30] + random.normal(0, 0.1, (20_000, 2))
+    y, truth = (10 + 6 * np.sin(each[:, 0] / 2) * np.cos(each[:, 1] / 3) for each in (X, cells))
+    y += random.normal(0, 0.01, len(y))
+    print_header("RMSE between clusters", "sites", "kriging", "with 32 neighbours", "spline", "with 32 neighbours")
+    for sites in (1_950, 2_100, 4_900, 5_100, 20_000):
+        models = [nearkin.KrigingRegressor(n_neighbors=k) for k in ("auto", 32)]
+        models += [nearkin.RBFInterpolant(smoothing="auto", n_neighbors=k) for k in ("auto", 32)]
+        with warnings.catch_warnings(action="ignore"):
+            errors = [model.fit(X[:sites], y[:sites]).predict(cells) - truth for model in models]
+        print_row(f"{sites:,}", *np.sqrt(np.mean(np.square(errors), axis=1)).tolist())
 
 
 def meuse():
@@ -91,6 +141,6 @@ def coverage():
 
 
 if __name__ == "__main__":
-    for section in (speed, memory, meuse, coverage):
+    for section in (spatial, clusters, speed, memory, meuse, coverage):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()

@@ -217,7 +217,8 @@ def _best_of(
     firsts = np.sort(np.unique(site_of_row, return_index=True)[1])
     if len(firsts) < 3:
         raise ValueError("The best method cannot be chosen on fewer than three sites.")
-    means = np.bincount(site_of_row, values / np.bincount(site_of_row)[site_of_row])[site_of_row[firsts]]
+    shares = 1 / np.bincount(site_of_row)[site_of_row]
+    means = np.bincount(site_of_row, values * shares).astype(np.float64)[site_of_row[firsts]]
     points, covariates = points[firsts], covariates[firsts]
 
     folds, gap = None, None

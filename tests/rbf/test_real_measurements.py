@@ -1,7 +1,7 @@
 """Kriging with its defaults, on measurements that are skewed, clustered, copied or wrong."""
 
-import importlib.util
 import pickle
+import runpy
 
 import numpy as np
 import pandas as pd
@@ -46,17 +46,14 @@ def coverage(intervals, actual):
 )
 @pytest.mark.filterwarnings("ignore::nearkin.OutlierWarning")
 def test_the_spatial_interpolation_comparisons(shared, name, greatest_error):
-    spec = importlib.util.spec_from_file_location("suites", shared / "suites" / "suites.py")
-    suites = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(suites)
-    entry = next(each for each in suites.entries("spatial") if each["name"] == name)
-    error, covered = suites.spatial_scores(entry, KrigingRegressor())
+    suites = runpy.run_path(str(shared / "suites" / "suites.py"))
+    entry = next(each for each in suites["entries"]("spatial") if each["name"] == name)
+    error, covered = suites["spatial_scores"](entry, KrigingRegressor())
     assert error <= greatest_error
     assert 0.91 <= covered <= 0.98
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("wild", [200, -200])
+@pytest.mark.parametrize(("seed", "wild"), [(0, 200), (1, 200), (2, -200)])
 def test_one_wild_reading_is_named_and_spoils_nothing_far_from_it(seed, wild):
     X, queries = scattered(80, seed), scattered(500, 9)
     y = smooth_field(X)

@@ -194,7 +194,7 @@ def shared_covariates(table: Table, places: Table, taken: Sequence[str]) -> list
 
 
 def _is_complete(points: FloatArray, covariates: Table | None) -> BoolArray:
-    is_complete = ~np.isnan(points).any(axis=1)
+    is_complete = ~(np.isnan(points[:, 0]) | np.isnan(points[:, 1]))
     for column in covariates.columns.values() if covariates else ():
         is_complete &= ~column.missing
     return is_complete

@@ -152,7 +152,7 @@ def sample_raster(path: str | os.PathLike[str], X: Data, crs: Any = None) -> pd.
     crs : str or int, optional
         The points' coordinate system, such as "EPSG:28992". By default it is the raster's own.
     """
-    points = np.asarray(X, dtype=np.float64)
+    points: FloatArray = np.asarray(X, dtype=np.float64)
     if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(f"X must have two columns, x and y; got shape {points.shape}.")
     path = Path(path)

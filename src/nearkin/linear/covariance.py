@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -16,13 +16,27 @@ Result = TypeVar("Result")
 _PRIOR_ROWS = 8
 _EM_STEPS = 4
 _CELLS_AT_ONCE = 2**20
+# Leaving a row out enlarges its residual by one over this at most.
+_LEAST_SLACK = 0.3
+
+
+class _Conditioned(NamedTuple):
+    """Some rows with their gaps filled.
+
+    Each row lists equally many gaps, so one with fewer is padded with features that it has, and covariances of 0.
+    """
+
+    rows: IntArray
+    filled: FloatArray  # (rows, features), less the mean
+    gaps: IntArray  # (rows, gaps)
+    covariances: FloatArray  # (rows, gaps, gaps): those of the gaps, given the rest of the row
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """Attribute a owns the features from ``cuts[a]`` to ``cuts[a + 1]``, which a row has all or none of (NaN).
+    """A normal distribution of the features, whose ``matrix`` includes a ridge.
 
-    ``matrix`` includes the ridge.
+    Attribute a owns the features from ``cuts[a]`` to ``cuts[a + 1]``. A row has all of those, or NaN for all.
     """
 
     mean: FloatArray
@@ -32,18 +46,23 @@ class Covariance:
     @classmethod
     def fit(cls, features: FloatArray, cuts: IntArray, n_jobs: int | None) -> Self:
         """Start from the pairs that are present, and improve on that by expectation-maximisation."""
-        present, (rows, width) = (~np.isnan(features)).astype(np.float64), features.shape
+        rows, width = features.shape
+        present = (~np.isnan(features)).astype(np.float64)
         mean = np.nansum(features, axis=0) / np.maximum(present.sum(axis=0), 1)
-        centred, ridge = np.nan_to_num(features - mean), np.eye(width) * (_PRIOR_ROWS / rows)
-        matrix = _floored(centred.T @ centred / np.maximum(present.T @ present, 1), 0.01)
+        centred = np.nan_to_num(features - mean)
+        ridge = np.eye(width) * (_PRIOR_ROWS / rows)
+        matrix = _with_eigenvalues_above(centred.T @ centred / np.maximum(present.T @ present, 1), 0.01)
 
-        def moments(_: IntArray, filled: FloatArray, lacked: IntArray, spreads: FloatArray) -> FloatArray:
-            cells = (lacked[:, :, None] * width + lacked[:, None, :]).reshape(-1)
-            return filled.T @ filled + np.bincount(cells, spreads.reshape(-1), width**2).reshape(width, width)
+        def expected_products(block: _Conditioned) -> FloatArray:
+            cells = block.gaps[:, :, None] * width + block.gaps[:, None, :]
+            of_gaps = np.bincount(cells.ravel(), block.covariances.ravel(), width**2).reshape(width, width)
+            return block.filled.T @ block.filled + of_gaps
 
-        for _ in range(0 if present.all() else _EM_STEPS):
-            sums = cls(mean, matrix + ridge, cuts)._conditioned(features, moments, n_jobs)
-            matrix = _floored(sum(sums) / rows - ridge * (1 - present.mean(axis=0)), 0)
+        if not present.all():
+            for _ in range(_EM_STEPS):
+                products = sum(cls(mean, matrix + ridge, cuts)._for_blocks(features, expected_products, n_jobs))
+                # The gaps' covariances hold the ridge, which must not pile up from step to step.
+                matrix = _with_eigenvalues_above(products / rows - ridge * (1 - present.mean(axis=0)), 0)
         return cls(mean, matrix + ridge, cuts)
 
     @cached_property
@@ -52,68 +71,73 @@ class Covariance:
 
     @cached_property
     def explained(self) -> FloatArray:
-        """How much of each feature's variance each attribute explains alone: shape (features, attributes)."""
+        """How much of each feature's variance each attribute explains alone, of shape (features, attributes)."""
         shares = np.zeros((len(self.mean), len(self.cuts) - 1))
-        for at, (first, end) in enumerate(pairwise(self.cuts)):
+        for attribute, (first, end) in enumerate(pairwise(self.cuts)):
             cross = self.matrix[first:end]
-            shares[:, at] = (cross * np.linalg.solve(cross[:, first:end], cross)).sum(axis=0)
+            shares[:, attribute] = (cross * np.linalg.solve(cross[:, first:end], cross)).sum(axis=0)
         return shares
 
     def filled(self, features: FloatArray, n_jobs: int | None) -> FloatArray:
         """The features, with each gap at its expected value."""
-        result = np.empty_like(features)
-        self._conditioned(features, lambda rows, filled, *_: result.__setitem__(rows, filled), n_jobs)
-        return result + self.mean
+        filled = np.empty_like(features)
+
+        def fill(block: _Conditioned) -> None:
+            filled[block.rows] = block.filled
+
+        self._for_blocks(features, fill, n_jobs)
+        return filled + self.mean
 
     def left_out(self, features: FloatArray, n_jobs: int | None) -> tuple[FloatArray, FloatArray]:
         """For the rows of the fit: ``filled``, and each attribute as expected from the others, without its own row."""
-        result, expected = np.empty((2, *features.shape))
+        filled, expected = np.empty((2, *features.shape))
+        attributes = [slice(first, end) for first, end in pairwise(self.cuts) if first < end]
 
-        def expect(rows: IntArray, filled: FloatArray, lacked: IntArray, spreads: FloatArray) -> None:
-            result[rows] = expected[rows] = filled
-            pulls, links = filled @ self.precision, self.precision[lacked]
-            lengths, spread_links = (pulls * filled).sum(axis=1), spreads @ links
-            for own in (slice(*ends) for ends in pairwise(self.cuts) if ends[0] < ends[1]):
+        def expect(block: _Conditioned) -> None:
+            rows = block.rows
+            filled[rows] = expected[rows] = block.filled
+            gradients = block.filled @ self.precision
+            squared_distances = (gradients * block.filled).sum(axis=1)
+            cross = self.precision[block.gaps]
+            solved = block.covariances @ cross
+            for own in attributes:
                 has = ~np.isnan(features[rows, own.start])
                 # The precision of the features that a row has is a Schur complement.
-                block = self.precision[own, own] - links[has, :, own].transpose(0, 2, 1) @ spread_links[has, :, own]
-                residuals = np.linalg.solve(block, pulls[has, own, None])[:, :, 0]
-                leverages = (1 + lengths[has] - (residuals * pulls[has, own]).sum(axis=1)) / len(features)
-                expected[rows[has], own] -= residuals / np.maximum(1 - leverages, 0.3)[:, None]
+                precisions = self.precision[own, own] - cross[has, :, own].transpose(0, 2, 1) @ solved[has, :, own]
+                residuals = np.linalg.solve(precisions, gradients[has, own, None])[:, :, 0]
+                own_share = (residuals * gradients[has, own]).sum(axis=1)
+                leverages = (1 + squared_distances[has] - own_share) / len(features)
+                expected[rows[has], own] -= residuals / np.maximum(1 - leverages, _LEAST_SLACK)[:, None]
 
-        self._conditioned(features, expect, n_jobs)
-        return result + self.mean, expected + self.mean
+        self._for_blocks(features, expect, n_jobs)
+        return filled + self.mean, expected + self.mean
 
-    def _conditioned(
-        self,
-        features: FloatArray,
-        use: Callable[[IntArray, FloatArray, IntArray, FloatArray], Result],
-        n_jobs: int | None,
+    def _for_blocks(
+        self, features: FloatArray, use: Callable[[_Conditioned], Result], n_jobs: int | None
     ) -> list[Result]:
-        """Call ``use`` with some rows, their centred and filled features, those they lack, and the covariance of those.
-
-        Rows that lack about as many go together, padded with features that they have and with zeros.
-        """
-        missing, precision, width = np.isnan(features), self.precision, features.shape[1]
+        """Fill the gaps of a block of rows at a time, and pass it to ``use``. Rows with as many gaps go together."""
+        missing, precision = np.isnan(features), self.precision
         counts = missing.sum(axis=1)
         order = np.argsort(counts, kind="stable")
 
-        def condition(span: slice) -> Result:
-            rows = order[span]
-            lacked = np.argsort(~missing[rows], axis=1, kind="stable")[:, : counts[rows[-1]]]
-            is_real = np.take_along_axis(missing[rows], lacked, axis=1)
-            is_real = is_real[:, :, None] & is_real[:, None, :]
-            block = np.where(is_real, precision[lacked[:, :, None], lacked[:, None, :]], np.eye(lacked.shape[1]))
-            spreads, filled = np.linalg.inv(block) * is_real, np.nan_to_num(features[rows] - self.mean)
-            pulls = np.take_along_axis(filled @ precision, lacked, axis=1)
-            filled[np.arange(len(rows))[:, None], lacked] -= (spreads @ pulls[:, :, None])[:, :, 0]
-            return use(rows, filled, lacked, spreads)
+        def condition(block: slice) -> Result:
+            rows = order[block]
+            most_gaps = counts[rows[-1]]
+            gaps = np.argsort(~missing[rows], axis=1, kind="stable")[:, :most_gaps]
+            is_gap = np.take_along_axis(missing[rows], gaps, axis=1)
+            are_both_gaps = is_gap[:, :, None] & is_gap[:, None, :]
+            precisions = np.where(are_both_gaps, precision[gaps[:, :, None], gaps[:, None, :]], np.eye(most_gaps))
+            covariances = np.where(are_both_gaps, np.linalg.inv(precisions), 0.0)
+            filled = np.nan_to_num(features[rows] - self.mean)
+            gradients = np.take_along_axis(filled @ precision, gaps, axis=1)
+            filled[np.arange(len(rows))[:, None], gaps] -= (covariances @ gradients[:, :, None])[:, :, 0]
+            return use(_Conditioned(rows, filled, gaps, covariances))
 
+        cells_per_row = max(1, features.shape[1]) * (int(counts.max()) + 1)
         with serial_blas():
-            size = max(32, _CELLS_AT_ONCE // (max(1, width) * (int(counts.max()) + 1)))
-            return run(condition, blocks(len(order), size), n_jobs)
+            return run(condition, blocks(len(order), max(32, _CELLS_AT_ONCE // cells_per_row)), n_jobs)
 
 
-def _floored(matrix: FloatArray, least: float) -> FloatArray:
+def _with_eigenvalues_above(matrix: FloatArray, least: float) -> FloatArray:
     values, vectors = np.linalg.eigh(matrix)
     return vectors * np.maximum(values, least) @ vectors.T

@@ -36,7 +36,8 @@ class PolynomialFit:
     def standard_errors(self, points: FloatArray) -> FloatArray:
         """Of the predictions, of shape (rows, outputs)."""
         lengths = np.concatenate([np.linalg.norm(terms @ self.spread, axis=1) for terms in self._terms(points)])
-        if (far := np.isinf(lengths)).any():  # Only the squares may have overflowed.
+        far = np.isinf(lengths)
+        if far.any():  # Perhaps only the squares have overflowed, so these lengths are taken without squares.
             lengths[far] = np.hypot.reduce(self.monomials.expand(points[far]) @ self.spread, axis=1)
         return np.outer(lengths, self.residual_scale)
 
@@ -76,14 +77,17 @@ class PolynomialProblem:
         self._root_weight_exponent = int(solver.binary_exponents(weights)) // 2
         self._targets = np.ldexp(targets, -self._target_exponents)
         self._weights = np.ldexp(weights, -2 * self._root_weight_exponent)
-        self._offsets = np.average(self._targets, axis=0, weights=self._weights) * intercept
+        self._offsets = np.zeros(targets.shape[1])
+        if intercept:
+            self._offsets = np.average(self._targets, axis=0, weights=self._weights)
         self._monomials = self._centre(degree, interactions)
         self._blocks = solver.row_blocks(len(points), len(self._monomials.terms) + targets.shape[1])
         parts = (
             (self._monomials.expand(points[rows])[:, 1:], self._targets[rows] - self._offsets, self._weights[rows])
             for rows in self._blocks
         )
-        reduced = (solver.reduce_by_qr if by_qr or not degree else solver.reduce_by_gram)(parts, intercept)
+        reduce = solver.reduce_by_qr if by_qr or not degree else solver.reduce_by_gram
+        reduced = reduce(parts, intercept)
         # A column far from zero has lost digits before it arrives, and so has every term that it enters.
         offsets = np.abs(self._monomials.shifts)
         noise = np.array([offsets[list(term)].max() for term in self._monomials.terms[1:]]) * solver.EPSILON
@@ -102,17 +106,19 @@ class PolynomialProblem:
         if not self._monomials.degree:
             return *self.solve(alpha), True
         slopes, steps, converged = solver.descend(self._system, penalty, max_iter, tol)
-        coefficients, root = self._with_constant(slopes), solver.invert(self._system, penalty)[1]
-        fit = self._describe(coefficients, self._residual_sums(coefficients)[:, -1], root, penalty is not None)
-        return fit, steps, converged
+        _, root = solver.invert(self._system, penalty)
+        coefficients = self._with_constant(slopes)
+        squared_error = self._residual_sums(coefficients)[:, -1]
+        return self._describe(coefficients, squared_error, root, penalty is not None), steps, converged
 
     def leave_one_out(self, alpha: float, fitted: FloatArray) -> tuple[FloatArray, BoolArray]:
         """Each row's prediction from the others, and which rows have too much leverage for that to be accurate."""
         root = self._full_root(solver.invert(self._system, self._penalty(alpha))[1])
         lengths = [np.square(self._monomials.expand(self._points[rows]) @ root).sum(axis=1) for rows in self._blocks]
-        slack = 1 - self._weights * np.concatenate(lengths)
-        targets, unsure = np.ldexp(self._targets, self._target_exponents), slack < 1e-6
-        return targets - (targets - fitted) / np.where(unsure, 1.0, slack)[:, None], unsure
+        leverages = self._weights * np.concatenate(lengths)
+        is_unsure = 1 - leverages < 1e-6
+        targets = np.ldexp(self._targets, self._target_exponents)
+        return targets - (targets - fitted) / np.where(is_unsure, 1.0, 1 - leverages)[:, None], is_unsure
 
     def _centre(self, degree: int, interactions: bool) -> Monomials:
         """Terms in columns that lie within about [-1, 1]. Without an intercept a shift would change the model."""
@@ -157,30 +163,36 @@ class PolynomialProblem:
         self, coefficients: FloatArray, root: FloatArray, penalty: FloatArray | None
     ) -> tuple[FloatArray, FloatArray, int]:
         """Newton steps on an exact gradient. Each gains the digits that a plain solve has, until none is left."""
-        best, errors, least = coefficients.copy(), np.zeros(len(coefficients)), np.full(len(coefficients), np.inf)
+        best, squared_errors = coefficients.copy(), np.zeros(len(coefficients))
+        smallest_steps = np.full(len(coefficients), np.inf)
         negligible = 2.0**-85 * math.sqrt(self._weights.sum())
         for passes in range(1, _MOST_REFINEMENTS + 1):
             sums = self._residual_sums(coefficients)
             if penalty is not None:
                 sums[:, 1:-1] -= coefficients[:, 1:, 0] @ penalty.T @ penalty
-            step = sums[:, :-1] @ root
-            size = np.linalg.norm(step, axis=1)
-            better = (size < least / 2) | (passes == 1)
-            best[better], errors[better], least[better] = coefficients[better], sums[better, -1], size[better]
-            if not (better & (size > negligible)).any():
+            steps = sums[:, :-1] @ root
+            sizes = np.linalg.norm(steps, axis=1)
+            improved = (sizes < smallest_steps / 2) | (passes == 1)
+            best[improved] = coefficients[improved]
+            squared_errors[improved] = sums[improved, -1]
+            smallest_steps[improved] = sizes[improved]
+            if not (improved & (sizes > negligible)).any():
                 break
-            high, low = coefficients[..., 0], coefficients[..., 1] + step @ root.T
+            # The step joins the low parts, and then each pair is split anew into a sum and its rounding error.
+            high, low = coefficients[..., 0], coefficients[..., 1] + steps @ root.T
             coefficients = np.stack([high + low, low - ((high + low) - high)], axis=2)
-        return best, errors, passes
+        return best, squared_errors, passes
 
     def _residual_sums(self, coefficients: FloatArray) -> FloatArray:
         """For each output, the weighted sums of term x residual and then of residual²."""
-        monomials, (outputs, terms, _) = self._monomials, coefficients.shape
+        monomials = self._monomials
+        outputs, terms, _ = coefficients.shape
         scratch, sums = np.empty((terms, 2, WIDTH)), np.zeros((outputs, terms + 1, 2, WIDTH))
         columns = len(monomials.shifts)
         for rows in self._blocks:
             count = rows.stop - rows.start
-            table = np.zeros((columns + outputs + 1, count + -count % WIDTH))
+            # The table's rows are the columns, the targets and the weights, padded to whole SIMD vectors.
+            table = np.zeros((columns + outputs + 1, math.ceil(count / WIDTH) * WIDTH))
             solver.scaled_columns(self._points[rows], monomials.exponents, out=table[:columns, :count])
             table[:columns, count:] = monomials.shifts[:, None]
             table[columns:-1, :count], table[-1, :count] = self._targets[rows].T, self._weights[rows]
@@ -190,12 +202,13 @@ class PolynomialProblem:
     def _describe(
         self, coefficients: FloatArray, squared_error: FloatArray, root: FloatArray, penalised: bool
     ) -> PolynomialFit:
-        monomials, rank = self._monomials, len(self._system.factor) + self._intercept
+        """The fit in the caller's units, with its standard errors."""
+        monomials, rank = self._monomials, len(self._system.factor) + int(self._intercept)
         df = float(len(self._points) - rank)
         if penalised:  # With H the hat matrix, the residuals have n - tr(2H - H²) degrees of freedom.
-            seen = self._system.factor @ root
-            df += float(np.square(np.eye(len(seen)) - seen @ seen.T).sum())
-            root = root @ seen.T
+            hat_root = self._system.factor @ root
+            df += float(np.square(np.eye(len(hat_root)) - hat_root @ hat_root.T).sum())
+            root = root @ hat_root.T
         spread = np.ldexp(self._full_root(root), -self._root_weight_exponent)
         scale = np.sqrt(np.maximum(squared_error, 0) / df) if df > 0 else np.full(len(squared_error), np.nan)
         scale = np.ldexp(scale, self._root_weight_exponent)
@@ -221,6 +234,7 @@ class PolynomialProblem:
         if len(system.factor) == len(system.norms):
             return np.zeros(1 + len(system.norms), dtype=bool)
         span = linalg.qr((system.factor / system.norms).T, mode="economic")[0]
-        wanted = (unshifting[:, 1:].toarray() - unshifting[:, [0]].toarray() * system.means) / system.norms
-        outside = np.linalg.norm(wanted - wanted @ span @ span.T, axis=1)
-        return outside > 1e-6 * np.linalg.norm(wanted, axis=1)
+        # Each coefficient is a mixture of the centred ones, and is determined only if the rows span that mixture.
+        mixtures = (unshifting[:, 1:].toarray() - unshifting[:, [0]].toarray() * system.means) / system.norms
+        outside = np.linalg.norm(mixtures - mixtures @ span @ span.T, axis=1)
+        return outside > 1e-6 * np.linalg.norm(mixtures, axis=1)

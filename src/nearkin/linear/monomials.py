@@ -64,15 +64,15 @@ class Monomials:
         return values.T
 
     def names(self, columns: Sequence[str]) -> list[str]:
-        """Such as "1", "a", "b", "a^2", "a b"."""
-        return [
-            " ".join(columns[column] + (f"^{power}" if power > 1 else "") for column, power in Counter(term).items())
-            or "1"
-            for term in self.terms
-        ]
+        """The terms' names, such as "1", "a", "b", "a^2" and "a b"."""
+        names = ["1"]
+        for term in self.terms[1:]:
+            powers = Counter(term).items()
+            names.append(" ".join(columns[at] if power == 1 else f"{columns[at]}^{power}" for at, power in powers))
+        return names
 
     def column_formulas(self, columns: Sequence[str]) -> list[str]:
-        """Such as "((a - 1990.5) / 16)"."""
+        """Names for the centred, scaled columns, such as "((a - 1990.5) / 16)"."""
         centres, scales = np.ldexp(self.shifts, self.exponents).tolist(), np.ldexp(1.0, self.exponents).tolist()
         return [
             f"(({name} {'+' if centre < 0 else '-'} {abs(centre)}) / {scale:g})"
@@ -108,7 +108,8 @@ class Monomials:
         expansions: list[dict[tuple[int, ...], Fraction]] = [{(): Fraction(1)}]
         for parent, column in self.recipes.tolist():
             expansion = {(*lower, column): factor for lower, factor in expansions[parent].items()}
-            if shift := Fraction(self.shifts[column]):
+            shift = Fraction(self.shifts[column])
+            if shift:
                 for lower, factor in expansions[parent].items():
                     expansion[lower] = expansion.get(lower, 0) - factor * shift
             expansions.append(expansion)

@@ -1,6 +1,5 @@
 """Linear and polynomial least squares."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import Data, FloatArray, State
+from nearkin._errors import warn_caller
 from nearkin.base.contract import Setting
 from nearkin.base.eager import (
     check_answers,
@@ -141,11 +141,11 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
                 fit, steps, converged = problem.descend(alpha, max_iter, tol)
                 if not converged:
                     message = f"Gradient descent did not converge in {steps} steps. Raise max_iter, or use solver='qr'."
-                    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                    warn_caller(message, ConvergenceWarning)
             else:
                 fit, steps = problem.solve(alpha)
             check_coefficients(fit.shifted)
-            self._publish(fit, steps, flat=targets.ndim == 1)
+            self._adopt(fit, steps, flat=targets.ndim == 1)
         return self
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -204,9 +204,8 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
         fit, columns, names = self._fit, self._columns(X, reset=False), self._column_names()
         check_explained(len(columns), fit.shifted.size)
         monomials = fit.monomials
-        if (values := fit.plain_terms(columns)) is not None:
-            coefficients = fit.coefficients
-        else:
+        values, coefficients = fit.plain_terms(columns), fit.coefficients
+        if values is None:
             values, coefficients, names = monomials.expand(columns), fit.shifted, monomials.column_formulas(names)
         explanation = explain_sum(
             self._shaped(check_answers(fit.predict(columns))),
@@ -251,19 +250,23 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
         )
 
     def _column_names(self) -> list[str]:
+        if self.basis is None and hasattr(self, "feature_names_in_"):
+            return list(self.feature_names_in_)
         prefix = "x" if self.basis is None else "basis"
-        given = getattr(self, "feature_names_in_", ()) if self.basis is None else ()
-        return list(given) or [f"{prefix}{column}" for column in range(len(self._fit.monomials.shifts))]
+        return [f"{prefix}{column}" for column in range(len(self._fit.monomials.shifts))]
 
-    def _publish(self, fit: PolynomialFit, steps: int, *, flat: bool) -> None:
+    def _adopt(self, fit: PolynomialFit, steps: int, *, flat: bool) -> None:
+        """Answer from this fit, and set the public attributes. ``flat`` means that y had one dimension."""
         self._fit, self._flat = fit, flat
-        self.coef_, self.std_errors_ = (
-            values[0 if flat else slice(None), 1:] for values in (fit.coefficients, fit.std_errors)
-        )
-        self.intercept_, self.intercept_std_error_, self.residual_scale_ = (
-            float(values[0]) if flat else values
-            for values in (fit.coefficients[:, 0], fit.std_errors[:, 0], fit.residual_scale)
-        )
+        output = 0 if flat else slice(None)
+        self.coef_, self.std_errors_ = fit.coefficients[output, 1:], fit.std_errors[output, 1:]
+
+        def for_each_output(values: FloatArray) -> float | FloatArray:
+            return float(values[0]) if flat else values
+
+        self.intercept_ = for_each_output(fit.coefficients[:, 0])
+        self.intercept_std_error_ = for_each_output(fit.std_errors[:, 0])
+        self.residual_scale_ = for_each_output(fit.residual_scale)
         self.terms_ = fit.monomials.names(self._column_names())[1:]
         self.df_, self.rank_, self.n_iter_ = fit.df, fit.rank, steps
 
@@ -303,14 +306,12 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
         }
 
     def _restore(self, state: State) -> None:
-        shifts = saved_array(
-            state, "column_shifts", getattr(self, "n_features_in_", None) if self.basis is None else None
-        )
+        columns = getattr(self, "n_features_in_", None) if self.basis is None else None
+        shifts = saved_array(state, "column_shifts", columns)
         interactions = bool(state["interactions"])
         exponents = saved_array(state, "column_exponents", len(shifts)).astype(np.int32)
-        monomials = Monomials(
-            _checked_degree(state["degree"], 0, len(shifts), interactions), interactions, exponents, shifts
-        )
+        degree = _checked_degree(state["degree"], 0, len(shifts), interactions)
+        monomials = Monomials(degree, interactions, exponents, shifts)
         shifted = saved_array(state, "shifted_coefficients", 1 if state["flat"] else None, len(monomials.terms))
         fit = PolynomialFit(
             monomials,
@@ -322,14 +323,15 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
             df=float(saved_array(state, "df")),
             rank=check_count("rank", state["rank"], minimum=0),
         )
-        self._publish(fit, check_count("n_iter", state["n_iter"]), flat=bool(state["flat"]))
+        self._adopt(fit, check_count("n_iter", state["n_iter"]), flat=bool(state["flat"]))
 
 
 def _checked_degree(given: object, least: int, columns: int, interactions: bool) -> int:
     degree = check_count("degree", given, least)
     if degree > HIGHEST_DEGREE:
         raise ValueError(f"degree must be at most {HIGHEST_DEGREE}; got {degree}.")
-    if (terms := count_terms(columns, degree, interactions)) > MOST_TERMS:
+    terms = count_terms(columns, degree, interactions)
+    if terms > MOST_TERMS:
         raise ValueError(
             f"Degree {degree} in {columns} columns makes {terms:,} terms, and the limit is {MOST_TERMS:,}. "
             "Use a lower degree, fewer columns or interactions=False."

@@ -8,12 +8,18 @@ from scipy import linalg
 from scipy.special import stdtrit
 
 from nearkin._arrays import BoolArray, FloatArray, IntArray
-from nearkin.linear import solver
 from nearkin.search.threads import blocks
 
 EPSILON = float(np.finfo(np.float64).eps)
-# Features (rows, columns), targets (rows, outputs) and weights (rows,).
+# A block holds some rows' features (rows, columns), targets (rows, outputs) and weights (rows,).
 Block = tuple[FloatArray, FloatArray, FloatArray]
+
+# With a ridge below this share of the trace of X'X, the normal equations keep fewer than about six digits.
+_LEAST_RIDGE_FOR_GRAM = 1e-11
+# A row whose leverage is nearer to 1 than this cannot be left out by formula.
+_LEAST_SLACK = 1e-9
+# The ridges that are tried, as shares of that trace.
+_STRENGTHS = np.logspace(0, -14, 29)
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,8 @@ class System:
     targets: FloatArray
     means: FloatArray
     target_means: FloatArray
-    norms: FloatArray  # Of the columns before centring, which sets the size of their rounding errors.
-    constant_variance: float  # 1 / the total weight, or 0 without an intercept.
+    norms: FloatArray  # The columns' lengths before centring, which set the size of their rounding errors.
+    constant_variance: float  # This is 1 / the total weight, or 0 without an intercept.
 
 
 def row_blocks(rows: int, columns: int) -> list[slice]:
@@ -50,12 +56,17 @@ def scaled_columns(points: FloatArray, exponents: IntArray, out: FloatArray | No
 
 def mean_and_spread(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each column's weighted mean and standard deviation, which is 0 if the column is constant but for rounding."""
-    exponents, shares = binary_exponents(values), weights / weights.max()
-    offsets, shares = np.ldexp(values, -exponents), shares / shares.sum()
-    offsets -= (first := offsets[0].copy())
+    shares = weights / weights.max()
+    shares = shares / shares.sum()
+    exponents = binary_exponents(values)
+    offsets = np.ldexp(values, -exponents)
+    # Measuring from the first row keeps the mean of a constant column exact.
+    first = offsets[0].copy()
+    offsets -= first
     means = shares @ offsets
     spreads = np.sqrt(shares @ np.square(offsets - means))
-    return np.ldexp(first + means, exponents), np.ldexp(np.where(spreads > EPSILON, spreads, 0.0), exponents)
+    spreads[spreads <= EPSILON] = 0.0
+    return np.ldexp(first + means, exponents), np.ldexp(spreads, exponents)
 
 
 def reduce_by_qr(parts: Iterable[Block], intercept: bool) -> System:
@@ -69,14 +80,19 @@ def reduce_by_qr(parts: Iterable[Block], intercept: bool) -> System:
         triangle = np.triu(packed[: stack.shape[1]])
     end = 1 + part[0].shape[1]
     norms = np.linalg.norm(triangle[:, 1:end], axis=0)
-    means = triangle[0] / triangle[0, 0] if intercept else np.zeros(triangle.shape[1])
-    rest = triangle[int(intercept) : end]
-    variance = triangle[0, 0] ** -2 if intercept else 0.0
-    return System(rest[:, 1:end], rest[:, end:], means[1:end], means[end:], _or_one(norms), variance)
+    if intercept:
+        # The first row belongs to the constant, and the rows below it are those of the centred columns.
+        means, variance, factor = triangle[0] / triangle[0, 0], triangle[0, 0] ** -2, triangle[1:end]
+    else:
+        means, variance, factor = np.zeros(triangle.shape[1]), 0.0, triangle[:end]
+    return System(factor[:, 1:end], factor[:, end:], means[1:end], means[end:], _or_one(norms), variance)
 
 
 def centred_gram(parts: Iterable[Block], intercept: bool) -> tuple[FloatArray, FloatArray, float, FloatArray]:
-    """Weighted products of [features, targets] about their means; the means; 1 / total weight; the features' norms."""
+    """The weighted products of [features, targets] about their means.
+
+    Also returns those means, 1 / the total weight, and the features' norms.
+    """
     gram = np.zeros(())
     for part in parts:
         rows = _weighted_rows(part, intercept)
@@ -92,7 +108,8 @@ def reduce_by_gram(parts: Iterable[Block], intercept: bool) -> System:
     end, norms = len(norms), _or_one(norms)
     scaled, tolerance = gram[:end] / norms[:, None], EPSILON * (end + 32)
     packed, order, rank, _ = linalg.lapack.dpstrf(scaled[:, :end] / norms, tol=tolerance)
-    rank *= bool(packed[0, 0] ** 2 > tolerance)  # LAPACK does not hold the first pivot to the tolerance.
+    if not packed[0, 0] ** 2 > tolerance:  # LAPACK does not hold the first pivot to the tolerance.
+        rank = 0
     triangle, order = np.triu(packed[:rank]), order - 1
     targets = linalg.solve_triangular(triangle[:, :rank], scaled[order[:rank], end:], trans="T")
     return System(triangle[:, np.argsort(order)] * norms, targets, means[:end], means[end:], norms, variance)
@@ -139,19 +156,21 @@ def descend(system: System, penalty: FloatArray | None, max_iter: int, tol: floa
     stack = system.factor if penalty is None else np.vstack([system.factor, penalty])
     scales = np.hypot(system.norms, 0.0 if penalty is None else np.hypot.reduce(penalty, axis=0))
     stack = stack / scales
-    curvature, pull = stack.T @ stack, stack[: len(system.factor)].T @ system.targets
+    curvature, moments = stack.T @ stack, stack[: len(system.factor)].T @ system.targets
     rate = 1 / max(linalg.eigvalsh(curvature)[-1], EPSILON)
-    small_enough = tol * np.abs(pull).max(axis=0)
-    position = ahead = np.zeros_like(pull)
-    run = np.zeros(pull.shape[1])
+    small_enough = tol * np.abs(moments).max(axis=0)
+    position = ahead = np.zeros_like(moments)
+    steps_downhill = np.zeros(moments.shape[1])
     for step in range(1, max_iter + 1):
-        gradient = curvature @ ahead - pull
+        gradient = curvature @ ahead - moments
         move = ahead - rate * gradient - position
         position = position + move
         if (np.abs(gradient).max(axis=0) <= small_enough).all():
             return position / scales[:, None], step, True
-        run = np.where((gradient * move).sum(axis=0) > 0, 0.0, run + 1)  # Momentum that points uphill is dropped.
-        ahead = position + run / (run + 3) * move
+        # The momentum grows with each step downhill, and is dropped after one uphill.
+        is_uphill = (gradient * move).sum(axis=0) > 0
+        steps_downhill = np.where(is_uphill, 0.0, steps_downhill + 1)
+        ahead = position + steps_downhill / (steps_downhill + 3) * move
     return position / scales[:, None], max_iter, False
 
 
@@ -160,7 +179,7 @@ def _weighted_rows(part: Block, intercept: bool, spare: int = 0) -> FloatArray:
     features, targets, weights = part
     end, roots = 1 + features.shape[1], np.sqrt(weights)[:, None]
     rows = np.empty((spare + len(features), end + targets.shape[1]), order="F")
-    rows[spare:, :1] = roots * intercept
+    rows[spare:, :1] = roots if intercept else 0.0
     np.multiply(features, roots, out=rows[spare:, 1:end])
     np.multiply(targets, roots, out=rows[spare:, end:])
     return rows
@@ -176,12 +195,6 @@ def t_interval(centres: FloatArray, errors: FloatArray, df: float, level: float)
     return np.stack([centres - halves, centres + halves], axis=-1)
 
 
-# Below this share of the trace of X'X, the normal equations keep fewer than about six digits.
-_GRAM_FLOOR = 1e-11
-_LEAST_SLACK = 1e-9
-_STRENGTHS = np.logspace(0, -14, 29)
-
-
 @dataclass(frozen=True)
 class RidgePath:
     """b(alpha) = directions @ (moments / (spectrum + alpha)), from the eigenvectors of the centred X'X."""
@@ -195,17 +208,17 @@ class RidgePath:
     trace: float
 
     @classmethod
-    def of(cls, parts: Callable[[], Iterable[solver.Block]], alpha: float | None = None) -> "RidgePath":
+    def of(cls, parts: Callable[[], Iterable[Block]], alpha: float | None = None) -> "RidgePath":
         """By the normal equations, or by QR where ``alpha`` is too weak for them. ``parts`` streams the rows."""
-        gram, means, variance, norms = solver.centred_gram(parts(), intercept=True)
+        gram, means, variance, norms = centred_gram(parts(), intercept=True)
         end, trace = len(norms), max(float(np.square(norms).sum()), 1e-200)
         spectrum, directions = np.linalg.eigh(gram[:end, :end])
-        if alpha is None or spectrum[0] + alpha > _GRAM_FLOOR * trace:
+        if alpha is None or spectrum[0] + alpha > _LEAST_RIDGE_FOR_GRAM * trace:
             spectrum, moments = np.maximum(spectrum, 0), directions.T @ gram[:end, end:]
         else:
-            system = solver.reduce_by_qr(parts(), intercept=True)
+            system = reduce_by_qr(parts(), intercept=True)
             left, sizes, right = linalg.svd(system.factor, full_matrices=False)
-            kept = sizes > 16 * solver.EPSILON * np.sqrt(trace)
+            kept = sizes > 16 * EPSILON * np.sqrt(trace)
             directions, spectrum = right[kept].T, sizes[kept] ** 2
             moments = (left[:, kept] * sizes[kept]).T @ system.targets
         return cls(directions, spectrum, moments, means[:end], means[end:], variance, trace)
@@ -219,17 +232,20 @@ class RidgePath:
         slopes = self.directions @ (self.moments / (self.spectrum + alpha)[:, None])
         return slopes, self.target_means - self.means @ slopes
 
-    def leave_one_out(self, part: solver.Block, alphas: FloatArray) -> tuple[FloatArray, BoolArray]:
+    def leave_one_out(self, part: Block, alphas: FloatArray) -> tuple[FloatArray, BoolArray]:
         """For rows of the fit, residuals (rows, alphas, outputs) had each been left out, and which are guesses.
 
         Where a row alone decides its own fit the formula is 0 / 0, and the guess is the mean.
         """
         features, targets, weights = part
-        rotated, shrinkage = (features - self.means) @ self.directions, 1 / (self.spectrum[:, None] + alphas)
+        deviations = targets - self.target_means
+        rotated = (features - self.means) @ self.directions
+        shrinkage = 1 / (self.spectrum[:, None] + alphas)
+        # One matrix product gives the fitted values for every pair of a ridge and an output.
         slopes = (shrinkage[:, :, None] * self.moments[:, None]).reshape(len(shrinkage), len(alphas) * targets.shape[1])
-        residuals = (targets - self.target_means)[:, None] - (rotated @ slopes).reshape(len(targets), len(alphas), -1)
-        slack = 1 - weights[:, None] * (self.constant_variance + np.square(rotated, out=rotated) @ shrinkage)
-        unsure = slack < _LEAST_SLACK
-        residuals /= np.maximum(slack, _LEAST_SLACK)[:, :, None]
-        residuals[unsure] = (targets - self.target_means)[np.nonzero(unsure)[0]]
-        return residuals, unsure
+        residuals = deviations[:, None] - (rotated @ slopes).reshape(len(targets), len(alphas), -1)
+        leverages = weights[:, None] * (self.constant_variance + np.square(rotated, out=rotated) @ shrinkage)
+        is_guess = 1 - leverages < _LEAST_SLACK
+        residuals /= np.maximum(1 - leverages, _LEAST_SLACK)[:, :, None]
+        residuals[is_guess] = deviations[np.nonzero(is_guess)[0]]
+        return residuals, is_guess

@@ -377,7 +377,7 @@ def _draw_values(ax: Axes, plane: _Plane, values: FloatArray, target: Column | N
     mapped = values[np.isfinite(values)]
     # The measured values set the scale, which a model's overshoot in empty corners would otherwise wash out.
     norm = _colour_scale(measured[np.isfinite(measured)] if np.isfinite(measured).any() else mapped, mapped)
-    low, high = norm.vmin, norm.vmax
+    low, high = _ends(norm)
     if isinstance(norm, LogNorm):
         # Matplotlib leaves a value without a logarithm blank, but it belongs below the scale.
         values = np.where(values <= 0, low / 2, values)
@@ -433,12 +433,20 @@ def _scale_spanning(values: FloatArray) -> Normalize:
     return SymLogNorm(float(np.quantile(values[values > 0], 0.25)), vmin=0, vmax=high)
 
 
+def _ends(norm: Normalize) -> tuple[float, float]:
+    assert norm.vmin is not None
+    assert norm.vmax is not None
+    return norm.vmin, norm.vmax
+
+
 def _round_numbers(norm: LogNorm | SymLogNorm) -> list[float]:
     """Ticks for a logarithmic scale: 1, 2 and 5 times the powers of ten, or only those powers on a long scale."""
-    low = norm.linthresh if isinstance(norm, SymLogNorm) else norm.vmin
-    powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(norm.vmax) + 1)
+    low, high = _ends(norm)
+    if isinstance(norm, SymLogNorm):
+        low = norm.linthresh
+    powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
     ticks = np.outer(powers, [1, 2, 5] if len(powers) < 6 else [1]).ravel()
-    ticks = ticks[(ticks >= low) & (ticks <= norm.vmax)]
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
     return [0.0, *ticks] if isinstance(norm, SymLogNorm) else ticks.tolist()
 
 

@@ -15,19 +15,21 @@ from nearkin.base.eager import every_weight, weighted_rows
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
 from nearkin.base.validation import check_labels, check_points
-from nearkin.rbf.network import RBFNetwork, held_out_outputs
-from nearkin.rbf.network_training import SCORED_ROWS
-from nearkin.rbf.rows import Rows
+from nearkin.rbf.network import PARAMETERS, RBFNetwork, held_out_outputs
+from nearkin.rbf.network_training import SCORED_ROWS, Rows
 
-CURVE_TERMS = 3
+# The calibration curve is a mixture of a straight line and of two S-shaped curves, which bend at these scores.
 _KNEES = (0.1, 0.005)
+_CURVE_TERMS = 1 + len(_KNEES)
+# These bounds on the mixture keep the curve rising.
 _LOWER_BOUNDS = (0.1, 0.0, 0.0)
-_NEUTRAL = np.array([0.1, 0.0, 1.0])
+_USUAL_CURVE = np.array([0.1, 0.0, 1.0])
+_MOST_CALIBRATED_SCORES = 2_000_000
 
 
 @dataclass(frozen=True)
 class ClassCoding:
-    """A score per class of each output, side by side. Two classes share one score, from -1 to 1."""
+    """A score for each class of each output, side by side. Two classes share one score, from -1 to 1."""
 
     class_counts: tuple[int, ...]
 
@@ -37,68 +39,70 @@ class ClassCoding:
 
     def encode(self, codes: IntArray) -> FloatArray:
         """The ideal scores for class numbers of shape (rows, outputs)."""
-        pairs = zip(codes.T[:, :, None], self.class_counts, strict=True)
-        return np.hstack(
-            [2 * code - 1 if count == 2 else code == np.arange(count) for code, count in pairs], dtype=float
-        )
+        scores = []
+        for column, count in zip(codes.T[:, :, None], self.class_counts, strict=True):
+            scores.append(2 * column - 1 if count == 2 else column == np.arange(count))
+        return np.hstack(scores, dtype=float)
 
-    def split(self, scores: FloatArray) -> list[FloatArray]:
-        """For each output, its estimated indicators, of shape (rows, classes)."""
-        pairs = zip(np.split(scores, np.cumsum(self.widths)[:-1], axis=1), self.class_counts, strict=True)
-        return [(1 + part * [-1, 1]) / 2 if count == 2 else part for part, count in pairs]
+    def indicators(self, scores: FloatArray) -> list[FloatArray]:
+        """For each output, the estimates of its classes' 0/1 indicators, of shape (rows, classes)."""
+        estimates = []
+        for own, count in zip(self._by_output(scores), self.class_counts, strict=True):
+            estimates.append((1 + own * [-1, 1]) / 2 if count == 2 else own)
+        return estimates
 
     def deciding_scores(self, scores: FloatArray) -> IntArray:
         """For each row and output, the position of the score that gives the winner."""
         starts = np.cumsum([0, *self.widths[:-1]])
-        return starts + np.column_stack([part.argmax(axis=1) for part in np.split(scores, starts[1:], axis=1)])
+        return starts + np.column_stack([own.argmax(axis=1) for own in self._by_output(scores)])
 
     def fit_curves(self, scores: FloatArray, codes: IntArray, weights: FloatArray) -> FloatArray:
-        """A curve per output, from scores that were made without their own rows."""
-        return np.array([_fit_curve(*pair, weights, 1e-12).x for pair in zip(self.split(scores), codes.T, strict=True)])
+        """A calibration curve for each output, from scores that were made without their own rows."""
+        outputs = zip(self.indicators(scores), codes.T, strict=True)
+        return np.array([_fit_curve(estimates, classes, weights, 1e-12).x for estimates, classes in outputs])
 
     def log_loss(self, scores: FloatArray, codes: IntArray, weights: FloatArray) -> float:
-        """What is left after calibration. Squared error would blame scores for overshooting on the right side."""
-        return sum(_fit_curve(*pair, weights, 1e-6).fun for pair in zip(self.split(scores), codes.T, strict=True))
+        """The loss after calibration. Squared error would blame scores for overshooting on the right side."""
+        outputs = zip(self.indicators(scores), codes.T, strict=True)
+        return sum(_fit_curve(estimates, classes, weights, 1e-6).fun for estimates, classes in outputs)
 
-
-def calibrated_probabilities(scores: FloatArray, curve: FloatArray) -> FloatArray:
-    """Both ``scores`` and the result have shape (rows, classes)."""
-    return special.softmax(_terms(scores) @ curve, axis=1)
+    def _by_output(self, scores: FloatArray) -> list[FloatArray]:
+        return np.split(scores, np.cumsum(self.widths)[:-1], axis=1)
 
 
 def _fit_curve(scores: FloatArray, classes: IntArray, weights: FloatArray, tolerance: float) -> optimize.OptimizeResult:
     """The curve of least log loss, and that loss."""
-    terms, shares = _terms(scores), weights / weights.sum()
-    # As in Platt's method, one imagined row of doubt keeps the curve finite where the classes separate.
-    doubt = 1 / (1 / np.square(shares).sum() + 1)
-    wanted = doubt * np.outer(np.ones(len(scores)), np.bincount(classes, shares, scores.shape[1]))
-    wanted[np.arange(len(scores)), classes] += 1 - doubt
+    terms, shares = _curve_terms(scores), weights / weights.sum()
+    # As in Platt's method, the labels are smoothed by one imagined row, which keeps the curve finite where the classes
+    # separate.
+    effective_rows = 1 / np.square(shares).sum()
+    smoothing = 1 / (effective_rows + 1)
+    labels = smoothing * np.outer(np.ones(len(scores)), np.bincount(classes, shares, scores.shape[1]))
+    labels[np.arange(len(scores)), classes] += 1 - smoothing
 
-    def loss(curve: FloatArray) -> tuple[float, FloatArray]:
+    def loss_and_gradient(curve: FloatArray) -> tuple[float, FloatArray]:
         logs = special.log_softmax(terms @ curve, axis=1)
-        gradient = np.tensordot(shares[:, None] * (np.exp(logs) - wanted), terms)
-        # A weak pull decides the mixture where the scores are too few, or too alike, to do so.
-        pull = 0.02 * doubt * (curve - _NEUTRAL)
-        return pull @ (curve - _NEUTRAL) / 2 - shares @ (wanted * logs).sum(axis=1), gradient + pull
+        gradient = np.tensordot(shares[:, None] * (np.exp(logs) - labels), terms)
+        # A weak ridge decides the mixture where the scores are too few, or too alike, to do so.
+        ridge_gradient = 0.02 * smoothing * (curve - _USUAL_CURVE)
+        penalty = ridge_gradient @ (curve - _USUAL_CURVE) / 2
+        return penalty - shares @ (labels * logs).sum(axis=1), gradient + ridge_gradient
 
-    bounds, options = optimize.Bounds(_LOWER_BOUNDS), {"ftol": tolerance, "gtol": 1e-9}
-    return optimize.minimize(loss, _NEUTRAL, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    arguments = {"bounds": optimize.Bounds(_LOWER_BOUNDS), "options": {"ftol": tolerance, "gtol": 1e-9}}
+    return optimize.minimize(loss_and_gradient, _USUAL_CURVE, jac=True, method="L-BFGS-B", **arguments)
 
 
-def _terms(scores: FloatArray) -> FloatArray:
+def _curve_terms(scores: FloatArray) -> FloatArray:
     return np.stack([scores, *(np.arcsinh(scores / knee) for knee in _KNEES)], axis=-1)
 
 
-_MOST_CALIBRATED_SCORES = 2_000_000
-
-
 class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
-    """A radial basis function network with a score per class, and probabilities calibrated by leave-one-out.
+    __doc__ = f"""A radial basis function network with a score per class, and probabilities calibrated by leave-one-out.
 
     The scores are ridge fits of the classes' 0/1 indicators. Two classes share one score: the second's minus the
     first's. With several outputs, the scores of each follow those of the one before.
 
-    {parameters}
+    {PARAMETERS}
     coef_ : ndarray of shape (scores, units)
     intercept_ : ndarray of shape (scores,)
     classes_ : ndarray of shape (classes,), or a list of them for several outputs
@@ -129,12 +133,13 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
             classes, codes = self._encode_labels(y, len(points))
             points, codes, weights = weighted_rows(sample_weight, points, codes)
             coding = ClassCoding(tuple(map(len, classes)))
-            layer, rows = self._train(points, codes, weights, coding.encode, coding.log_loss)
+            layer, rows = self._train(Rows.as_given(points, codes, weights, coding.encode), coding.log_loss)
             slopes, self.intercept_ = layer.path.solve(layer.alpha)
             self.coef_ = slopes.T.copy()
             count = min(SCORED_ROWS, _MOST_CALIBRATED_SCORES // len(self.coef_))
-            scores, sample = layer.leave_one_out(rows[:count], self.n_jobs)[0], rows.sample(count)
-            self._publish_classes(classes, coding.fit_curves(scores, codes[sample.positions], sample.weights))
+            sample = rows.sample(count)
+            scores, _ = layer.leave_one_out(rows[:count], self.n_jobs)
+            self._adopt_classes(classes, coding.fit_curves(scores, codes[sample.positions], sample.weights))
         return self
 
     @available_if(lambda self: len(getattr(self, "_classes", ())) <= 1)
@@ -177,9 +182,10 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         X : array or table of shape (queries, columns)
         """
         outputs = self._outputs(X)
-        two, scores = self._coding.class_counts == (2,), self._coding.deciding_scores(outputs)
-        total = "a score that is positive for the second class" if two else "the predicted class's score"
-        return self._explain(X, self.predict(X), scores, total)
+        total = "the predicted class's score"
+        if self._coding.class_counts == (2,):
+            total = "a score that is positive for the second class"
+        return self._explain(X, self.predict(X), self._coding.deciding_scores(outputs), total)
 
     def _encode_labels(self, y: Data, rows: int) -> tuple[list[AnyArray], AnyArray]:
         columns = check_labels(self, y, rows).reshape(rows, -1).T
@@ -187,8 +193,9 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         return list(classes), np.column_stack(codes)
 
     def _probabilities(self, scores: FloatArray, curves: FloatArray) -> Responses:
-        each = list(map(calibrated_probabilities, self._coding.split(scores), curves))
-        return each if len(each) > 1 else each[0]
+        outputs = zip(self._coding.indicators(scores), curves, strict=True)
+        probabilities = [special.softmax(_curve_terms(estimates) @ curve, axis=1) for estimates, curve in outputs]
+        return probabilities if len(probabilities) > 1 else probabilities[0]
 
     def _labels_from(self, probabilities: Responses) -> AnyArray:
         if not isinstance(probabilities, list):
@@ -200,13 +207,15 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[Responses | None]:
         points = self._queries(X)
-        codes, weights = self._encode_labels(y, len(points))[1], every_weight(sample_weight, len(points))
+        _, codes = self._encode_labels(y, len(points))
+        weights = every_weight(sample_weight, len(points))
         for scores in held_out_outputs(self, settings, y, Rows.as_given(points, codes, weights, self._coding.encode)):
-            yield (
-                None if scores is None else self._probabilities(scores, self._coding.fit_curves(scores, codes, weights))
-            )
+            if scores is None:
+                yield None
+            else:
+                yield self._probabilities(scores, self._coding.fit_curves(scores, codes, weights))
 
-    def _publish_classes(self, classes: list[AnyArray], curves: FloatArray) -> None:
+    def _adopt_classes(self, classes: list[AnyArray], curves: FloatArray) -> None:
         self._classes, self._curves, self._coding = classes, curves, ClassCoding(tuple(map(len, classes)))
         self.classes_ = classes if len(classes) > 1 else classes[0]
 
@@ -217,5 +226,5 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         classes = [np.asarray(labels) for labels in state["classes"]]
         if not classes or any(labels.ndim != 1 or not labels.size for labels in classes):
             raise ValueError("The saved 'classes' must hold a list of labels for each output.")
-        self._publish_classes(classes, saved_array(state, "calibration", len(classes), CURVE_TERMS))
+        self._adopt_classes(classes, saved_array(state, "calibration", len(classes), _CURVE_TERMS))
         self._restore_layers(state, (sum(self._coding.widths),))

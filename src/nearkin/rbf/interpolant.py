@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -136,7 +137,7 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
         *,
         epsilon: float | str = "auto",
         degree: int | None = None,
-        smoothing: Data = 0.0,
+        smoothing: ArrayLike = 0.0,
         n_neighbors: int | str | None = "auto",
         standardize: bool = False,
         max_sites: int = 20_000,
@@ -171,7 +172,7 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
                 least = settings.kernel.least_degree
                 warn_caller(f"With degree below {least}, the {self.kernel} kernel may have no solution.", UserWarning)
 
-            self.scales_ = np.ones(points.shape[1])
+            self.scales_: FloatArray = np.ones(points.shape[1])
             if check_flag("standardize", self.standardize):
                 self.scales_ = column_scales(points, weights)
             values = targets.reshape(len(targets), -1)

@@ -301,7 +301,8 @@ def leave_rows_out_globally(survey: Survey, settings: Settings, covariates: Floa
     if by_site.needs_refit.all():
         # The system is singular to working precision, although the values are too smooth to show it.
         by_site = GlobalSystem(survey.sites, settings, REGULARISATIONS[2:], covariates).leave_one_out()
-    values, variances, leverages, needs_refit = (each[survey.site_of_row] for each in by_site)
+    values, variances = by_site.values[survey.site_of_row], by_site.variances[survey.site_of_row]
+    leverages, needs_refit = by_site.leverages[survey.site_of_row], by_site.needs_refit[survey.site_of_row]
 
     # A row that shares its site is one more term of a least-squares fit, with its share of the site's leverage.
     is_shared, rows = ~survey.is_alone, survey.rows

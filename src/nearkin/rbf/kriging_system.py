@@ -120,8 +120,8 @@ class Kriging:
             return self
         random = np.random.default_rng(0)
         checked = random.permutation(len(sites))[:_CHECKED_SITES]
-        spacing = np.median(sites.nearest_others(checked, 1)[0])
-        holes = random.permutation(np.geomspace(max(spacing, 1e-9 * sites.extent) / 2, sites.extent / 4, len(checked)))
+        spacing = max(float(np.median(sites.nearest_others(checked, 1)[0])), 1e-9 * sites.extent)
+        holes = random.permutation(np.geomspace(spacing / 2, sites.extent / 4, len(checked)))
         found = self._local_systems.solve_all(sites.points[checked], neighborhoods.around_sites(checked, holes))
         found = self._in_own_units(found, self.covariates[sites.ids[checked]])
         errors = found.values - self.measured.sites.values[checked, 0]

@@ -1,18 +1,17 @@
-"""What the RBF regressor and classifier share: their arguments, their hidden layer and their saved state."""
+"""The RBF network regressor, and what it shares with the classifier: arguments, hidden layer and saved state."""
 
-import functools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
+from nearkin._errors import warn_caller
 from nearkin.base.contract import Setting
 from nearkin.base.eager import (
     check_answers,
@@ -37,14 +36,24 @@ from nearkin.base.validation import (
     check_positive,
     check_targets,
 )
-from nearkin.linear.solver import RidgePath, binary_exponents, mean_and_spread
-from nearkin.rbf.network_training import PLACEMENTS, TUNED_WIDTHS, WIDTH_RULES, Loss, NetworkOptions, OutputLayer, train
-from nearkin.rbf.rows import Rows
+from nearkin.linear.solver import binary_exponents, mean_and_spread
+from nearkin.rbf.network_training import (
+    PLACEMENTS,
+    TUNED_WIDTHS,
+    WIDTH_RULES,
+    Loss,
+    NetworkOptions,
+    OutputLayer,
+    Rows,
+    ridge_path,
+    train,
+)
 from nearkin.rbf.units import GaussianUnits, map_blocks
 from nearkin.storage.pickling import HasState
 
 MOST_UNITS = 10_000
 
+# Both networks put this in their docstrings.
 PARAMETERS = """Parameters
     ----------
     n_centers : int or "auto", default="auto"
@@ -91,7 +100,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         n_centers: int | str = "auto",
         *,
         centers: Data = "kmeans",
-        width: Data = "auto",
+        width: ArrayLike = "auto",
         alpha: float | str = "auto",
         normalize: bool = False,
         standardize: bool | str = "auto",
@@ -108,10 +117,6 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         self.refine_iterations = refine_iterations
         self.random_state = random_state
         self.n_jobs = n_jobs
-
-    def __init_subclass__(cls, **options: object) -> None:
-        super().__init_subclass__(**options)
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{parameters}", PARAMETERS)
 
     def transform(self, X: Data) -> FloatArray:
         """The units' activations, of shape (queries, units).
@@ -133,8 +138,8 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
 
     def _outputs(self, X: Data) -> FloatArray:
         """The output layer's values, of shape (queries, outputs)."""
-        points, units, slopes = self._queries(X), self._units, np.atleast_2d(self.coef_).T
-        sums = map_blocks(lambda part: units.activations(part) @ slopes, points, len(slopes), self.n_jobs)
+        points, slopes = self._queries(X), np.atleast_2d(self.coef_).T
+        sums = map_blocks(lambda block: self._units.activations(block) @ slopes, points, len(slopes), self.n_jobs)
         return check_answers(sums + self.intercept_)
 
     def _explain(self, X: Data, predictions: AnyArray, scores: IntArray, total: str) -> Explanation:
@@ -151,26 +156,20 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             note=f"The contributions, value x weight, add up to {total}. Id -1 is the intercept.",
         )
 
-    def _train(
-        self,
-        points: FloatArray,
-        targets: AnyArray,
-        weights: FloatArray,
-        encode: Callable[[AnyArray], FloatArray],
-        loss: Loss | None = None,
-    ) -> tuple[OutputLayer, Rows]:
-        """Fit the encoded targets, and publish the hidden layer."""
-        seed = self.random_state
-        random = np.random.default_rng(
-            seed if isinstance(seed, np.random.Generator) else check_random_state(seed).randint(2**31 - 1)
-        )
-        weight_unit = 2.0 ** int(binary_exponents(weights) - 1)
-        rows, sites = Rows.distinct(check_span(points), targets, weights / weight_unit, encode, random)
+    def _train(self, given: Rows, loss: Loss | None = None) -> tuple[OutputLayer, Rows]:
+        """Set the hidden layer's attributes, and return the output layer with the distinct rows that it fits."""
+        random = self.random_state
+        if not isinstance(random, np.random.Generator):
+            random = np.random.default_rng(check_random_state(random).randint(2**31 - 1))
+        points = check_span(given.all_points)
+        # Dividing by a power of two keeps sums of the weights finite, and rounds nothing.
+        weight_unit = 2.0 ** int(binary_exponents(given.weights) - 1)
+        rows, sites = replace(given, weights=given.weights / weight_unit).distinct(random)
         layer = train(rows, sites, self._options(points, len(sites), weight_unit, loss), random)
-        self._publish(layer.units, layer.alpha * weight_unit)
+        self._adopt(layer.units, layer.alpha * weight_unit)
         return layer, rows
 
-    def _publish(self, units: GaussianUnits, alpha: float) -> None:
+    def _adopt(self, units: GaussianUnits, alpha: float) -> None:
         self._units, self.alpha_ = units, alpha
         self.centers_, self.widths_, self.scales_ = units.centers, units.widths, units.scales
 
@@ -184,7 +183,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             width=self._checked_width(centers, count),
             alpha=None if alpha is None else alpha / weight_unit,
             normalize=check_flag("normalize", self.normalize),
-            standardize=unless_auto("standardize", self.standardize, lambda _, value: bool(value)),
+            standardize=unless_auto("standardize", self.standardize, check_flag),
             refine_iterations=check_count("refine_iterations", self.refine_iterations, minimum=0),
             n_jobs=self.n_jobs,
             loss=loss,
@@ -207,7 +206,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         if count and count > sites and isinstance(centers, str) and centers != "grid":
             if count > len(points):
                 raise ValueError(f"n_centers={count} exceeds the number of rows, n_samples={len(points)}.")
-            warnings.warn(f"X has only {sites} distinct rows, so n_centers={count} is lowered to that.", stacklevel=5)
+            warn_caller(f"X has only {sites} distinct rows, so n_centers={count} is lowered to that.", UserWarning)
             count = sites
         return centers, count
 
@@ -218,11 +217,10 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
             return check_choice("width", self.width, WIDTH_RULES)
         if np.ndim(self.width) == 0:
             return check_positive("width", self.width)
-        if np.shape(self.width) != (count,):
-            raise ValueError(
-                f"width has shape {np.shape(self.width)}, but needs one value per unit ({count or 'auto'})."
-            )
-        return np.array([check_positive(f"width[{unit}]", value) for unit, value in enumerate(self.width)])
+        widths = np.asarray(self.width)
+        if widths.shape != (count,):
+            raise ValueError(f"width has shape {widths.shape}, but needs one value per unit ({count or 'auto'}).")
+        return np.array([check_positive(f"width[{unit}]", value) for unit, value in enumerate(widths.tolist())])
 
     def _export(self) -> dict[str, Any]:
         return {
@@ -244,9 +242,8 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         self.coef_ = saved_array(state, "coefficients", *outputs, len(centers))
         intercept = saved_array(state, "intercept", *outputs)
         self.intercept_ = intercept if outputs else float(intercept)
-        self._publish(
-            GaussianUnits(centers, widths, scales, bool(state["normalize"])), float(saved_array(state, "alpha"))
-        )
+        units = GaussianUnits(centers, widths, scales, bool(state["normalize"]))
+        self._adopt(units, float(saved_array(state, "alpha")))
 
 
 def held_out_outputs(
@@ -258,31 +255,31 @@ def held_out_outputs(
     """
     models = [clone(fitted).set_params(**setting) for setting in settings]
     alphas = [unless_auto("alpha", model.alpha, check_positive, allow_zero=True) for model in models]
-    layers: dict[tuple[str, str], OutputLayer] = {}
+    layers: dict[tuple[str, float | str | None], OutputLayer] = {}
     for model, alpha in zip(models, alphas, strict=True):
         if model.refine_iterations or (isinstance(model.centers, str) and model.centers == "greedy"):
             yield None
             continue
         if not (isinstance(model.width, str) or isinstance(fitted.width, str)):
             model.set_params(centers=fitted.centers_, n_centers="auto")
-        # One ridge path serves every alpha, unless alpha has a say in the units or is itself to be chosen.
-        apart = alpha is None or (isinstance(model.width, str) and model.width in TUNED_WIDTHS)
-        if (key := (str(np.asarray(model.width).tolist()), str(alpha) * apart)) not in layers:
+        # One ridge path serves every alpha, unless alpha has a say in the widths or is itself to be chosen.
+        needs_own_path = alpha is None or (isinstance(model.width, str) and model.width in TUNED_WIDTHS)
+        key = str(np.asarray(model.width).tolist()), alpha if needs_own_path else "any"
+        if key not in layers:
             units = model.fit(rows.all_points, y, rows.weights)._units
-            parts = functools.partial(rows.stream, units.activations, len(units.widths))
             weakest = min(each for each in (*alphas, model.alpha_) if each is not None)
-            layers[key] = OutputLayer(units, RidgePath.of(parts, weakest), model.alpha_, np.nan)
+            layers[key] = OutputLayer(units, ridge_path(rows, units, weakest, 1), model.alpha_, np.nan)
         layer = layers[key] if alpha is None else replace(layers[key], alpha=alpha)
-        outputs, unsure = layer.leave_one_out(rows, fitted.n_jobs)
-        yield None if unsure.any() else outputs
+        outputs, is_guess = layer.leave_one_out(rows, fitted.n_jobs)
+        yield None if is_guess.any() else outputs
 
 
 class RBFNetworkRegressor(Regressor, RBFNetwork):
-    """A radial basis function network: f(x) = intercept + sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
+    __doc__ = f"""A radial basis function network, which by default chooses its own size, widths and ridge.
 
-    By default it chooses its own size, widths and ridge.
+    It predicts intercept + the sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
 
-    {parameters}
+    {PARAMETERS}
     coef_ : ndarray of shape (units,) or (outputs, units)
     intercept_ : float or ndarray of shape (outputs,)
 
@@ -311,16 +308,16 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
         with fitting(self, X, y):
             points = check_points(self, X, reset=True)
             points, targets, weights = weighted_rows(sample_weight, points, check_targets(self, y, len(points)))
-            table = targets.reshape(len(targets), -1)
-            offsets, spreads = _target_scales(table, weights)
-            layer, _ = self._train(points, table, weights, partial(_standardised, offsets, spreads))
+            rows, offsets, spreads = _standardised_rows(points, targets, weights)
+            layer, _ = self._train(rows)
             slopes, intercepts = layer.path.solve(layer.alpha)
             with np.errstate(over="ignore"):
                 slopes, intercepts = (slopes * spreads).T.copy(), offsets + intercepts * spreads
             check_coefficients(slopes, intercepts)
-            self.coef_, self.intercept_ = (
-                (slopes[0], float(intercepts[0])) if targets.ndim == 1 else (slopes, intercepts)
-            )
+            if targets.ndim == 1:
+                self.coef_, self.intercept_ = slopes[0], float(intercepts[0])
+            else:
+                self.coef_, self.intercept_ = slopes, intercepts
         return self
 
     def predict(self, X: Data) -> FloatArray:
@@ -353,8 +350,7 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
     ) -> Iterator[FloatArray | None]:
         points = self._queries(X)
         targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
-        offsets, spreads = _target_scales(table := targets.reshape(len(targets), -1), weights)
-        rows = Rows.as_given(points, table, weights, partial(_standardised, offsets, spreads))
+        rows, offsets, spreads = _standardised_rows(points, targets, weights)
         for outputs in held_out_outputs(self, settings, y, rows):
             yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)
 
@@ -362,11 +358,15 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
         self._restore_layers(state, np.shape(state["intercept"])[:1])
 
 
-def _standardised(offsets: FloatArray, spreads: FloatArray, targets: FloatArray) -> FloatArray:
-    return (targets / 2 - offsets / 2) / spreads * 2  # The difference of halves cannot overflow.
+def _standardised_rows(
+    points: FloatArray, targets: FloatArray, weights: FloatArray
+) -> tuple[Rows, FloatArray, FloatArray]:
+    """The rows, with the offsets and divisors that give every output the same say in the choice of widths and ridge."""
+    table = targets.reshape(len(targets), -1)
+    offsets, spreads = mean_and_spread(table, weights)
+    spreads = np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))
 
+    def standardise(values: FloatArray) -> FloatArray:
+        return (values / 2 - offsets / 2) / spreads * 2  # The difference of halves cannot overflow.
 
-def _target_scales(targets: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Offsets and divisors that give every output the same say in the choice of widths and ridge."""
-    offsets, spreads = mean_and_spread(targets, weights)
-    return offsets, np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1e-300))
+    return Rows.as_given(points, table, weights, standardise), offsets, spreads

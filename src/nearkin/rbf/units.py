@@ -1,5 +1,6 @@
-"""Radial units: the value of each unit at each point."""
+"""Radial units: the value of each unit at each point, and the ways to place a network's centres."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from nearkin.linear.solver import row_blocks
 from nearkin.search.threads import blocks, run
 
 _CACHED_VALUES = 2**16
+_LLOYD_STEPS = 20
+_EM_STEPS = 50
 
 
 def radial_values(
@@ -29,10 +32,12 @@ def radial_values(
 
     With a ``diameter``, in units of r, the points lie on such a sphere and r runs along it.
     """
-    columns = np.zeros((points.shape[1], len(points) + -len(points) % WIDTH))
+    # The compiled loops take whole SIMD vectors of points.
+    columns = np.zeros((points.shape[1], math.ceil(len(points) / WIDTH) * WIDTH))
     np.clip(points.T, -FARTHEST, FARTHEST, out=columns[:, : len(points)])
     values = np.empty((len(centers), columns.shape[1]))
-    centers, each_factor = np.require(centers, np.float64, ["C", "W"]), np.full(len(centers), factors, dtype=np.float64)
+    centers = np.require(centers, np.float64, ["C", "W"])
+    each_factor = np.full(len(centers), factors, dtype=np.float64)
 
     def fill(units: slice) -> None:
         fill_squares(centers[units], each_factor[units], columns, values[units])
@@ -58,8 +63,9 @@ def spacings(centers: FloatArray, neighbors: int) -> FloatArray:
     def measure(part: FloatArray) -> FloatArray:
         squares = radial_values(SQUARE, centers, 1.0, part)
         nearest = np.sort(np.where(squares > 0, squares, np.inf), axis=1)[:, :neighbors]
-        found = np.isfinite(nearest).sum(axis=1)
-        return np.sqrt(np.where(found, nearest.sum(axis=1, where=np.isfinite(nearest)), 1.0) / np.maximum(found, 1))
+        is_found = np.isfinite(nearest)
+        totals, counts = nearest.sum(axis=1, where=is_found), is_found.sum(axis=1)
+        return np.sqrt(np.divide(totals, counts, out=np.ones(len(part)), where=counts > 0))
 
     return map_blocks(measure, centers, len(centers), 1)
 
@@ -78,7 +84,8 @@ class GaussianUnits:
         if not self.normalize:
             return self._values(GAUSSIAN, points, n_jobs)
         exponents = self._values(SQUARE, points, n_jobs).T
-        values = np.subtract(exponents, exponents.min(axis=0), order="C")  # So that a far point does not give 0 / 0.
+        # The nearest unit gets the exponent 0, so that a far point does not give 0 / 0.
+        values = np.subtract(exponents, exponents.min(axis=0), order="C")
         apply_radial(GAUSSIAN, values.reshape(-1))
         values /= values.sum(axis=0)
         return values.T
@@ -98,10 +105,6 @@ class GaussianUnits:
         origin, unit = np.median(self.centers, axis=0), np.median(self.widths)
         divisors = self.scales * unit
         return origin, divisors, (self.centers - origin) / divisors, 0.5 * (unit / self.widths) ** 2
-
-
-_LLOYD_STEPS = 20
-_EM_STEPS = 50
 
 
 def scatter_uniformly(low: FloatArray, high: FloatArray, count: int, random: np.random.Generator) -> FloatArray:
@@ -134,30 +137,32 @@ def gaussian_mixture(
     points: FloatArray, weights: FloatArray, means: FloatArray, n_jobs: int | None
 ) -> tuple[FloatArray, FloatArray]:
     """EM for a mixture of spherical Gaussians, from the given means: its means and standard deviations."""
-    dimension, weights = max(1, int(np.ptp(points, axis=0).astype(bool).sum())), weights / weights.mean()
+    dimension = max(1, int(np.count_nonzero(np.ptp(points, axis=0))))
+    weights = weights / weights.mean()
+    shares = np.ones(len(means))
     variances = np.full(len(means), np.median(spacings(means, 1)) ** 2 / (16 * dimension))
-    shares, floor, previous = np.ones(len(means)), variances[0] * 1e-6, -np.inf
+    least_variance, previous_likelihood = variances[0] * 1e-6, -np.inf
     for _ in range(_EM_STEPS):
-        mass, scatter, pull, likelihood = np.zeros(len(means)), np.zeros(len(means)), np.zeros(means.shape), 0.0
+        masses, squares, sums, likelihood = np.zeros(len(means)), np.zeros(len(means)), np.zeros(means.shape), 0.0
         for rows in row_blocks(len(points), len(means)):
-            squares = radial_values(SQUARE, means, 1.0, points[rows], n_jobs)
-            logs = np.log(shares) - dimension / 2 * np.log(variances) - squares / (2 * variances)
-            peaks = logs.max(axis=1)
-            belonging = np.exp(np.maximum(logs - peaks[:, None], -200))
-            totals = belonging.sum(axis=1)
-            belonging *= (weights[rows] / totals)[:, None]
+            squared_distances = radial_values(SQUARE, means, 1.0, points[rows], n_jobs)
+            log_densities = np.log(shares) - dimension / 2 * np.log(variances) - squared_distances / (2 * variances)
+            peaks = log_densities.max(axis=1)
+            responsibilities = np.exp(np.maximum(log_densities - peaks[:, None], -200))
+            totals = responsibilities.sum(axis=1)
+            responsibilities *= (weights[rows] / totals)[:, None]
             likelihood += weights[rows] @ (peaks + np.log(totals)) / len(points)
-            mass += belonging.sum(axis=0)
-            scatter += np.einsum("iu,iu->u", belonging, squares)
-            pull += belonging.T @ points[rows]
-        moved = pull / mass[:, None]
-        scatter = np.maximum(scatter - mass * np.square(moved - means).sum(axis=1), 0) / dimension
+            masses += responsibilities.sum(axis=0)
+            squares += np.einsum("iu,iu->u", responsibilities, squared_distances)
+            sums += responsibilities.T @ points[rows]
+        new_means = sums / masses[:, None]
+        squares = np.maximum(squares - masses * np.square(new_means - means).sum(axis=1), 0) / dimension
         # One imagined row of typical variance keeps a component from collapsing onto a single point.
-        typical = max(float(np.median(scatter / mass)), scatter.sum() / mass.sum() / 100, floor)
-        means, variances, shares = moved, (scatter + typical) / (mass + 1), mass / mass.sum()
-        if abs(likelihood - previous) < 1e-3:
+        typical = max(float(np.median(squares / masses)), squares.sum() / masses.sum() / 100, least_variance)
+        means, variances, shares = new_means, (squares + typical) / (masses + 1), masses / masses.sum()
+        if abs(likelihood - previous_likelihood) < 1e-3:
             break
-        previous = likelihood
+        previous_likelihood = likelihood
     return means, np.sqrt(variances)
 
 
@@ -167,16 +172,18 @@ def select_forward(gram: FloatArray, candidates: int, count: int, alpha: float) 
     ``gram`` holds the centred products of the candidates' activations and then the targets. Returns the chosen
     candidates in order, and the objective after each.
     """
-    lengths, moments = gram.diagonal()[:candidates] + alpha, gram[:candidates, candidates:].copy()
+    # These two describe what is left of each candidate once the chosen ones are projected out.
+    squared_lengths = gram.diagonal()[:candidates] + alpha
+    moments = gram[:candidates, candidates:].copy()
     projections, chosen, gains = np.zeros((count, candidates)), np.zeros(count, dtype=np.intp), np.zeros(count)
     for step in range(count):
-        lengths = np.maximum(lengths, alpha)
-        worth = np.square(moments).sum(axis=1) / lengths
-        worth[chosen[:step]] = -1
-        best = chosen[step] = worth.argmax()
-        gains[step], length = worth[best], np.sqrt(lengths[best])
+        squared_lengths = np.maximum(squared_lengths, alpha)
+        possible_gains = np.square(moments).sum(axis=1) / squared_lengths
+        possible_gains[chosen[:step]] = -1
+        best = chosen[step] = possible_gains.argmax()
+        gains[step], length = possible_gains[best], np.sqrt(squared_lengths[best])
         projections[step] = (gram[best, :candidates] - projections[:step, best] @ projections[:step]) / length
         projections[step, chosen[: step + 1]] = 0
         moments -= np.outer(projections[step], moments[best] / length)
-        lengths -= projections[step] ** 2
+        squared_lengths -= projections[step] ** 2
     return chosen, gram.diagonal()[candidates:].sum() - np.cumsum(gains)
