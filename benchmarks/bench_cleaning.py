@@ -13,14 +13,14 @@ from sklearn import ensemble, impute, neighbors
 from sklearn.metrics import roc_auc_score
 
 import nearkin
-from benchmarks.bench_suite import GROUPS, load
 from benchmarks.harness import best_time, print_header, print_row
+from benchmarks.table_sets import TWELVE, load
 from tests.data.people import people_with_copies
 
 
 def suite_tables(most_rows=None):
     """The twelve tables of the suite, each with its target as a column."""
-    for name, source in GROUPS["suite"].items():
+    for name, source in TWELVE.items():
         table = pd.concat(load(*source), axis=1)
         is_long = most_rows and len(table) > most_rows
         yield name, table.sample(most_rows, random_state=0).reset_index(drop=True) if is_long else table

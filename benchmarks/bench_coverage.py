@@ -1,43 +1,34 @@
 """How often the table models' 90% intervals and sets hold the truth, beside conformalised quantile regression (CQR).
 
-Name ``intervals`` or ``sets`` for one of the two tables. TabArena's tables are left out if the shared folder is absent.
+Name some parts to run only those: ``python -m benchmarks.bench_coverage intervals sets decisions``.
 """
 
-import runpy
 import sys
 import warnings
 
 import lightgbm
 import numpy as np
 import pandas as pd
+from sklearn.metrics import mean_absolute_error, mean_poisson_deviance
 
-from benchmarks.bench_suite import GROUPS, folds, is_number, load
-from benchmarks.harness import DATA, print_header, print_row
+from benchmarks.harness import print_header, print_row
+from benchmarks.table_sets import TWELVE, is_number, policies, splits_of, tabarena
 from nearkin import TableClassifier, TableRegressor
 
 LEVEL = 0.9
-MOST_STORED = 12_500
-MOST_ASKED = 5000
+MOST_QUERIES = 5000
 
 
-def tables():
-    """Each table's name, whether its target is a number, and its splits into stored rows and queries."""
-    if (path := DATA.parent / "suites" / "suites.py").exists():
-        suites = runpy.run_path(str(path))
-        for entry in suites["entries"]("tables"):
-            if entry["task"] == "regression":
-                yield entry["name"], True, [suites["table_split"](entry)]
-    for name, source in GROUPS["suite"].items():
-        X, y = load(*source)
-        splits = [(X.iloc[train], y.to_numpy()[train], X.iloc[test], y.to_numpy()[test]) for train, test in folds(X)]
-        yield name, is_number(y), splits
-
-
-def sampled(split, random):
-    X, y, queries, truths = split
-    stored = np.sort(random.permutation(len(X))[:MOST_STORED])
-    asked = np.sort(random.permutation(len(queries))[:MOST_ASKED])
-    return X.iloc[stored], y[stored], queries.iloc[asked], truths[asked]
+def regression_tables():
+    """Each table's name, and its splits into stored rows and queries."""
+    entries, suites = tabarena()
+    for entry in entries:
+        if entry["task"] == "regression":
+            yield entry["name"], [suites["table_split"](entry)]
+    for name in TWELVE:
+        splits = splits_of(name)
+        if is_number(splits[0].y):
+            yield name, splits
 
 
 def without_weightiest(model, queries):
@@ -73,8 +64,8 @@ def interval_score(intervals, truths):
 
 def measure_intervals(splits):
     results = []
-    for X, y, queries, truths in splits:
-        model = TableRegressor().fit(X, y)
+    for X, y, all_queries, all_truths in splits:
+        model, queries, truths = TableRegressor().fit(X, y), all_queries[:MOST_QUERIES], all_truths[:MOST_QUERIES]
         ours, blanked = model.predict_interval(queries), model.predict_interval(without_weightiest(model, queries))
         results.append((truths, model.predict(queries), ours, blanked, cqr_intervals(X, y, queries)))
     truths, predictions, ours, blanked, theirs = map(np.concatenate, zip(*results, strict=True))
@@ -102,21 +93,45 @@ def measure_sets(splits):
     return [f"{hits.mean():.1%}" for hits in (usual, blanked, usual[is_rarest], per_class[is_rarest])]
 
 
-def main(parts):
-    warnings.simplefilter("ignore", UserWarning)
-    random, everything = np.random.default_rng(0), list(tables())
-    if "intervals" in parts:
-        ours, theirs = ("covers", "worst fifth", "score"), ("CQR covers", "its worst fifth", "its score")
-        print_header("Intervals at 90%", "table", *ours, *theirs, "covers, weightiest column blank")
-        for name, is_regression, splits in everything:
-            if is_regression:
-                print_row(name, *measure_intervals([sampled(split, random) for split in splits]))
-    if "sets" in parts:
-        print_header("Sets at 90%", "table", "covers", "weightiest column blank", "rarest class", "with `per_class`")
-        for name, is_regression, splits in everything:
-            if not is_regression:
-                print_row(name, *measure_sets(splits))
+def intervals():
+    ours, theirs = ("covers", "worst fifth", "score"), ("CQR covers", "its worst fifth", "its score")
+    print_header("Intervals at 90%", "table", *ours, *theirs, "covers, weightiest column blank")
+    for name, splits in regression_tables():
+        print_row(name, *measure_intervals(splits))
 
+
+def sets():
+    print_header("Sets at 90%", "table", "covers", "weightiest column blank", "rarest class", "with `per_class`")
+    for name in TWELVE:
+        splits = splits_of(name)
+        if not is_number(splits[0].y):
+            print_row(name, *measure_sets(splits))
+
+
+def decisions():
+    print_header("What rules cost, and rates beside LightGBM", "case", "measure", "ratio")
+    X, y, queries, truths = splits_of("ames")[0]
+    usual = mean_absolute_error(truths, TableRegressor().fit(X, y).predict(queries))
+    rising = dict.fromkeys(["Gr_Liv_Area", "Lot_Area", "Year_Built"], 1)
+    models = {"six comparables": TableRegressor(6), "three monotone columns": TableRegressor(monotonic_cst=rising)}
+    for name, model in models.items():
+        error = mean_absolute_error(truths, model.fit(X, y).predict(queries))
+        print_row(f"ames, {name}", "mean absolute error over the default's", f"{error / usual:.3f}")
+
+    for rows in (3000, 20_000):
+        X, claims, years = policies(rows + 10_000)
+        stored, new = slice(rows), slice(rows, None)
+        model = TableRegressor().fit(X[stored], claims[stored], exposure=years[stored])
+        peer = lightgbm.LGBMRegressor(objective="poisson", learning_rate=0.05, num_leaves=8, verbose=-1, n_jobs=1)
+        peer.fit(X[stored], (claims / years)[stored], sample_weight=years[stored])
+        ours = mean_poisson_deviance(claims[new], model.predict(X[new], exposure=years[new]))
+        theirs = mean_poisson_deviance(claims[new], peer.predict(X[new]) * years[new])
+        print_row(f"claims of {rows:,} policies", "Poisson deviance over LightGBM's", f"{ours / theirs:.3f}")
+
+
+PARTS = {"intervals": intervals, "sets": sets, "decisions": decisions}
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ("intervals", "sets"))
+    warnings.simplefilter("ignore", UserWarning)
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
