@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -87,6 +88,29 @@ def test_the_one_standard_error_choice_is_the_smoothest_that_is_close():
     assert search.best_params_["n_neighbors"] < search.one_se_params_["n_neighbors"] < 29
 
 
+def test_spans_of_time_are_ordered_by_smoothness_too():
+    hours = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=60, freq="h")})
+    noise = np.random.default_rng(0).normal(size=60)
+    by_text = LeaveOneOutSearch(RadiusNeighborsRegressor(), {"radius": ["12h", "59h", "20h", "30h"]}).fit(hours, noise)
+    scores = dict(zip(["12h", "59h", "20h", "30h"], by_text.cv_results_["mean_test_score"], strict=True))
+    close = [radius for radius, score in scores.items() if score >= by_text.best_score_ - by_text.best_score_error_]
+    assert by_text.best_params_ != by_text.one_se_params_ == {"radius": max(close)}
+
+
+def test_a_fit_without_refit_forgets_the_earlier_model():
+    X, y = np.arange(8.0)[:, None], np.arange(8.0)
+    search = LeaveOneOutSearch(KNeighborsRegressor(), {"n_neighbors": [1, 2]}).fit(X, y)
+    search.set_params(refit=False).fit(X, -y)
+    with pytest.raises(ValueError, match="no best_estimator_"):
+        search.predict(X)
+
+
+def test_a_classifier_is_scored_among_the_allowed_rows():
+    X, y = np.arange(8.0)[:, None], np.array(list("aaaabbbb"))
+    search = LeaveOneOutSearch(KNeighborsClassifier(), {"n_neighbors": [1]}).fit(X, y)
+    assert search.score(X, y, among=[0, 1]) == 0.5
+
+
 def test_impossible_settings_score_nan_and_all_impossible_is_an_error():
     with pytest.warns(FitFailedWarning, match="1 of 3 settings.*n_neighbors = 30"):
         search = LeaveOneOutSearch(KNeighborsRegressor(), {"n_neighbors": [3, 30, 5]}).fit(X, y)
@@ -107,6 +131,7 @@ def test_neighbours_too_many_to_keep_give_the_same_scores(monkeypatch):
     search = LeaveOneOutSearch(KNeighborsClassifier(), GRID, scoring="neg_brier_score", refit=False)
     expected = search.fit(X, y > 3).cv_results_["mean_test_score"]
     monkeypatch.setattr("nearkin.neighbors.combiners._MOST_KEPT", 45)
+    monkeypatch.setattr("nearkin.neighbors.combiners._MOST_ANSWER_CELLS", 180)
     assert_array_equal(search.fit(X, y > 3).cv_results_["mean_test_score"], expected)
 
 

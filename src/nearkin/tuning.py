@@ -36,6 +36,7 @@ from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
 from nearkin._errors import warn_caller
 from nearkin.base.batches import group_codes
 from nearkin.base.contract import LeavesOneOut, PicksLabels, Responses, Setting
+from nearkin.base.conversion import span_in_seconds
 from nearkin.base.copies import first_copies, leave_out_groups, table_codes
 from nearkin.base.explanation import Explanation
 from nearkin.base.held_out import Fold, folds_of, row_scores, standard_error
@@ -71,7 +72,8 @@ class _Training(NamedTuple):
     fit_params: dict[str, Any]
 
     @property
-    def labels(self) -> IntArray:
+    def fold_ids(self) -> IntArray:
+        """The fold of each row. A row without copies or a group is a fold of its own."""
         return np.arange(len(np.asarray(self.y))) if self.fold_groups is None else self.fold_groups
 
 
@@ -82,9 +84,9 @@ def _best_has(name: str) -> Callable[["LeaveOneOutSearch"], bool]:
 class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
     """Try every setting in a grid, predicting each row from all the others.
 
-    It reads like ``GridSearchCV``. One neighbour search serves every k and weighting; likewise for a radius, LOESS's
-    span, Shepard's power and an RBF's width. Other parameters cost one fit for each value. An estimator with no such
-    shortcut, a pipeline for one, is fitted again without each row. Copies of a row are left out with it.
+    It has the interface of ``GridSearchCV``. One neighbour search serves every k and weighting; likewise for a radius,
+    LOESS's span, Shepard's power and an RBF's width. Other parameters cost one fit for each value. An estimator with no
+    such shortcut, a pipeline for one, is fitted again without each row. Copies of a row are left out with it.
 
     Parameters
     ----------
@@ -168,6 +170,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         with sklearn.config_context(enable_metadata_routing=False):
             for_folds = _with_numbers_as_covariates(fit_params, len(np.asarray(targets)))
             self._search(settings, _Training(X, targets, fold_groups, groups is not None, for_folds))
+            vars(self).pop("best_estimator_", None)  # That of an earlier fit must not answer beside the new scores.
             if self.refit:
                 self.best_estimator_ = self._with(self.best_params_).fit(X, given, **fit_params)
         return self
@@ -190,7 +193,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         if failed := int(np.isnan(scores).sum()):
             reason = f"The first error was: {errors[0]}" if errors else "They leave rows without a prediction."
             warn_caller(f"{failed} of {len(settings)} settings score NaN. {reason}", FitFailedWarning)
-        self._record(settings, scores, spreads, scoring.error(best_answers))
+        self._record(settings, scores, spreads, scoring.standard_error(best_answers))
 
     def _with(self, setting: Setting) -> BaseEstimator:
         return clone(self.estimator).set_params(**clone(dict(setting), safe=False))
@@ -211,12 +214,12 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         while waiting:
             batch = waiting.pop(0)
             try:
-                fitted = self._with(settings[batch[0]])
+                model = self._with(settings[batch[0]])
                 varying = [{name: value for name, value in settings[at].items() if name in swept} for at in batch]
-                shortcuts = _shortcuts(fitted, varying, data)
+                shortcuts = _shortcuts(model, varying, data)  # This fits the model, if it has a shortcut.
                 while batch:
                     responses = next(shortcuts)
-                    estimator = self._with(settings[batch[0]]) if responses is None else fitted
+                    estimator = self._with(settings[batch[0]]) if responses is None else model
                     yield batch.pop(0), _HeldOut(estimator, responses, data, self.n_jobs)
             except ValueError as error:
                 # One bad setting fails its whole batch, so the rest is halved until the bad one stands alone.
@@ -296,13 +299,14 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         y : array-like of shape (queries,) or (queries, outputs)
             The true targets.
         **params
-            Whatever else a regressor needs to predict these queries, such as ``covariates``.
+            Whatever else the estimator takes to predict these queries, such as ``covariates`` or ``among``.
         """
         best = self._best()
         scorer = check_scoring(best, self.scoring)
         if params:
             # A scorer passes nothing on to predict, so it is shown a stand-in that has the predictions already.
-            best = _HeldOut(best, best.predict(X, **params), _Training(X, y, None, False, {}), None)
+            responses = best.predict_proba(X, **params) if is_classifier(best) else best.predict(X, **params)
+            best = _HeldOut(best, responses, _Training(X, y, None, False, {}), None)
         return float(scorer(best, X, y))
 
     @property
@@ -334,7 +338,7 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         settings, scores = [dict(each) for each in state["settings"]], np.array(state["scores"], dtype=np.float64)
         spreads = np.array(np.nan if state["spreads"] is None else state["spreads"], dtype=np.float64)
         if scores.shape != (len(settings),) or np.isnan(scores).all() or not state["error"] >= 0:
-            raise ValueError("There must be one score per setting.")
+            raise ValueError("There must be a score for each setting, of which one is a number, and a standard error.")
         self._record(settings, scores, np.broadcast_to(spreads, scores.shape).copy(), float(state["error"]))
         if state["best_estimator"] is not None:
             self.best_estimator_ = state["best_estimator"]
@@ -399,14 +403,15 @@ class _HeldOut(BaseEstimator):
         return [output[self._rows] for output in answer] if isinstance(answer, list) else answer[self._rows]
 
     def _refitted(self, method: str) -> Any:
-        X, y, params, labels = self.data.X, self.data.y, self.data.fit_params, self.data.labels
+        X, y, params, fold_ids = self.data.X, self.data.y, self.data.fit_params, self.data.fold_ids
         if _query_arguments(params):
             # scikit-learn's own loop can pass arguments to fit, but not to predict.
-            tasks = (delayed(_fit_and_predict)(self.model, self.data, fold) for fold in folds_of(labels))
+            tasks = (delayed(_fit_and_predict)(self.model, self.data, fold) for fold in folds_of(fold_ids))
             by_fold = np.concatenate(Parallel(self.n_jobs)(tasks))
-            return by_fold[np.argsort(np.argsort(labels, kind="stable"))]
+            rows_by_fold = np.argsort(fold_ids, kind="stable")
+            return by_fold[np.argsort(rows_by_fold)]
         model = self.model if method == "predict" else self._with_numbered_class_weights()
-        folds = LeaveOneGroupOut().split(X, y, labels)
+        folds = LeaveOneGroupOut().split(X, y, fold_ids)
         return cross_val_predict(model, X, y, cv=folds, n_jobs=self.n_jobs, params=params, method=method)
 
     def _with_numbered_class_weights(self) -> BaseEstimator:
@@ -439,13 +444,13 @@ class _Scoring:
             return float(self._scorer(answers, self._X, self._y)), np.nan
         return float(by_row.mean()), float(by_row.std())
 
-    def error(self, answers: _HeldOut) -> float:
+    def standard_error(self, answers: _HeldOut) -> float:
         """The score's standard error, from the rows' own scores or else from a jackknife."""
-        labels, by_row = answers.data.labels, self._by_row(answers)
+        fold_ids, by_row = answers.data.fold_ids, self._by_row(answers)
         if by_row is not None:
-            return float(np.nan_to_num(standard_error(by_row, labels)))
-        n_groups, scores = min(_JACKKNIFE_GROUPS, labels.max() + 1), []
-        for kept, _ in folds_of(labels % n_groups):
+            return float(np.nan_to_num(standard_error(by_row, fold_ids)))
+        n_groups, scores = min(_JACKKNIFE_GROUPS, fold_ids.max() + 1), []
+        for kept, _ in folds_of(fold_ids % n_groups):
             try:
                 scores.append(self._scorer(answers.only(kept), _safe_indexing(self._X, kept), self._y[kept]))
             except ValueError:  # The rows that were dropped were the only ones of a class.
@@ -496,7 +501,7 @@ def _fit_and_predict(model: BaseEstimator, data: _Training, fold: Fold) -> AnyAr
 def _shortcuts(model: BaseEstimator, settings: Sequence[Setting], data: _Training) -> Iterator[Responses | None]:
     """Fit the model once, and yield the responses under each setting, or ``None`` where only refitting can tell."""
     X, y, params = data.X, data.y, data.fit_params
-    n_rows, takes_groups = len(data.labels), has_fit_parameter(model, "groups")
+    n_rows, takes_groups = len(data.fold_ids), has_fit_parameter(model, "groups")
     refit_all = iter([None] * len(settings))
     if not _has_shortcut(model, n_rows) or (data.has_user_groups and not takes_groups):
         return refit_all
@@ -518,7 +523,7 @@ def _shortcuts(model: BaseEstimator, settings: Sequence[Setting], data: _Trainin
 
 
 def _has_shortcut(estimator: BaseEstimator, n_rows: int) -> bool:
-    """No shortcut is exact if a window, or a metric that is estimated, would change with each row left out."""
+    """No shortcut is exact if the row left out would change what ``max_instances`` keeps, or a metric's scales."""
     if not isinstance(estimator, LeavesOneOut):
         return False
     window = getattr(estimator, "max_instances", None)
@@ -579,7 +584,9 @@ def _grid_key(value: object) -> object:
 def _smoothness(setting: Setting) -> tuple[float, ...]:
     """A key that sorts settings from the roughest model to the smoothest."""
     values = {name.rpartition("__")[2]: value for name, value in setting.items()}
-    return tuple(
-        sign * float(values[name]) if isinstance(values.get(name), int | float | np.number) else -np.inf
-        for name, sign in _SMOOTHER.items()
-    )
+    key = []
+    for name, sign in _SMOOTHER.items():
+        value = values.get(name)
+        size = value if isinstance(value, int | float | np.number) else span_in_seconds(value)
+        key.append(-np.inf if size is None else sign * float(size))
+    return tuple(key)

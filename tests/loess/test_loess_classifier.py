@@ -100,3 +100,9 @@ def test_constant_columns_change_nothing(degree):
     X, y, _ = sample(90, 2, 5)
     padded, model = np.hstack([X, np.full((90, 3), 0.1)]), LoessClassifier(degree=degree)
     assert_allclose(model.fit(padded, y).predict_proba(padded), model.fit(X, y).predict_proba(X), atol=1e-6)
+
+
+def test_a_left_out_group_has_no_say_where_no_row_is_in_reach():
+    X, y = [[0.0], [0.1], [0.2], [50.0], [50.1], [90.0]], list("aaabbc")
+    model = LoessClassifier(bandwidth=1, degree=0).fit(X, y, groups=[0, 0, 0, 1, 1, 2])
+    np.testing.assert_allclose(model.predict_proba(None)[0], [0, 2 / 3, 1 / 3], atol=1e-12)

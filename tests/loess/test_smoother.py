@@ -24,7 +24,7 @@ def sample(rows, features, seed=0):
 
 def smoother_of(X, y, weights=None, **settings):
     model = LoessRegressor(**settings).fit(X, y, weights)
-    return model._model().exact, model._snapshot().learned.apply
+    return model._model().smoother, model._snapshot().learned.apply
 
 
 @pytest.mark.parametrize("kernel", ["tricube", "uniform", "epanechnikov", "triangular", "biweight"])

@@ -101,8 +101,8 @@ class Sharding(NamedTuple):
     metric: str | Callable[..., float] = "euclidean"
     p: float | None = 2
     metric_params: Mapping[str, object] | None = None
-    # For local fits: the rows in each, and whether the columns are normalised first.
-    local_rows: int | None = None
+    # Only LOESS sets these: the rows in each local fit, and whether the columns are normalised first.
+    loess_neighbors: int | None = None
     normalize: bool = False
     # The only values of some parameters that shards can serve.
     required: Setting = MappingProxyType({})

@@ -55,7 +55,7 @@ def _scrambled(bits: AnyArray) -> AnyArray:
 
 
 def first_copies(labels: AnyArray) -> tuple[IntArray, IntArray]:
-    """The first row that has each label, in ascending order, and for every row the place of its first in that list."""
+    """Return ``firsts``, which ascend, and ``places``. The first row with row i's label is ``firsts[places[i]]``."""
     _, firsts, label_of_row = np.unique(labels, return_index=True, return_inverse=True)
     ascending = np.sort(firsts)
     return ascending, np.searchsorted(ascending, firsts[label_of_row])
@@ -76,7 +76,7 @@ def table_codes(table: Table, kinds: Mapping[str, str]) -> Points:
         if column.values.dtype.kind in "biuf":
             columns.append(column.values)
         elif kinds[name] in ("text", "date"):
-            # Whole numbers are expected to repeat by chance. Texts and dates are not, so their codes are not whole.
+            # `_point_tie_chance` expects whole numbers to repeat by chance. Texts and dates do not, hence the half.
             columns.append(column.distinct[0] + 0.5)
         else:
             columns.append(column.distinct[0])
@@ -135,15 +135,17 @@ def _copy_labels(points: Points, targets: AnyArray | None) -> IntArray | None:
     # Different cases at one site show how often a point comes again without being copied.
     site_of_case = sites[case_rows]
     revisited = float(np.mean(np.bincount(site_of_case)[site_of_case] > 1))
+    # Where points often come again with another continuous target, a repeat of the target too cannot be chance.
     if has_continuous_target and revisited > 1 / (2 * _BEYOND_CHANCE):
         return cases
 
     expected_repeats = max(revisited, len(site_rows) * _point_tie_chance(points, site_rows))
     observed_repeats = np.mean(np.bincount(cases) > 1)
+    # With this few distinct points, each is bound to come many times.
     has_few_sites = len(site_rows) ** 2 < 4 * n_rows
     if has_few_sites or observed_repeats <= _BEYOND_CHANCE * expected_repeats:
         return None
-    # With classes the whole site goes. Holding out only the rows of one class would leave those that contradict it.
+    # For classes, all rows at a site are held out. Holding out only one class would leave those that contradict it.
     return cases if has_continuous_target else sites
 
 

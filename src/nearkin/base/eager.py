@@ -1,4 +1,4 @@
-"""What the eager models share, which keep a few coefficients instead of the rows: checks, explanations and weights."""
+"""Checks, explanations and weights for the eager models, which keep a few coefficients instead of the rows."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -68,19 +68,19 @@ def explain_sum(
     queries, count = values.shape
     outputs = weights.shape[-1]
 
-    def listed(first: Any, rest: AnyArray, *shape: int) -> AnyArray:
+    def with_constant_first(first: Any, rest: AnyArray, *shape: int) -> AnyArray:
         """A column of the explanation, with the constant's entry before each query's others."""
         table = np.empty((queries, 1 + count, *shape), dtype=rest.dtype)
         table[:, 0], table[:, 1:] = first, rest
         return table.reshape(-1, *shape)
 
-    columns = {"query": np.arange(queries).repeat(1 + count), "id": listed(-1, ids)}
+    columns = {"query": np.arange(queries).repeat(1 + count), "id": with_constant_first(-1, ids)}
     if terms is not None:
-        columns["term"] = listed("1", np.array(terms, dtype=object))
+        columns["term"] = with_constant_first("1", np.array(terms, dtype=object))
     if distances is not None:
-        columns["distance"] = listed(np.nan, distances)
-    columns["value"] = listed(1.0, values)
-    all_weights = listed(constants, weights, outputs)
+        columns["distance"] = with_constant_first(np.nan, distances)
+    columns["value"] = with_constant_first(1.0, values)
+    all_weights = with_constant_first(constants, weights, outputs)
     columns |= target_columns(all_weights, "weight")
     contributions = all_weights * columns["value"][:, None]
     check_answers(contributions.reshape(queries, -1), "explanation")
@@ -101,7 +101,10 @@ def every_weight(sample_weight: Data, rows: int) -> FloatArray:
 def complete_by_refits(
     model: Any, predictions: FloatArray, unsure: BoolArray, points: FloatArray, targets: FloatArray, weights: FloatArray
 ) -> FloatArray:
-    """Leave-one-out predictions in the targets' shape, refitting without each row where the closed form is unsure."""
+    """Return the leave-one-out ``predictions`` in the targets' shape.
+
+    Where the closed form is ``unsure``, because rounding may have spoiled it, they are overwritten by a real refit.
+    """
     for row in np.flatnonzero(unsure):
         others = np.where(np.arange(len(points)) == row, 0.0, weights)
         predictions[row] = clone(model).fit(points, targets, others).predict(points[[row]])[0]

@@ -73,14 +73,14 @@ def check_points(
             reason = "A cell is not a number" if isinstance(error, np.exceptions.DTypePromotionError) else error
             raise kind(f"{reason}, at ", *cell, ". TableClassifier and TableRegressor take raw tables.") from None
         warn_of_rounded_integers(X, points)
-    is_finite = False
+    is_known_finite = False
     if sparse.issparse(points):
         points = _canonical_csr(points)
     elif copy and not _was_copied(X, points):
-        points, is_finite = _copied(points, getattr(estimator, "n_jobs", 1))
+        points, is_known_finite = _copied(points, getattr(estimator, "n_jobs", 1))
     else:
         points = np.asarray(points, order="C")
-    if not is_finite:
+    if not is_known_finite:
         check_finite(points, "X", allow_nan=allow_nan, columns=getattr(estimator, "feature_names_in_", None))
     if reset:
         estimator._longitude_first = has_longitude_first(estimator)
@@ -203,7 +203,7 @@ def check_labels(estimator: BaseEstimator, y: Data, rows: int) -> AnyArray:
         if any(is_text):
             odd = is_text.index(not is_text[0])
             mixed = f"y mixes text with other labels: {labels.flat[0]!r} first, and {labels.flat[odd]!r} at "
-            raise RowError(mixed, odd * rows // labels.size, None, ".")
+            raise RowError(mixed, int(np.unravel_index(odd, labels.shape)[0]), None, ".")
         labels = np.array(labels.tolist())
     elif labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():
         # In a list of strings, NumPy turns a missing label into the text "nan".
@@ -234,8 +234,9 @@ def check_row_weights(sample_weight: Data, rows: int, *, allow_all_zero: bool = 
 def check_ids(ids: Data, rows: int | None = None, *, unique: bool = True) -> AnyArray:
     """A copy of row ids: int64 if all are integers, otherwise Python integers, strings and UUIDs."""
     given: Any = list(ids) if isinstance(ids, Set | Iterator) else ids
-    may_be_whole = not isinstance(given, list | tuple) or set(map(type, given)) <= {int, np.int64}
-    if may_be_whole and np.asarray(given).dtype.kind == "i":
+    # NumPy would turn booleans among integers into integers, so the types in a list are looked at first.
+    has_only_integers = not isinstance(given, list | tuple) or set(map(type, given)) <= {int, np.int64}
+    if has_only_integers and np.asarray(given).dtype.kind == "i":
         values = np.atleast_1d(given).astype(np.int64)
     else:
         listed = np.atleast_1d(np.asarray(given, dtype=object))
@@ -260,7 +261,7 @@ def check_choice(name: str, value: object, options: Collection[str]) -> str:
 
 
 def check_flag(name: str, value: object) -> bool:
-    """``value``, if it is True or False. A word such as "no" would count as true."""
+    """``value``, if it is True or False. Text is refused, since Python takes "no" for true."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
@@ -277,7 +278,9 @@ def check_positive(name: str, value: object, *, allow_zero: bool = False, allow_
     """``value``, if it is a positive number."""
     number = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else np.nan
     if not (number > 0 or (allow_zero and number == 0)) or (number == np.inf and not allow_infinity):
-        raise ValueError(f"{name} must be a {'non-negative' if allow_zero else 'positive'} number; got {value!r}.")
+        sign = "non-negative" if allow_zero else "positive"
+        limit = " that is finite" if number == np.inf else ""
+        raise ValueError(f"{name} must be a {sign} number{limit}; got {value!r}.")
     return number
 
 

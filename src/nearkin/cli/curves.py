@@ -1,4 +1,4 @@
-"""The work of ``nearkin smooth``: fit a curve to each group of a table's rows, and give it at other rows or draw it."""
+"""The work of ``nearkin smooth``: fit a curve to each group of a table's rows, and evaluate or draw it."""
 
 import inspect
 from pathlib import Path
@@ -77,7 +77,7 @@ class Curves:
                 with table.take(rows).locating():
                     self._curves[label] = self._fitted(clone(estimator), X.iloc[rows], y.iloc[rows], label)
 
-    def written_back(self, table: Table) -> Rows:
+    def with_predictions(self, table: Table) -> Rows:
         """A table's rows, each with its group's curve and band. A row that lacks a cell gets neither."""
         wanted = self._predictors if self._group is None else [*self._predictors, self._group]
         matched = table.matched(wanted, required=wanted)
@@ -103,7 +103,7 @@ class Curves:
         """Draw the curves over one predictor, or the surface over two."""
         from nearkin import plots
 
-        band = self._band or {"level": None}
+        band = self._band or {"level": None}  # A level of None draws no band.
         with picture(path) as figure:
             axes = figure.subplots()
             for (label, (model, X, y)), colour in zip(self._curves.items(), _colours(len(self._curves)), strict=True):
@@ -141,7 +141,10 @@ def _band_arguments(estimator: Any, band: str, level: float) -> dict[str, Any] |
 
 
 def _set_units_of_distances(estimator: Any, kinds: list[Any]) -> None:
-    """In the shell, a bare number among dates counts in days. A span of time needs one predictor that is a time."""
+    """If x is a date, change the estimator's bare bandwidth or radius into days.
+
+    A span of time is refused unless x is one column of times.
+    """
     for name in _DISTANCES:
         value = estimator.get_params().get(name)
         if span_in_seconds(value) is not None and kinds not in (["date"], ["time"], ["duration"]):

@@ -54,7 +54,7 @@ class Roles:
 class Examples:
     """The rows that have a target, with their cells read as numbers, dates or words."""
 
-    # These are the same rows as the file has them, for messages.
+    # The training file's rows before parsing, from which messages take their row numbers.
     table: Table
     roles: Roles
     features: Table
@@ -138,7 +138,7 @@ def stacked(first: Column, second: Column) -> Column:
 
 
 def named_columns(table: Table, names: Iterable[str]) -> list[str]:
-    """The columns that some names mean. A name that is no column's may list several, with commas."""
+    """The columns that some names mean. A name that matches no column is split at its commas."""
     lists = ([name] if table.has(name) else name.split(",") for name in names)
     return [table.find(name) for each in lists for name in each]
 
@@ -262,7 +262,8 @@ def _read_target(table: Table, name: str, recipe: Recipe) -> tuple[Column, bool]
         )
         integers = [None if np.isnan(value) else int(value) for value in column.values]
         return replace(column, values=np.array(integers, dtype=object)), True
-    if 2 * distinct <= len(present) and distinct <= 5 * MOST_NUMBERED_CLASSES:
+    could_be_classes = 2 * distinct <= len(present) and distinct <= 5 * MOST_NUMBERED_CLASSES
+    if could_be_classes:
         terminal.note(f"Taking {name!r} as a quantity; --task classification overrules that.")
     return column, False
 
@@ -302,7 +303,7 @@ def row_ids(table: Table, id_column: str | None, like: AnyArray | None = None) -
 
 
 def typed_ids(texts: Sequence[str], like: AnyArray | None = None) -> AnyArray:
-    """Integers if all the texts are plainly so, and otherwise text. An id that is among ``like`` has its type there."""
+    """Integers if all the texts are plainly so, and otherwise text. An id found in ``like`` keeps its type."""
     if all(map(_PLAIN_INTEGER.fullmatch, texts)) and (like is None or like.dtype.kind in "iu"):
         return np.array(list(map(int, texts)), np.int64)
     stored = {} if like is None else {str(each): each for each in like.tolist()}
@@ -313,7 +314,7 @@ def row_arguments(table: Table, roles: Roles) -> dict[str, AnyArray]:
     """The ``groups``, ``sample_weight`` and ``exposure`` of the rows, as far as the roles name columns for them."""
     arguments = {}
     if roles.group:
-        # Each cell's own spelling decides its type, so that a later table's rows join the same groups.
+        # A label's code depends on that label alone, so a later table's rows join the same groups.
         texts = _filled_texts(table, roles.group, "a group")
         labels = [int(text) if _PLAIN_INTEGER.fullmatch(text) else text for text in texts]
         arguments["groups"] = group_codes(labels, table.rows)

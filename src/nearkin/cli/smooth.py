@@ -70,6 +70,6 @@ def smooth(
     if plot and len(predictors) > (1 if group else 2):
         raise ValueError(f"--plot draws one or two predictors, and one with --group; got {len(predictors)}.")
     curves = Curves(estimator, table, predictors, y, group, band, level)
-    emit(map(curves.written_back, read_batches(at, options) if at else [table]), destination, "Smoothing")
+    emit(map(curves.with_predictions, read_batches(at, options) if at else [table]), destination, "Smoothing")
     if plot:
         curves.draw(plot)

@@ -133,7 +133,7 @@ class Reader:
             column = self._with_zone(self._with_convention(column, DATE_ORDER), fitted)
             self._check_century(column, fitted)
         elif kind == "text" and column.is_text:
-            column = self.with_marks_that_are_values(column, fitted)
+            column = self.keep_na_words_as_values(column, fitted)
         self._check_spreadsheet_errors(column)
         self._settled[column.name] = column.spelling
         if self._source:
@@ -159,7 +159,7 @@ class Reader:
         )
         return values
 
-    def with_marks_that_are_values(self, column: Column, fitted: Spelling) -> Column:
+    def keep_na_words_as_values(self, column: Column, fitted: Spelling) -> Column:
         """Return a column of text in which NA and the like are values, wherever they are meant as such."""
         spelling = column.spelling
         marks = sorted(MISSING_MARKS.intersection(column.texts).difference(spelling.na, spelling.not_na))
@@ -181,7 +181,8 @@ class Reader:
         own = column.spelling
         earlier = self._source.settled.get(column.name, _UNSETTLED) if self._source else _UNSETTLED
         if column.written is not None and not column.is_text:
-            # The cells were parsed as the file was read. Where that was hasty, we go back to their text.
+            # The cells were parsed as the file was read. They are read again from their text if an earlier batch, the
+            # model or another column has another decimal mark, or if another kind is wanted.
             rivals = {earlier.decimal}
             if own.is_assumed:
                 rivals |= {fitted.decimal, self._choice_of_other_columns(column.name, DECIMAL)}
@@ -243,7 +244,10 @@ class Reader:
         return _respelled(column, **{convention.name: choice})
 
     def _resolve(self, column: Column, text: str, convention: Convention, choices: list[str]) -> str | None:
-        """Decide an ambiguous cell by custom, the other columns or the model. None assumes a decimal point."""
+        """Decide an ambiguous cell by custom, as $8,000 is eight thousand, or by the other columns or the model.
+
+        Return None if nothing decides, but a decimal point can be assumed.
+        """
         advice = self._advice[convention.name]
         fitted = self._fitted_choice(column.name, convention)
         beside = self._choice_of_other_columns(column.name, convention)
@@ -367,7 +371,9 @@ class Reader:
             usual = commonest.setdefault(folded(text).rstrip("."), at)
             words = {column.spelling.word(text), column.spelling.word(column.texts[usual])} - {None}
             if len(words) == 2 and counts[usual] >= 3 * counts[at]:
-                self._remark_on(column, text, f"spelled differently from {column.texts[usual]!r}, so they differ.")
+                self._remark_on(
+                    column, text, f"spelled differently from {column.texts[usual]!r}, so they are two levels."
+                )
                 return
 
     def _check_spreadsheet_errors(self, column: Column) -> None:
@@ -414,7 +420,7 @@ class Verdict(NamedTuple):
     # Where the column only just failed to be numbers or dates, this cell made it fail, for this reason.
     culprit: str | None = None
     reason: str = ""
-    # This is true of a few whole numbers and a word, such as 4, 6, 8 or rotary cylinders.
+    # This is true of a few whole numbers and a word, as when a column of cylinders holds 4, 6, 8 and "rotary".
     has_codes: bool = False
 
 

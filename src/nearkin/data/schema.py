@@ -19,6 +19,7 @@ Levels = Mapping[str, Collection[str]]
 
 _DEGREE_LIMITS = {"latitude": 90, "longitude": 360}
 _LARGEST = float(np.finfo(np.float64).max)
+# A spelling is a column's decimal mark, order of dates, marks of a missing cell and so on. This one has none chosen.
 _UNSETTLED = Spelling()
 
 
@@ -36,7 +37,7 @@ class Schema:
     id_column: str | None
     notes: list[str]
     spellings: dict[str, Spelling]
-    # These columns are stored. Some that are set aside help a reader to recognise a neighbour.
+    # The columns that are stored. Some are not compared, and only show who a neighbour is.
     kept: list[str]
 
     @classmethod
@@ -121,7 +122,7 @@ class Schema:
         """
         levels = levels or {}
         given = [table.columns.get(name) or Column(name, np.full(table.rows, None)) for name in self.kept]
-        columns = {column.name: self._as_it_is(column, levels) for column in given}
+        columns = {column.name: self._if_already_clean(column, levels) for column in given}
         if None not in columns.values():
             return Table(columns, table.rows)  # type: ignore[arg-type]
         reader = Reader(table, self.spellings, quiet=not warn)
@@ -158,6 +159,7 @@ class Schema:
             cell = record.get(name, np.nan)
             is_missing = cell is None or (type(cell) is float and cell != cell)
             if name in self._limits and type(cell) in (float, int, np.float64, np.int64):
+                # Written in this way, the test lets NaN pass.
                 if not abs(cell) > self._limits[name]:
                     ready[name] = Column(name, np.array([cell], np.float64))
             elif name in levels and is_missing:
@@ -169,8 +171,11 @@ class Schema:
         ready |= {name: self._clean(column, reader, levels.get(name), False) for name, column in rest.columns.items()}
         return Table({name: ready[name] for name in self.kept}, 1)
 
-    def _as_it_is(self, column: Column, levels: Levels) -> Column | None:
-        """Return a column of a frame that needs no reading, since it holds plain numbers or known levels."""
+    def _if_already_clean(self, column: Column, levels: Levels) -> Column | None:
+        """Return a column of a frame that needs no reading, since it holds plain numbers or known levels.
+
+        For any other column, return None.
+        """
         name, values = column.name, column.values
         if column.spelling != _UNSETTLED or column.written is not None or values.ndim != 1:
             return None
@@ -201,12 +206,13 @@ class Schema:
         if self.kinds[name] in SET_ASIDE_KINDS and column.is_text:
             return Column(name, column.values)
         fitted = self.spellings.get(name, _UNSETTLED)
+        # Labels such as 1.50 were text at fit, so they must not pass through numbers now.
         if column.written is not None and fitted.kind != "number" and self.kinds[name] in USED_KINDS:
             column = column.as_written()
         own = column.spelling
         column = column.spelled(replace(fitted, na=(*fitted.na, *own.na), not_na=(*fitted.not_na, *own.not_na)))
         if column.is_text and fitted.kind != "number":
-            column = reader.with_marks_that_are_values(column, fitted)
+            column = reader.keep_na_words_as_values(column, fitted)
         column = column.tidied()
         if levels is not None:
             column, unseen = column.among(levels, adding=adding)

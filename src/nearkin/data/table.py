@@ -68,6 +68,7 @@ class Column:
     def of_distinct(cls, name: str, codes: IntArray, cells: Sequence[Any], **fields: Any) -> "Column":
         """Make a column from each row's position among the distinct cells, which is -1 where it is missing."""
         column = cls(name, np.array([*cells, None], dtype=object)[codes], **fields)
+        # A cached property keeps its value among the attributes, so filling that in spares computing it.
         vars(column).update(distinct=(codes, list(cells)), missing=codes < 0)
         return column
 
@@ -96,6 +97,7 @@ class Column:
 
     @property
     def is_text(self) -> bool:
+        """Whether the cells are Python objects. Most are text, but numbers may stand among them."""
         return self.values.dtype.kind == "O"
 
     @property
@@ -186,8 +188,10 @@ class Column:
         codes, cells = self.distinct
         if self.values.dtype.kind == "M":
             cells = [str(cell) for cell in cells]
-        marks, word = self.spelling.missing_numbers, self.spelling.word
-        tidy = [word(cell) if type(cell) is str else None if cell in marks else cell for cell in cells]
+        missing_numbers, word = self.spelling.missing_numbers, self.spelling.word
+        tidy = [word(cell) if type(cell) is str else cell for cell in cells]
+        if missing_numbers:
+            tidy = [None if cell in missing_numbers else cell for cell in tidy]
         if self.is_text and tidy == cells:
             column = Column(self.name, self.values, **fields)
             vars(column)["distinct"] = self.distinct
@@ -428,8 +432,8 @@ class Table:
         copies = {name: each.copy() for name, each in cells.items()}
         frame = pd.DataFrame(copies, index=pd.RangeIndex(self.rows) if index is None else index, copy=False)
         spellings = {name: column.spelling for name, column in self.columns.items()}
-        telling = {name: spelling for name, spelling in spellings.items() if spelling != Spelling(spelling.kind)}
-        frame.attrs[_ATTRS_KEY] = export_spellings(telling)
+        non_default = {name: spelling for name, spelling in spellings.items() if spelling != Spelling(spelling.kind)}
+        frame.attrs[_ATTRS_KEY] = export_spellings(non_default)
         return frame
 
     def _matches(self, name: str, names: Collection[str]) -> list[str]:
@@ -542,8 +546,10 @@ def read_column(name: str, cells: Any) -> Column:
         return Column(name, values / np.timedelta64(1, "s"), spelling=Spelling("duration"))
     if values.dtype.kind in "biuf" and values.ndim == 1:
         return Column(name, values)
+    if values.ndim == 2:
+        return Column(name, _stacked(name, values))
     try:
-        codes, distinct = pd.factorize(values if values.ndim == 2 else values.astype(object, copy=False))
+        codes, distinct = pd.factorize(values.astype(object, copy=False))
     except (TypeError, ValueError):  # Lists cannot be hashed.
         return Column(name, _stacked(name, values))
     if len(distinct) and all(type(cell) is str and cell and not cell.isspace() for cell in distinct):

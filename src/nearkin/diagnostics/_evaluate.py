@@ -23,7 +23,7 @@ from nearkin.data.table import to_table
 from nearkin.diagnostics import _trials as trials
 from nearkin.diagnostics._problem import DOMINANT_SHARE, Problem, Seed, read_problem
 from nearkin.diagnostics._trials import Plan, Splits, Trial
-from nearkin.pages.html import Formatted, Grid, in_quotes, notebook_fragment, rounded
+from nearkin.pages.html import Formatted, Grid, as_level, in_quotes, notebook_fragment, rounded
 from nearkin.search.metric import resolve_metric
 from nearkin.store.snapshot import Batch, Store
 from nearkin.tabular.checks import leak_message, leaking_columns
@@ -43,7 +43,7 @@ _LEVELS = (0.5, 0.8, 0.95)
 _FIFTHS = ("lowest fifth", "second fifth", "middle fifth", "fourth fifth", "highest fifth")
 _THRESHOLDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
 
-# Coverage falls short if it is below the level by this many standard errors, and also by the margin for its rows.
+# Coverage falls short if it is below the level by this many standard errors, and by one of the margins below.
 _CLEAR_SHORTFALL = 2.5
 _MARGIN_OVERALL = 0.02
 _MARGIN_FOR_FIFTH = 0.05
@@ -64,9 +64,10 @@ class Evaluation:
     scoring : {"accuracy", "R²"}
     scores : dict
         A dict of measures for each of "model", "plain k-NN", "linear" and "constant". All have ``score`` with its
-        ``standard_error``, and the model's ``lead`` over them with its paired ``lead_error``. Numbers add ``rmse`` and
-        ``mae``, and with an exposure ``poisson_deviance``. Classes add ``balanced_accuracy``, ``log_loss`` and ``auc``,
-        which is the mean over the classes. A key such as ``log_loss_lead`` is the model's lead in that measure.
+        ``standard_error``. ``lead`` is the model's score minus this one's, and ``lead_error`` is the standard error of
+        that difference. Numbers add ``rmse`` and ``mae``, and with an exposure ``poisson_deviance``. Classes add
+        ``balanced_accuracy``, ``log_loss`` and ``auc``, which is the mean over the classes. A key such as
+        ``log_loss_lead`` is the model's lead in that measure.
     rows, actual, predicted : ndarray of shape (held out,)
         The held-out rows' positions in X, their targets, and the model's predictions.
     weights : ndarray of shape (held out,) or None
@@ -159,7 +160,7 @@ class Evaluation:
         has_dominant_class = DOMINANT_SHARE <= self.scores["constant"]["score"] < 1
         if self.probabilities is None:
             return "balanced accuracy" if has_dominant_class else self.scoring
-        only_log_loss_wins = self._sign("constant", "log_loss_lead") > 0 >= self._sign("constant", "lead")
+        only_log_loss_wins = self._sign("constant", "log_loss_lead") > 0 and self._sign("constant", "lead") <= 0
         return "log loss" if has_dominant_class or only_log_loss_wins else self.scoring
 
     @property
@@ -175,7 +176,8 @@ class Evaluation:
         if self._sign("constant", lead) <= 0:
             guess = "the average" if self.classes is None else "the commonest class"
             return f"{subject} does not clearly beat always guessing {guess}."
-        rival = min(["plain k-NN", "linear"], key=lambda name: self.scores[name][lead])
+        # The rival is the baseline that the model beats least clearly or, between equals, by the least.
+        rival = min(["plain k-NN", "linear"], key=lambda name: (self._sign(name, lead), self.scores[name][lead]))
         rival_name = "a linear model" if rival == "linear" else rival
         return {
             1: f"{subject} clearly beats every baseline, the best of which is {rival_name}.",
@@ -263,7 +265,9 @@ class Evaluation:
         remarks = []
         if self.coverage is not None:
             kind = "intervals" if self.classes is None else "sets"
-            remarks.append(f"Prediction {kind} at {self.level:.0%} cover {self.coverage:.1%} of the held-out rows.")
+            remarks.append(
+                f"Prediction {kind} at {as_level(self.level)} cover {self.coverage:.1%} of the held-out rows."
+            )
         if self.unanswered:
             remarks.append(f"The model had no answer for {self.unanswered:,} rows, which are scored as a guess.")
         return remarks + self.notes
@@ -309,8 +313,8 @@ def evaluate(
     task : {"auto", "classification", "regression"}
         Whether ``y`` holds classes or numbers. It is used only without an estimator.
     cv : int, scikit-learn splitter, or list of (train, test) positions
-        The number of shuffled, stratified folds. Above 5,000 rows or groups only the first is used, unless fewer than
-        1,000 rows are outside the commonest class.
+        The number of shuffled, stratified folds. Above 5,000 rows or groups only one fold is scored, unless the
+        smaller classes have fewer than 1,000 rows between them.
     groups : array-like of shape (rows,), optional
         Labels rows that belong together, such as one patient's visits. A model that takes ``groups`` gets them too.
     time : numbers or dates of shape (rows,), optional
@@ -357,30 +361,32 @@ def evaluate(
         for train, test in (problem.split(*fold) for fold in plan.folds):
             fitted.append(trials.run_trial(trials.model_for(train, estimator), train, test))
         _check_for_leaks(fitted[0])
-        own = _answers(fitted, held, problem.classes)
-        checked = {each: _coverage(fitted, each) for each in sorted({*_LEVELS, level}) if fitted[0].has_uncertainty}
+        model_answers = _answers(fitted, held, problem.classes)
+        by_level = {each: _coverage(fitted, each) for each in sorted({*_LEVELS, level}) if fitted[0].has_uncertainty}
         baselines, near_copies = _try_baselines(problem, plan.folds)
-        answers = {MODEL: own} | {name: _answers(its, held, problem.classes) for name, its in baselines.items()}
+        answers = {MODEL: model_answers} | {
+            name: _answers(each, held, problem.classes) for name, each in baselines.items()
+        }
 
-    cautions = _on_leaks(warned[LeakWarning]) + _on_drift(warned[DriftWarning], held, own.predicted, plan)
+    cautions = _on_leaks(warned[LeakWarning]) + _on_drift(warned[DriftWarning], held, model_answers.predicted, plan)
     by_part = None
-    if checked:
-        parts = _parts(held, own.predicted)
-        by_part = _coverage_by_part(held, parts, own.predicted, checked[level])
-        cautions += _on_shortfall(held, parts, checked[level].covered, level)
+    if by_level:
+        parts = _parts(held, model_answers.predicted)
+        by_part = _coverage_by_part(held, parts, model_answers.predicted, by_level[level])
+        cautions += _on_shortfall(held, parts, by_level[level].covered, level)
     return Evaluation(
         task=problem.task,
         scoring=trials.scoring_of(problem),
-        scores={name: _scores(held, problem.classes, its, own) for name, its in answers.items()},
+        scores={name: _scores(held, problem.classes, each, model_answers) for name, each in answers.items()},
         rows=held.rows,
         actual=held.y,
-        predicted=own.predicted,
+        predicted=model_answers.predicted,
         weights=held.weights,
         classes=problem.classes if problem.has_classes else None,
-        probabilities=own.probabilities,
+        probabilities=model_answers.probabilities,
         level=level,
-        coverages={each: held.mean(found.covered) for each, found in checked.items()},
-        spreads={each: held.mean(found.spreads) for each, found in checked.items()},
+        coverages={each: held.mean(found.covered) for each, found in by_level.items()},
+        spreads={each: held.mean(found.spreads) for each, found in by_level.items()},
         coverage_by_part=by_part,
         leaking_columns=warned[LeakWarning],
         cautions=cautions,
@@ -405,7 +411,10 @@ def _check_arguments(predictor: Any, problem: Problem) -> None:
 
 @contextlib.contextmanager
 def _columns_warned_of() -> Iterator[dict[type[Warning], list[str]]]:
-    """Collect the columns that the folds' models suspect of a leak or of drift. A leak is passed on, but only once."""
+    """Collect the columns that the folds' models suspect of a leak or of drift. A leak is passed on, but only once.
+
+    The lists are filled when the block ends.
+    """
     columns: dict[type[Warning], list[str]] = {LeakWarning: [], DriftWarning: []}
     with warnings.catch_warnings(record=True) as caught:
         for category in columns:
@@ -474,25 +483,25 @@ def _answers(fitted: list[Trial], held: Problem, classes: AnyArray) -> _Answers:
     return _Answers(predicted, probabilities, trials.scores_of(held, predicted), losses)
 
 
-def _scores(held: Problem, classes: AnyArray, its: _Answers, model: _Answers) -> dict[str, float]:
+def _scores(held: Problem, classes: AnyArray, answers: _Answers, model: _Answers) -> dict[str, float]:
     """The measures of one model or baseline, and how far the evaluated ``model`` is ahead of it."""
     scores = {
-        "score": held.mean(its.scores),
-        "standard_error": trials.score_error(held, its.scores),
-        "lead": held.mean(model.scores - its.scores),
-        "lead_error": held.mean_error(model.scores - its.scores),
+        "score": held.mean(answers.scores),
+        "standard_error": trials.score_error(held, answers.scores),
+        "lead": held.mean(model.scores - answers.scores),
+        "lead_error": held.mean_error(model.scores - answers.scores),
     }
     if held.has_classes:
-        scores["balanced_accuracy"] = 1 - held.mean(its.losses["balanced_accuracy"])
-        scores["log_loss"] = held.mean(its.losses["log_loss"])
-        scores["auc"] = _mean_auc(held, classes, its.probabilities)
+        scores["balanced_accuracy"] = 1 - held.mean(answers.losses["balanced_accuracy"])
+        scores["log_loss"] = held.mean(answers.losses["log_loss"])
+        scores["auc"] = _mean_auc(held, classes, answers.probabilities)
     else:
-        errors = np.abs(its.predicted - held.y)
+        errors = np.abs(answers.predicted - held.y)
         scores["rmse"] = held.mean(errors**2) ** 0.5
         scores["mae"] = held.mean(errors)
     if held.exposure is not None:
-        scores["poisson_deviance"] = held.mean(its.losses["poisson_deviance"])
-    for name, losses in its.losses.items():
+        scores["poisson_deviance"] = held.mean(answers.losses["poisson_deviance"])
+    for name, losses in answers.losses.items():
         scores[f"{name}_lead"] = held.mean(losses - model.losses[name])
         scores[f"{name}_lead_error"] = held.mean_error(losses - model.losses[name])
     return scores
@@ -549,7 +558,7 @@ def _on_shortfall(held: Problem, parts: dict[Any, IntArray], covered: BoolArray,
         chance = _CLEAR_SHORTFALL * np.sqrt(level * (1 - level) / n_independent)
         return len(rows) >= _FEWEST_ROWS_TO_JUDGE and _mean_over(held, covered, rows) < level - max(margin, chance)
 
-    sentences, subject = [], f"{'Sets' if held.has_classes else 'Intervals'} at {level:.0%}"
+    sentences, subject = [], f"{'Sets' if held.has_classes else 'Intervals'} at {as_level(level)}"
     if falls_short(np.arange(len(held)), _MARGIN_OVERALL):
         sentences.append(f"{subject} fall short: they cover only {held.mean(covered):.0%} of the held-out rows.")
     margin = _MARGIN_FOR_CLASS if held.has_classes else _MARGIN_FOR_FIFTH

@@ -19,6 +19,7 @@ from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray, Poi
 from nearkin.base.copies import first_equal_rows
 from nearkin.base.validation import check_choice, check_count, check_level
 from nearkin.diagnostics._problem import Problem, Seed, euclidean_index, read_problem
+from nearkin.pages.html import as_level
 
 # A label is suspect if another class leads it by this share of the vote.
 _CLASS_THRESHOLD = 0.4
@@ -33,7 +34,8 @@ _DEVIATION_PER_MEAN_ERROR = 1.25
 _ROWS_SHOWN = 10
 
 _METHODS = {"hart": "Hart's condensing", "wilson": "Wilson's editing", "both": "Wilson's editing and Hart's condensing"}
-# The kept rows grow by about this share between searches. Hart adds one at a time, and keeps barely fewer.
+# The kept rows grow by about this share between searches. Hart's original adds one row for each search, which is far
+# slower and keeps only slightly fewer.
 _GROWTH = 0.02
 
 
@@ -76,7 +78,7 @@ class BayesErrorBounds:
     def __repr__(self) -> str:
         return (
             f"The least possible error rate is between {self.lower:.1%} and {self.upper:.1%} "
-            f"({self.interval[0]:.1%} to {self.interval[1]:.1%} with {self.level:.0%} confidence).\n"
+            f"({self.interval[0]:.1%} to {self.interval[1]:.1%} with {as_level(self.level)} confidence).\n"
             f"1-NN errs on {self.nn_error:.1%} of {self.n_rows:,} rows in {self.n_classes} classes; "
             f"the commonest class errs on {self.constant_error:.1%}.\n{textwrap.fill(self.caveat, 100)}"
         )
@@ -118,6 +120,7 @@ def bayes_error_bounds(
     problem = read_problem(X, y, "classification", groups=groups).sample(max_rows, rng)
     count, codes = len(problem), problem.codes
     wrong = np.empty(count)
+    # Each row is judged in vectors from an encoder that has not seen its target.
     for points, unseen in problem.cross_encoded(rng):
         model = problem.neighbors(1).fit(points, codes, groups=problem.held_out_together)
         wrong[unseen] = 1 - np.asarray(model.predict_proba(None))[unseen, codes[unseen]]
@@ -159,8 +162,8 @@ class SuspectLabels:
         All the positions in that order.
     scores : ndarray of shape (n_rows,)
         How suspect each row is, in the order of X. For classes, it is how far another class leads the row's own in the
-        neighbours' vote, from -1 to 1. A class that is outvoted nearly everywhere has its usual deficit taken off.
-        For numbers, it is the distance from the neighbours' mean, in typical local errors.
+        neighbours' vote, from -1 to 1. If a class is outvoted nearly everywhere, the margin by which even its best
+        rows lose is subtracted. For numbers, it is the distance from the neighbours' mean, in typical local errors.
     given, suggested : ndarray of shape (n_rows,)
         Each row's label, and the one that its neighbours would give it.
     threshold : float
@@ -263,7 +266,8 @@ def _score_classes(problem: Problem, points: Points, voters: IntArray, k: int) -
 
 def _score_numbers(problem: Problem, points: Points, voters: IntArray, k: int) -> tuple[FloatArray, AnyArray]:
     """Each row's score, and the mean of its neighbours."""
-    trust, least_scale = np.ones(len(problem)), 1e-12 * np.abs(problem.y).max() or 1
+    trust = np.ones(len(problem))
+    least_scale = (1e-12 * np.abs(problem.y).max()) or 1
     for _ in range(_VOTING_ROUNDS):
         suggested = _neighbors_mean(problem, points, voters, k, problem.y, trust)
         errors = np.abs(problem.y - suggested)
@@ -373,13 +377,13 @@ def condense(
     return Condensed(rows, edited, conflicting, method, len(problem), encoder)
 
 
-def _majority_rows(groups: IntArray, codes: IntArray) -> IntArray:
-    """For each row, the first row of its group that has the group's commonest label."""
-    pairs = groups * (codes.max() + 1) + codes
+def _majority_rows(points: IntArray, codes: IntArray) -> IntArray:
+    """For each row, the first row at its point that has the commonest label there. Equal ``points`` are one point."""
+    pairs = points * (codes.max() + 1) + codes
     _, first, counts = np.unique(pairs, return_index=True, return_counts=True)
-    # The pairs are sorted by group, and within a group from the commonest label down.
-    ranked = first[np.lexsort((first, -counts, groups[first]))]
-    return ranked[np.searchsorted(groups[ranked], groups)]
+    # The pairs are sorted by point, and at each point from the commonest label down.
+    ranked = first[np.lexsort((first, -counts, points[first]))]
+    return ranked[np.searchsorted(points[ranked], points)]
 
 
 def _hart(points: Points, codes: IntArray) -> BoolArray:

@@ -139,7 +139,7 @@ def requiring_every_worker(client: Client) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def explaining_lost_rows() -> Iterator[None]:
+def reporting_lost_rows() -> Iterator[None]:
     """Say why the stored rows are gone, where Dask would report only a cancelled task."""
     try:
         yield

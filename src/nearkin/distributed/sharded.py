@@ -3,7 +3,7 @@
 The wrapped estimator runs its own code on the client. Only its store differs: it is a ``Shards``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -30,7 +30,7 @@ from nearkin.distributed.chunks import (
     load_chunks,
     row_blocks,
 )
-from nearkin.distributed.cluster import Connection, connect, explaining_lost_rows, submit, worker_threads
+from nearkin.distributed.cluster import Connection, connect, reporting_lost_rows, submit, worker_threads
 from nearkin.distributed.shards import Shards
 from nearkin.store.snapshot import Store
 
@@ -47,7 +47,7 @@ class Sharded(BaseEstimator):
     """Keep an estimator's rows and their indexes on the workers of a Dask cluster, and answer as one machine would.
 
     Each chunk becomes a shard. A query goes to every shard, and their neighbour lists or sums are merged. If a worker
-    dies, Dask makes its shards again from their source, and an error says so if they have changed. Answers
+    dies, Dask makes its shards again from their source, and raises an error if the rows differ. Answers
     come back in memory, as from the estimator itself.
 
     Parameters
@@ -103,7 +103,7 @@ class Sharded(BaseEstimator):
         check_is_fitted(self)
         return self._shards.take("ids", np.arange(len(self._shards)))
 
-    @explaining_lost_rows()
+    @reporting_lost_rows()
     def fit(
         self,
         X: Data,
@@ -127,7 +127,7 @@ class Sharded(BaseEstimator):
             A unique id for each row, for ``explain``, ``among`` and ``return_ids``. By default, its position. Given
             ids are held on the client.
         groups : None
-            Refused, since shards leave out single rows only.
+            Refused. Leave-one-out on shards can drop a row, but not a whole group.
         tuning_queries : array-like of shape (queries, columns), optional
             As for the estimator.
         """
@@ -261,42 +261,47 @@ class Sharded(BaseEstimator):
         predictions = None if is_dask_collection(X) else self.predict(X)
         with computed_together(self.client_, inputs) as computed:
             for name, futures in computed.items():
-                blocks = (block for block in map(Future.result, futures) if block.shape[0])
+                blocks = map(Future.result, futures)
                 if name == "X":
-                    predictions = concatenated([self.predict(block) for block in blocks])
+                    predictions = _answers_by_block(self.predict, blocks)
                 else:
-                    inputs[name] = concatenated(list(blocks))
+                    inputs[name] = concatenated([block for block in blocks if block.shape[0]])
         return float(measure(inputs["y"], predictions, sample_weight=inputs["sample_weight"]))
 
     def _fetched(self, data: Any) -> Any:
         check_is_fitted(self)
         return self.client_.compute(data).result() if is_dask_collection(data) else data
 
-    @explaining_lost_rows()
+    @reporting_lost_rows()
     def _ask(self, method: str, X: Data, *arguments: Any, **options: Any) -> Any:
         """Call a method of the estimator, on one block of the queries at a time."""
         check_is_fitted(self)
         options = {name: self._fetched(value) for name, value in options.items()}
-        if self._model._sharding().local_rows:
+        if self._model._sharding().loess_neighbors:
             answer = partial(_loess_on_shards, self._model, method)
         else:
             answer = getattr(self._model, method)
         if not is_dask_collection(X):
             return answer(X, *arguments, **options)
-        answers = []
-        first = 0
-        for delayed in row_blocks(X):
-            block = self.client_.compute(delayed).result()
-            if not block.shape[0]:
-                continue
-            try:
-                answers.append(answer(block, *arguments, **options))
-            except RowError as error:
-                raise error.renumbered(first + error.row) from None
-            first += block.shape[0]
-        if not answers:
-            raise ValueError("X has no rows; at least one is needed.")
-        return concatenated(answers)
+        blocks = (self.client_.compute(delayed).result() for delayed in row_blocks(X))
+        return _answers_by_block(lambda block: answer(block, *arguments, **options), blocks)
+
+
+def _answers_by_block(answer: Callable[[Any], Any], blocks: Iterable[Any]) -> Any:
+    """The joined answers for consecutive blocks of queries. An error counts rows from the start of the first block."""
+    answers = []
+    first = 0
+    for block in blocks:
+        if not block.shape[0]:
+            continue
+        try:
+            answers.append(answer(block))
+        except RowError as error:
+            raise error.renumbered(first + error.row) from None
+        first += block.shape[0]
+    if not answers:
+        raise ValueError("X has no rows; at least one is needed.")
+    return concatenated(answers)
 
 
 def _shardable_clone(estimator: BaseEstimator) -> Shardable:
@@ -325,14 +330,14 @@ def _fit_on_shards(client: Client, model: Shardable, tuning_queries: Data, **inp
     choice = plan.choice
     metric = given_metric(plan)
     validator = clone(model)
-    if choice.is_in_place:  # The workers must convert and check their rows, which a search in place would skip.
+    if choice.is_in_place:  # The workers must convert and check their rows, which algorithm="in_place" skips.
         validator.set_params(algorithm="auto")
     if not get_tags(model).target_tags.required:
         inputs = {"X": inputs["X"], "ids": inputs["ids"]}
     chunks = load_chunks(client, validator, metric, **inputs)
     vars(model).update(chunks.summaries[0].input_attributes)
 
-    is_loess = plan.local_rows is not None
+    is_loess = plan.loess_neighbors is not None
     scales = estimated_scales(client, chunks, plan.normalize) if is_loess else None
     if metric is None:
         metric = estimated_metric(client, chunks, plan)
@@ -358,7 +363,7 @@ def _loess_on_shards(
     lookup = model._lookup(X, among)
     shards = lookup.store
     assert isinstance(shards, Shards)
-    k = min(model._sharding().local_rows or 0, len(shards))
+    k = min(model._sharding().loess_neighbors or 0, len(shards))
     if method == "explain" and len(queries) * k > _MAX_EXPLAINED_NEIGHBORS:
         raise ValueError(
             f"Sharded explains at most {_MAX_EXPLAINED_NEIGHBORS // k:,} queries at once with {k} neighbours."

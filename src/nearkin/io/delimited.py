@@ -44,6 +44,7 @@ _STILL_OPEN = r'"[^"]*+(?:""[^"]*+)*+\Z'
 # In text whose quotes are regular, a record ends at the first line end outside them.
 _RECORD = re.compile(rf'(?:{_QUOTED}|[^"\n]++)*+\n')
 _FLOAT = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+# This many bytes fit in the processor's cache.
 _CACHED_BYTES = 2**18
 _LINE = re.compile(r"[^\n]*+\n")
 
@@ -66,8 +67,12 @@ def text_blocks(path: Path, file: str, options: ReadOptions) -> Iterator[str]:
             row += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
             advice = "Name its encoding with --encoding, such as cp1252."
             raise InputError(f"{file}, row {row}: the file is not {options.encoding} text. {advice}") from None
-        # A CR at the very end may be the first half of a CRLF.
-        end = len(text) if is_last else text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1
+        if is_last:
+            end = len(text)
+        elif "\n" in text:
+            end = text.rfind("\n") + 1
+        else:
+            end = text.rfind("\r", 0, -1) + 1  # A CR at the very end may be the first half of a CRLF.
         block, rest = text[:end], text[end:]
         row += _count_line_feeds(chunk)
         if len(rest) > MAX_LINE_CHARACTERS:
@@ -115,8 +120,8 @@ def read_delimited(path: Path, file: str, options: ReadOptions, as_written: bool
     top = next(blocks, "")
     if "\0" in top.partition("\n")[0]:
         raise InputError(f"{file} is not {options.encoding} text. If it is a table, give its --encoding.")
-    promises_a_separator = re.search(r"(?i)\.[ct]sv(\.gz)?$", path.name) is not None
-    separator = options.separator or _likeliest_separator(file, top, options, promises_a_separator)
+    is_named_csv = re.search(r"(?i)\.[ct]sv(\.gz)?$", path.name) is not None
+    separator = options.separator or _likeliest_separator(file, top, options, is_named_csv)
     splitter = _Splitter(file, separator, options, itertools.chain([top], blocks))
     first = splitter.next_block()
     sample = _sample(first, separator, options)
@@ -129,7 +134,7 @@ def read_delimited(path: Path, file: str, options: ReadOptions, as_written: bool
     lengths = [len(row) for row in sample[header.start :] if row and not row[0].startswith("#")]
     width = max([max(header.names) + 1, *lengths])
     whole = None if as_written else _read_at_once(path, file, first, header, sample, separator, options)
-    return layout.with_asides([whole] if whole else splitter.batches(first, header, width), header, options)
+    return layout.set_aside_non_data([whole] if whole else splitter.batches(first, header, width), header, options)
 
 
 def _read_at_once(
@@ -258,10 +263,10 @@ class _Splitter:
             if not any(layout.is_filled(column).any() for column in unnamed):
                 return cells
         # Some record has too many cells, and polars does not say which.
-        records = (self._within(record, header, row) for row, record in enumerate(self._record.findall(block)))
+        records = (self._checked_record(record, header, row) for row, record in enumerate(self._record.findall(block)))
         return read("".join(["\n", *records]).encode(), truncate_ragged_lines=True).slice(1)
 
-    def _within(self, record: str, header: Header, position: int) -> str:
+    def _checked_record(self, record: str, header: Header, position: int) -> str:
         """Refuse a record that fills a cell for which the header has no name. A comment becomes one cell instead."""
         bare = re.sub(_QUOTED, "x", record.replace('""', "")) if self._options.quotes else record
         cells = bare.split(self._separator)
@@ -269,6 +274,7 @@ class _Splitter:
             return record
         line = record.strip()
         if layout.is_comment([line], header) and not self._options.all_rows:
+            # Without quotes, the separators become no-break spaces so that they do not split the comment.
             whole = _in_quotes(line) if self._options.quotes else line.replace(self._separator, "\u00a0")
             return f"{self._separator * min(header.names)}{whole}\n"
         raise InputError(
@@ -336,7 +342,7 @@ def _sample(text: str, separator: str, options: ReadOptions) -> list[list[str]]:
     return rows
 
 
-def _likeliest_separator(file: str, text: str, options: ReadOptions, is_promised: bool) -> str:
+def _likeliest_separator(file: str, text: str, options: ReadOptions, is_named_csv: bool) -> str:
     """Return the separator that cuts the most rows into the same number of cells."""
     top = _top_lines(text, layout.SAMPLE_ROWS + (options.header_row or 0))
 
@@ -358,12 +364,15 @@ def _likeliest_separator(file: str, text: str, options: ReadOptions, is_promised
         has_quoted_cells = re.search(r'(?m)^"[^"\n]*" +\S| "[^"\n]*"$', top) is not None
         numeric = len(measured_columns([[cell for cell in row if not cell.endswith(",")] for row in spaced]))
         # Addresses and weights in kg have spaces and a number too, so it takes more to overrule a name such as .csv.
-        if numeric > 1 or (not score and (has_quoted_cells or (numeric and (is_aligned or not is_promised)))):
+        if numeric > 1:
+            return _SPACES
+        one_number_suffices = is_aligned or not is_named_csv
+        if not score and (has_quoted_cells or (numeric and one_number_suffices)):
             return _SPACES
         if numeric and not score and len(spaced[0]) == len(spaced[-1]):
             warn_caller(f"{file} is read as one column. If spaces separate its cells, give --separator space.")
     if _is_one_column_of_commas(samples[";"]):
-        warn_caller(f"{file}: reading one column, in whose numbers commas stand; --separator overrules that.")
+        warn_caller(f"{file}: reading one column of numbers that contain commas; --separator overrules that.")
         return ";"
     return best if score else ","
 

@@ -86,9 +86,9 @@ class Header:
         )
 
 
-def find_header(file: str, typed: Rows, options: ReadOptions, may_lack_a_name: bool = False) -> Header:
+def find_header(file: str, raw: Rows, options: ReadOptions, may_lack_a_name: bool = False) -> Header:
     """Find the header among the first rows of a sheet: below any title, in one row or two, or not there at all."""
-    sample = [[cell.strip() for cell in row] for row in typed]
+    sample = [[cell.strip() for cell in row] for row in raw]
     if not any(map(any, sample)):
         raise InputError(f"{file} is empty.")
     rows = sample if options.all_rows else _without_opening_comments(sample)
@@ -97,12 +97,13 @@ def find_header(file: str, typed: Rows, options: ReadOptions, may_lack_a_name: b
     below = rows[start:]
     measured = measured_columns(below)
     if not is_header:
-        return Header(_named(file, [""] * _usual_length(below), below), [], start, typed[:at], measured, 0, {})
-    titles = list(typed[at])
+        return Header(_named(file, [""] * _usual_length(below), below), [], start, raw[:at], measured, 0, {})
+    titles = list(raw[at])
     top: Row = sample[at]
     if may_lack_a_name and _has_row_names(top, [row for row in below if any(row)]):
         warn_caller(f"{file}: the header is one name short, so the first column is taken for the rows' names.")
         titles, top = ["", *titles], ["", *top]
+    # A header may have a second row, of group names above it or of units below it. `lower` is the lower of the two.
     lower: Row = ()
     above = rows[at - 1] if at and options.header_row is None else ()
     has_groups = sum(map(bool, above)) > 1 and (_completes(above, top) or (above[0] and not top[0]))
@@ -117,8 +118,10 @@ def find_header(file: str, typed: Rows, options: ReadOptions, may_lack_a_name: b
         warn_caller(f"{file}: taking row {row} for units or the rest of the header; --all-rows overrules that.")
     needs_both = lower and (_repeats(top) or _fills_a_gap(lower, top))
     names = _named(file, _joined(top, lower) if needs_both else top, below[unit_rows:])
-    aliases = {alias: names[at] for at, alias in enumerate(lower) if at in names and lower.count(alias) == 1}
-    return Header(names, [_cell(titles, at) for at in names], start, typed[:at], measured, unit_rows, aliases)
+    aliases = {
+        alias: names[column] for column, alias in enumerate(lower) if column in names and lower.count(alias) == 1
+    }
+    return Header(names, [_cell(titles, column) for column in names], start, raw[:at], measured, unit_rows, aliases)
 
 
 def is_measure(cell: str) -> bool:
@@ -232,8 +235,8 @@ def _is_data(row: Row, below: Rows) -> bool:
         return False
     if not words:
         return True
-    # A name beside numbers heads a table of doses or times if it is unlike its column, or if only its numbers are
-    # in order or are round.
+    # A row such as "drug,1,2,4" is a header if its word is unlike those below it, or if its numbers are sorted or
+    # whole while those below are not.
     if any(_style(cell) not in {_style(_cell(other, column)) for other in below} for column, cell in words.items()):
         return False
     direction = _direction(list(measures.values()))
@@ -357,7 +360,7 @@ def _cell(row: Row, column: int) -> str:
     return row[column] if column < len(row) else ""
 
 
-def with_asides(batches: Iterable[Source], header: Header, options: ReadOptions) -> Iterator[Source]:
+def set_aside_non_data(batches: Iterable[Source], header: Header, options: ReadOptions) -> Iterator[Source]:
     """Drop the empty rows of each batch, and set aside units, comments and repeated headers.
 
     They are counted in a note after the last batch.
@@ -394,7 +397,7 @@ def with_asides(batches: Iterable[Source], header: Header, options: ReadOptions)
 
 
 def is_comment(row: Row, header: Header) -> bool:
-    """A comment starts with # and does not fit the table, as a colour, a hashtag or "#2 pencil" does."""
+    """A comment starts with # and does not fit the table. A colour, a hashtag or "#2 pencil" fits, so it is data."""
     if row[0] == "```":
         return not any(row[1:])
     if not row[0].startswith("#") or _is_missing(row[0]):
@@ -513,6 +516,8 @@ def _labelled_totals(cells: pl.DataFrame) -> list[int]:
     is_lone_and_inside = len(suspects) == 1 and 0 < suspects[0] < cells.height - 1
     if is_lone_and_inside or 2 * len(suspects) > cells.height:
         return []
+    # For each suspect row these count its numbers, those that are what its label says, and those that are either a
+    # sum or a mean.
     claimed, confirmed, explained = np.zeros((3, len(suspects)), int)
     for column in _columns(cells):
         if any(is_number(row[0]) for row in _texts(column.gather(suspects[[0, -1]]).to_frame())):

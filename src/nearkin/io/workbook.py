@@ -73,7 +73,7 @@ def read_workbook(path: Path, file: str, options: ReadOptions) -> Iterator[Sourc
         elif cells[name].dtype == pl.String and any(type(cell) is float and cell % 1 for cell in column):
             declared[name] = Spelling(decimal=".")
     source = replace(source, declared=declared, path=path, sheet=sheet, sheet_columns=sheet_columns)
-    return layout.with_asides([source], header, options)
+    return layout.set_aside_non_data([source], header, options)
 
 
 def _open(content: bytes, data_only: bool) -> openpyxl.Workbook:

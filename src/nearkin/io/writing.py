@@ -1,6 +1,6 @@
 """Write batches of rows as text, or to a file in the format of its ending.
 
-A cell comes out as it went in. Wherever a format forces a change, a warning says so.
+A cell comes out as it went in. What a format has no type for is written as text, and any other change draws a warning.
 """
 
 import contextlib
@@ -66,7 +66,9 @@ def check_ending(path: Path) -> None:
     """Refuse an output whose format is unknown. A pipe or a device needs no ending, and gets CSV."""
     form = format_of(path)
     is_stream = not path.suffix and path.exists() and not path.is_file()
-    if form == "arff" or (form is None and not is_stream):
+    if form == "arff":
+        raise InputError(f"{path}: ARFF files can be read, but not written. {FORMAT_ADVICE}")
+    if form is None and not is_stream:
         raise InputError(f"Cannot tell from its ending which format {path} should have. {FORMAT_ADVICE}")
 
 
@@ -83,7 +85,7 @@ def write_table(batches: Batches, path: Path, *, verbatim: bool = False) -> None
         elif form == "xlsx":
             _write_workbook(_as_rows(batches), draft, str(path))
         else:
-            is_file = draft != path
+            is_file = draft != path  # A pipe or a device gets no draft, and is written directly.
             guard = _FormulaGuard() if is_file and not verbatim else None
             pieces = text_pieces(batches, form, guard, with_preamble=is_file)
             _write_text(pieces, draft, is_compressed=path.suffix.lower() == ".gz")
@@ -150,8 +152,8 @@ def _delimited_pieces(
     for number, batch in enumerate(batches):
         if number == 0:
             above = [batch.titles]
-            # A table that is only written back keeps its title. One that gains results starts with its header, since
-            # other programs read it.
+            # The rows above the header are kept only if the columns are unchanged. A table that gains results starts
+            # with its header, since other programs will read it.
             if with_preamble and batch.source and batch.cells.columns == batch.source.cells.columns:
                 above = [*map(list, batch.source.preamble), batch.titles]
             for texts in above:
@@ -288,10 +290,10 @@ def _cell_of_text(text: str, points_may_group: bool) -> _SheetCell:
         decimals = len(found["decimals"] or "")
         if points_may_group and decimals == 3:
             return text, None
-        pattern = "0." + "0" * decimals if decimals else "0"
+        number_format = "0." + "0" * decimals if decimals else "0"
         if found["percent"]:
-            return float(Decimal(found["number"]) / 100), pattern + "%"
-        return float(text), pattern if decimals and text.endswith("0") else None
+            return float(Decimal(found["number"]) / 100), number_format + "%"
+        return float(text), number_format if decimals and text.endswith("0") else None
     if _DATE_TEXT.fullmatch(text):
         with contextlib.suppress(ValueError):
             kind = datetime.datetime if " " in text else datetime.date
@@ -327,11 +329,14 @@ def _write_new_sheet(rows: Rows, draft: Path) -> None:
         book = xlsxwriter.Workbook(draft, {"constant_memory": True, "tmpdir": scratch})
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
-        style = functools.cache(lambda pattern: pattern and book.add_format({"num_format": pattern}))
 
-        def write(row: int, column: int, value: Any, pattern: str | None) -> None:
+        @functools.cache
+        def style(number_format: str | None) -> Any:
+            return None if number_format is None else book.add_format({"num_format": number_format})
+
+        def write(row: int, column: int, value: Any, number_format: str | None) -> None:
             if not isinstance(value, str):
-                sheet.write(row, column, value, style(pattern))
+                sheet.write(row, column, value, style(number_format))
             elif value.startswith("<r>") and value.endswith("</r>"):
                 # xlsxwriter would copy such a text into the sheet as markup, unless it is cut into two runs.
                 sheet.write_rich_string(row, column, value[:1], style("General"), value[1:])
@@ -395,7 +400,7 @@ def _place_rows(rows: Rows, source: Source) -> tuple[dict[int, int], list[int]]:
 
 
 def _place_columns(names: list[str], source: Source, original: Any) -> tuple[dict[int, int], dict[str, int]]:
-    """The new column for each original one, and for each added name. Those lie to either side, as in the batch."""
+    """The new column for each original one, and for each added name. Added ones go before or after the others."""
     heading = original.iter_rows(max_row=max(source.header_row, 1))
     last = max(*source.sheet_columns.values(), *(cell.column for row in heading for cell in row if cell.value), 0)
     left_out = {column for name, column in source.sheet_columns.items() if name not in names}
@@ -454,12 +459,12 @@ def _write_changes(sheet: Any, column: int, rows: list[int], cells: list[_SheetC
         for merged in [each for each in sheet.merged_cells.ranges if coordinate in each]:
             sheet.unmerge_cells(str(merged))  # Merged cells can hold only one value between them.
         cell = sheet.cell(rows[at], column)
-        value, pattern = cells[at]
-        choices = [each for each in (cell.number_format, usual, pattern) if each != "General"]
-        _set_cell(cell, value, choices[0])
+        value, number_format = cells[at]
+        existing = (each for each in (cell.number_format, usual) if each != "General")
+        _set_cell(cell, value, next(existing, number_format))
 
 
-def _set_cell(cell: Any, value: Any, pattern: str | None) -> None:
+def _set_cell(cell: Any, value: Any, number_format: str | None) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     if isinstance(value, str):
@@ -467,8 +472,8 @@ def _set_cell(cell: Any, value: Any, pattern: str | None) -> None:
         cell.data_type = "s"  # Otherwise text that starts with = would become a formula.
     else:
         cell.value = value
-    if pattern is not None:
-        cell.number_format = pattern
+    if number_format is not None:
+        cell.number_format = number_format
 
 
 def _warn_of_formulas(source: Source) -> None:

@@ -70,7 +70,7 @@ class LocalEstimator(LazyEstimator):
         required: Setting = {"robust_iterations": 0, "surface": "direct"}
         if is_classifier(self):
             required = {"bandwidth": None}
-        return Sharding(IndexChoice(), local_rows=self.n_neighbors, normalize=self.normalize, required=required)
+        return Sharding(IndexChoice(), loess_neighbors=self.n_neighbors, normalize=self.normalize, required=required)
 
     def _first_store(self, batch: Batch) -> Store[Scales]:
         kept = batch.points[-self.max_instances :] if self.max_instances else batch.points
@@ -140,15 +140,15 @@ class LocalEstimator(LazyEstimator):
             raise ValueError("With robust_iterations, leave-one-out needs a fit for each row. Use LeaveOneOutSearch.")
         return answers
 
-    def _smoother(self, store: Store[Scales], settings: Settings, left_out: int) -> Smoother:
-        """A smoother whose neighbourhoods are sized for a store with ``left_out`` fewer rows."""
+    def _smoother(self, store: Store[Scales], settings: Settings, n_left_out: int) -> Smoother:
+        """A smoother whose neighbourhoods are sized for a store with ``n_left_out`` fewer rows."""
         # A store that `among` has narrowed may hold fewer rows than were asked for.
         if store.origins is not None and settings.n_neighbors:
             settings = replace(settings, n_neighbors=min(settings.n_neighbors, len(store)))
         windows = partial(settings.window, unit=store.learned.unit)
         # The smoother is cached in the store, so it gets a second snapshot. A cycle would keep old stores in memory.
         rescaled = store.cached("in range", lambda: in_range(store))
-        return Smoother(rescaled, windows(len(store) - left_out), settings.degree, self.n_jobs, windows=windows)
+        return Smoother(rescaled, windows(len(store) - n_left_out), settings.degree, self.n_jobs, windows=windows)
 
     def _left_out(self, store: Store[Scales], most: int | None = None) -> Queries:
         """The stored rows, or a sample of ``most`` of them, as queries that each leave their own row out.
@@ -178,10 +178,10 @@ class LocalEstimator(LazyEstimator):
                 yield self._predict_left_out(store, checked, queries)
 
     def _check_explainable(self, queries: int, smoother: Smoother) -> None:
-        if queries * smoother.reached > _MOST_EXPLAINED:
+        if queries * smoother.rows_per_query > _MOST_EXPLAINED:
             raise ValueError(
-                f"Explaining {queries:,} queries with about {smoother.reached:,} neighbours each would take more than "
-                f"{_MOST_EXPLAINED:,} rows. Explain fewer queries at a time."
+                f"Explaining {queries:,} queries with about {smoother.rows_per_query:,} neighbours each would take "
+                f"more than {_MOST_EXPLAINED:,} rows. Explain fewer queries at a time."
             )
 
     def _neighbor_columns(

@@ -16,7 +16,9 @@ from nearkin.loess.local_polynomial import LocalFit, Want, frozen, monomials
 from nearkin.loess.scales import Scales
 from nearkin.loess.settings import Settings, best_span
 from nearkin.loess.smoother import Queries, Smoother
+from nearkin.neighbors.combiners import left_out_by_class
 from nearkin.search.threads import blocks, run
+from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
 # A task for one thread does about this many multiplications.
@@ -29,19 +31,21 @@ _STARTING_ROWS = 4000
 class LocalLogistic:
     """Fits a multinomial logistic model to each query's neighbours, by penalised maximum likelihood.
 
-    ``kernel`` is a smoother of degree 0, which finds the neighbours and their shares of the weight. The targets in its
-    store are codes, and ``class_of_code`` gives their positions among the ``classes``.
+    ``smoother`` has degree 0. It finds the neighbours and their shares of the weight. The targets in its
+    store are codes, and ``class_of_code`` gives their positions among the classes.
     """
 
-    kernel: Smoother
+    smoother: Smoother
     class_of_code: IntArray
-    classes: int
+    n_classes: int
     degree: int
     alpha: float
 
     def probabilities(self, queries: Queries) -> FloatArray:
         """Of shape (queries, classes). A query that reaches no row gets the classes' shares of all the rows."""
-        result = np.concatenate(run(lambda part: self._fit(queries[part])[2], self._tasks(queries), self.kernel.n_jobs))
+        result = np.concatenate(
+            run(lambda part: self._fit(queries[part])[2], self._tasks(queries), self.smoother.n_jobs)
+        )
         return self._or_overall_shares(result, queries.left_out)
 
     def explain(self, queries: Queries) -> tuple[LocalFit, FloatArray]:
@@ -53,29 +57,30 @@ class LocalLogistic:
             fit.influence = probabilities[cells] * fit.influence / np.maximum(shares[cells], 1e-300)
             return fit, probabilities
 
-        fits, probabilities = zip(*run(reweigh, self._tasks(queries), self.kernel.n_jobs), strict=True)
+        fits, probabilities = zip(*run(reweigh, self._tasks(queries), self.smoother.n_jobs), strict=True)
         return LocalFit.join(fits), self._or_overall_shares(np.concatenate(probabilities), None)
 
     def labels(self, rows: IntArray) -> IntArray:
         """These rows' places among the classes."""
-        return self.class_of_code[self.kernel.store.take("targets", rows)]
+        return self.class_of_code[self.smoother.store.take("targets", rows)]
 
     def _tasks(self, queries: Queries) -> list[slice]:
         terms = len(monomials(queries.points.shape[1], self.degree).parents)
-        work = (self.kernel.reached + terms) * self.classes * (terms * (4 * terms + 200) + 500)
-        return blocks(len(queries), _TASK_WORK // work, self.kernel.n_jobs, 8)
+        # This is a rough count of the operations for one query, which only has to keep tasks short.
+        work = (self.smoother.rows_per_query + terms) * self.n_classes * (terms * (4 * terms + 200) + 500)
+        return blocks(len(queries), _TASK_WORK // work, self.smoother.n_jobs, 8)
 
     def _fit(self, queries: Queries) -> tuple[LocalFit, FloatArray, FloatArray]:
         """The neighbours, their classes' shares of the weight, and the model's probabilities."""
-        fit = self.kernel.evaluate(queries, Want.INFLUENCE)
+        fit = self.smoother.evaluate(queries, Want.INFLUENCE)
         labels, weights = self.labels(fit.rows), np.maximum(fit.influence, 0)
-        shares = np.bincount(fit.query_of_entry * self.classes + labels, weights, len(queries) * self.classes).astype(
-            np.float64
-        )
-        shares = shares.reshape(len(queries), self.classes)
+        cells = fit.query_of_entry * self.n_classes + labels
+        shares = np.bincount(cells, weights, len(queries) * self.n_classes).astype(np.float64)
+        shares = shares.reshape(len(queries), self.n_classes)
         probabilities = shares.copy()
         if self.degree:
-            neighbors = Neighbors(fit.starts, self.kernel.store.take_points(fit.rows), labels, weights)
+            neighbors = Neighbors(fit.starts, self.smoother.store.take_points(fit.rows), labels, weights)
+            # An empty array tells the solver that the coefficients are not wanted.
             no_planes = np.empty((0, self._starting_planes.shape[1]))
             self._maximise(queries, neighbors, self.degree, self._starting_planes, probabilities, no_planes)
         return fit, shares, probabilities
@@ -86,15 +91,15 @@ class LocalLogistic:
 
         A wide neighbourhood that starts from these needs half as many Newton steps.
         """
-        store = self.kernel.store
-        unknown = np.full((self.classes, 1 + store.width), np.nan)
+        store = self.smoother.store
+        unknown = np.full((self.n_classes, 1 + store.width), np.nan)
         rows = np.arange(0, len(store), 1 + len(store) // _STARTING_ROWS)
-        if 4 * self.kernel.reached <= len(store) or not (weights := store.take("weights", rows)).any():
+        if 4 * self.smoother.rows_per_query <= len(store) or not (weights := store.take("weights", rows)).any():
             return unknown
         everyone = Neighbors(
             np.array([0, len(rows)]), store.take_points(rows), self.labels(rows), weights / weights.sum()
         )
-        shares = np.bincount(everyone.labels, everyone.weights, self.classes).astype(np.float64)
+        shares = np.bincount(everyone.labels, everyone.weights, self.n_classes).astype(np.float64)
         planes = np.zeros_like(unknown)
         self._maximise(Queries(everyone.points[:1]), everyone, 1, unknown, shares[None], planes)
         return planes
@@ -112,17 +117,20 @@ class LocalLogistic:
         points = frozen(queries.points)
         stretch = frozen(np.ones((1, points.shape[1])) if queries.stretch is None else queries.stretch)
         parents, features, _ = monomials(points.shape[1], degree)
-        work = make_scratch(int(np.diff(neighbors.starts).max()), len(parents), self.classes)
+        work = make_scratch(int(np.diff(neighbors.starts).max()), len(parents), self.n_classes)
         fit_logistic(points, stretch, neighbors, parents, features, self.alpha, start, work, shares, planes)
 
     def _or_overall_shares(self, probabilities: FloatArray, left_out: IntArray | None) -> FloatArray:
         """Give the classes' shares of all the rows to each query that reached none."""
         if len(lost := np.flatnonzero(~probabilities.any(axis=1))):
-            weights = self.kernel.store.column("weights")
+            store = self.smoother.store
+            weights = store.column("weights")
             labels = self.labels(np.arange(len(weights)))
-            probabilities[lost] = np.bincount(labels, weights, self.classes)
+            probabilities[lost] = np.bincount(labels, weights, self.n_classes)
             if left_out is not None:
-                probabilities[lost, labels[left_out[lost]]] -= weights[left_out[lost]]
+                own_rows = Lookup(store, store.take_points(left_out[lost]), left_out=left_out[lost])
+                remaining = probabilities[lost] - left_out_by_class(own_rows, output=0, exponent=0)
+                probabilities[lost] = np.maximum(remaining, 0)
             probabilities[lost] += 1e-300  # If no row has weight, this makes the shares equal.
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
@@ -151,8 +159,12 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
 
     Attributes
     ----------
-    classes_, span_, scale_
-        Described below.
+    classes_ : ndarray
+        The labels, sorted.
+    span_ : float or None
+        The span in use.
+    scale_ : ndarray of shape (features,)
+        What each predictor is divided by.
 
     Examples
     --------
@@ -229,7 +241,7 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         """
         store, queries = self._store_and_queries(X, among)
         model = self._model(store)
-        self._check_explainable(len(queries), model.kernel)
+        self._check_explainable(len(queries), model.smoother)
         fit, probabilities = model.explain(Queries(queries))
         rows, columns, weights = self._neighbor_columns(store, fit)
         classes = store.labels[0].classes
@@ -237,11 +249,11 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         return Explanation(columns, classes[probabilities.argmax(axis=1)])
 
     def _model(self, store: Store[Scales]) -> LocalLogistic:
-        return store.cached(("logistic", self.n_jobs), lambda: self._logistic(store, self._settings, 0))
+        return store.cached(("logistic", self.n_jobs), lambda: self._logistic(store, self._settings, n_left_out=0))
 
-    def _logistic(self, store: Store[Scales], settings: Settings, left_out: int) -> LocalLogistic:
-        kernel, labels = self._smoother(store, replace(settings, degree=0), left_out), store.labels[0]
-        return LocalLogistic(kernel, labels.class_of_code, len(labels.classes), settings.degree, settings.alpha)
+    def _logistic(self, store: Store[Scales], settings: Settings, n_left_out: int) -> LocalLogistic:
+        smoother, labels = self._smoother(store, replace(settings, degree=0), n_left_out), store.labels[0]
+        return LocalLogistic(smoother, labels.class_of_code, len(labels.classes), settings.degree, settings.alpha)
 
     def _checked_settings(self, params: Setting, features: int) -> Settings:
         return replace(super()._checked_settings(params, features), alpha=check_positive("alpha", params["alpha"]))
@@ -251,12 +263,12 @@ class LoessClassifier(LazyClassifier, LocalEstimator):
         rows = np.asarray(queries.left_out)
 
         def brier_score(span: float) -> float:
-            model = self._logistic(store, replace(settings, span=span), 1)
+            model = self._logistic(store, replace(settings, span=span), n_left_out=1)
             errors = model.probabilities(queries)
             errors[np.arange(len(rows)), model.labels(rows)] -= 1
-            return float(model.kernel.store.take("weights", rows) @ (errors**2).sum(axis=1))
+            return float(model.smoother.store.take("weights", rows) @ (errors**2).sum(axis=1))
 
         return best_span(len(store), len(monomials(store.width, settings.degree).parents), brier_score)
 
     def _predict_left_out(self, store: Store[Scales], settings: Settings, queries: Queries) -> AnyArray:
-        return self._logistic(store, settings, 1).probabilities(queries)
+        return self._logistic(store, settings, n_left_out=1).probabilities(queries)

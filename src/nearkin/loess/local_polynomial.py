@@ -39,9 +39,7 @@ class LocalFit:
 
     values: FloatArray  # Of shape (queries, outputs).
     gradients: FloatArray  # Of shape (queries, outputs, features).
-    # Three numbers for each query: the influence that a row of weight 1 would have at the query itself, the sum of
-    # influence², and the sum of influence² / row weight. The last is the fit's variance in units of the noise's. It is
-    # NaN where the rows in reach show no slope towards the query.
+    # Three statistics for each query, which the properties below name.
     spread: FloatArray
     # The neighbours of query i are the entries from starts[i] to starts[i + 1] of the next three arrays.
     starts: IntArray
@@ -72,6 +70,21 @@ class LocalFit:
         if len(joined.starts):
             joined.starts = starts_of(np.concatenate([np.diff(fit.starts) for fit in fits]))
         return joined
+
+    @property
+    def leverages(self) -> FloatArray:
+        """For each query, the influence that a row of weight 1 would have if it lay at the query."""
+        return self.spread[:, 0]
+
+    @property
+    def squared_influences(self) -> FloatArray:
+        """For each query, the sum of its neighbours' squared influences."""
+        return self.spread[:, 1]
+
+    @property
+    def variance_factors(self) -> FloatArray:
+        """For each query, the variance of the fit over that of the noise. It is NaN where no slope can be estimated."""
+        return self.spread[:, 2]
 
     @property
     def query_of_entry(self) -> IntArray:

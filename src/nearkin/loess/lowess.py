@@ -32,10 +32,10 @@ def smooth(
     exponent = safe_exponents(np.abs(y).max())
     if exponent:
         y = np.ldexp(y, exponent)
-    unit, offset = binary_unit(x), offset_of(y)
-    x, centred = x / unit, y - offset
+    x_scale, offset = binary_unit(x), offset_of(y)
+    x, centred = x / x_scale, y - offset
     size = min(len(x), max(2, int(fraction * len(x) + 1e-7)))
-    anchors = x[_anchors(x, delta / unit)]
+    anchors = x[_anchors(x, delta / x_scale)]
     lines = _Lines(x, anchors, size, n_jobs)
     robustness: FloatArray = np.ones(len(x))
 
@@ -46,7 +46,7 @@ def smooth(
     for _ in range(passes):
         residuals = centred - fitted()
         robustness = bisquare_weights(residuals, residual_bound(residuals, y))
-    values = fitted() if at is None else _Lines(x, at / unit, size, n_jobs).fit(centred, robustness)
+    values = fitted() if at is None else _Lines(x, at / x_scale, size, n_jobs).fit(centred, robustness)
     return unscaled(offset + values, exponent)
 
 
@@ -60,8 +60,7 @@ def _anchors(x: FloatArray, delta: float) -> IntArray:
     following = np.maximum(np.searchsorted(x, x + delta, "right") - 1, np.searchsorted(x, x, "right"))
     rows = [0]
     while x[rows[-1]] < x[-1]:
-        row = following[rows[-1]]
-        rows.append(row if x[row] > x[rows[-1]] else row + 1)
+        rows.append(following[rows[-1]])
     return np.array(rows)
 
 
@@ -78,11 +77,12 @@ class _Lines:
         self._parts = run(find, query_blocks(len(queries), size), n_jobs)
 
     def fit(self, y: FloatArray, robustness: FloatArray) -> FloatArray:
+        # The sums run over the weights and the weighted targets. Plain y serves the fits that are made row by row.
         channels = as_channels(robustness, robustness * y, y)
         values = np.concatenate(run(lambda part: self._from_sums(*part, channels), self._parts, self._n_jobs))
-        if len(coarse := np.flatnonzero(~np.isfinite(values))):
-            parts = [coarse[part] for part in blocks(len(coarse), 10_000_000 // self._size)]
-            values[coarse] = np.concatenate(run(lambda part: self._directly(part, channels), parts, self._n_jobs))
+        if len(inaccurate := np.flatnonzero(~np.isfinite(values))):
+            parts = [inaccurate[part] for part in blocks(len(inaccurate), 10_000_000 // self._size)]
+            values[inaccurate] = np.concatenate(run(lambda part: self._directly(part, channels), parts, self._n_jobs))
         return values
 
     @np.errstate(all="ignore")
@@ -90,15 +90,19 @@ class _Lines:
         """The fitted values from sliding power sums, or NaN where those are not accurate enough."""
         low, left, right, high = edges
         tricube = POLYNOMIALS[TRICUBE]
-        pieces = (left, low, -1, tricube), (left, right, 1, POLYNOMIALS[UNIFORM]), (right, high, 1, tricube)
-        moments = windows.moments(channels, 3, *pieces)
+        # Each piece of the kernel runs outwards, from its inner row to its outer one, on the side -1 or 1.
+        left_flank = (left, low, -1, tricube)
+        flat_middle = (left, right, 1, POLYNOMIALS[UNIFORM])
+        right_flank = (right, high, 1, tricube)
+        moments = windows.moments(channels, 3, left_flank, flat_middle, right_flank)
         total = moments[0, :, 0]
         centre, mean = moments[1, :, 0] / total, moments[0, :, 1] / total
         variance = moments[2, :, 0] / total - centre**2
         slope = (moments[1, :, 1] / total - centre * mean) / variance
         least_variance = (self._least_spread / windows.widths) ** 2
         values = np.where(variance > least_variance, mean - centre * slope, mean)
-        # A variance below the least that gives a slope need not be accurate.
+        # The sums lose digits where the weight is small, or where the variance is under a hundredth of the squared
+        # bandwidth. A variance below the least that gives a slope need not be accurate.
         pivot = total * np.minimum(1, np.maximum(variance, least_variance) * 100)
         return np.where(pivot > LEAST_PIVOT * (high - low), values, np.nan)
 
@@ -166,13 +170,17 @@ def lowess(
     codec = TargetCodec.of(endog)
     times = read_times("exog", exog) if holds_times(exog) else None
     # As in statsmodels, a plain number for `delta` or `xvals` counts in the unit that the times are stored in.
-    unit = 1.0 if times is None else _unit_of(exog)
+    tick_seconds = 1.0 if times is None else _unit_of(exog)
     y = _vector(codec.encode(endog), "endog")
-    x = _vector(exog if times is None else in_seconds(times).reshape(np.asarray(exog).shape) / unit, "exog")
-    if times is not None and xvals is not None and holds_times(xvals):
-        xvals = in_seconds(read_times("xvals", xvals, times.spelling.export())).reshape(np.asarray(xvals).shape) / unit
+    predictor = exog
+    if times is not None:
+        predictor = in_seconds(times).reshape(np.asarray(exog).shape) / tick_seconds
+        if xvals is not None and holds_times(xvals):
+            later_times = read_times("xvals", xvals, times.spelling.export())
+            xvals = in_seconds(later_times).reshape(np.asarray(xvals).shape) / tick_seconds
+    x = _vector(predictor, "exog")
     if (seconds := span_in_seconds(delta)) is not None:
-        delta = seconds / unit
+        delta = seconds / tick_seconds
     if len(x) != len(y):
         raise ValueError(f"exog and endog must have the same length; got {len(x)} and {len(y)}.")
     if check_positive("frac", frac, allow_zero=True) > 1:

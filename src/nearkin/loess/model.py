@@ -46,7 +46,7 @@ _INFLUENCES_AT_ONCE = 500_000
 class Loess:
     """A LOESS fit and its statistics, each computed on first use. A ``tolerance`` asks for an interpolated surface."""
 
-    exact: Smoother
+    smoother: Smoother
     passes: int = 0
     tolerance: float | None = None
 
@@ -61,25 +61,25 @@ class Loess:
     def predict_with_error(self, queries: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Predictions and their standard errors, each of shape (queries, outputs)."""
         fits = self.evaluate(queries, Want.SPREAD)
-        variances = np.column_stack([fit.spread[:, 2] for fit in fits])
+        variances = np.column_stack([fit.variance_factors for fit in fits])
         return np.hstack([fit.values for fit in fits]), np.sqrt(variances) * self.residual_scale
 
     @property
     def robustness(self) -> FloatArray:
         """The robustness weights of the final fit, of shape (rows, outputs)."""
         if not self.passes:
-            return np.ones_like(self.exact.stored.targets)
+            return np.ones_like(self.smoother.stored.targets)
         return np.column_stack([weights for _, weights in self._robust])
 
     @cached_property
     def trace(self) -> float:
         """The effective number of parameters, tr L."""
-        return float(self._at_rows.spread[:, 0] @ self._weights)
+        return float(self._at_rows.leverages @ self._weights)
 
     @cached_property
     def residual_df(self) -> float:
         """The residual degrees of freedom, tr M. It is NaN where the fit passes through every row."""
-        result = len(self._rows) - 2 * self.trace + float(self._at_rows.spread[:, 1].sum())
+        result = len(self._rows) - 2 * self.trace + float(self._at_rows.squared_influences.sum())
         return result if result > 1e-9 * len(self._rows) else math.nan
 
     @cached_property
@@ -89,7 +89,7 @@ class Loess:
             targets = np.column_stack([self._pseudo_values(output) for output in range(len(self._robust))])
             residuals = targets[self._rows] - self._plain.refitted(targets).evaluate(self._points).values
         else:
-            residuals = self.exact.stored.targets[self._rows] - self._at_rows.values
+            residuals = self.smoother.stored.targets[self._rows] - self._at_rows.values
         lengths = [norm(column * np.sqrt(self._weights), check_finite=False) for column in residuals.T]
         return np.array(lengths) / math.sqrt(self.residual_df)
 
@@ -100,29 +100,29 @@ class Loess:
             return math.nan
         if len(self._rows) <= DENSE_ROWS:
             return self.residual_df**2 / self._second_trace()
-        if max(self.trace, self._at_rows.spread[:, 1].sum()) < _FEW_PARAMETERS * len(self._rows):
+        if max(self.trace, self._at_rows.squared_influences.sum()) < _FEW_PARAMETERS * len(self._rows):
             return self.residual_df
         return self.residual_df**2 / self._estimate_second_trace()
 
     @cached_property
     def _plain(self) -> Smoother | Surface:
         """The fit without robustness weights."""
-        return self.exact if self.tolerance is None else Surface(self.exact, self.tolerance)
+        return self.smoother if self.tolerance is None else Surface(self.smoother, self.tolerance)
 
     @cached_property
     def _rows(self) -> IntArray:
         """The rows that carry weight. The others say nothing about the noise."""
-        if not len(rows := np.flatnonzero(self.exact.store.column("weights"))):
+        if not len(rows := np.flatnonzero(self.smoother.store.column("weights"))):
             raise ValueError("Every stored row has zero weight, so there are no residuals. Add rows that have weight.")
         return rows
 
     @property
     def _points(self) -> FloatArray:
-        return self.exact.stored.points[self._rows]
+        return self.smoother.stored.points[self._rows]
 
     @property
     def _weights(self) -> FloatArray:
-        return self.exact.store.column("weights")[self._rows]
+        return self.smoother.store.column("weights")[self._rows]
 
     @cached_property
     def _at_rows(self) -> LocalFit:
@@ -134,7 +134,7 @@ class Loess:
         """For each output, its final fit and the robustness weights in it."""
         points = self._points
         fits: list[tuple[Smoother | Surface, FloatArray]] = []
-        for targets, fitted in zip(self.exact.stored.targets.T, self._plain.evaluate(points).values.T, strict=True):
+        for targets, fitted in zip(self.smoother.stored.targets.T, self._plain.evaluate(points).values.T, strict=True):
             for done in range(1, self.passes + 1):
                 robustness, residuals = np.ones(len(targets)), targets[self._rows] - fitted
                 robustness[self._rows] = bisquare_weights(residuals, residual_bound(residuals, targets[self._rows]))
@@ -145,10 +145,13 @@ class Loess:
         return fits
 
     def _pseudo_values(self, output: int) -> FloatArray:
-        """R's pseudo-values: targets with the outliers drawn in, whose plain fit varies as the robust fit does."""
+        """R's pseudo-values: the targets, with outliers shrunk towards the fit.
+
+        An ordinary fit to them has the variance of the robust fit.
+        """
         surface, robustness = self._robust[output]
         robustness = robustness[self._rows]
-        values = self.exact.stored.targets[:, output].copy()
+        values = self.smoother.stored.targets[:, output].copy()
         fitted = surface.evaluate(self._points).values[:, 0]
         residuals = values[self._rows] - fitted
         root_weights = np.sqrt(self._weights)
@@ -163,10 +166,10 @@ class Loess:
         """The exact tr M², from the dense matrix I - L."""
         rows, points = self._rows, self._points
         complement = np.eye(len(rows))
-        places = np.zeros(len(self.exact.stored.points), np.int64)
+        places = np.zeros(len(self.smoother.stored.points), np.int64)
         places[rows] = np.arange(len(rows))
-        for part in blocks(len(rows), _INFLUENCES_AT_ONCE // self.exact.reached):
-            fit = self.exact.evaluate(points[part], Want.INFLUENCE)
+        for part in blocks(len(rows), _INFLUENCES_AT_ONCE // self.smoother.rows_per_query):
+            fit = self.smoother.evaluate(points[part], Want.INFLUENCE)
             complement[part.start + fit.query_of_entry, places[fit.rows]] -= fit.influence
         return float(norm((complement @ complement.T).ravel()) ** 2)
 
@@ -175,14 +178,14 @@ class Loess:
 
         A probe z has random signs on a sample of the rows. With v = (I - L)'z, z'M(M - I)z = |(I - L)v|² - |v|².
         """
-        random, rows, stored = np.random.default_rng(0), self._rows, self.exact.stored
-        sampled = int(np.clip(_INFLUENCES_AT_ONCE // (4 * self.exact.reached), 4, len(rows)))
+        random, rows, stored = np.random.default_rng(0), self._rows, self.smoother.stored
+        sampled = int(np.clip(_INFLUENCES_AT_ONCE // (4 * self.smoother.rows_per_query), 4, len(rows)))
         probes = np.zeros((len(stored.points), _PROBES))
         for probe in probes.T:
             chosen, signs = random.choice(rows, sampled, replace=False), random.choice([-1.0, 1.0], sampled)
             probe[chosen] = signs
-            fit = self.exact.evaluate(stored.points[chosen], Want.INFLUENCE)
+            fit = self.smoother.evaluate(stored.points[chosen], Want.INFLUENCE)
             probe -= np.bincount(fit.rows, fit.influence * signs[fit.query_of_entry], len(probe))
-        images = probes[rows] - self._plain.refitted(probes).evaluate(self._points).values
-        difference = (np.sum(images**2) - np.sum(probes**2)) * len(rows) / (sampled * _PROBES)
+        probe_residuals = probes[rows] - self._plain.refitted(probes).evaluate(self._points).values
+        difference = (np.sum(probe_residuals**2) - np.sum(probes**2)) * len(rows) / (sampled * _PROBES)
         return max(self.residual_df + float(difference), self.residual_df**2 / len(rows))

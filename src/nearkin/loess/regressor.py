@@ -126,8 +126,8 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
             return self._target.decode(self._each_left_out())
         model, queries = self._model_and_queries(X, among)
         if not return_std:
-            return self._target.decode(_answers(model.exact, model.predict(queries)))
-        predictions, errors = (_answers(model.exact, each) for each in _predict_with_error(model, queries))
+            return self._target.decode(_answers(model.smoother, model.predict(queries)))
+        predictions, errors = (_answers(model.smoother, each) for each in _predict_with_error(model, queries))
         return self._target.decode(predictions), self._target.decode_differences(errors)
 
     def predict_interval(
@@ -151,7 +151,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         level = check_level(level)
         check_choice("kind", kind, ("prediction", "confidence"))
         weights = check_row_weights(sample_weight, len(queries))
-        exponents = model.exact.store.learned.targets
+        exponents = model.smoother.store.learned.targets
         centres, errors = (unscaled(each, exponents) for each in _predict_with_error(model, queries))
         if kind == "prediction":
             noise = _noise(model)
@@ -159,7 +159,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
                 with np.errstate(divide="ignore"):
                     noise = noise / np.sqrt(weights)[:, None]
             errors = np.hypot(errors, noise)
-        return self._target.decode(_shaped(model.exact, t_interval(centres, errors, model.df, level)))
+        return self._target.decode(_shaped(model.smoother, t_interval(centres, errors, model.df, level)))
 
     def gradient(self, X: Data) -> FloatArray:
         """The local polynomial's slopes at each query, of shape (queries, features) or (queries, outputs, features).
@@ -175,7 +175,9 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         # The divisors' powers of two are undone together with the targets', so that no step overflows needlessly.
         fractions, exponents = np.frexp(store.learned.divisor)
         slopes = np.concatenate([fit.gradients for fit in model.evaluate(queries, Want.GRADIENTS)], axis=1) / fractions
-        return _shaped(model.exact, unscaled(slopes, model.exact.store.learned.targets.reshape(-1, 1) + exponents))
+        return _shaped(
+            model.smoother, unscaled(slopes, model.smoother.store.learned.targets.reshape(-1, 1) + exponents)
+        )
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
         """The rows behind each prediction, which is the sum of ``weight`` x ``target``. Weights may be negative.
@@ -189,7 +191,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         """
         store, queries = self._store_and_queries(X, among)
         model = self._model(store)
-        self._check_explainable(len(queries), model.exact)
+        self._check_explainable(len(queries), model.smoother)
         fits, parts = model.evaluate(queries, Want.INFLUENCE), []
         for output, fit in enumerate(fits):
             rows, columns, weights = self._neighbor_columns(store, fit)
@@ -199,14 +201,14 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
             parts.append({**columns, **target_columns(targets), "weight": weights})
         order = np.argsort(np.concatenate([part["query"] for part in parts]), kind="stable")
         columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-        predictions = _answers(model.exact, np.hstack([fit.values for fit in fits]))
+        predictions = _answers(model.smoother, np.hstack([fit.values for fit in fits]))
         return self._target.decode_explanation(Explanation(columns, predictions))
 
     @property
     def residual_scale_(self) -> float | FloatArray:
         """The estimated standard deviation of the noise in a row of weight 1; an array if there are several outputs."""
         model = self._model()
-        return _shaped(model.exact, _noise(model))[0].copy()
+        return _shaped(model.smoother, _noise(model))[0].copy()
 
     @property
     def trace_hat_(self) -> float:
@@ -222,7 +224,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
     def robustness_weights_(self) -> FloatArray:
         """Each stored row's robustness weight, in the shape of the targets: 0 for an outlier, and at most 1."""
         model = self._model()
-        return _shaped(model.exact, model.robustness)
+        return _shaped(model.smoother, model.robustness)
 
     def __dir__(self) -> list[str]:
         """Leave the statistics out. A notebook's display reads every listed attribute, and these can take minutes."""
@@ -234,7 +236,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         store, point = self._store_and_queries(query, None)
         model = self._model(store)
         # At degree 0, a row's influence is simply its share of the weight.
-        fit = replace(model.exact, degree=0, robustness=model.robustness[:, 0]).evaluate(point, Want.INFLUENCE)
+        fit = replace(model.smoother, degree=0, robustness=model.robustness[:, 0]).evaluate(point, Want.INFLUENCE)
         points = store.take_points(fit.rows) * store.learned.divisor + store.learned.centre
         return points, store.take("targets", fit.rows), fit.influence
 
@@ -284,7 +286,7 @@ def _answers(smoother: Smoother, values: FloatArray) -> FloatArray:
 
 def _noise(model: Loess) -> FloatArray:
     """The standard deviation of the noise in a row of weight 1, of shape (1, outputs)."""
-    exponents = model.exact.store.learned
+    exponents = model.smoother.store.learned
     return unscaled(model.residual_scale[None], exponents.targets + exponents.weights // 2)
 
 

@@ -99,8 +99,8 @@ class Smoother:
         count, features = queries.points.shape
         rows = len(self.store)
         # The two costs are rough, and count rows that are read. A wide neighbourhood is found by scanning the rows.
-        cost_per_query = self.reached + 300
-        if 30 * self.reached > rows:
+        cost_per_query = self.rows_per_query + 300
+        if 30 * self.rows_per_query > rows:
             cost_per_query += rows // 2
         cost_of_sliding = 20 * rows + 1e6
         if can_slide(self.window, features, want) and count * cost_per_query > cost_of_sliding:
@@ -115,7 +115,7 @@ class Smoother:
         return as_stored(self.store.points, targets, None if (weights == 1).all() else weights, self.robustness)
 
     @cached_property
-    def reached(self) -> int:
+    def rows_per_query(self) -> int:
         """About how many rows a neighbourhood holds."""
         if self.window.size:
             return self.window.size
@@ -147,18 +147,18 @@ class Smoother:
         ordered = queries[order]
         at = ordered.points[:, 0]
         fit = self._sliding_sums.fit(at, self.window, self.degree, want, ordered.left_out, self.n_jobs)
-        if len(coarse := np.flatnonzero(np.isnan(fit.values).any(axis=1))):
+        if len(inaccurate := np.flatnonzero(np.isnan(fit.values).any(axis=1))):
             # The sums usually fail where x has only a few distinct values. Each of those is then fitted just once.
-            _, firsts, copies = np.unique(at[coarse], return_index=True, return_inverse=True)
+            _, firsts, copies = np.unique(at[inaccurate], return_index=True, return_inverse=True)
             if queries.left_out is not None:
-                firsts = copies = np.arange(len(coarse))
-            fit = fit.patched(coarse, self._fit_directly(ordered[coarse[firsts]], want).take(copies))
+                firsts = copies = np.arange(len(inaccurate))
+            fit = fit.patched(inaccurate, self._fit_directly(ordered[inaccurate[firsts]], want).take(copies))
         return fit.take(_inverse(order))
 
     def _fit_directly(self, queries: Queries, want: Want) -> LocalFit:
         rows, (count, features) = len(self.store), queries.points.shape
-        in_cells = features <= _CELL_FEATURES and count * self.reached > 4 * rows
-        if not in_cells and rows > max(4096, 30 * self.reached):
+        in_cells = features <= _CELL_FEATURES and count * self.rows_per_query > 4 * rows
+        if not in_cells and rows > max(4096, 30 * self.rows_per_query):
             fit = LocalFit.join(
                 [self._fit_found(queries[part], found, want) for part, found in self._look_up(queries).rows()]
             )
@@ -204,8 +204,8 @@ class Smoother:
     def _fit_among(self, rows: IntArray, queries: Queries, want: Want) -> LocalFit:
         """Fit without the index, to the given rows. Many queries in few dimensions are first sorted into cells."""
         count, features = queries.points.shape
-        if count < 4 * _GROUP or features > 2 * _CELL_FEATURES or len(rows) < max(256, 2 * self.reached):
-            largest = self._task_size(self.reached, len(rows))
+        if count < 4 * _GROUP or features > 2 * _CELL_FEATURES or len(rows) < max(256, 2 * self.rows_per_query):
+            largest = self._task_size(self.rows_per_query, len(rows))
             parts, starts = blocks(count, largest, self.n_jobs, 1 + largest // 50), np.array([0, len(rows)])
             fits = run(
                 lambda part: self._fit(queries[part], part.stop - part.start, starts, rows, want), parts, self.n_jobs
@@ -223,11 +223,11 @@ class Smoother:
 
     def _cells(self, queries: Queries, rows: IntArray, largest: int) -> Iterator[tuple[Queries, IntArray]]:
         """Cut sorted queries into quarters until each is small enough for a task. Yield each with its candidates."""
-        if len(queries) <= min(largest, self._task_size(max(self.reached, len(rows) // 20), len(rows) // 4)):
+        if len(queries) <= min(largest, self._task_size(max(self.rows_per_query, len(rows) // 20), len(rows) // 4)):
             yield queries, rows
             return
         quarter = 2 ** math.ceil(math.log2(max(1, len(queries) / 4)))
-        should_narrow = quarter > _GROUP and len(rows) > 3 * self.reached
+        should_narrow = quarter > _GROUP and len(rows) > 3 * self.rows_per_query
         if should_narrow:
             starts, kept = self._narrow(queries, rows, quarter)
         for part, first in enumerate(range(0, len(queries), quarter)):

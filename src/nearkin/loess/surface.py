@@ -105,7 +105,7 @@ class Surface:
         """The refined grid, or ``None`` if even the coarsest would cost about as much as fitting at every row."""
         points, targets, rows = self.exact.stored.points, self.exact.stored.targets, len(self.exact.store)
         sample = points[np.random.default_rng(0).choice(rows, min(rows, _SAMPLE), replace=False)]
-        intervals = math.ceil(4 * (rows / self.exact.reached) ** (1 / points.shape[1])) + 4
+        intervals = math.ceil(4 * (rows / self.exact.rows_per_query) ** (1 / points.shape[1])) + 4
         if (4 * intervals) ** points.shape[1] > rows:
             return None
         inner = np.quantile(sample, np.linspace(0, 1, intervals + 1)[1:-1], axis=0)

@@ -1,6 +1,7 @@
 """The k-NN pipeline: ``estimate`` finds each query's neighbours, weighs them, and lets a combiner give the answer.
 
-The combiners here take a mean of numbers, or a vote among classes.
+The combiners here take a mean of numbers, or a vote among classes. To bound the memory, the queries are answered some
+thousands at a time, and each such part is called a wave.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from nearkin.base.copies import group_sizes
 from nearkin.neighbors.inverse_distance import InverseDistance
 from nearkin.neighbors.vote import VoteWeights, Weighting, rescaled_weights
 from nearkin.search.threads import blocks
-from nearkin.store.lookup import Lookup, Magnitudes, reduce_in_range
+from nearkin.store.lookup import Lookup, Magnitudes, Rescaling, reduce_in_range
 from nearkin.store.snapshot import Store
 from nearkin.store.voters import Voters
 
@@ -24,6 +25,10 @@ _CELLS_PER_WAVE = 2**22
 _SUMS_PER_WAVE = 2**19
 # Tuning keeps at most this many neighbours between one setting and the next. Each takes 40 bytes.
 _MOST_KEPT = 2**22
+# Tuning also holds at most this many numbers of the answers at once.
+_MOST_ANSWER_CELLS = 2**24
+# To size a wave, a radius is assumed to hold about this many rows.
+_USUAL_NEIGHBORS = 16
 # A wave's queries and their voters. Where all rows vote, they are summed without being listed, and the voters are None.
 Wave = tuple[Lookup, Voters | None]
 
@@ -85,10 +90,12 @@ class ClassVote:
     def priors(self, lookup: Lookup, output: int) -> FloatArray:
         """The classes' shares of the weight of all the rows that may answer."""
         store = lookup.store
-        totals, scale = store.cached(
-            ("class totals", output),
-            lambda: reduce_in_range(store, lambda _: _ClassTotals(output), lambda sums: Magnitudes(weights=sums), 1),
-        )
+
+        def summed() -> tuple[FloatArray, Rescaling]:
+            # Extreme weights are rescaled until their sums neither overflow nor underflow.
+            return reduce_in_range(store, lambda _: _ClassTotals(output), lambda sums: Magnitudes(weights=sums), 1)
+
+        totals, scale = store.cached(("class totals", output), summed)
         totals = totals[store.labels[output].codes_in_use] - left_out_by_class(lookup, output, scale.weights)
         starts = np.arange(len(lookup) + 1) * totals.shape[1]
         totals = rescaled_weights(np.maximum(totals, 0).reshape(-1), starts).reshape(totals.shape)
@@ -120,7 +127,7 @@ class ClassVote:
 
 
 def with_enough_neighbors(lookup: Lookup, *weightings: Weighting) -> Lookup:
-    """The same queries, asking for enough neighbours to serve all these weightings."""
+    """The same queries, asking for enough neighbours to serve all these weightings, which treat ties alike."""
     k = max(each.rows_needed or 0 for each in weightings) or None
     radius = max(np.inf if each.radius is None else each.radius for each in weightings)
     return replace(lookup, k=k, radius=radius, ties=k is not None and weightings[0].fair)
@@ -136,7 +143,7 @@ def waves(lookup: Lookup, combiner: Combiner, *weightings: Weighting) -> Iterato
         else:
             search = with_enough_neighbors(run, *weightings)
             # A vote holds one number for each class, and a mean holds the targets of every neighbour.
-            cells_per_query = cells if run.store.labels else cells * (search.k or 16)
+            cells_per_query = cells if run.store.labels else cells * (search.k or _USUAL_NEIGHBORS)
             most = _CELLS_PER_WAVE // cells_per_query
             yield from ((run.part(span), voters) for span, voters in search.voters(most, scaled=True))
 
@@ -179,6 +186,7 @@ class _ClassTotals:
     """Sums the weight of each class's rows. As a ``Reduction``, it also runs on a store that is sharded."""
 
     output: int
+    # Floats must be added in a fixed order, or the last digit would depend on which shard answers first.
     commutes: ClassVar[bool] = False
 
     def over(self, store: Store, n_jobs: int | None, first: int = 0) -> FloatArray:
@@ -213,7 +221,7 @@ def _estimate_together(lookup: Lookup, combiner: Combiner, weightings: list[Weig
 
     The neighbours are kept from one batch to the next if they are few enough, and are otherwise searched for again.
     """
-    batches = blocks(len(weightings), 4 * _MOST_KEPT // (len(lookup) * combiner.cells(lookup.store)))
+    batches = blocks(len(weightings), _MOST_ANSWER_CELLS // (len(lookup) * combiner.cells(lookup.store)))
     kept = _if_they_fit(waves(lookup, combiner, *weightings)) if len(batches) > 1 else None
     for batch in (weightings[span] for span in batches):
         by_wave = [

@@ -34,7 +34,7 @@ from nearkin.pages.drawings import (
     signed_bars,
     what_if_control,
 )
-from nearkin.pages.html import Formatted, Grid, cell, in_quotes, percent
+from nearkin.pages.html import Formatted, Grid, as_level, cell, in_quotes, percent
 
 if TYPE_CHECKING:
     from nearkin.base.explanation import Section
@@ -313,8 +313,8 @@ def _regression_sheets(evidence: TableEvidence, subjects: list[_Subject], option
 
 def _interval_sentence(low: float, high: float, level: float, unit: Unit) -> str:
     if not math.isfinite(high - low):
-        return f"There are too few stored rows for a {level:.0%} interval."
-    return f"{level:.0%} prediction interval: {unit.target(low)} to {unit.target(high)}"
+        return f"There are too few stored rows for a {as_level(level)} interval."
+    return f"{as_level(level)} prediction interval: {unit.target(low)} to {unit.target(high)}"
 
 
 def _amounts(subject: _Subject, adjustments: pd.DataFrame, suffix: str) -> pd.DataFrame:
@@ -374,7 +374,7 @@ def _classification_sheets(evidence: TableEvidence, subjects: list[_Subject], op
             label, least = explanation.threshold
             sheet.statements.append(f"The answer is {in_quotes([label])} if its probability is {least:.1%} or more.")
         plausible = in_quotes(sets[query][:MOST_BARS]) + (", among others" if len(sets[query]) > MOST_BARS else "")
-        sheet.statements.append(f"The {options.level:.0%} prediction set holds {plausible}.")
+        sheet.statements.append(f"The {as_level(options.level)} prediction set holds {plausible}.")
         sheet.probabilities = share_bars(probabilities)
 
         effects = explanation.take([query]).effects(of)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, FloatArray
-from nearkin.pages.html import cell, percent, rounded
+from nearkin.pages.html import as_level, cell, percent, rounded
 
 MOST_BARS = 6
 _LONGEST_CELL = 48
@@ -193,7 +193,7 @@ def what_if_control(
         change = "as asked" if is_own[at] else unit.signed(row.answer - own_answer)
         sentence = f"{value} → {unit.target(row.answer)} ({change})"
         if "low" in curve:
-            sentence += f"\n{level:.0%}: {unit.target(row.low)} to {unit.target(row.high)}"
+            sentence += f"\n{as_level(level)}: {unit.target(row.low)} to {unit.target(row.high)}"
         steps.append(Step(value, unit.target(row.answer), sentence, x[at], y["answer"][at], bool(is_own[at])))
     if not has_slider:
         return WhatIf(short(name), steps)

@@ -68,6 +68,11 @@ def percent(share: float, decimals: int = 1) -> Formatted:
     return Formatted("–" if math.isnan(share) else f"{share:z.{decimals}%}")
 
 
+def as_level(level: float) -> Formatted:
+    """A level of confidence with all its digits, since 99.9% must not be rounded to 100%."""
+    return Formatted(f"{100 * level:g}%")
+
+
 def in_quotes(names: Iterable[object]) -> str:
     """Names as a sentence lists them: “a”, “b” and “c”."""
     *others, last = [f"“{cell(name)}”" for name in names]

@@ -12,7 +12,7 @@ from nearkin.diagnostics import Evaluation
 from nearkin.diagnostics._evaluate import MODEL
 from nearkin.diagnostics._problem import DOMINANT_SHARE
 from nearkin.diagnostics._trials import Trial
-from nearkin.pages.html import Formatted, Grid, cell, in_quotes, percent, rounded
+from nearkin.pages.html import Formatted, Grid, as_level, cell, in_quotes, percent, rounded
 from nearkin.report.study import Section, Study, picture
 
 # The verdict names a column if shuffling it costs this share of a constant guess's loss.
@@ -233,11 +233,11 @@ def _calibration(result: Evaluation) -> Section:
 def _coverage(result: Evaluation, by_part: pd.DataFrame) -> Section:
     kind, spread = ("intervals", "mean width") if result.classes is None else ("sets", "mean classes per set")
     text = (
-        f"Prediction {kind} that are meant to hold the truth for {result.level:.0%} of the rows "
+        f"Prediction {kind} that are meant to hold the truth for {as_level(result.level)} of the rows "
         f"did so for {result.coverages[result.level]:.1%}."
     )
     by_level = [
-        [percent(level, 0), percent(share), rounded(result.spreads[level])] for level, share in result.coverages.items()
+        [as_level(level), percent(share), rounded(result.spreads[level])] for level, share in result.coverages.items()
     ]
     notes = []
     if len(by_part) > _MOST_CLASSES_LISTED:
@@ -246,7 +246,7 @@ def _coverage(result: Evaluation, by_part: pd.DataFrame) -> Section:
     columns = {
         "predictions" if result.classes is None else "class": [cell(part) for part in by_part["part"]],
         "rows": [Formatted(f"{count:,}") for count in by_part["rows"]],
-        f"coverage at {result.level:.0%}": [percent(share) for share in by_part["coverage"]],
+        f"coverage at {as_level(result.level)}": [percent(share) for share in by_part["coverage"]],
         spread: [rounded(size) for size in by_part["spread"]],
     }
     if result.classes is None:

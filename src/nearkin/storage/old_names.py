@@ -2,7 +2,7 @@
 
 Releases 1 and 2 pickled classes under the names of internal modules. Such a name now leads to an empty module, which
 hands out today's public class of that name, or else a stand-in. A stand-in only keeps the attributes that the pickle
-gives it, so that ``release1`` can turn them into state.
+gives it, so that ``storage/release1.py`` can turn them into state.
 """
 
 import functools
@@ -51,5 +51,6 @@ def _class_named(name: str) -> type:
         return getattr(nearkin, name)
     if name in _TUPLE_FIELDS:
         return namedtuple(name, _TUPLE_FIELDS[name])
-    # A lexicon was pickled as a call to its `restored` method, with its state as the argument.
+    # Old pickles of text columns call `Lexicon.restored(state)`, and `dict` just hands that state back.
+    # The other stand-ins never use it.
     return type(name, (), {"restored": dict, "__module__": __name__})
