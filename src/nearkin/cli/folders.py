@@ -68,8 +68,8 @@ class _Job:
         def annotated() -> Iterator[pl.DataFrame]:
             for batch in read_batches(self.input_folder / name, self.options):
                 heights.append(batch.rows)
-                # In a folder of results, the folders' names hold the keys again, so the files need not.
-                table = _with_keys(batch, keys, are_written=self.output_folder is None)
+                # A folder of results has the same subfolders, such as year=2024, so its files need no such columns.
+                table = _with_partition_keys(batch, keys, in_output=self.output_folder is None)
                 yield self.predictor.annotate(table).cells.drop(_DASK_INDEX, strict=False)
 
         batches = annotated()
@@ -84,13 +84,13 @@ class _Job:
         return sum(heights), []
 
 
-def _with_keys(table: Table, keys: dict[str, str], are_written: bool) -> Table:
-    """A folder named such as ``year=2024`` stands for a column that its files lack."""
+def _with_partition_keys(table: Table, keys: dict[str, str], in_output: bool) -> Table:
+    """Add the columns that folder names such as ``year=2024`` stand for. ``in_output`` has them written out too."""
     source = table.source
     assert source is not None
     values = {key: None if value == _HIVE_NULL else value for key, value in keys.items() if key not in table.columns}
     columns = {key: Column(key, np.full(table.rows, value, dtype=object)) for key, value in values.items()}
-    if are_written:
+    if in_output:
         added = [pl.Series(key, [value] * source.cells.height, pl.String) for key, value in values.items()]
         source = replace(source, cells=source.cells.hstack(added))
     return replace(table, columns=table.columns | columns, source=source)
@@ -109,7 +109,8 @@ def predict_folder(
     output = destination.path
     if output is not None and new.is_dir() and output.resolve().is_relative_to(new.resolve()):
         raise InputError(f"{output} lies in the input folder {new}. Choose a place outside it.")
-    is_folder = output is not None and (output.is_dir() or not (output.suffix or output.exists()))
+    # A new name without an ending is taken for a folder.
+    is_folder = output is not None and (output.is_dir() or (not output.suffix and not output.exists()))
     if output is not None and is_folder:
         check_outputs([output], [source])
         if output.is_dir() and any(output.iterdir()):
@@ -142,7 +143,7 @@ def _parquet_files(new: Path) -> tuple[Path, list[Path]]:
         is_searched_folder = path.is_dir() and not path.is_symlink()
         if is_parquet and not is_hidden:
             names.append(name)
-        elif is_parquet or not (is_hidden or is_searched_folder):
+        elif is_parquet or (not is_hidden and not is_searched_folder):
             skipped.append(name)
     if not names:
         raise InputError(f"{new} is not a folder that holds .parquet files. Only those are predicted as a folder.")
@@ -182,7 +183,8 @@ def _connected(scheduler: str) -> Iterator[Any]:
 
 def _results(client: Any, job: _Job, names: list[Path]) -> Iterator[_Result]:
     """Each file's result in order, from the cluster or, without a client, from this process."""
-    for result in map(job.run, names) if client is None else _run_on_cluster(client, job, names):
+    results = map(job.run, names) if client is None else _run_on_cluster(client, job, names)
+    for result in results:
         if isinstance(result, Exception):
             raise result
         for note in result.notes:
@@ -208,7 +210,9 @@ def _as_one_table(results: Iterator[_Result]) -> Iterator[pl.DataFrame]:
     """The files' batches with their columns in one order. If no file has a row, that is just a header."""
     columns: list[str] = []
     for result in results:
-        for batch in result.batches if result.rows else ():
+        if not result.rows:
+            continue
+        for batch in result.batches:
             columns = columns or batch.columns
             if differing := set(columns) ^ set(batch.columns):
                 raise InputError(

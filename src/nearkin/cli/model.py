@@ -49,7 +49,9 @@ class Model:
         estimator, notes = load_with_notes(path, mmap=mmap)
         target = notes.get("target") or []
         targets = tuple(target) if isinstance(target, list) else (target,)
-        roles = Roles(targets, *map(notes.get, ("id_column", "group", "row_weight", "exposure")))
+        roles = Roles(
+            targets, notes.get("id_column"), notes.get("group"), notes.get("row_weight"), notes.get("exposure")
+        )
         spellings = restore_spellings(notes.get("spellings", {}))
         stored_rows = StoredRows.restore(notes["stored_rows"], spellings) if "stored_rows" in notes else None
         return cls(estimator, roles, spellings, notes.get("within", {}), stored_rows)
@@ -102,9 +104,9 @@ class Model:
         """Whether it predicts one column of classes. With several outputs, ``classes_`` is a list of arrays."""
         return self.has_classes and not isinstance(self.final.classes_, list)
 
-    def require(self, method: str, deed: str) -> None:
+    def require(self, method: str, action: str) -> None:
         if not hasattr(self.final, method):
-            raise InputError(f"This model is a {self.name}, which cannot {deed}.")
+            raise InputError(f"This model is a {self.name}, which cannot {action}.")
 
     def per_target(self, values: AnyArray, name: str) -> dict[str, AnyArray]:
         """One column called ``name`` or, for several targets, one for each, which ends in its name or position."""
@@ -196,7 +198,8 @@ class StoredRows:
         # A column that looks like an id may identify people, and the encoder does not use it.
         features = examples.features.select(name for name, kind in types.items() if kind not in ("id", "ignore"))
         next_id = 0 if examples.roles.id_column else int(examples.ids.max()) + 1
-        return cls(features, examples.targets, examples.ids, examples.row_arguments, next_id).only(model.final.ids_)
+        all_rows = cls(features, examples.targets, examples.ids, examples.row_arguments, next_id)
+        return all_rows.only(model.final.ids_)
 
     def added(self, features: Table, targets: list[Column], ids: AnyArray, arguments: dict[str, AnyArray]) -> Self:
         def extended(key: str) -> AnyArray:
@@ -238,12 +241,13 @@ class StoredRows:
         encoder, fresh = pipeline[0], clone(pipeline)
         features = self.features
         types = {name: kind for name, kind in encoder.column_types_.items() if name in features.columns}
-        # Ordered levels come with their column or with the settings, and a constant column may no longer be constant.
+        # Two types are not pinned: "constant", which may no longer hold, and "ordered", which would hide the levels.
         types = {name: kind for name, kind in types.items() if kind in USED_KINDS and kind != "ordered"}
         fresh[0].set_params(column_types=types | (encoder.column_types or {}))
         if keep_weights:
             fresh[0].set_params(attribute_weights={name: encoder.attribute_weights_[name] for name in types})
         fresh.fit(features, as_y(self.targets), **fit_arguments(fresh, self.row_arguments | {"ids": self.ids}))
+        # The user's own setting is put back, so that a later ``refit`` can learn the weights again.
         fresh[0].set_params(attribute_weights=encoder.attribute_weights)
         return fresh
 

@@ -79,7 +79,9 @@ def add_rows(model: Model, table: Table, given: Roles, upsert: bool) -> list[Any
     """Store a table's rows, and return their ids. Roles that are not ``given`` are those that the model remembers."""
     model.require("add", "take rows from the command line")
     roles = replace(model.roles, **{role: name for role, name in vars(given).items() if name})
-    roles = replace(roles, id_column=roles.id_column or getattr(model.steps[0], "id_column", None)).found_in(table)
+    # A model that was saved from Python has no roles, but may name its id column itself.
+    id_column = roles.id_column or getattr(model.steps[0], "id_column", None)
+    roles = replace(roles, id_column=id_column).found_in(table)
     targets = _read_targets(model, table, roles.targets) if hasattr(model.final, "predict") else []
     has_target = rows_with_targets(table, targets)
     table = table.take(has_target)
@@ -99,7 +101,7 @@ def add_rows(model: Model, table: Table, given: Roles, upsert: bool) -> list[Any
         with table.locating(), warnings.catch_warnings(action="ignore", category=CellWarning):
             store(model.inputs(features), y, ids=ids, **arguments)
             _check_ordered_levels(model, features)
-        _follow_rows(model, model.stored_rows.added(features, targets, ids, arguments))
+        _update_stored_rows(model, model.stored_rows.added(features, targets, ids, arguments))
     return (model.final.ids_[-table.rows :] if ids is None else ids).tolist()
 
 
@@ -144,11 +146,11 @@ def _new_ids(model: Model, table: Table, id_column: str | None, upsert: bool) ->
 
 
 def remove_rows(model: Model, words: list[str]) -> list[Any]:
-    """Forget the rows with these ids, and return the ids in the model's own type."""
+    """Forget the rows whose ids the user typed as ``words``, and return the ids in the model's own type."""
     ids = typed_ids(list(dict.fromkeys(words)), like=model.final.ids_)
     model.final.remove(ids)
     if model.stored_rows is not None:
-        _follow_rows(model, model.stored_rows)
+        _update_stored_rows(model, model.stored_rows)
     elif len(model.steps) > 1:
         terminal.note(
             "This file lacks its rows' cells, so the encoder still names their categories and words. "
@@ -157,8 +159,8 @@ def remove_rows(model: Model, words: list[str]) -> list[Any]:
     return ids.tolist()
 
 
-def _follow_rows(model: Model, rows: StoredRows) -> None:
-    """Keep the cells of the rows that the model now holds. If their words have changed, the encoder must follow."""
+def _update_stored_rows(model: Model, rows: StoredRows) -> None:
+    """Keep the cells of the rows that the model now holds. If their categories or words changed, fit it again."""
     assert model.stored_rows is not None
     words_before = model.stored_rows.words()
     model.stored_rows = rows.only(model.final.ids_)
@@ -175,13 +177,13 @@ def refit(model: Model) -> None:
             model.final.refit()
 
 
-def report_change(path: Path, model: Model, deed: str, ids: list[Any], as_json: bool) -> None:
+def report_change(path: Path, model: Model, verb: str, ids: list[Any], as_json: bool) -> None:
     rows = len(model.final.ids_)
     if as_json:
         is_stale = bool(getattr(model.final, "calibration_stale_", False))
-        write_json({deed: len(ids), "ids": ids, "rows": rows, "calibration_stale": is_stale})
+        write_json({verb: len(ids), "ids": ids, "rows": rows, "calibration_stale": is_stale})
     else:
-        terminal.say(f"{deed.capitalize()} {terminal.counted(len(ids))}; {path} now holds {rows:,}.")
+        terminal.say(f"{verb.capitalize()} {terminal.counted(len(ids))}; {path} now holds {rows:,}.")
 
 
 def describe(model: Model) -> dict[str, Any]:

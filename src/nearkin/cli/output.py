@@ -82,7 +82,7 @@ def written_back(table: Table, results: pl.DataFrame | None = None, cells: pl.Da
             result_rows = pl.repeat(None, cells.height, dtype=pl.Int64, eager=True)
             result_rows = result_rows.scatter(table.positions, np.arange(table.rows))
             results = pl.DataFrame([column.gather(result_rows) for column in results])
-        cells = cells.hstack(_renamed_apart(results, cells))
+        cells = cells.hstack(_without_name_clashes(results, cells))
     return Rows(cells, source, np.arange(cells.height))
 
 
@@ -91,13 +91,13 @@ def listing(table: Table, before: pl.DataFrame | None = None, after: pl.DataFram
     assert table.source is not None
     cells = table.source.cells[table.positions]
     if before is not None:
-        cells = _renamed_apart(before, cells).hstack(cells)
+        cells = _without_name_clashes(before, cells).hstack(cells)
     if after is not None:
-        cells = cells.hstack(_renamed_apart(after, cells))
+        cells = cells.hstack(_without_name_clashes(after, cells))
     return Rows(cells, table.source, table.positions)
 
 
-def _renamed_apart(results: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+def _without_name_clashes(results: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
     """The results, with a number after each name that the input's cells have already."""
     taken = {*cells.columns, *results.columns}
     new_names = {}

@@ -33,14 +33,14 @@ _MAX_CLASSES_WITHOUT_VOTES = 10
 
 
 class Threshold(NamedTuple):
-    """One class is predicted from a certain probability on, and below it the likeliest other class is."""
+    """Predict the class at ``position`` if it has at least this probability, and else the likeliest other class."""
 
     position: int
     probability: float
 
     @classmethod
     def of(cls, model: Model, name: str | None, probability: float) -> Self:
-        """Without a name, it is about the class that one usually looks for among two."""
+        """Without a class's name, the model must have two classes, and the threshold is for the positive one."""
         if not model.has_one_label:
             raise InputError("--threshold needs a model that predicts classes.")
         if name is not None:
@@ -140,7 +140,9 @@ class Predictor:
             return pl.DataFrame(schema={"prediction": pl.String})
         classes = len(self.model.final.classes_) if self.model.has_one_label else 1
         step = max(1, _MAX_PROBABILITIES // classes)
-        parts = (table if table.rows <= step else table.take(slice(at, at + step)) for at in range(0, table.rows, step))
+        if table.rows <= step:
+            return frame_of(self._columns(table))
+        parts = (table.take(slice(at, at + step)) for at in range(0, table.rows, step))
         return pl.concat([frame_of(self._columns(part)) for part in parts], how="vertical_relaxed")
 
     def _columns(self, table: Table) -> dict[str, Any]:
@@ -191,6 +193,7 @@ class Predictor:
         if self.level is not None:
             columns["probability"] = probabilities[rows, chosen]
         if in_set is not None:
+            # The predicted class is always listed as plausible, even if a threshold chose an unlikely one.
             in_set[rows, chosen] |= is_answered
             columns["plausible"] = _sets_as_text(labels, probabilities, in_set)
         if self.probabilities:
@@ -265,9 +268,9 @@ class Explainer:
         self._explanation(table).to_html(path, target=target, names=names, level=level, of=self._class)
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        # A model that weighs all its rows lists thousands for each query, so each batch sets the size of the next.
-        sizes = [16]
-        for first, table in self._parts(lambda: sizes[-1]):
+        # A model that weighs all its rows lists thousands for each query, so each part sets the size of the next.
+        part_size = 16
+        for first, table in self._parts(lambda: part_size):  # noqa: B023 (The lambda is meant to see each new size.)
             explanation = self._explanation(table)
             entries = self._entries(explanation)
             queries = entries.drop_in_place("query")
@@ -275,13 +278,14 @@ class Explainer:
             entries = entries.rename({name: f"{name}_" for name in answers.columns if name in entries.columns})
             yield pl.concat([(queries + first).to_frame(), answers, entries], how="horizontal")
             rows_per_query = max(1, entries.height // table.rows)
-            sizes.append(max(1, _EXPLANATION_ROWS_AT_ONCE // rows_per_query))
+            part_size = max(1, _EXPLANATION_ROWS_AT_ONCE // rows_per_query)
 
     def _entries(self, explanation: nearkin.Explanation) -> pl.DataFrame:
         model = self.queries.model
         if not isinstance(explanation, nearkin.TableExplanation):
             frame = explanation.to_frame()
         elif self.view == "effects":
+            # The effects are named after the user's columns, one of which may itself be called "query".
             frame = explanation.effects(of=self._class).rename(columns={"query": "query_"})
             frame.insert(0, "query", np.arange(len(frame)))
         elif self.view == "adjustments":

@@ -100,8 +100,8 @@ def unfitted(examples: Examples, recipe: Recipe) -> Any:
     terminal.note(f"Column {reason}, so all columns are encoded and scaled ahead of {name}.")
     task = "classification" if examples.has_classes else "regression"
     encoder = nearkin.TableEncoder(column_types=column_types, task=task, **_ENCODER_SETTINGS.get(recipe.method, {}))
-    # A setting goes to the encoder if only the encoder has it.
-    for key in settings.keys() & (encoder.get_params().keys() - estimator.get_params().keys()):
+    encoder_only = encoder.get_params().keys() - estimator.get_params().keys()
+    for key in settings.keys() & encoder_only:
         encoder.set_params(**{key: settings.pop(key)})
     return Pipeline([("encoder", encoder), ("model", configured(estimator, settings))])
 
@@ -111,12 +111,13 @@ def configured(estimator: Any, settings: dict[str, Any]) -> Any:
     known = estimator.get_params(deep=False)
     for name in settings:
         if name not in known:
-            hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
+            close = get_close_matches(name, known, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
             raise InputError(
                 f"--set: {type(estimator).__name__} has no argument {name!r}.{hint} It has {listed(known, most=30)}."
             )
     seed = {"random_state": 0} if "random_state" in known else {}
-    return estimator.set_params(**seed | settings)
+    return estimator.set_params(**(seed | settings))
 
 
 def _settings_from_flags(examples: Examples, recipe: Recipe, estimator: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import math
 import re
 from collections.abc import Sequence
 
@@ -55,7 +56,7 @@ def parse_moment(text: str, order: str = "dmy") -> tuple[int, int | None] | None
     day_text, clock, offset = _split_moment(text)
     day = _parse_day(day_text, order)
     seconds = parse_seconds(clock) if clock else 0.0
-    if day is None or not seconds <= DAY_SECONDS:
+    if day is None or math.isnan(seconds) or seconds > DAY_SECONDS:
         return None
     days = (day - datetime.date(1970, 1, 1)).days
     return days * DAY_SECONDS * 1_000_000 + round(seconds * 1e6), offset
@@ -71,7 +72,7 @@ def parse_moments(texts: Sequence[str], order: str) -> tuple[AnyArray, FloatArra
             with contextlib.suppress(ValueError):
                 clocks = np.array(bare.splitlines(), "datetime64[us]").reshape(len(texts))
                 return clocks, np.full(len(texts), offset)
-    not_a_time = (np.iinfo(np.int64).min, None)
+    not_a_time = (np.iinfo(np.int64).min, None)  # NumPy stores NaT as the least integer.
     moments = [parse_moment(text, order) or not_a_time for text in texts]
     clocks = np.array([clock for clock, _ in moments], dtype=np.int64).view("datetime64[us]")
     return clocks, np.array([offset for _, offset in moments], dtype=np.float64)
@@ -124,7 +125,8 @@ def in_utc(clocks: AnyArray, zone: str | None) -> AnyArray:
     """Convert a zone's wall-clock times to UTC. An hour that the clocks repeat is taken the first time."""
     if not zone or zone == "UTC":
         return clocks
-    placed = pd.DatetimeIndex(clocks).tz_localize(zone, np.ones(len(clocks), bool), "shift_forward")
+    is_summer_time = np.ones(len(clocks), bool)
+    placed = pd.DatetimeIndex(clocks).tz_localize(zone, ambiguous=is_summer_time, nonexistent="shift_forward")
     return np.asarray(placed.tz_convert(None), dtype="datetime64[us]")
 
 
@@ -145,7 +147,9 @@ def _split_moment(text: str) -> tuple[str, str, int | None]:
     if offset:
         minutes = 60 * int(offset[1:3]) + int(offset[3:].lstrip(":") or 0)
         return day, clock, -minutes if offset[0] == "-" else minutes
-    return day, clock, 60 * _ZONES[zone.upper()] if zone else None
+    if zone:
+        return day, clock, 60 * _ZONES[zone.upper()]
+    return day, clock, None
 
 
 @functools.lru_cache(maxsize=2**14)
@@ -168,7 +172,9 @@ def _parse_day(text: str, order: str) -> datetime.date | None:
 
 def _first_fit(text: str, formats: tuple[str, ...]) -> datetime.date | None:
     """Read the text in the first of the formats that fits it."""
-    for form in _with_punctuation(formats, "".join(_PUNCTUATION.findall(" ".join(text.split())))):
+    single_spaced = " ".join(text.split())
+    punctuation = "".join(_PUNCTUATION.findall(single_spaced))
+    for form in _with_punctuation(formats, punctuation):
         if (moment := strptime(text, form)) is not None:
             return moment.date()
     return None

@@ -53,7 +53,9 @@ _NEARLY_ALL = 0.9
 _FEWEST_IDS = 12
 # Measurements that are whole numbers seldom stay distinct over this many rows.
 _MANY_ROWS = 100
+# A table shorter than this may well be sorted by a measurement, so order alone does not suggest an id there.
 _ROWS_IN_ORDER = 20
+# The length of a column's phrases is averaged over about this many cells.
 _CELLS_TO_JUDGE = 2000
 
 
@@ -107,8 +109,8 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
                 types.kinds[name] = "number" if types.spellings[name].kind == "number" else "category"
     table = replace(table, columns=settled)
     _pair_places(table, list(given), types)
-    doubts = (_doubt(table, name, kind) for name, kind in types.kinds.items() if name not in given)
-    types.warnings = [doubt for doubt in doubts if doubt]
+    warnings = (_warning_about(table, name, kind) for name, kind in types.kinds.items() if name not in given)
+    types.warnings = [warning for warning in warnings if warning]
     types.notes += types.warnings
     return types
 
@@ -126,8 +128,10 @@ def holds_classes(y: Data | Column) -> bool:
     cells = y.distinct[1]
     if words := [cell.strip() for cell in cells if isinstance(cell, str)]:
         return all(map(str.isdigit, words))  # Digits that were kept as text name something, but $8,000 is an amount.
-    most = min(MOST_NUMBERED_CLASSES, max(2, int((~y.missing).sum()) // 3))
-    return len(cells) <= most and not any(cell % 1 for cell in cells)
+    # Beyond two classes, there must be three rows to a class on average.
+    n_present = int((~y.missing).sum())
+    most_classes = min(MOST_NUMBERED_CLASSES, max(2, n_present // 3))
+    return len(cells) <= most_classes and all(cell % 1 == 0 for cell in cells)
 
 
 def name_words(name: str) -> list[str]:
@@ -142,7 +146,7 @@ def names_an_id(name: str) -> bool:
 
 
 def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
-    """A file with an ambiguous cell is refused, but text in a data frame may well be meant as text."""
+    """Settle the column's spelling. An ambiguous cell is an error in a file, but makes a frame's column text."""
     try:
         return reader.settle(column, kind)
     except AmbiguousCell as error:
@@ -190,8 +194,9 @@ def _numeric_levels(column: Column) -> tuple[str, ...]:
     column = column if column.written is None else column.as_written()
     if len(column.strays(np.isnan(column.numbers(strict=False)))):
         raise ValueError(f"Give the levels of column {column.name!r} in order, such as ['low', 'mid', 'high'].")
-    numbers = zip(column.spelling.numbers(column.texts).tolist(), column.texts, strict=True)
-    return tuple(text for _, text in sorted(pair for pair in numbers if not np.isnan(pair[0])))
+    numbers = column.spelling.numbers(column.texts).tolist()
+    levels = [(number, text) for number, text in zip(numbers, column.texts, strict=True) if not np.isnan(number)]
+    return tuple(text for _, text in sorted(levels))
 
 
 def _note_strays(column: Column, reader: Reader, types: ColumnTypes) -> None:
@@ -211,7 +216,9 @@ def _kind_of(column: Column, named: bool, has_codes: bool, types: ColumnTypes) -
         types.orders[column.name] = column.order
         return "ordered"
     if column.categorical or has_codes:
-        return "id" if len(column.distinct[1]) == (~column.missing).sum() >= _FEWEST_IDS else "category"
+        distinct = len(column.distinct[1])
+        all_differ = distinct == (~column.missing).sum()
+        return "id" if all_differ and distinct >= _FEWEST_IDS else "category"
     if kind == "number":
         return _kind_of_numbers(column) if named else "number"
     if kind == "text":
@@ -232,8 +239,11 @@ def _kind_of_numbers(column: Column) -> str:
     # Long integers that a float cannot tell apart would be altered by being compared as numbers.
     are_merged = False
     if np.abs(values).max() >= EXACT_INTEGERS:
-        exact = len(np.unique(column.distinct[0][~np.isnan(column.numbers(strict=False))]))
-        are_merged, distinct = exact > distinct, exact
+        codes, _ = column.distinct
+        is_number = ~np.isnan(column.numbers(strict=False))
+        distinct_as_written = len(np.unique(codes[is_number]))
+        are_merged = distinct_as_written > distinct
+        distinct = distinct_as_written
     if names_an_id(column.name) or _is_numbering(column.name, values, distinct) or are_merged:
         return "id" if distinct > _NEARLY_ALL * len(values) else "category"
     return "number"
@@ -248,9 +258,11 @@ def _is_numbering(name: str, values: FloatArray, distinct: int) -> bool:
     is_distinct = distinct > _NEARLY_ALL * len(values)
     is_counter = " ".join(words) in _COUNTER_NAMES and name.isascii()
     if is_counter or last in _NUMBERING_WORDS or "id" in words:
-        # An invoice number repeats on each of the invoice's lines, but it rises down the table.
-        rises = _is_in_order(values) and 10 * distinct > len(values) and not is_counter
-        return rises or (is_distinct and (_is_in_order(values) or _is_dense(values) or len(values) >= _MANY_ROWS))
+        if is_distinct:
+            return _is_in_order(values) or _is_dense(values) or len(values) >= _MANY_ROWS
+        # An invoice number repeats on each of the invoice's few lines, but it rises down the table.
+        rows_per_value = len(values) / distinct
+        return not is_counter and rows_per_value < 10 and _is_in_order(values)
     # In custid or invoiceno the ending is less sure still, since paid and kimono have it too.
     return last.endswith(("id", "no")) and is_distinct and _is_dense(values)
 
@@ -265,18 +277,18 @@ def _kind_of_words(column: Column) -> str:
     if names_an_id(column.name):
         return "id" if nearly_all_differ else "category"
     sample = column.take(present[:: max(1, len(present) // _CELLS_TO_JUDGE)])
-    length = np.mean([len(_WORD.findall(text)) for text in sample.texts])
+    mean_words = np.mean([len(_WORD.findall(text)) for text in sample.texts])
     is_varied = distinct > len(present) / 2
     has_text_name = any(word.rstrip("s") in _TEXT_WORDS for word in name_words(column.name))
     # The longer the phrases are, the fewer distinct ones it takes to call them text.
-    if length >= 6 or (length >= 4 and distinct >= 4) or (length >= 3 and (is_varied or distinct > 30)):
+    if mean_words >= 6 or (mean_words >= 4 and distinct >= 4) or (mean_words >= 3 and (is_varied or distinct > 30)):
         return "text"
-    if length >= 1.5 and (has_text_name or (is_varied and distinct >= _FEWEST_IDS)):
+    if mean_words >= 1.5 and (has_text_name or (is_varied and distinct >= _FEWEST_IDS)):
         return "text"
     return "id" if nearly_all_differ and distinct >= _FEWEST_IDS else "category"
 
 
-def _doubt(table: Table, name: str, kind: str) -> str | None:
+def _warning_about(table: Table, name: str, kind: str) -> str | None:
     """Return a sentence on a column that is left out, or that is used although it may be an id."""
     overrule = "--type" if table.source else "column_types"
     if kind == "id":
@@ -285,16 +297,17 @@ def _doubt(table: Table, name: str, kind: str) -> str | None:
         return (
             f"Column {name!r} is set aside: it {'is empty' if table[name].missing.all() else 'holds a single value'}."
         )
-    is_suspect = kind == "number" and table.named and table.rows >= _FEWEST_IDS and len(table.columns) > 1
-    values = _whole_numbers(table[name]) if is_suspect and not _names_a_time(name) else None
+    if kind != "number" or not table.named or table.rows < _FEWEST_IDS or len(table.columns) < 2 or _names_a_time(name):
+        return None
+    values = _whole_numbers(table[name])
     if values is None or len(values) < table.rows:
         return None
     is_in_order = _is_in_order(values)
-    # A short table may well be sorted by a measurement, so it takes both signs there.
-    signs = [is_in_order, _is_dense(values), table.rows >= (_ROWS_IN_ORDER if is_in_order else _MANY_ROWS)]
-    if sum(signs) < 2:
-        return None
-    if len(np.unique(values)) <= _NEARLY_ALL * table.rows:
+    if is_in_order:
+        looks_like_id = _is_dense(values) or table.rows >= _ROWS_IN_ORDER
+    else:
+        looks_like_id = _is_dense(values) and table.rows >= _MANY_ROWS
+    if not looks_like_id or len(np.unique(values)) <= _NEARLY_ALL * table.rows:
         return None
     sign = "its distinct whole numbers are in the order of the rows" if is_in_order else "it numbers the rows"
     remedy = "leave it out with --id or --ignore" if table.source else "give it the type 'id' in column_types"
@@ -316,7 +329,7 @@ def _is_in_order(values: FloatArray) -> bool:
 
 
 def _is_dense(values: FloatArray) -> bool:
-    """Row numbers have few gaps, even in a fold of a cross-validation."""
+    """Tell whether the values fill over half of their range, as row numbers do even in a training fold."""
     return bool(values.max() - values.min() < 2 * len(values))
 
 
@@ -341,8 +354,9 @@ def _pair_places(table: Table, given: list[str], types: ColumnTypes) -> None:
             if not (np.abs(table[name].numbers(strict=False)) > limit).any()
         }
 
-    east = candidates(LONGITUDE_WORDS, 360)
-    for rest, name in candidates(LATITUDE_WORDS, 90).items():
-        if rest in east:
-            types.kinds[name], types.kinds[east[rest]] = "latitude", "longitude"
-            types.places.append((name, east[rest]))
+    likely_longitudes = candidates(LONGITUDE_WORDS, 360)
+    for rest, latitude in candidates(LATITUDE_WORDS, 90).items():
+        if rest in likely_longitudes:
+            longitude = likely_longitudes[rest]
+            types.kinds[latitude], types.kinds[longitude] = "latitude", "longitude"
+            types.places.append((latitude, longitude))

@@ -20,16 +20,16 @@ Kind = Literal["number", "time", "duration", "date", "boolean", "vector", "text"
 
 # This many cells of a column are enough to judge it by.
 SAMPLE = 500
-# The search for a proof stops after the first round of this many cells that gives one.
-_CELLS_A_ROUND = 40
+# Cells are examined in blocks of this many, until a block settles the decimal mark or the order of dates.
+_CELLS_PER_BLOCK = 40
 
 # These stand for a missing cell in any column of a text file or a workbook.
 MISSING_MARKS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"})
-# These, in any letter case, can be values among words, but not among numbers or dates.
+# Among numbers or dates, these mark a missing cell too, in any letter case. Among words they can be real values.
 _NO_MEASUREMENT = {"na", "n/a", "n.a.", "#n/a", "nan", "-nan", "nat", "none", "null", "?", "-", "--", "–", "—", "."}
-# Among words only these count as a spreadsheet's errors, since #WOW! may be meant.
+# In a column of words, only these exact texts count as a spreadsheet's errors, since #WOW! may be a real value.
 SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
-# Among numbers they are known in any language: #WERT!, #¡REF!, #NV.
+# In a column of numbers, anything of this shape counts, which covers other languages: #WERT!, #¡REF!, #NV.
 SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÝА-Я][A-ZÀ-ÝА-Я0/]+[!?]|#NV|#N/D|#{5,}|Err:\d{3}")
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
@@ -39,6 +39,7 @@ _UNIT_SYNONYMS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "kr.": "kr"
 _ACCOUNTING_ZERO = re.compile(rf"{_CURRENCY} *-|- *{_CURRENCY}")
 # The marks that may group thousands beside each decimal mark, with the usual one first.
 _GROUP_MARKS = {".": ", '’", ",": ". '’"}
+# For each decimal mark, a table for ``str.translate`` that gives what ``float`` takes: 1.234,5 becomes 1234.5.
 _WITHOUT_GROUPS = {mark: str.maketrans(mark, ".", groups) for mark, groups in _GROUP_MARKS.items()}
 
 
@@ -51,7 +52,7 @@ def bare_number_pattern(decimal: str) -> str:
 def _number_pattern(decimal: str) -> re.Pattern[str]:
     groups = _GROUP_MARKS[decimal]
     in_thousands = rf"[1-9]\d?\d?(?:[{groups}]\d{{3}})+"
-    in_lakhs = rf"[1-9]\d?(?:,\d\d)+[{groups[0]}]\d{{3}}"
+    in_lakhs = rf"[1-9]\d?(?:,\d\d)+[{groups[0]}]\d{{3}}"  # The Indian grouping, as in 12,34,567.
     return re.compile(
         rf"(?P<before>[-+(]?(?:{_CURRENCY} *[-+(]?)?)"
         rf"(?P<digits>(?:(?:\d+|{in_thousands}|{in_lakhs})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?)"
@@ -64,7 +65,7 @@ _BARE_LINES = {mark: re.compile(rf"(?:{bare_number_pattern(mark)}\n)*+") for mar
 
 
 def parse_number(text: str, decimal: str = ".") -> float:
-    """Return the number, or NaN if the text is none with that decimal mark. 12% is 12, and (350.00) is -350."""
+    """Return the number, or NaN if it cannot be read with that decimal mark. 12% is 12, and (350.00) is -350."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
     found = _NUMBER[decimal].fullmatch(text)
@@ -84,7 +85,8 @@ def parse_number(text: str, decimal: str = ".") -> float:
 def parse_numbers(texts: Sequence[str], decimal: str) -> FloatArray:
     """Apply ``parse_number`` to each text, which is many times quicker where all are bare numbers."""
     lines = "\n".join([*texts, ""])
-    if lines.count("\n") == len(texts) and _BARE_LINES[decimal].fullmatch(lines):
+    has_one_line_each = lines.count("\n") == len(texts)
+    if has_one_line_each and _BARE_LINES[decimal].fullmatch(lines):
         return np.array(lines.translate(_WITHOUT_GROUPS[decimal]).splitlines(), dtype=np.float64)
     return np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
 
@@ -136,9 +138,9 @@ class Convention:
     def likeliest(self, texts: Sequence[str]) -> list[str]:
         """Return the choices under which the most texts can be read."""
         choices = list(self.choices)
-        for start in range(0, len(texts), _CELLS_A_ROUND):
-            telling = list(filter(self.shape.search, texts[start : start + _CELLS_A_ROUND]))
-            counts = [sum(self.read(text, choice) is not None for text in telling) for choice in choices]
+        for start in range(0, len(texts), _CELLS_PER_BLOCK):
+            affected = list(filter(self.shape.search, texts[start : start + _CELLS_PER_BLOCK]))
+            counts = [sum(self.read(text, choice) is not None for text in affected) for choice in choices]
             choices = [choice for choice, count in zip(choices, counts, strict=True) if count == max(counts)]
             if len(choices) == 1:
                 break
@@ -195,7 +197,7 @@ class Spelling:
     # Further marks of a missing cell, and usual marks that are values here.
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
-    # This is true if all that showed the decimal point were cells such as 1.700.
+    # This is true if the decimal point is a guess, because the only cells with a point are ambiguous, such as 1.700.
     is_assumed: bool = False
     # The currency or percent sign that the numbers carry.
     unit: str | None = None
@@ -217,7 +219,8 @@ class Spelling:
             raise ValueError(f"A column's spelling is not valid: {dict(state)}.")
         values["na"] = tuple(map(str, values["na"]))
         values["not_na"] = tuple(map(str, values["not_na"]))
-        values["zone"] = values["zone"] and known_zone(values["zone"])
+        if values["zone"]:
+            values["zone"] = known_zone(values["zone"])
         return cls(**values)
 
     @functools.cached_property
@@ -249,8 +252,9 @@ class Spelling:
     def key(self, label: str) -> Hashable:
         """Return what two spellings of one level share: Yes and yes, 1001.0 and 1001, or 2021-01 and 2021-01-01."""
         number = self._number(label)
-        if abs(number) < 2**53:
+        if abs(number) < 2**53:  # Beyond this, two different integers can become the same float.
             return number
+        # A period such as 2021-01-04/2021-01-10 goes by its first day.
         moment = parse_moment(label.partition("/")[0]) if re.match(r"\d{4}[-Q]", label) else None
         return moment or " ".join(folded(label).lstrip("'").split())
 

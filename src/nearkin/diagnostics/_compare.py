@@ -137,11 +137,12 @@ def compare(
     if len(problem) < _FEWEST_ROWS:
         raise ValueError(f"A comparison needs at least {_FEWEST_ROWS} rows; got {len(problem)}.")
     folds = problem.folds(cv, rng)
-    folds = folds[: max(2, math.ceil(_ENOUGH_HELD_OUT / len(folds[0][1])))]
+    first_train, first_test = folds[0]
+    folds = folds[: max(2, math.ceil(_ENOUGH_HELD_OUT / len(first_test)))]
     splits = [problem.encoded_split(*fold) for fold in folds]
     held = problem.take(np.concatenate([test for _, test in folds]))
     scoring = "balanced accuracy" if problem.is_imbalanced else trials.scoring_of(problem)
-    result = Comparison({}, {}, {}, {}, scoring, n_train=len(folds[0][0]))
+    result = Comparison({}, {}, {}, {}, scoring, n_train=len(first_train))
     for name in names:
         fitted = [trials.run_trial(_METHODS[name](train), train, test) for train, test in splits]
         result.fit_seconds[name] = min(trial.fit_seconds for trial in fitted)

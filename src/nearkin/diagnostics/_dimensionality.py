@@ -31,7 +31,7 @@ class Dimensionality:
         The number of directions in which the data varies locally: Levina and Bickel's estimate, pooled over the rows.
         It runs low above about 10, and is infinite if all near neighbours are equally far.
     contrast : float
-        The median distance between two rows over the median distance to the nearest row, less 1. Near 0, the nearest
+        The median distance between two rows over the median distance to the nearest row, minus 1. Near 0, the nearest
         row is hardly nearer than any other.
     hubness : float
         The skewness of ``occurrences``. Above about 2, a few rows turn up in most answers.
@@ -111,14 +111,16 @@ def dimensionality(
     distances, rows = euclidean_index(points).nearest(points, k + 1).as_matrices()
     # Each row's nearest is itself.
     distances, rows = distances[:, 1:], rows[:, 1:]
-    growth = float(np.log(distances[:, -1:] / distances[:, :-1]).mean())
+    # The more dimensions there are, the less the distance grows from the nearer neighbours to the k-th.
+    mean_log_ratio = float(np.log(distances[:, -1:] / distances[:, :-1]).mean())
     pairs = _pair_distances(points, rng)
     occurrences = np.bincount(rows.ravel(), minlength=count)
-    excess, order = occurrences - k, np.argsort(distinct)
+    deviations = occurrences - k  # Every row has k neighbours, so k is the mean.
+    order = np.argsort(distinct)
     return Dimensionality(
-        intrinsic=1 / growth if growth > 1e-12 else np.inf,
+        intrinsic=1 / mean_log_ratio if mean_log_ratio > 1e-12 else np.inf,
         contrast=float(np.median(pairs) / np.median(distances[:, 0]) - 1),
-        hubness=float((excess**3).mean() / (excess.std() ** 3 or 1)),
+        hubness=float((deviations**3).mean() / (deviations.std() ** 3 or 1)),
         occurrences=occurrences[order],
         rows=problem.rows[distinct[order]],
         nearest_distances=distances[order, 0],

@@ -46,6 +46,7 @@ Seed: TypeAlias = int | np.random.Generator | None
 TASKS = ("auto", "classification", "regression")
 # If one class has this share of the rows, always guessing it is nearly as accurate as any model can be.
 DOMINANT_SHARE = 0.8
+# Half of a smaller table is too little to learn the columns' weights from.
 _FEWEST_ROWS_TO_HALVE = 40
 _MOST_ROWS_FOR_ENCODER = 50_000
 # An encoder is used again for a set of rows if it was fitted to this share of them, and to no others.
@@ -82,7 +83,7 @@ class Problem:
         return len(self.rows)
 
     def __getitem__(self, rows: IntArray) -> "Problem":
-        """A problem is a container of rows, so that the report can pass it to the diagnostics as their ``X``."""
+        """This makes a problem count as ``Data`` for type checkers, since the report passes one as ``X``."""
         return self.take(rows)
 
     @property
@@ -228,9 +229,10 @@ class Problem:
         )
 
     def cross_encoded(self, rng: np.random.Generator) -> Iterator[tuple[Points, IntArray]]:
-        """Vectors for all the rows, each time with the rows whose targets the encoder has not seen.
+        """Yield vectors for all the rows, together with the rows whose targets did not shape those vectors.
 
-        Every row is among the unseen ones exactly once.
+        An encoder learns its weights from the targets, so one is fitted to each half of the rows, and serves to judge
+        the other half. Every row is among the unseen ones exactly once.
         """
         if not self.is_raw or len(self) < _FEWEST_ROWS_TO_HALVE or self.n_fold_groups < 2:
             yield self.encoded(self.fitted_encoder(learn_weights=False)), np.arange(len(self))
@@ -238,7 +240,8 @@ class Problem:
         for seen, unseen in self.folds(2, rng):
             encoder = self.take(seen[evenly_drawn(len(seen), _MOST_ROWS_FOR_ENCODER)]).fitted_encoder()
             if encoder is not None and self.has_text:
-                # Words that only the unseen rows use would share an axis, and so draw those rows together.
+                # The vocabulary is fitted again to all the rows, without their targets. Otherwise the words that only
+                # the unseen rows use would share an axis, and so draw those rows together.
                 with fold_warnings_ignored():
                     encoder = clone(encoder).set_params(attribute_weights=encoder.attribute_weights_).fit(self.X)
             yield self.encoded(encoder), unseen
@@ -276,7 +279,7 @@ def read_problem(
     if is_raw:
         table = to_table(rows)
         types = infer_types(table, declared)
-        # The folds' models would each repeat these, and are silenced.
+        # These are raised once here, because the same warnings from each fold's model are silenced.
         for warning in types.warnings:
             warn_caller(warning)
         points = table_codes(table, types.kinds)

@@ -128,7 +128,7 @@ def learning_curve(
     """
     rng = np.random.default_rng(random_state)
     problem = read_problem(X, y, task, estimator, groups=groups).sample(max_rows, rng)
-    folds = _with_shuffled_training_rows(problem, _enough(problem.folds(cv, rng)), rng)
+    folds = _with_shuffled_training_rows(problem, _first_folds(problem.folds(cv, rng)), rng)
     counts = _training_sizes(sizes, min(len(train) for train, _ in folds))
     by_log_loss = problem.is_imbalanced and hasattr(trials.model_for(problem, estimator), "predict_proba")
     answers = [_answers_at_size(problem, estimator, folds, count, by_log_loss) for count in counts]
@@ -139,9 +139,10 @@ def curve_up_to(
     result: Evaluation, problem: Problem, estimator: BaseEstimator | None, random_state: Seed
 ) -> LearningCurve:
     """The learning curve whose last point is an evaluation that has been made already, and need not be repeated."""
-    rng, folds = np.random.default_rng(random_state), _enough(result.folds)
+    rng, folds = np.random.default_rng(random_state), _first_folds(result.folds)
     counts = _training_sizes(None, sum(len(train) for train, _ in folds) // len(folds))
-    # The other sizes are at most half of the last, so two models usually serve for the held-out rows of all the folds.
+    # The smaller sizes need at most half of the training rows, so the folds can usually be merged into two, which
+    # saves fits. Folds differ in size by a row, so the merged ones may fall short by that much for each.
     middle = len(folds) // 2
     merged = [_merged(some) for some in (folds[:middle], folds[middle:]) if some]
     has_enough_rows = min(len(train) for train, _ in merged) >= counts[-2] - len(folds)
@@ -157,7 +158,7 @@ def curve_up_to(
     return _curve(problem, folds, counts, [*answers, last[: len(answers[0])]], by_log_loss)
 
 
-def _enough(folds: list[Fold]) -> list[Fold]:
+def _first_folds(folds: list[Fold]) -> list[Fold]:
     """As many of the first folds as it takes to hold out enough rows."""
     _, first_test = folds[0]
     return folds[: math.ceil(_ENOUGH_HELD_OUT / len(first_test))]
@@ -170,7 +171,7 @@ def _merged(folds: list[Fold]) -> Fold:
 
 
 def _with_shuffled_training_rows(problem: Problem, folds: list[Fold], rng: np.random.Generator) -> list[Fold]:
-    """Any run of these training rows is a stratified sample."""
+    """Order each fold's training rows so that any slice of them is a stratified sample."""
     return [(train[problem.take(train).shuffled(rng)], test) for train, test in folds]
 
 
@@ -260,7 +261,8 @@ class BiasVariance:
     def verdict(self) -> str:
         """What the figures mean, in a sentence."""
         at = int(self.error.argmin())
-        bias, variance, noise = np.array([self.bias_squared[at], self.variance[at], self.noise]) / (self.error[at] or 1)
+        parts = np.array([self.bias_squared[at], self.variance[at], self.noise])
+        bias, variance, noise = parts / (self.error[at] or 1)
         return (
             f"With {self.n_train:,} training rows the error is least at {self.parameter} = {self.best}, "
             f"where {bias:.0%} of it is bias, {variance:.0%} variance and {noise:.0%} noise."
@@ -334,7 +336,8 @@ def bias_variance(
     if len(problem) < _FEWEST_ROWS_TO_RESAMPLE:
         raise ValueError(f"Resampling needs at least {_FEWEST_ROWS_TO_RESAMPLE} rows; got {len(problem)}.")
     folds = problem.folds(_BIAS_VARIANCE_FOLDS, rng)[:repeats]
-    if len(folds[0][1]) >= _MOST_QUERIES:
+    _, first_test = folds[0]
+    if len(first_test) >= _MOST_QUERIES:
         # Each fold of a table costs an encoder, and two large ones hold out enough rows.
         folds = folds[:2]
     model = problem.neighbors() if estimator is None else estimator
@@ -404,10 +407,15 @@ def _mean_squares(differences: FloatArray) -> FloatArray:
 
 
 def _noise_variance(pool: Problem, test: Problem, whole: Problem) -> float:
-    """Liitiäinen's estimate. A row's differences from two neighbours have only the row's own noise in common."""
+    """Liitiäinen's estimate: the mean product of a target's differences from those of its two nearest neighbours.
+
+    The two differences have only the row's own noise in common, so their mean product is the variance of that noise.
+    """
     if pool.held_out_together is not None:
         # Two neighbours that are copies, or of one group, would have their own noise in common too.
         pool = pool.take(first_copies(pool.fold_groups)[0])
     _, nearest = euclidean_index(pool.X).nearest(test.X, 2).as_matrices()
-    first, second = _as_numbers(test, whole) - _as_numbers(pool, whole)[nearest.T]
+    own, of_pool = _as_numbers(test, whole), _as_numbers(pool, whole)
+    first = own - of_pool[nearest[:, 0]]
+    second = own - of_pool[nearest[:, 1]]
     return float((first * second).sum(axis=1).mean())

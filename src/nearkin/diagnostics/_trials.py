@@ -31,7 +31,7 @@ from nearkin.tuning import parameter_of
 NEIGHBOR_COUNTS = (1, 2, 3, 5, 8, 12, 20, 30, 50)
 # With more independent rows than this, one fold holds out enough of them.
 _MOST_ROWS_FOR_ALL_FOLDS = 5000
-# That is so only if more rows than this are outside the commonest class.
+# Even then, all the folds are used if at most this many rows are outside the commonest class.
 _MOST_RARE_ROWS_FOR_ALL_FOLDS = 1000
 # A model's time column orders the rows only if this share of them has a date.
 _DATED_SHARE = 0.9
@@ -88,10 +88,10 @@ def plan_folds(
 
 def _shuffled(problem: Problem, count: int, rng: np.random.Generator) -> Plan:
     folds = problem.folds(count, rng)
-    return Plan(folds[:1] if _needs_one_fold(problem) else folds, 0)
+    return Plan(folds[:1] if _one_fold_is_enough(problem) else folds, n_dropped=0)
 
 
-def _needs_one_fold(problem: Problem) -> bool:
+def _one_fold_is_enough(problem: Problem) -> bool:
     if problem.has_classes and len(problem) - np.bincount(problem.codes).max() <= _MOST_RARE_ROWS_FOR_ALL_FOLDS:
         return False
     return problem.n_fold_groups > _MOST_ROWS_FOR_ALL_FOLDS
@@ -155,13 +155,15 @@ def _by_time_column(problem: Problem, model: BaseEstimator, count: int) -> Plan 
 
 def _in_time_order(problem: Problem, times: FloatArray, count: int) -> Plan:
     """Hold out the later half in ``count`` periods, or only the last part of many rows. Equal times stay together."""
+    # These are the shares of the rows that come before each held-out period.
     earlier_shares = 0.5 + np.arange(count) / (2 * count)
-    if _needs_one_fold(problem):
+    if _one_fold_is_enough(problem):
         earlier_shares = np.array([1 - 1 / count])
     ordered = np.sort(times)
     # The earliest time cannot begin a held-out period, since nothing would be left to learn from.
     second_time = ordered[ordered > ordered[0]][0]
-    starts = np.unique(np.maximum(ordered[(earlier_shares * len(ordered)).astype(int)], second_time))
+    first_rows = (earlier_shares * len(ordered)).astype(int)
+    starts = np.unique(np.maximum(ordered[first_rows], second_time))
     periods = np.searchsorted(starts, times, side="right")
     folds = [(np.flatnonzero(periods < each), np.flatnonzero(periods == each)) for each in range(1, len(starts) + 1)]
     return _kept_apart(problem, folds)._replace(in_time_order=True)
@@ -170,8 +172,8 @@ def _in_time_order(problem: Problem, times: FloatArray, count: int) -> Plan:
 def _kept_apart(problem: Problem, folds: Sequence[Fold]) -> Plan:
     """Drop the training rows that are copies of a held-out row, or in its group.
 
-    Where that would take most of the training rows, every other divided group is dropped from the held-out rows
-    instead.
+    If that would take most of the training rows, the groups that lie on both sides are shared out instead: half of
+    them lose their held-out rows, and the other half their training rows.
     """
     groups, kept, n_dropped = problem.fold_groups, [], 0
     for train, test in folds:
@@ -291,8 +293,8 @@ class Trial:
             return getattr(predictor, method)(queries, *arguments, **options)
 
     @property
-    def _scale(self) -> FloatArray | float:
-        """What turns the answers into amounts, for a model that ``run_trial`` has fitted to rates."""
+    def _exposure_factor(self) -> FloatArray | float:
+        """The exposure if ``run_trial`` fitted the model to rates, so that its answers become amounts; else 1."""
         if self.test.exposure is None or has_fit_parameter(self.predictor, "exposure"):
             return 1.0
         return self.test.exposure
@@ -317,7 +319,8 @@ class Trial:
             return np.where(pd.isna(own), commonest, own).astype(train.y.dtype) if self.n_unanswered else own
         guess = train.mean(train.y)
         if train.exposure is not None and self.test.exposure is not None:
-            return np.where(np.isnan(own), guess / train.mean(train.exposure) * self.test.exposure, own * self._scale)
+            mean_rate = guess / train.mean(train.exposure)
+            return np.where(np.isnan(own), mean_rate * self.test.exposure, own * self._exposure_factor)
         return np.where(np.isnan(own), guess, own)
 
     @property
@@ -342,7 +345,7 @@ class Trial:
             sets = self.ask("predict_set", level)
             covered = [label in labels for label, labels in zip(actual, sets, strict=True)]
             return np.array(covered), np.array([len(labels) for labels in sets], dtype=np.float64)
-        low, high = self.ask("predict_interval", level).T * self._scale
+        low, high = self.ask("predict_interval", level).T * self._exposure_factor
         # A row without an answer counts as an empty interval, just as it gets an empty set.
         return (low <= actual) & (actual <= high), np.where(np.isnan(low), 0.0, high - low)
 
@@ -373,7 +376,7 @@ def probabilities_of(trials: Sequence[Trial], classes: AnyArray) -> FloatArray:
 def losses_in(measure: str, trials: Sequence[Trial], held: Problem, classes: AnyArray) -> FloatArray:
     """Each held-out row's loss in one of the measures that an evaluation can be judged by.
 
-    For accuracy, balanced accuracy and R², the mean loss is 1 less the measure.
+    For accuracy, balanced accuracy and R², the mean loss is 1 minus the measure.
     """
     if measure == "log loss":
         if not trials[0].has_probabilities:

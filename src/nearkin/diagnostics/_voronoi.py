@@ -18,7 +18,8 @@ from nearkin.diagnostics._problem import euclidean_index
 
 _MARGIN = 0.05
 _FIRST_CUTS = 10
-# This share of the whole figure is well above the rounding error of a cut, so no bisector cuts a cell twice.
+# A corner this near to a bisector, as a share of the figure's size, counts as lying on it. That is well above the
+# rounding error of a cut, so no bisector cuts a cell twice.
 _TOLERANCE = 2e-14
 _UNCHECKED = -1
 
@@ -92,8 +93,8 @@ def voronoi_cells(X: Data, box: ArrayLike | None = None) -> VoronoiCells:
 def box_around(points: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The corners of a box with a margin around the points, which has room even if they lie on a line."""
     low, high = points.min(axis=0), points.max(axis=0)
-    stand_in = (high - low).max() or np.abs(high).max() or 1.0
-    sizes = np.where(high > low, high - low, stand_in)
+    size_of_flat_side = (high - low).max() or np.abs(high).max() or 1.0
+    sizes = np.where(high > low, high - low, size_of_flat_side)
     margin = np.maximum(_MARGIN * sizes, np.spacing(np.abs(high)))
     return low - margin, high + margin
 
@@ -145,7 +146,7 @@ def clipped_cells(sites: FloatArray, low: FloatArray, high: FloatArray) -> list[
 def _cut_until_exact(corners: _Corners, points: FloatArray, centred: FloatArray) -> _Corners:
     """Go on cutting each polygon until no other site is nearer to any of its corners than its own site is."""
     index = euclidean_index(centred)
-    finished = [corners.where(np.zeros(len(corners.site), bool))]
+    finished = [corners.where(np.zeros(len(corners.site), bool))]  # This empty part serves if no corner is left.
     while len(corners.site):
         is_new = corners.nearest == _UNCHECKED
         if is_new.any():
@@ -154,7 +155,7 @@ def _cut_until_exact(corners: _Corners, points: FloatArray, centred: FloatArray)
         beyond = np.flatnonzero(overshoot > 0)
         # The rivals are written in rising order of their cuts, so each site is left with the one that cuts deepest.
         beyond = beyond[np.argsort(overshoot[beyond], kind="stable")]
-        rivals = np.arange(len(points))
+        rivals = np.arange(len(points))  # A site that no other cuts stays its own rival.
         rivals[corners.site[beyond]] = corners.nearest[beyond]
         is_done = rivals[corners.site] == corners.site
         finished.append(corners.where(is_done))
@@ -183,11 +184,13 @@ def _cut(corners: _Corners, overshoot: FloatArray) -> _Corners:
     site, offset, nearest = corners
     # Each corner is followed by the next, except that a polygon's last corner is followed by its first.
     following = np.arange(1, len(site) + 1)
-    firsts, lasts = np.flatnonzero(np.diff(site, prepend=-1)), np.flatnonzero(np.diff(site, append=-1))
+    firsts = np.flatnonzero(np.diff(site, prepend=-1))
+    lasts = np.flatnonzero(np.diff(site, append=-1))
     following[lasts] = firsts
     crosses = np.sign(overshoot) * np.sign(overshoot[following]) < 0
-    along = overshoot / np.where(crosses, overshoot - overshoot[following], np.inf)
-    crossing = offset + along[:, None] * (offset[following] - offset)
+    share_of_edge = np.divide(overshoot, overshoot - overshoot[following], out=np.zeros(len(site)), where=crosses)
+    crossing = offset + share_of_edge[:, None] * (offset[following] - offset)
+    # Each corner has two slots, for itself and for the crossing after it, so the kept ones stay in order.
     keep = np.column_stack([overshoot <= 0, crosses])
     return _Corners(
         np.column_stack([site, site])[keep],

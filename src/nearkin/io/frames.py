@@ -27,6 +27,7 @@ Marks = str | float | Iterable[str | float]
 Types = Mapping[Any, str | Sequence[object]]
 Spellings = Mapping[str, Spelling]
 
+# From this many rows on, columns of varied text take the shortcut in ``_varied_words``.
 _MANY_ROWS = 50_000
 # Only text that matches this, or that is a mark of a missing cell, is ever changed by being read.
 _UNTIDY = r"^[\x00-\x20]|[\x00-\x20]$|[^\x00-\x7f]"
@@ -143,7 +144,9 @@ def _varied_words(source: Source) -> dict[str, Any]:
     words: dict[str, Any] = {}
     spelling = Spelling()
     for column in data_rows(source)[1].iter_columns():
-        if column.dtype != pl.String or column.name in source.declared or len(words) == source.cells.width - 1:
+        if len(words) == source.cells.width - 1:
+            break  # One column must go the usual way, since the frame gets its rows from it.
+        if column.dtype != pl.String or column.name in source.declared:
             continue
         cells = column.alias("")
         sample = read_series("", cells.gather_every(len(cells) // SAMPLE))
@@ -153,8 +156,9 @@ def _varied_words(source: Source) -> dict[str, Any]:
             continue
         suspects = cells.filter(cells.str.contains(_UNTIDY) | cells.is_in(list(spelling.marks))).unique()
         changes = {text: word for text in suspects if (word := spelling.word(text)) != text}
-        # What a mark means in a typed format, and a spreadsheet's error anywhere, are for the reader to say.
-        if not (changes and source.is_typed) and not any("#" in text for text in changes):
+        # Only ``Reader`` knows that NA can be a value in a typed format, and only it warns of errors such as #REF!.
+        needs_reader = (changes and source.is_typed) or any("#" in text for text in changes)
+        if not needs_reader:
             cells = cells.replace(changes) if changes else cells
             words[column.name] = cells.to_pandas() if importlib.util.find_spec("pyarrow") else cells.to_numpy()
     return words
@@ -164,7 +168,8 @@ def _typed_table(table: Table, column_types: Types, fitted: Spellings) -> Table:
     types = {table.find(name): given for name, given in column_types.items()}
     reader = Reader(table, fitted)
     names = [name for name in table.columns if types.get(name) != "ignore"]
-    return Table({name: _typed(reader, name, types.get(name)) for name in names}, table.rows).spelled(reader.spellings)
+    columns = {name: _typed(reader, name, types.get(name)) for name in names}
+    return Table(columns, table.rows).spelled(reader.spellings)
 
 
 def _marks(given: Marks) -> tuple[str, ...]:

@@ -36,11 +36,12 @@ _FORMATS = {
     ".arff": "arff",
 }
 _OTHER_FORMATS = {".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst", ".npy", ".npz", ".feather", ".nearkin"}
-# Once a table has filled this share of a limit, the rest of its file is measured before any more is held.
+# At this share of a size limit, the whole file is measured, so that one that is too large is refused early.
 _SHARE_TO_MEASURE_AT = 0.05
 # This many of a column's first cells decide whether it is worth parsing the column in bulk.
 _FIRST_CELLS = 40
 _ROWS_FOR_THREADS = 100_000
+# Such a cell does not prove that the point is the decimal mark: it has no point, or is ambiguous, like 1.700.
 _PROVES_NO_MARK = r"^(?:[-+]?[1-9][0-9]?[0-9]?\.[0-9]{3}|[^.]*)$"
 _ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:\d\d(\.\d+)?(?P<utc>Z|\+00:?00)?)?")
 
@@ -71,7 +72,8 @@ def read_source(path: Path, options: ReadOptions, *, as_written: bool = True) ->
         size += int(batch.cells.estimated_size())
         width = batch.cells.width
         _check_size(path, rows * width, size)
-        if can_measure and len(batches) > 1 and max(rows * width / MAX_CELLS, size / MAX_BYTES) > _SHARE_TO_MEASURE_AT:
+        share_of_limit = max(rows * width / MAX_CELLS, size / MAX_BYTES)
+        if can_measure and len(batches) > 1 and share_of_limit > _SHARE_TO_MEASURE_AT:
             lines, characters = delimited.measure_text(path, options)
             _check_size(path, (lines - 1) * width, characters)
             can_measure = False
@@ -92,7 +94,8 @@ def read_batches(path: Path, options: ReadOptions) -> Iterator[Table]:
     stream = _sources(path, options)
     opening = next(stream)
     filled = (batch for batch in itertools.chain([opening], stream) if batch.cells.height)
-    first, second = next(filled, opening), next(filled, None)
+    first = next(filled, opening)  # In a file without rows, the empty opening batch still gives the columns.
+    second = next(filled, None)
     if second is None:
         return iter([table_of(first if options.all_rows else with_summaries(first), options)])
     batches = itertools.chain([first, second], filled)
@@ -111,8 +114,8 @@ def table_of(source: Source, options: ReadOptions) -> Table:
 
     # Polars parses a column on one core, without holding Python's lock.
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-        spread = threads.map if cells.height > _ROWS_FOR_THREADS else map
-        columns = dict(zip(cells.columns, spread(column_of, cells.iter_columns()), strict=True))
+        map_columns = threads.map if cells.height > _ROWS_FOR_THREADS else map
+        columns = dict(zip(cells.columns, map_columns(column_of, cells.iter_columns()), strict=True))
     source = replace(source, given=with_options(Spelling(), options))
     return Table(columns, len(positions), source=source, positions=positions)
 
@@ -193,7 +196,9 @@ def _text(name: str, cells: pl.Series, spelling: Spelling) -> Column:
     distinct = pl.Series(found).cast(pl.UInt32, strict=False).cat.to(levels.dtype).cast(pl.String)
     is_present = is_filled(distinct).to_numpy()
     if not is_present.all():
-        codes = np.where(is_present, np.cumsum(is_present) - 1, -1)[codes]
+        # Empty levels get the code -1, and the others are renumbered to close the gaps.
+        new_codes = np.where(is_present, np.cumsum(is_present) - 1, -1)
+        codes = new_codes[codes]
     return Column.of_distinct(name, codes, distinct.filter(is_present).to_list(), spelling=spelling, written=cells)
 
 
@@ -201,34 +206,38 @@ def _bare_numbers(
     name: str, cells: pl.Series, first: list[str], spelling: Spelling, points_may_group: bool
 ) -> Column | None:
     """Parse a column of nothing but digits, signs and marks. Return None wherever the reader must judge the text."""
-    telling = list(filter(DECIMAL.shape.search, first))
-    if not telling:
+    with_marks = list(filter(DECIMAL.shape.search, first))
+    if not with_marks:
         integers = cells.cast(pl.Int64, strict=False)
         if _only_gaps_are_unread(cells, integers, spelling):
             suspects = cells.filter(cells.str.starts_with("0") | cells.str.starts_with("+"))
             has_codes = suspects.str.contains(CODE.pattern).any()
+            # Missing cells turn the column into floats, which would alter long integers.
             is_inexact = integers.has_nulls() and not integers.is_between(-EXACT_INTEGERS, EXACT_INTEGERS).all()
-            return (
-                None if has_codes or is_inexact else Column(name, integers.to_numpy(), spelling=spelling, written=cells)
-            )
+            if has_codes or is_inexact:
+                return None
+            return Column(name, integers.to_numpy(), spelling=spelling, written=cells)
         if cells.str.contains(CODE.pattern).any():
             return None
-        telling = cells.filter(cells.str.contains(DECIMAL.shape.pattern)).head(_FIRST_CELLS).to_list()
-    decimal = spelling.decimal or DECIMAL.proved(telling)
+        with_marks = cells.filter(cells.str.contains(DECIMAL.shape.pattern)).head(_FIRST_CELLS).to_list()
+    decimal = spelling.decimal or DECIMAL.proved(with_marks)
+    is_guess = decimal is None
     is_assumed = False
     if decimal is None:
-        if points_may_group or not telling:
+        if points_may_group or not with_marks:
             return None
         decimal = "."
         is_assumed = bool(cells.str.contains(_PROVES_NO_MARK).all())
     numbers = cells.cast(pl.Float64, strict=False) if decimal == "." else None
     if numbers is None or not _only_gaps_are_unread(cells, numbers, spelling):
+        if is_guess:
+            return None
+        # Polars reads neither a decimal comma nor grouped thousands, so 1.234,5 is first rewritten as 1234.5.
         group = "," if decimal == "." else "."
         bare = cells.str.replace_all(group, "", literal=True).str.replace(",", ".", literal=True)
         is_bare = cells.str.contains(f"^{bare_number_pattern(decimal)}$").fill_null(False)
         numbers = bare.cast(pl.Float64, strict=False).set(~is_bare, None)
-        is_guess = not (spelling.decimal or DECIMAL.proved(telling))
-        if is_guess or not _only_gaps_are_unread(cells, numbers, spelling):
+        if not _only_gaps_are_unread(cells, numbers, spelling):
             return None
     spelling = replace(spelling, decimal=decimal, is_assumed=is_assumed)
     return Column(name, numbers.to_numpy(), spelling=spelling, written=cells)
@@ -238,7 +247,8 @@ def _timestamps(name: str, cells: pl.Series, form: re.Match[str], spelling: Spel
     """Parse a column whose dates all have the form of the first, which is ISO 8601 in UTC or without a zone."""
     clocks = cells
     if form["utc"]:
-        clocks = cells.str.strip_suffix(form["utc"]).set(~cells.str.ends_with(form["utc"]).fill_null(False), None)
+        is_utc = cells.str.ends_with(form["utc"]).fill_null(False)
+        clocks = cells.str.strip_suffix(form["utc"]).set(~is_utc, None)
     pattern = f"%Y-%m-%d{form['gap']}%H:%M:%S" if form["gap"] else "%Y-%m-%d"
     # Polars is several times quicker if it need not allow for fractions of a second.
     if form["gap"] and clocks.str.len_bytes().max() != len("2024-01-31 08:30:00"):
@@ -254,7 +264,10 @@ def _timestamps(name: str, cells: pl.Series, form: re.Match[str], spelling: Spel
 
 
 def _only_gaps_are_unread(cells: pl.Series, parsed: pl.Series, spelling: Spelling) -> bool:
-    """Tell whether each cell that did not parse marks a missing value. A spreadsheet's error calls for a remark."""
+    """Tell whether each cell that did not parse marks a missing value.
+
+    A spreadsheet's error does not pass, so that its column goes to ``Reader``, which warns of it.
+    """
     if parsed.null_count() == cells.null_count():
         return True
     unread = cells.filter(parsed.is_null()).drop_nulls().unique()

@@ -25,7 +25,8 @@ from nearkin.io.options import BATCH_CELLS, ReadOptions, check_width
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 _MOST_DECIMAL_DIGITS = 38
 
-# Python writes NaN, Infinity and integers of any length into JSON, and polars refuses them. Strings are passed over.
+# Python writes NaN, Infinity and integers of any length into JSON, and polars refuses them. The first alternative
+# matches whole strings, so that nothing inside one is taken for these.
 _BEYOND_JSON = re.compile(r'"(?:[^"\\]|\\.)*+"|(?P<nan>NaN)|(?P<text>-?Infinity|(?<![\d.])-?\d{38,}+(?![.eE]))')
 
 # In ARFF, commas and spaces both separate values, and a comment runs to the end of its line.
@@ -48,7 +49,9 @@ def as_text(column: pl.Series) -> pl.Series:
     """Return cells as a CSV file would hold them: whole numbers bare, bytes in hexadecimal, and lists as JSON."""
     if column.dtype.is_nested():
         rows = column.to_list()
-        texts = [None if cell is None else json.dumps(cell, ensure_ascii=False, default=_spelled) for cell in rows]
+        texts = [
+            None if cell is None else json.dumps(cell, ensure_ascii=False, default=_json_fallback) for cell in rows
+        ]
         return pl.Series(column.name, texts, dtype=pl.String)
     cells = column.alias("")  # Polars would take a name such as ^a$ for a pattern.
     if cells.dtype == pl.Binary:
@@ -60,7 +63,7 @@ def as_text(column: pl.Series) -> pl.Series:
     return cells.cast(pl.String).alias(column.name)
 
 
-def _spelled(value: object) -> str:
+def _json_fallback(value: object) -> str:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
@@ -154,16 +157,19 @@ def read_json_lines(path: Path, file: str, options: ReadOptions) -> Iterator[Sou
         cells = _parse_json(lines, file)
         schemas.append(cells.schema)
         for name, dtype in flat_frame(cells).schema.items():
-            types.setdefault(name, set()).update({dtype} - {pl.Null()})
+            types.setdefault(name, set())
+            if dtype != pl.Null:
+                types[name].add(dtype)
         check_width(file, len(types))
     if not types:
         raise InputError(f"{file} is empty.")
-    # Where an object is null throughout a batch, it looks like a column of its own.
+    # An object that is null throughout a batch shows up as an empty column beside its own fields, and is dropped.
     objects = {name.rpartition(".")[0] for name in types}
     common = {name: _common_type(found) for name, found in types.items() if found or name not in objects}
     declared = {name: Spelling(decimal=".") for name in common if pl.Float64() in types[name]}
     for lines, schema in zip(_numbered_lines(path, file, options), schemas, strict=False):
-        cells, absent = flat_frame(_parse_json(lines, file, schema)), pl.repeat(None, len(lines), eager=True)
+        cells = flat_frame(_parse_json(lines, file, schema))
+        absent = pl.repeat(None, len(lines), eager=True)
         columns = {name: cells.get_column(name, default=absent) for name in common}
         typed = {
             name: as_text(each) if common[name] == pl.String else each.cast(common[name])
@@ -190,9 +196,7 @@ def _parse_json(lines: dict[int, str], file: str, schema: pl.Schema | None = Non
         cells = pl.read_ndjson(text.encode(), schema=schema, infer_schema_length=None)
         if not any(_is_kept_as_text(dtype) and dtype != pl.Struct for dtype in cells.dtypes):
             return cells
-    data = _BEYOND_JSON.sub(
-        lambda found: "null" if found["nan"] else f'"{found[0]}"' if found["text"] else found[0], text
-    ).encode()
+    data = _BEYOND_JSON.sub(_as_strict_json, text).encode()
     try:
         if schema is None:
             inferred = pl.scan_ndjson(data, infer_schema_length=None).collect_schema()
@@ -200,6 +204,12 @@ def _parse_json(lines: dict[int, str], file: str, schema: pl.Schema | None = Non
         return pl.read_ndjson(data, schema=schema)
     except pl.exceptions.PolarsError as error:
         raise _json_fault(lines, file, error) from None
+
+
+def _as_strict_json(found: re.Match[str]) -> str:
+    if found["nan"]:
+        return "null"
+    return f'"{found[0]}"' if found["text"] else found[0]
 
 
 def _readable_type(data: bytes, name: str, dtype: pl.DataType) -> pl.DataType:
@@ -242,6 +252,7 @@ def read_arff(path: Path, file: str, options: ReadOptions) -> Iterator[Source]:
     lines = itertools.chain.from_iterable(each.items() for each in _numbered_lines(path, file, options))
     rows = ((row, tokens) for row, line in lines if (tokens := _arff_tokens(line)))
     attributes = _arff_attributes(rows, file)
+    # The kind of a nominal attribute is the brace that opens its list of levels.
     kinds = {name: words[0].lower() for name, words in attributes.items()}
     types = {name: pl.Categorical if kind == "{" else pl.String for name, kind in kinds.items()}
     declared = {name: Spelling("date" if kind == "date" else "text") for name, kind in kinds.items()}
@@ -296,6 +307,7 @@ def _arff_value(token: str) -> str | None:
 
 
 def _arff_cells(tokens: list[str], zeros: list[str | None], place: str) -> list[str | None]:
+    """Read a dense row, or a sparse one such as ``{0 1.5, 3 yes}``. A weight would follow the row, as in ``{2}``."""
     if len(tokens) > 3 and tokens[-3] == "{":
         raise InputError(f"{place} ends in a weight, which cannot be read. Make the weights an attribute.")
     if tokens[0] != "{":

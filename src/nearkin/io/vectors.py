@@ -49,18 +49,20 @@ def _from_npy(path: Path) -> AnyArray:
 
 
 def _from_records(path: Path, ending: str) -> AnyArray:
-    values, size = np.dtype(_RECORD_TYPES[ending]), path.stat().st_size
-    width = int(np.fromfile(path, "<i4", 1).sum())
-    if width <= 0 or size % (length := 4 + width * values.itemsize):
+    dtype, size = np.dtype(_RECORD_TYPES[ending]), path.stat().st_size
+    width = int(np.fromfile(path, "<i4", count=1)[0]) if size >= 4 else 0
+    record_bytes = 4 + width * dtype.itemsize
+    if width <= 0 or size % record_bytes:
         raise InputError(
             f"{path} is cut short or is no {ending} file: {size:,} bytes are not vectors of {width:,} values."
         )
-    records = np.asarray(np.memmap(path, np.uint8, "r")).reshape(-1, length)
-    if (differs := records[:, :4].view("<i4")[:, 0] != width).any():
+    records = np.asarray(np.memmap(path, np.uint8, "r")).reshape(-1, record_bytes)
+    widths = records[:, :4].view("<i4")[:, 0]
+    if (differs := widths != width).any():
         raise InputError(
             f"{path}, row {differs.argmax() + 1}: this vector is not {width:,} values long, as the first is."
         )
-    return records[:, 4:].view(values)
+    return records[:, 4:].view(dtype)
 
 
 def _from_parquet(path: Path, column: str | None) -> VectorFile:

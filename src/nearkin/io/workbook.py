@@ -34,7 +34,8 @@ _TYPES: dict[type, pl.DataType] = {
     datetime.time: pl.Time(),
     datetime.timedelta: pl.Duration("us"),
 }
-# Openpyxl looks at every cell only if the file may have an error, or a formula whose value is empty or zero.
+# In a sheet's XML, this matches an error cell, or a formula whose saved value is absent, empty or zero. Openpyxl is
+# slow, so it looks at every cell only if there is a match.
 _SIGN_OF_LOST_VALUES = re.compile(rb't="e"|f>(?:</|<(?:\w+:)?v ?/>|<(?:\w+:)?v>0?<)')
 
 # A row of cells as calamine gives them, with "" for an empty one.
@@ -138,14 +139,14 @@ def _check_lost_values(content: bytes, sheet: Any, file: str) -> None:
     formulas = _open(content, data_only=False)[sheet.title]
     formulas.reset_dimensions()
     first_error, results = None, {}
-    for saved_row, typed_row in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True):
-        for saved, typed in zip(saved_row, typed_row, strict=True):
+    for saved_row, formula_row in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True):
+        for saved, formula in zip(saved_row, formula_row, strict=True):
             if saved.data_type == "e":
                 first_error = first_error or saved.coordinate
-            if typed.data_type == "f":
-                # A formula whose result is empty text has the type of text.
-                results[typed.coordinate] = saved.value if saved.data_type == "n" else ""
-    are_placeholders = may_hold_placeholders and not any(result != 0 for result in results.values())
+            if formula.data_type == "f":
+                # A lost value is None with the type of a number. Empty text is None too, but is a real result.
+                results[formula.coordinate] = saved.value if saved.data_type == "n" else ""
+    are_placeholders = may_hold_placeholders and all(result == 0 for result in results.values())
     for cell, result in results.items():
         if result is None or are_placeholders:
             raise InputError(
@@ -166,7 +167,10 @@ def _find_header(rows: Sequence[Cells], file: str, options: ReadOptions) -> layo
 
 
 def _unmerge(rows: list[Cells], ranges: Sequence[Any], first_row: int, first_column: int) -> None:
-    """Give each cell of a merged range the value that it shows. A remark across the table's width stays one cell."""
+    """Give each cell of a merged range the value that it shows.
+
+    A range that starts in the table's first column is filled only downwards, since it may be a remark across the table.
+    """
     for (top, left), (bottom, right) in ranges:
         if first_row <= top < len(rows) and left < len(rows[top]):
             last = left if left == first_column else min(right, len(rows[top]) - 1)
@@ -193,13 +197,14 @@ def _series(name: str, column: Cells) -> pl.Series:
     types = set(map(type, cells)) - {type(None)}
     if types and types <= {float, int}:
         numbers = pl.Series(name, cells, pl.Float64, strict=False)
-        plain = numbers.alias("")
-        return numbers.cast(pl.Int64) if ((plain == plain.round()) & (plain.abs() < EXACT_INTEGERS)).all() else numbers
+        unnamed = numbers.alias("")  # Polars would take a name such as ^a$ for a pattern.
+        are_whole = ((unnamed == unnamed.round()) & (unnamed.abs() < EXACT_INTEGERS)).all()
+        return numbers.cast(pl.Int64) if are_whole else numbers
     if datetime.datetime in types and types <= {datetime.date, datetime.datetime}:
         midnight = datetime.time()
         moments = [datetime.datetime.combine(cell, midnight) if type(cell) is datetime.date else cell for cell in cells]
         return pl.Series(name, moments, pl.Datetime("us"))
-    if len(types) == 1 and (dtype := _TYPES.get(types.copy().pop())):
+    if len(types) == 1 and (dtype := _TYPES.get(next(iter(types)))):
         return pl.Series(name, cells, dtype)
     return pl.Series(name, cells if types == {str} else list(map(_text, cells)), pl.String)
 

@@ -4,7 +4,7 @@ A page has a sheet for each query. This module decides what a sheet says, and ``
 Every figure is computed and worded here, so the page's script only has to show one of them at a time.
 
 A sheet is handed to other people, so it holds only what its answer rests on: the main comparables, in the columns
-that mattered, with their places given relative to the query.
+that mattered, with their places given relative to the query. "Comparables" is the appraiser's word for the neighbours.
 """
 
 import functools
@@ -100,7 +100,7 @@ class PageOptions(NamedTuple):
 
 
 def plain_sheet(section: "Section", rows: pd.DataFrame, name: str, answer: Any, options: PageOptions) -> Sheet:
-    """The sheet of a model that knows no columns: its printed table, with the votes or the terms as bars."""
+    """The sheet of any model but a table model: its printed table, with the votes or the terms as bars."""
     kept = [at for at, heading in enumerate(section.headings) if options.show_ids or heading != "id"]
     cells = [[Formatted(row[at]) if section.is_numeric[at] else row[at] for at in kept] for row in section.rows]
     if answer is None:
@@ -153,14 +153,14 @@ def table_sheets(evidence: TableEvidence, options: PageOptions) -> list[list[She
     explanation = evidence.explanation
     varied = [name for name, kind in explanation.column_types.items() if kind in _WHAT_IF_KINDS][:_MOST_WHAT_IFS]
     curves = {name: explanation.what_if(name, options.level) for name in varied}
-    subjects = [_Subject.of(evidence, query, curves) for query in range(len(evidence.queries))]
+    subjects = [_QueryEvidence.of(evidence, query, curves) for query in range(len(evidence.queries))]
     if explanation.classes is None:
         return _regression_sheets(evidence, subjects, options)
     return [[sheet] for sheet in _classification_sheets(evidence, subjects, options)]
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _QueryEvidence:
     """One query, with its comparables from the largest vote down."""
 
     own: Mapping[str, Any]
@@ -171,7 +171,7 @@ class _Subject:
     time_column: str | None
 
     @classmethod
-    def of(cls, evidence: TableEvidence, query: int, curves: Mapping[str, pd.DataFrame]) -> "_Subject":
+    def of(cls, evidence: TableEvidence, query: int, curves: Mapping[str, pd.DataFrame]) -> "_QueryEvidence":
         comparables = evidence.comparables
         comparables = comparables[(comparables["query"] == query) & (comparables["vote"] > 0)]
         comparables = comparables.sort_values("vote", ascending=False, kind="stable")
@@ -200,7 +200,7 @@ class _Subject:
         return (latitudes[0], longitudes[0]) if latitudes and longitudes else None
 
     def with_place_joined(self, amounts: pd.DataFrame) -> pd.DataFrame:
-        """Amounts by column, in which the latitude stands for the whole location."""
+        """Add the longitude's amounts to the latitude's, so that a location is one item on the sheet."""
         if self.place is None or not set(self.place) <= set(amounts):
             return amounts
         latitude, longitude = self.place
@@ -239,7 +239,7 @@ class _Subject:
         return Line(self.label(name), self.own_cell(name), cells, amounts)
 
     def offsets(self) -> AnyArray:
-        """The way from the query to each main comparable, in km, as east + 1j * north. It is NaN without a place."""
+        """Each main comparable's offset from the query, in km, as east + 1j * north. It is NaN without a place."""
         assert self.place is not None
         start = np.radians(np.array([self.own[name] for name in self.place], dtype=np.float64))
         ends = np.radians(self.cells[list(self.place)].to_numpy(np.float64, na_value=np.nan))
@@ -261,8 +261,8 @@ class _Subject:
             sheet.rest = "1 other" if len(self.rest) == 1 else f"{len(self.rest):,} others"
         return sheet
 
-    def context(self, notable: list[str]) -> list[str]:
-        """Where there is a map, the comparables' places and dates are listed even if they changed little."""
+    def map_columns(self, notable: list[str]) -> list[str]:
+        """The columns of place and date, if not among the ``notable``. Beside a map, they are always listed."""
         if self.place is None:
             return []
         return [name for name in (self.place[0], self.time_column) if name is not None and name not in notable]
@@ -272,7 +272,9 @@ class _Subject:
         return Line(label, "", [percent(share) for share in shares])
 
 
-def _regression_sheets(evidence: TableEvidence, subjects: list[_Subject], options: PageOptions) -> list[list[Sheet]]:
+def _regression_sheets(
+    evidence: TableEvidence, subjects: list[_QueryEvidence], options: PageOptions
+) -> list[list[Sheet]]:
     explanation, count = evidence.explanation, len(subjects)
     predictions = explanation.predictions.reshape(count, -1)
     intervals = explanation.intervals(options.level).reshape(count, -1, 2)
@@ -289,10 +291,11 @@ def _regression_sheets(evidence: TableEvidence, subjects: list[_Subject], option
             sheet.range = range_of(low, answer, high, subject.main[f"adjusted{suffix}"].to_numpy())
 
             # The first column of the effects is the baseline, whatever it is called.
-            baseline, moves = effects.iloc[query, 0], subject.with_place_joined(effects.iloc[[query], 1:]).iloc[0]
+            baseline = effects.iloc[query, 0]
+            own_effects = subject.with_place_joined(effects.iloc[[query], 1:]).iloc[0]
             amounts = _amounts(subject, adjustments[adjustments["query"] == query], suffix)
             typical_amounts = amounts.abs().mul(subject.comparables["vote"].to_numpy(), axis=0).sum()
-            names = subject.notable(moves.abs().add(typical_amounts, fill_value=0))
+            names = subject.notable(own_effects.abs().add(typical_amounts, fill_value=0))
             sheet.lines = _adjustment_lines(subject, names, amounts, suffix, target, unit)
             sheet.lines.append(subject.share_line("Weight in the answer", "vote"))
             sheet.grid_note = (
@@ -303,7 +306,7 @@ def _regression_sheets(evidence: TableEvidence, subjects: list[_Subject], option
                 sheet.grid_note += " The last column is the weighted mean of the remaining comparables."
             if evidence.decode is not None:
                 sheet.grid_note += " Adjustments are in days for dates, and in seconds for other times."
-            sheet.effects = _effect_bars(subject, names, moves, baseline, answer, unit)
+            sheet.effects = _effect_bars(subject, names, own_effects, baseline, answer, unit)
             sheet.effects_note = "Each is what the query's own value adds to a usual row."
             headings = {f"prediction{suffix}": "answer", f"low{suffix}": "low", f"high{suffix}": "high"}
             sheet.what_ifs = _what_ifs(subject, headings, answer, unit, options.level)
@@ -317,14 +320,14 @@ def _interval_sentence(low: float, high: float, level: float, unit: Unit) -> str
     return f"{as_level(level)} prediction interval: {unit.target(low)} to {unit.target(high)}"
 
 
-def _amounts(subject: _Subject, adjustments: pd.DataFrame, suffix: str) -> pd.DataFrame:
+def _amounts(subject: _QueryEvidence, adjustments: pd.DataFrame, suffix: str) -> pd.DataFrame:
     """One query's adjustments, with a row for each of its comparables and a column for each of the table's."""
     amounts = adjustments.pivot(index="id", columns="column", values=f"amount{suffix}")
     return subject.with_place_joined(amounts.reindex(subject.comparables["id"]).fillna(0.0))
 
 
 def _adjustment_lines(
-    subject: _Subject, names: list[str], amounts: pd.DataFrame, suffix: str, target: str | None, unit: Unit
+    subject: _QueryEvidence, names: list[str], amounts: pd.DataFrame, suffix: str, target: str | None, unit: Unit
 ) -> list[Line]:
     """The lines of an appraiser's grid, from each comparable's own target down to its adjusted value."""
 
@@ -340,7 +343,7 @@ def _adjustment_lines(
     lines = [Line(short(target or "Target"), "", [unit.target(each) for each in targets], is_total=True)]
     # The remainder is taken after rounding, so that every column of the grid adds up exactly as it is written.
     remainder = adjusted - targets
-    for name in [*subject.context(names), *names]:
+    for name in [*subject.map_columns(names), *names]:
         own_amounts = by_comparable(amounts[name]) if name in amounts else np.zeros(len(targets))
         remainder = remainder - own_amounts
         # A column in which a comparable matches the query leaves its place for an adjustment blank.
@@ -355,11 +358,13 @@ def _adjustment_lines(
 
 
 def _remainder_label(size: float, n_items: int, unit: Unit) -> str:
-    """Rounding moves each line item, and the totals at either end, by at most half of the last digit."""
+    """Rounding own_effects each line item, and the totals at either end, by at most half of the last digit."""
     return "Rounding" if size <= (n_items + 2) / 2 * 10.0**-unit.decimals else "All else"
 
 
-def _classification_sheets(evidence: TableEvidence, subjects: list[_Subject], options: PageOptions) -> list[Sheet]:
+def _classification_sheets(
+    evidence: TableEvidence, subjects: list[_QueryEvidence], options: PageOptions
+) -> list[Sheet]:
     explanation = evidence.explanation
     assert explanation.classes is not None and explanation.probabilities is not None
     classes, sets, sheets = explanation.classes.tolist(), explanation.sets(options.level), []
@@ -378,20 +383,23 @@ def _classification_sheets(evidence: TableEvidence, subjects: list[_Subject], op
         sheet.probabilities = share_bars(probabilities)
 
         effects = explanation.take([query]).effects(of)
-        baseline, moves = effects.iloc[0, 0], subject.with_place_joined(effects.iloc[:, 1:]).iloc[0]
-        names, chance = subject.notable(moves.abs()), probabilities.iloc[classes.index(of)]
+        baseline = effects.iloc[0, 0]
+        own_effects = subject.with_place_joined(effects.iloc[:, 1:]).iloc[0]
+        names = subject.notable(own_effects.abs())
+        chance = probabilities.iloc[classes.index(of)]
         outcomes = [short(each) for each in subject.main["target"]]
         if len(subject.rest):
             weights = subject.rest["weight"]
-            outcomes.append(f"{weights[subject.rest['target'] == of].sum() / (weights.sum() or 1):.0%} {short(of)}")
+            share_of_class = weights[subject.rest["target"] == of].sum() / (weights.sum() or 1)
+            outcomes.append(f"{share_of_class:.0%} {short(of)}")
         sheet.lines = [Line(short(target or "Class"), "", outcomes, is_total=True)]
-        sheet.lines += [subject.line(name) for name in [*subject.context(names), *names]]
+        sheet.lines += [subject.line(name) for name in [*subject.map_columns(names), *names]]
         sheet.lines.append(subject.share_line("Weight in the answer", "weight"))
         sheet.grid_note = (
             "These are the stored rows that are most like the query, in the columns that mattered most. "
             "The probability of a class is the total weight of the comparables that are of it."
         )
-        sheet.effects = _effect_bars(subject, names, moves, baseline, chance, PERCENTAGE)
+        sheet.effects = _effect_bars(subject, names, own_effects, baseline, chance, PERCENTAGE)
         sheet.effects_note = f"Each is what the query's own value adds to the probability of {in_quotes([of])}."
         sheet.what_if_subject = f"the probability of {in_quotes([of])}"
         heading = f"probability_{explanation.classes[classes.index(of)]}"
@@ -411,10 +419,10 @@ def _class_explained(explanation: "TableExplanation", predicted: Any, of: Any) -
 
 
 def _effect_bars(
-    subject: _Subject, names: list[str], moves: pd.Series, baseline: float, answer: float, unit: Unit
+    subject: _QueryEvidence, names: list[str], own_effects: pd.Series, baseline: float, answer: float, unit: Unit
 ) -> list[Bar]:
-    """The way from a usual row's answer to this one. As in the grid, the figures add up as they are written."""
-    named = moves[[name for name in names if name in moves]].round(unit.decimals)
+    """Bars that lead from a usual row's answer to this one. As in the grid, the figures add up as they are written."""
+    named = own_effects[[name for name in names if name in own_effects]].round(unit.decimals)
     named = named[named != 0].sort_values(key=np.abs, ascending=False, kind="stable")
     items = [(subject.label(name), subject.own_cell(name), move) for name, move in named.items()]
     remainder = round(answer, unit.decimals) - round(baseline, unit.decimals) - named.sum()
@@ -425,7 +433,7 @@ def _effect_bars(
 
 
 def _what_ifs(
-    subject: _Subject, headings: Mapping[str, str], own_answer: float, unit: Unit, level: float
+    subject: _QueryEvidence, headings: Mapping[str, str], own_answer: float, unit: Unit, level: float
 ) -> list[WhatIf]:
     """The controls of one sheet. ``headings`` says which columns of a curve are its answer, low end and high end."""
     curves = {}

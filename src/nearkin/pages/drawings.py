@@ -102,9 +102,10 @@ class Unit:
     def suiting(cls, values: FloatArray, decode: Callable[[FloatArray], AnyArray] | None = None) -> "Unit":
         """Enough decimals for three digits of the values' range."""
         values = values[np.isfinite(values)]
-        size = (np.ptp(values) or np.abs(values).max()) if len(values) else 0
-        if size < 1e-9 * np.abs(values).max(initial=0):
-            size = np.abs(values).max()
+        largest = np.abs(values).max(initial=0)
+        size = np.ptp(values) if len(values) else 0
+        if size < 1e-9 * largest:  # The values differ only by rounding, if at all.
+            size = largest
         return cls(max(0, 2 - math.floor(math.log10(size or 1))), decode)
 
     def number(self, value: float, sign: str = "") -> str:
@@ -146,7 +147,7 @@ def short(value: object) -> str:
 def range_of(low: float, answer: float, high: float, adjusted: FloatArray) -> Range | None:
     if not 0 < high - low < math.inf:
         return None
-    places = 2 + 0.96 * _in_percent(np.array([low, answer, high, *adjusted]))
+    places = 2 + 0.96 * _in_percent(np.array([low, answer, high, *adjusted]))  # Each end has a margin of 2%.
     return Range(places[0], places[1], places[2], places[3:].tolist())
 
 
@@ -246,16 +247,18 @@ def _free_place(spot: complex, taken: list[complex]) -> complex:
 
 
 def _distance(kilometres: float) -> str:
-    return f"{1000 * kilometres:.0f} m" if kilometres < 0.9995 else f"{rounded(kilometres)} km"
+    metres = round(1000 * kilometres)
+    return f"{metres} m" if metres < 1000 else f"{rounded(kilometres)} km"
 
 
 def distance_and_direction(offset: complex) -> str:
     if not np.isfinite(offset):
         return cell(None)
-    if abs(offset) < 0.0005:
+    if abs(offset) < 0.0005:  # This would be written as 0 m.
         return "same place"
     bearing = math.atan2(offset.real, offset.imag)
-    return f"{_distance(abs(offset))} {_COMPASS[round(bearing / math.tau * 8) % 8]}"
+    eighths_of_turn = round(bearing / math.tau * 8)
+    return f"{_distance(abs(offset))} {_COMPASS[eighths_of_turn % 8]}"
 
 
 def _in_percent(values: FloatArray, low: float | None = None, high: float | None = None) -> FloatArray:

@@ -97,7 +97,8 @@ def write_report(
         X, y, task, estimator, groups=groups, sample_weight=sample_weight, exposure=exposure, covariates=covariates
     )
     problem = dataclasses.replace(problem, target=problem.target if target is None else target, within=within)
-    names, tell = _row_names(problem, estimator, row_names), progress or (lambda step: None)
+    names = _row_names(problem, estimator, row_names)
+    tell = progress or (lambda step: None)
 
     # The file is opened first, so that a path that cannot be written is refused before the work.
     with replacing(path) as draft, fold_warnings_ignored(), _few_threads(problem):

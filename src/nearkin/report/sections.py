@@ -15,7 +15,8 @@ from nearkin.diagnostics._trials import Trial
 from nearkin.pages.html import Formatted, Grid, as_level, cell, in_quotes, percent, rounded
 from nearkin.report.study import Section, Study, picture
 
-# The verdict names a column if shuffling it costs this share of a constant guess's loss.
+# The verdict names a column if shuffling it costs this much accuracy or R². For the log loss and the Poisson deviance,
+# which have no fixed scale, it is a share of a constant guess's loss.
 _NOTABLE_IMPORTANCE = 0.005
 _MOST_NOTES = 10
 _MOST_RARE_CLASSES = 3
@@ -37,10 +38,11 @@ def findings(study: Study) -> list[str]:
     """What a reader in a hurry needs, with the chief finding first. The evaluation's cautions follow these."""
     result = study.evaluation
     sentences = [_headline(result), result.comparison]
-    sentences += [_best_threshold(result, label) for label in _rare_classes(result)[:1]]
+    if rare := _rare_classes(result):
+        sentences.append(_best_threshold(result, rare[0]))
     guess = result.scores["constant"]
-    scale = {"log loss": guess.get("log_loss"), "Poisson deviance": guess.get("poisson_deviance")}
-    notable = _NOTABLE_IMPORTANCE * (scale.get(result.judged_by) or 1)
+    loss_of_guess = {"log loss": guess.get("log_loss"), "Poisson deviance": guess.get("poisson_deviance")}
+    notable = _NOTABLE_IMPORTANCE * (loss_of_guess.get(result.judged_by) or 1)
     if relied_on := [name for name, increase in study.importances.items() if increase > notable]:
         sentences.append(f"The model relies most on {in_quotes(relied_on[:3])}.")
     return sentences
@@ -82,7 +84,11 @@ def main_sections(study: Study) -> list[Section]:
     sections = [_scores(result)]
     if result.classes is not None and result.probabilities is not None:
         # With two classes there is always a threshold to choose. Among more, only a rare class needs one of its own.
-        flagged = [result._of_class(None)[0]] if len(result.classes) == 2 else _rare_classes(result)
+        if len(result.classes) == 2:
+            rarer, _, _ = result._of_class(None)
+            flagged = [rarer]
+        else:
+            flagged = _rare_classes(result)
         sections += [_thresholds(result, label) for label in flagged]
     sections.append(_columns(study))
     sections.append(_residuals(study) if result.classes is None else _confusion(result))
@@ -117,7 +123,8 @@ def _rare_classes(result: Evaluation) -> list[object]:
     # Of two classes, one is rare if the other is dominant. With more classes the limit shrinks in proportion.
     is_rare = sizes / sizes.sum() <= (1 - DOMINANT_SHARE) * 2 / len(labels)
     is_listed = is_rare & (sizes >= _FEWEST_ROWS_OF_RARE_CLASS)
-    return labels[is_listed][np.argsort(sizes[is_listed], kind="stable")].tolist()[:_MOST_RARE_CLASSES]
+    rarest_first = np.argsort(sizes[is_listed], kind="stable")
+    return labels[is_listed][rarest_first].tolist()[:_MOST_RARE_CLASSES]
 
 
 def _best_threshold(result: Evaluation, label: object) -> str:
@@ -177,6 +184,7 @@ def _columns(study: Study) -> Section:
         # The model's own notes quote the cells that it could not read.
         notes += reader.notes_[:_MOST_NOTES]
     rows = [[name, reader.column_types_[name], increase] for name, increase in increases.items()]
+    # In inches, this is room for the axis and for up to 15 bars.
     height = 1.1 + 0.24 * min(len(reader.attribute_weights_), 15)
     weights = picture("The weight of each column", plots.attribute_weights, reader, height=height)
     return Section(title, [text], [weights], Grid(["column", "type", heading], rows), notes)
@@ -281,7 +289,8 @@ def _explained(study: Study, at: int, title: str) -> Section:
     """The prediction at this position among the held-out rows."""
     result, names = study.evaluation, study.main_columns(4)
     row = result.rows[at]
-    fold = int(np.searchsorted(np.cumsum([len(test) for _, test in result.folds]), at, side="right"))
+    fold_ends = np.cumsum([len(test) for _, test in result.folds])
+    fold = int(np.searchsorted(fold_ends, at, side="right"))
     trial = Trial(result.models[fold], study.problem.take(np.array([row])), study.problem)
     frame = trial.ask("explain").to_frame()
     if result.classes is None:
@@ -297,20 +306,22 @@ def _explained(study: Study, at: int, title: str) -> Section:
     share = "vote" if "vote" in frame else "weight"
     frame = frame[frame[share] != 0]
     shown = _largest(frame, frame[share]).sort_values("distance", kind="stable")
-    neighbors = _training_rows(trial.predictor, result.folds[fold][0], shown["id"])
-    columns: dict[str, list[object]] = {
-        "row": list(study.row_names[[row, *neighbors]]),
-        "distance": [None, *map(rounded, shown["distance"])],
-        share: [None, *map(percent, shown[share])],
-    }
-    headings, cells = [*columns, result.target], [*columns.values(), list(study.problem.y[[row, *neighbors]])]
+    train, _ = result.folds[fold]
+    listed_rows = [row, *_training_rows(trial.predictor, train, shown["id"])]
+    headings = ["row", "distance", share, result.target]
+    columns: list[list[object]] = [
+        list(study.row_names[listed_rows]),
+        [None, *map(rounded, shown["distance"])],
+        [None, *map(percent, shown[share])],
+        list(study.problem.y[listed_rows]),
+    ]
     if len(frame):
         text += f" Below it are the weightiest {len(shown)} of its {len(frame):,} neighbours."
     if share == "vote" and "adjusted" in frame:
         text += " An adjusted value is the neighbour's own, moved to this row's values."
         headings.append("adjusted")
-        cells.append([None, *map(rounded, shown["adjusted"])])
-    rows = [[*figures, *study.cells(each, names)] for each, *figures in zip([row, *neighbors], *cells, strict=True)]
+        columns.append([None, *map(rounded, shown["adjusted"])])
+    rows = [[*figures, *study.cells(each, names)] for each, *figures in zip(listed_rows, *columns, strict=True)]
     return Section(title, [text], grid=Grid([*headings, *names], rows, marked=0))
 
 

@@ -25,7 +25,7 @@ from nearkin.pages.html import Grid
 _MOST_SHUFFLED_COLUMNS = 12
 # Each column is shuffled among about this many held-out rows.
 _SHUFFLED_ROWS = 1000
-# A smaller table has each of its rows drawn up to this many times, each time with another row's cell.
+# If there are fewer held-out rows than that, each is used up to this many times.
 _MOST_DRAWS_PER_ROW = 3
 _FIGURE_WIDTH = 4.8
 # Text stays text, so that the reader's fonts supply any script. The fixed salt makes the markup repeatable.
@@ -78,14 +78,16 @@ class Study:
     def importances(self) -> dict[str, float]:
         """Permutation importance: how much worse ``judged_by`` gets when a column is shuffled. The largest is first."""
         result, rng = self.evaluation, np.random.default_rng(self.random_state)
-        # Rare classes decide the log loss, so each class is drawn as often. The rows' weights then undo that.
+        # Rare classes decide the log loss, so all classes are drawn equally often. Each drawn row is then weighted by
+        # the inverse of its chance, which keeps the mean loss unbiased.
         chances = np.ones(len(self.problem))
         if self.problem.is_imbalanced:
             chances = 1 / np.bincount(self.problem.codes)[self.problem.codes]
+        # To shuffle a column, each drawn row gets the cell of a random donor row from the same fold.
         drawn, donors = [], []
         for _, test in result.folds:
             count = min(_SHUFFLED_ROWS // result.n_folds + 1, _MOST_DRAWS_PER_ROW * len(test))
-            drawn.append(self.problem.take(_drawn(rng.permutation(test), chances, count)))
+            drawn.append(self.problem.take(_systematic_sample(rng.permutation(test), chances, count)))
             donors.append(self.problem.take(np.resize(rng.permutation(test), count)))
         held = self.problem.take(np.concatenate([part.rows for part in drawn]))
         held = replace(held, weights=(1 if held.weights is None else held.weights) / chances[held.rows])
@@ -107,8 +109,8 @@ class Study:
         return [self.table[name].cell(row) for name in names]
 
 
-def _drawn(rows: IntArray, chances: FloatArray, count: int) -> IntArray:
-    """A systematic sample of the rows, in which each is drawn as nearly in proportion to its chance as can be."""
+def _systematic_sample(rows: IntArray, chances: FloatArray, count: int) -> IntArray:
+    """Draw each row in proportion to its chance, by taking even steps through the cumulative chances."""
     ends = np.cumsum(chances[rows])
     return rows[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
 
