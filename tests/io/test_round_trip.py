@@ -102,3 +102,12 @@ def test_the_short_cuts_for_long_files_change_no_answer(saved, monkeypatch, endi
     assert_frame_equal(quick, expected)
     assert quick_notes == notes
     assert isinstance(quick["day"][0], pd.Timestamp)
+
+
+def test_a_long_file_with_few_rows_of_data_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "_MANY_ROWS", 500)
+    path = tmp_path / "log.csv"
+    path.write_text("name,x\n" + "".join(f"n{row},{row}\n" for row in range(100)) + "# no reading\n" * 600)
+    with pytest.warns(nearkin.CellWarning, match="600 comments"):
+        frame = nearkin.read_table(path)
+    assert frame.to_dict("list") == {"name": [f"n{row}" for row in range(100)], "x": list(range(100))}

@@ -139,7 +139,7 @@ def _varied_words(source: Source) -> dict[str, Any]:
 
     Making a million Python strings would take ten times as long as reading the rest of the file.
     """
-    if source.cells.height < _MANY_ROWS:
+    if source.cells.height - len(source.set_aside) < _MANY_ROWS:
         return {}
     words: dict[str, Any] = {}
     spelling = Spelling()
