@@ -7,13 +7,17 @@ SIDE_BY_SIDE := -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 # Without bytecode, each of the tests' many processes would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-arm lint coverage docs bench
+.PHONY: demo test test-slow test-lowest test-arm lint coverage docs bench
 
 demo: .venv/has-base
 	$(BIN)/nearkin demo
 
 test: .venv/has-test
-	$(TEST_SETTINGS) $(BIN)/pytest $(SIDE_BY_SIDE) $(PYTEST_FLAGS)
+	$(TEST_SETTINGS) $(BIN)/pytest $(SIDE_BY_SIDE) -m "not slow" $(PYTEST_FLAGS)
+
+# The wheel, the docs site, the code for other CPUs, and scikit-learn's own tests.
+test-slow: .venv/has-test
+	$(TEST_SETTINGS) $(BIN)/pytest $(SIDE_BY_SIDE) -m slow $(PYTEST_FLAGS)
 
 # On the lowest releases that pyproject.toml allows.
 test-lowest: .venv/lowest/has-test

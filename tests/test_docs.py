@@ -40,6 +40,7 @@ def test_examples_in_pages_run(page, empty_folder):
     with_outputs(text_of(page))
 
 
+@pytest.mark.slow
 def test_the_site_builds_and_its_tutorial_shows_what_it_prints(tmp_path, empty_folder):
     build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path / "site")))
     assert "Query 0: prediction" not in text_of(ROOT / "docs" / "tutorial.md")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import sklearn.neighbors
 
 import nearkin
@@ -37,6 +38,7 @@ def test_every_name_of_sklearn_neighbors_imports():
     assert set(sklearn.neighbors.__all__) <= set(nearkin.__all__)
 
 
+@pytest.mark.slow
 def test_all_pass_but_the_deliberate_differences(tmp_path):
     package = Path(sklearn.__file__).parent
     suites = [*(package / f"neighbors/tests/test_{name}.py" for name in FILES), package / "impute/tests/test_knn.py"]

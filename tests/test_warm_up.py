@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 import hatch_build
@@ -34,6 +35,7 @@ def python(program, folder, **settings):
     return result
 
 
+@pytest.mark.slow
 def test_a_wheel_works_away_from_the_checkout_and_its_first_jobs_compile_nothing(tmp_path):
     missing, installed, cache = tmp_path / "missing", tmp_path / "installed", tmp_path / "cache"
     missing.mkdir()

@@ -139,7 +139,8 @@ def test_time_and_groups_decide_the_folds(run, sales):
 
 
 def test_a_report_tells_its_steps(run):
-    result = run(f"evaluate sales.csv --target price {PLAIN},loan --test offers.csv --row-weight trust --report r.html")
+    flags = f"{PLAIN},loan --test offers.csv --row-weight trust --report r.html --show-rows"
+    result = run(f"evaluate sales.csv --target price {flags}")
     assert "Scoring held-out rows\n" in result.err
     page = Path("r.html").read_text(encoding="utf-8")
     assert "For row test " in page

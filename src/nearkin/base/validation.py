@@ -293,7 +293,8 @@ def check_distance(name: str, value: object, **allowed: bool) -> float:
 def refuse_bare_number_among_dates(estimator: BaseEstimator, name: str, value: object) -> None:
     """Refuse a plain number as a distance between dates. It would count as seconds, where days are as likely meant."""
     forms = getattr(estimator, "_time_forms", {}).values()
-    has_only_dates = sum(form["kind"] == "date" for form in forms) == estimator.n_features_in_
+    n_dates = sum(form["kind"] == "date" for form in forms)
+    has_only_dates = n_dates > 0 and n_dates == estimator.n_features_in_
     if not has_only_dates or span_in_seconds(value) is not None:
         return
     if isinstance(value, numbers.Real) and 0 < float(value) < np.inf:
