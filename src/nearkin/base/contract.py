@@ -1,8 +1,8 @@
 """What an estimator may offer beyond scikit-learn's contract.
 
 Tuning, sharding, model files and the command line ask only for these members. Those with an underscore are hidden from
-users, not from the package. A subclass of ``LazyEstimator`` has ``HasState`` and ``ChangesRows`` already; one of
-``VotingRegressor`` or ``VotingClassifier`` has all but ``IsConformal``, once it says in ``_weighting`` who votes.
+users, not from the package. A subclass of ``LazyEstimator`` has ``HasState`` and ``ChangesRows`` already. A subclass
+of ``VotingRegressor`` or ``VotingClassifier`` need only define ``_weighting`` to get the rest, except ``IsConformal``.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -63,7 +63,7 @@ class LeavesOneOut(Protocol):
     ) -> Iterator[Responses | None]:
         """The responses under each setting, or ``None`` where only refitting can tell.
 
-        The data is that of ``fit``, for the sake of models that keep no rows.
+        ``X``, ``y`` and ``sample_weight`` are what ``fit`` was given. Only a model that keeps no rows needs them.
         """
 
 
@@ -79,7 +79,10 @@ class IsConformal(Protocol):
     """Measures its uncertainty on stored rows that are left out."""
 
     def _with_uncertainty(self, X: Data, level: float) -> tuple[FloatArray, AnyArray]:
-        """From one search: predictions and intervals, or the first output's probabilities and sets, none empty.
+        """The answers and their uncertainty, from a single search.
+
+        A regressor gives predictions and intervals. A classifier gives its first output's probabilities and
+        prediction sets, and no set is empty.
 
         A classifier also takes the keyword ``per_class``, and a table model ``where`` and ``same``.
         """
@@ -104,7 +107,7 @@ class Sharding(NamedTuple):
     # Only LOESS sets these: the rows in each local fit, and whether the columns are normalised first.
     loess_neighbors: int | None = None
     normalize: bool = False
-    # The only values of some parameters that shards can serve.
+    # Parameters that must have these values, because shards support no others.
     required: Setting = MappingProxyType({})
 
 

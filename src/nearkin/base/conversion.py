@@ -24,9 +24,11 @@ DAY = 86_400.0
 _EXACT_INTEGERS = 2**53
 PRECISION_ADVICE = "so precision is lost in float64. Subtract an offset, such as the first time, or use a coarser unit."
 _TIME_DTYPES = (nw.Date, nw.Datetime, nw.Duration, nw.Time)
-_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
-_UNITS |= {"hour": 3600, "d": DAY, "D": DAY, "day": DAY, "w": 7 * DAY, "W": 7 * DAY, "week": 7 * DAY}
-_TERM = re.compile(rf"(\d+\.?\d*|\.\d+) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s? ?")
+_SECONDS_PER_UNIT = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
+_SECONDS_PER_UNIT |= {"hour": 3600, "d": DAY, "D": DAY, "day": DAY, "w": 7 * DAY, "W": 7 * DAY, "week": 7 * DAY}
+# Longer names come first, so that "min" is not read as "m".
+_ANY_UNIT = "|".join(sorted(_SECONDS_PER_UNIT, key=len, reverse=True))
+_COUNT_AND_UNIT = re.compile(rf"(\d+\.?\d*|\.\d+) ?({_ANY_UNIT})s? ?")
 
 
 def is_time(cell: object) -> bool:
@@ -44,18 +46,24 @@ def holds_times(cells: Data) -> bool:
 
 
 def read_times(name: str, cells: Data, fitted: State | None = None) -> "Column":
-    """A series or a flat array of times or of text, read as the table models read it."""
+    """A series or a flat array of times or of text, read as the table models read it.
+
+    ``fitted`` is the exported ``Spelling`` that the column had in ``fit``, such as its time zone.
+    """
     from nearkin.data.reader import Reader
     from nearkin.data.spelling import Spelling
     from nearkin.data.table import read_column, read_series
 
     is_series = isinstance(nw.from_native(cells, allow_series=True, pass_through=True), nw.Series)
     column = read_series(name, cells) if is_series else read_column(name, np.asarray(cells).reshape(-1))
-    is_fine = str(getattr(cells, "dtype", "")) == "datetime64[ns]" and (np.asarray(cells).view(np.int64) % 1000).any()
-    if is_fine and len(np.unique(np.asarray(cells))) > len(np.unique(column.values)):
+    is_in_nanoseconds = str(getattr(cells, "dtype", "")) == "datetime64[ns]"
+    is_finer_than_microseconds = is_in_nanoseconds and (np.asarray(cells).view(np.int64) % 1000).any()
+    if is_finer_than_microseconds and len(np.unique(np.asarray(cells))) > len(np.unique(column.values)):
         warn_caller(f"Column {name!r} holds times less than a microsecond apart, {PRECISION_ADVICE}")
-    known = {} if fitted is None else {name: Spelling.restore(fitted)}
-    return Reader(like=known).settle(column, None if fitted is None else known[name].kind)
+    if fitted is None:
+        return Reader(like={}).settle(column)
+    spelling = Spelling.restore(fitted)
+    return Reader(like={name: spelling}).settle(column, spelling.kind)
 
 
 def in_seconds(column: "Column") -> FloatArray:
@@ -66,9 +74,12 @@ def in_seconds(column: "Column") -> FloatArray:
 def span_in_seconds(value: object) -> float | None:
     """The length of a ``timedelta``, or of text such as ``6h`` or ``1 day 30min``; None for anything else."""
     if isinstance(value, str):
-        terms = _TERM.findall(value)
-        return sum(float(count) * _UNITS[unit] for count, unit in terms) if terms and not _TERM.sub("", value) else None
+        terms, leftover = _COUNT_AND_UNIT.findall(value), _COUNT_AND_UNIT.sub("", value)
+        if leftover or not terms:
+            return None
+        return sum(float(count) * _SECONDS_PER_UNIT[unit] for count, unit in terms)
     if isinstance(value, np.timedelta64):
+        # Years and months have no fixed length.
         return None if np.datetime_data(value.dtype)[0] in "YM" else float(value / np.timedelta64(1, "s"))
     return value.total_seconds() if isinstance(value, datetime.timedelta) else None
 
@@ -159,7 +170,8 @@ def warn_of_rounded_integers(X: Data, points: Points) -> None:
     """Warn if a column of integers is too large for float64 to hold exactly."""
     if sparse.issparse(points) or points.dtype != np.float64 or getattr(X, "dtype", None) == np.float64:
         return
-    if not max(np.fmax.reduce(points, axis=None), -np.fmin.reduce(points, axis=None)) >= _EXACT_INTEGERS:
+    largest = max(np.fmax.reduce(points, axis=None), -np.fmin.reduce(points, axis=None))
+    if np.isnan(largest) or largest < _EXACT_INTEGERS:
         return
     table = nw.from_native(X, eager_only=True, pass_through=True)
     columns = [each.to_numpy() for each in table.iter_columns()] if isinstance(table, nw.DataFrame) else np.asarray(X).T
@@ -181,8 +193,8 @@ def with_lists_spread(X: Data) -> Data:
         return _spread(table, None) if _is_list(table) else X
     if not isinstance(table, nw.DataFrame):
         return X
-    maybe = [name for name, dtype in table.schema.items() if dtype in (nw.List, nw.Array, nw.Object, nw.Unknown)]
-    if not (lists := {name for name in maybe if _is_list(table.get_column(name))}):
+    candidates = [name for name, dtype in table.schema.items() if dtype in (nw.List, nw.Array, nw.Object, nw.Unknown)]
+    if not (lists := {name for name in candidates if _is_list(table.get_column(name))}):
         return X
     parts = []
     for column in table.iter_columns():

@@ -33,6 +33,7 @@ def fold_labels(groups: IntArray, n_folds: int, random: Random, classes: IntArra
     """
     ranks = _group_ranks(groups, random, classes)
     n_groups = ranks.max() + 1
+    # Consecutive ranks share a fold, since a stratified order is balanced over each of its stretches.
     return ranks * min(n_folds, n_groups) // n_groups
 
 
@@ -87,7 +88,7 @@ def log_losses(classes: IntArray, probabilities: FloatArray) -> FloatArray:
 
 
 def brier_losses(classes: IntArray, probabilities: FloatArray) -> FloatArray:
-    """Each row's squared distance from the probabilities that would give its true class everything."""
+    """Each row's Brier score: the squared distance between its probabilities and its one-hot true class."""
     of_true_class = probabilities[np.arange(len(classes)), classes]
     return np.einsum("ij,ij->i", probabilities, probabilities) - 2 * of_true_class + 1
 
@@ -124,6 +125,6 @@ def standard_error(values: FloatArray, groups: IntArray | None = None, weights: 
 
 
 def is_lower(losses: FloatArray, others: FloatArray, margin: float = 0.0) -> bool:
-    """Whether the rows' ``losses`` are on average below their ``others``, by more than ``margin`` standard errors."""
+    """Whether ``losses`` average below ``others``, another model's losses, by over ``margin`` standard errors."""
     gains = others - losses
     return bool(gains.mean() > margin * np.nan_to_num(standard_error(gains)))

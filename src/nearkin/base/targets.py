@@ -40,8 +40,8 @@ class TargetCodec:
     """Converts a regressor's targets to the floats that it computes with, and its answers back.
 
     Dates become days since 1970, and other times become seconds. ``form`` is ``None`` for plain numbers, which pass
-    unchanged. Otherwise it holds the targets' ``Spelling`` as plain values, and under ``step`` the seconds that all the
-    targets are a multiple of.
+    unchanged. Otherwise it holds the targets' ``Spelling`` as plain values, and their resolution in seconds under
+    ``step``: a day, a second or a microsecond.
     """
 
     form: State | None = None
@@ -55,7 +55,12 @@ class TargetCodec:
         if column.spelling.kind not in ("number", "date", "time", "duration"):
             return cls()
         seconds = in_seconds(column)[~column.missing]
-        step = next((step for step in (DAY, 1.0) if not (seconds % step).any()), 1e-6)
+        if not (seconds % DAY).any():
+            step = DAY
+        elif not (seconds % 1).any():
+            step = 1.0
+        else:
+            step = 1e-6
         return cls({**column.spelling.export(), "step": step})
 
     def encode(self, y: Data) -> Data:

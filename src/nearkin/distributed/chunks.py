@@ -159,6 +159,7 @@ def concatenated(parts: list[Any]) -> Any:
 
 def bytes_in(*arrays: Points) -> int:
     """The size that ``__sizeof__`` reports to Dask, which prefers to move small things between workers."""
+    # A sparse matrix's indices take about as much room as its values.
     return sum(2 * each.data.nbytes if sparse.issparse(each) else each.nbytes for each in arrays)
 
 
@@ -228,8 +229,10 @@ def _validated_chunk(
     """An error in the input is returned and not raised, since a worker would log it as a failure of its own."""
     model = clone(estimator)
     try:
-        if is_regressor(model) and y and holds_times(y[0][0]):
-            raise ValueError("Sharded needs y in numbers. Give dates or durations as days or seconds.")
+        if is_regressor(model) and y:
+            first_block, _ = y[0]
+            if holds_times(first_block):
+                raise ValueError("Sharded needs y in numbers. Give dates or durations as days or seconds.")
         batch = model._batch(X, _joined(y), _joined(weights))
         if metric is not None:
             metric.check(batch.points)
@@ -326,6 +329,7 @@ def estimated_scales(client: Client, chunks: Chunks, normalize: bool) -> Scales:
     step = 1 + chunks.rows // 1000
     samples = []
     for chunk, first in zip(chunks.futures, chunks.starts[:-1], strict=True):
+        # These are the chunk's rows whose numbers among all the rows are multiples of the step.
         rows = slice(-int(first) % step, None, step)
         samples.append(submit(client, _cells, chunk, rows, slice(None)))
     return submit(client, partial(_estimate_from, partial(Scales.of, normalize=False)), samples).result()

@@ -70,7 +70,7 @@ def start_local_cluster(**options: Any) -> Client:
 
 
 class _OwningClient(Client):
-    """A client that closes its cluster with itself. Dask's own does so only if it made the cluster, without TLS."""
+    """A client that also closes its cluster. Dask's client does so only for a cluster it made, which has no TLS."""
 
     def close(self, *arguments: Any, **options: Any) -> None:
         was_running = self.status == "running"

@@ -22,8 +22,8 @@ def predict_partitions(
 ) -> da.Array | dd.Series | dd.DataFrame:
     """Apply a fitted model to each chunk of a Dask collection, lazily.
 
-    Each worker receives the model once, and builds its index once. One row is predicted at once, to learn the
-    result's shape and to report columns that do not fit.
+    Each worker receives the model once, and builds its index once. The first row is predicted immediately, to learn
+    the result's shape and to report columns that do not fit.
 
     Parameters
     ----------

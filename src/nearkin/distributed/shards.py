@@ -22,7 +22,7 @@ from nearkin.store.snapshot import Batch, Reduction, Segment, Store
 Value = TypeVar("Value")
 # Queries pass through the scheduler, so only this many bytes of them are sent at once.
 _QUERY_BYTES_AT_ONCE = 6_000_000
-# Every shard answers every query, so each one's answer is kept to this many neighbours in all.
+# Every shard answers every query, so one shard's answer to a wave of queries is limited to this many neighbours.
 _NEIGHBORS_AT_ONCE = 2**18
 
 
@@ -65,8 +65,9 @@ class Shards(Store):
         for at, worker in enumerate(_balanced_workers(client, chunks)):
             arguments = chunks.futures[at], int(chunks.starts[at]), chunks.summaries[at].checksum, recodings[at]
             self.futures.append(submit(client, make_shard, *arguments, on=worker))
+        # With no reference left to a chunk, Dask forgets it, so that scaled or moved rows are not kept twice.
         del arguments
-        chunks.futures.clear()  # Dask can now forget the chunks, so that scaled or moved rows are not kept twice.
+        chunks.futures.clear()
         # This waits for every shard and raises its error, if any, without bringing the shard here.
         client.gather([submit(client, bool, shard) for shard in self.futures])
 

@@ -180,9 +180,11 @@ def monomials(features: int, degree: int) -> Terms:
             f"A polynomial of degree {degree} in {features} predictors has {count:,} terms, and a local fit takes at "
             f"most {MOST_TERMS:,}. Lower the degree, or use fewer predictors."
         )
-    recipes = np.vstack([[0, 0], Monomials.plain(degree, features).recipes])
-    degrees = np.searchsorted([count_terms(features, each) for each in range(degree + 1)], np.arange(count))
-    return Terms(*(frozen(each, np.int64) for each in (*recipes.T, degrees)))
+    # Each term is an earlier term times a feature. The constant comes first, and its zeros are placeholders.
+    parents, factors = np.vstack([[0, 0], Monomials.plain(degree, features).recipes]).T
+    last_of_degree = [count_terms(features, each) for each in range(degree + 1)]
+    degrees = np.searchsorted(last_of_degree, np.arange(count))
+    return Terms(frozen(parents, np.int64), frozen(factors, np.int64), frozen(degrees, np.int64))
 
 
 def as_stored(
@@ -201,6 +203,7 @@ def as_stored(
 def task_size(reached: float, stored: Stored, terms: Terms, scanned: int = 0) -> int:
     """How many queries make one task, if each measures ``scanned`` rows and fits ``reached`` of them."""
     size, features, outputs = len(terms.parents), stored.points.shape[1], stored.targets.shape[1]
+    # This is a rough count of multiplications, whose constants stand for overheads. It only decides how work is cut up.
     work = (reached + size + 30) * (size * (size + outputs) + 60) + scanned * (2 * features + 10)
     return max(1, int(_TASK_WORK / work))
 

@@ -175,9 +175,8 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         # The divisors' powers of two are undone together with the targets', so that no step overflows needlessly.
         fractions, exponents = np.frexp(store.learned.divisor)
         slopes = np.concatenate([fit.gradients for fit in model.evaluate(queries, Want.GRADIENTS)], axis=1) / fractions
-        return _shaped(
-            model.smoother, unscaled(slopes, model.smoother.store.learned.targets.reshape(-1, 1) + exponents)
-        )
+        target_exponents = model.smoother.store.learned.targets.reshape(-1, 1)
+        return _shaped(model.smoother, unscaled(slopes, target_exponents + exponents))
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
         """The rows behind each prediction, which is the sum of ``weight`` x ``target``. Weights may be negative.
@@ -244,7 +243,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         store, settings = store or self._snapshot(), self._settings
         return store.cached(
             ("loess", self.n_jobs),
-            lambda: Loess(self._smoother(store, settings, 0), settings.passes, settings.tolerance),
+            lambda: Loess(self._smoother(store, settings, n_left_out=0), settings.passes, settings.tolerance),
         )
 
     def _model_and_queries(self, X: Data, among: Data = None) -> tuple[Loess, FloatArray]:
@@ -263,14 +262,14 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         )
 
     def _best_span(self, store: Store[Scales], settings: Settings) -> float:
-        smoother = self._smoother(store, settings, 0)
+        smoother = self._smoother(store, settings, n_left_out=0)
         most = SCORED_ROWS_ON_A_LINE if can_slide(smoother.window, store.width, Want.VALUES) else SCORED_ROWS
         return best_regression_span(smoother, settings, self._left_out(store, most))
 
     def _predict_left_out(self, store: Store[Scales], settings: Settings, queries: Queries) -> AnyArray | None:
         if settings.passes:  # Every other row's robustness weight depends on the row that is left out.
             return None
-        smoother = self._smoother(store, settings, 1)
+        smoother = self._smoother(store, settings, n_left_out=1)
         return _answers(smoother, smoother.evaluate(queries).values)
 
 
@@ -287,6 +286,7 @@ def _answers(smoother: Smoother, values: FloatArray) -> FloatArray:
 def _noise(model: Loess) -> FloatArray:
     """The standard deviation of the noise in a row of weight 1, of shape (1, outputs)."""
     exponents = model.smoother.store.learned
+    # The residuals were multiplied by the square roots of the weights, which halves the weights' exponent.
     return unscaled(model.residual_scale[None], exponents.targets + exponents.weights // 2)
 
 

@@ -79,6 +79,7 @@ def safe_exponents(largest: FloatArray) -> IntArray:
     They are even, so that a square root has a whole exponent too.
     """
     exponents = np.frexp(np.float64(largest))[1] // 2 * 2
+    # Tiny values are brought up to about 1, and huge ones down to the edge of the safe range.
     return np.where(exponents < -_SAFE_EXPONENT, -exponents, np.minimum(_SAFE_EXPONENT - exponents, 0))
 
 
@@ -94,6 +95,7 @@ def unscaled(values: FloatArray, exponents: IntArray) -> FloatArray:
 
 def binary_unit(X: FloatArray) -> float:
     """A power of two near the spread of most of the rows."""
+    # The values are halved, so that their differences cannot overflow.
     sample = np.sort(X[:: 1 + len(X) // 1000], axis=0).astype(np.float64) / 2
     cut = len(sample) // 10
     spread = np.max(sample[-1 - cut] - sample[cut])
@@ -126,7 +128,9 @@ def _deviations_without_each(column: FloatArray, cut: int) -> FloatArray:
     if count < 3 or not whole:
         return np.zeros(len(column))
     scores = (kept - kept.mean()) / whole
-    deviations = whole * np.sqrt(np.maximum(count - 1 - scores**2 * count / (count - 1), 0) / (count - 2))
+    # The squared scores sum to count - 1. Leaving a row out removes its own square, and also shifts the mean.
+    remaining_squares = count - 1 - scores**2 * count / (count - 1)
+    deviations = whole * np.sqrt(np.maximum(remaining_squares, 0) / (count - 2))
     # An end may hold nearly all the variance, and subtracting its share would leave only rounding.
     deviations[0], deviations[-1] = _sample_deviation(kept[1:]), _sample_deviation(kept[:-1])
     # Without a row from a trimmed tail, the nearest kept row is trimmed in its stead.

@@ -18,7 +18,7 @@ from nearkin.loess.smoother import Queries, Smoother
 SCORED_ROWS = 5000
 # With one predictor a fit is so cheap that more rows can be scored.
 SCORED_ROWS_ON_A_LINE = 100_000
-_WIDEST = 2.0
+_WIDEST_SPAN = 2.0
 # The first spans that are tried grow by this factor.
 _COARSE_STEP = 1.35
 
@@ -44,6 +44,7 @@ class Settings:
             size = self.n_neighbors or 0
             if size > rows:
                 raise ValueError(f"n_neighbors={size} exceeds the number of stored rows, n_samples={rows}.")
+            # The bounds keep the bandwidth's square within the range of float64.
             bandwidth = min(max(self.bandwidth / unit, 1e-150), 1e150) if self.bandwidth else 0.0
             return Window(kernel, size, bandwidth, 1.0)
         # R adds this small amount too, since in floating point 50 * 0.58 is just under 29.
@@ -69,15 +70,16 @@ def best_span(rows: int, terms: int, loss: Callable[[float], float]) -> float:
         """Of spans whose losses differ only by rounding, the widest wins."""
         return max(span for span, value in losses.items() if value <= min(losses.values()) * (1 + 1e-9) + 1e-24)
 
+    # The narrowest span holds two rows more than the polynomial has terms, once a row is left out.
     least = min(1.0, (terms + 2) / (rows - 1))
-    for span in np.geomspace(least, _WIDEST, 2 + int(math.log(_WIDEST / least, _COARSE_STEP))):
+    for span in np.geomspace(least, _WIDEST_SPAN, 2 + int(math.log(_WIDEST_SPAN / least, _COARSE_STEP))):
         # Wide spans are the costly ones, and a loss that has risen this far does not come down again.
         if consider(float(span)) > 1.15 * min(losses.values()) + 1e-24 and rows > 1000:
             break
     for step in (_COARSE_STEP**0.5, _COARSE_STEP**0.25, _COARSE_STEP**0.125):
         centre = best()
         consider(max(least, centre / step))
-        consider(min(_WIDEST, centre * step))
+        consider(min(_WIDEST_SPAN, centre * step))
     return best()
 
 
@@ -89,6 +91,7 @@ def best_regression_span(smoother: Smoother, settings: Settings, queries: Querie
     rows, stored = len(smoother.store), smoother.stored
     scored = np.asarray(queries.left_out)
     terms = 1 + count_terms(stored.points.shape[1], settings.degree)
+    # The targets are first brought within 1, so that their squares cannot overflow.
     targets = stored.targets / (np.abs(stored.targets).max(axis=0) + 1e-300)
     deviations = targets.std(axis=0)
     targets = targets / np.where(deviations > 1e-14, deviations, 1.0)

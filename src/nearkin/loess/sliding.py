@@ -86,7 +86,10 @@ def as_channels(*columns: FloatArray) -> FloatArray:
 
 def offset_of(targets: FloatArray) -> FloatArray:
     """What to subtract from targets that all lie far from zero, so that their sums keep their digits."""
-    return np.clip(0.0, *np.quantile(targets[:: 1 + len(targets) // 200], [0.1, 0.9], axis=0))
+    sample = targets[:: 1 + len(targets) // 200]
+    low, high = np.quantile(sample, [0.1, 0.9], axis=0)
+    # This is the value nearest to zero among the bulk of the targets.
+    return np.clip(0.0, low, high)
 
 
 def can_slide(window: Window, features: int, want: Want) -> bool:
@@ -152,19 +155,24 @@ class SlidingSums:
             reach = windows.widths
         else:
             reach = windows.widths * (1 + EDGE)
-        low, middle, high = windows.beyond(np.nextafter(-reach, -np.inf)), windows.edge(0.0), windows.beyond(reach)
+        # A query's rows run from `low` up to `high`, and those on its right start at `middle`.
+        low = windows.beyond(np.nextafter(-reach, -np.inf))
+        middle, high = windows.edge(0.0), windows.beyond(reach)
 
         def moments(channels: FloatArray, polynomial: tuple[float, ...]) -> FloatArray:
             sides = (middle, low, -1, polynomial), (middle, high, 1, polynomial)
             return np.moveaxis(windows.moments(channels, 2 * degree + 1, *sides), 2, 0)
 
-        weight_sums, *target_sums = [sums for each in self._channels for sums in moments(each, kernel)][: 1 + outputs]
+        by_channel = [sums for each in self._channels for sums in moments(each, kernel)]
+        weight_sums, target_sums = by_channel[0], by_channel[1 : 1 + outputs]  # Any further channels are padding.
         if left_out is not None:
+            # The row lies at the query, where u is 0, so it counts only in the sums of order 0.
             weight_sums[0] -= self._weights[left_out]
             for sums, own in zip(target_sums, (self._stored.targets[left_out] - self._offset).T, strict=True):
                 sums[0] -= self._weights[left_out] * own
-        mass = (1 + 1e-9) * self._running_weight[high] - self._running_weight[low]
-        inverse, trusted = _invert(weight_sums, degree + 1, LEAST_PIVOT * mass)
+        # The small factor keeps the rounding of the running sum from making a window's weight too low.
+        window_weight = (1 + 1e-9) * self._running_weight[high] - self._running_weight[low]
+        inverse, trusted = _invert(weight_sums, degree + 1, LEAST_PIVOT * window_weight)
         if window.kernel == UNIFORM and window.size:
             trusted &= high - low == window.size  # Sums cannot share the last places among tied rows.
 
@@ -177,7 +185,8 @@ class SlidingSums:
         if squares is not None:
             fit.spread[:, 0] = inverse[0, 0]
             pairs = list(np.ndindex(inverse.shape[:2]))
-            for column, sums in enumerate(moments(squares, tuple(np.convolve(kernel, kernel).tolist()))[:2], 1):
+            squared_kernel = tuple(np.convolve(kernel, kernel).tolist())
+            for column, sums in enumerate(moments(squares, squared_kernel)[:2], start=1):
                 fit.spread[:, column] = sum(inverse[0, i] * inverse[0, j] * sums[i + j] for i, j in pairs)
             trusted &= ((fit.spread > 0) & (fit.spread < np.inf)).all(axis=1)
         fit.values[~trusted] = np.nan

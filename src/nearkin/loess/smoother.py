@@ -35,12 +35,13 @@ from nearkin.search.threads import blocks, run, thread_count
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
-# The smallest cell holds this many queries, which share one list of candidate rows.
-_GROUP = 16
-# The largest cell that one thread takes as a task holds this many.
-_LEAF = 512
+# A group is the smallest cell. Its queries share one list of candidate rows.
+_QUERIES_PER_GROUP = 16
+_MOST_QUERIES_PER_TASK = 512
 # With more predictors than this, a cell of queries is about as wide as a neighbourhood.
 _CELL_FEATURES = 4
+# The index is quicker than a scan only if there are this many times as many rows as a neighbourhood holds.
+_INDEX_PAYS_RATIO = 30
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Smoother:
         rows = len(self.store)
         # The two costs are rough, and count rows that are read. A wide neighbourhood is found by scanning the rows.
         cost_per_query = self.rows_per_query + 300
-        if 30 * self.rows_per_query > rows:
+        if _INDEX_PAYS_RATIO * self.rows_per_query > rows:
             cost_per_query += rows // 2
         cost_of_sliding = 20 * rows + 1e6
         if can_slide(self.window, features, want) and count * cost_per_query > cost_of_sliding:
@@ -120,6 +121,7 @@ class Smoother:
         if self.window.size:
             return self.window.size
         rows = len(self.store)
+        # For a fixed bandwidth, a few rows of a sample stand in for queries, and the others for the stored rows.
         sample = self.store.take_points(np.random.default_rng(0).integers(rows, size=min(rows, 1024)))
         distances = cdist(sample[:32], sample[32:] if len(sample) > 64 else sample)
         return min(rows, 1 + int(rows * np.mean(distances <= self._radius(0.0))))
@@ -129,7 +131,10 @@ class Smoother:
         return SlidingSums(self.stored, self.store.cached("rows by x", lambda: np.argsort(self.stored.points[:, 0])))
 
     def _without_groups(self, queries: Queries, skipped: IntArray, want: Want) -> LocalFit:
-        """Rows that are a group of their own are left out all at once, and other groups one by one."""
+        """Fit each query without the user's group of rows that ``skipped`` names for it.
+
+        Groups of one row are marked -1 and served together, by plain leave-one-out. Larger groups are taken in turn.
+        """
         skipped = np.where(group_sizes(self.store, skipped) > 1, skipped, -1)
         order, fits = np.argsort(skipped, kind="stable"), []
         for which in np.split(order, np.flatnonzero(np.diff(skipped[order])) + 1):
@@ -150,7 +155,7 @@ class Smoother:
         if len(inaccurate := np.flatnonzero(np.isnan(fit.values).any(axis=1))):
             # The sums usually fail where x has only a few distinct values. Each of those is then fitted just once.
             _, firsts, copies = np.unique(at[inaccurate], return_index=True, return_inverse=True)
-            if queries.left_out is not None:
+            if queries.left_out is not None:  # Equal queries then leave out different rows, so each needs its own fit.
                 firsts = copies = np.arange(len(inaccurate))
             fit = fit.patched(inaccurate, self._fit_directly(ordered[inaccurate[firsts]], want).take(copies))
         return fit.take(_inverse(order))
@@ -158,16 +163,18 @@ class Smoother:
     def _fit_directly(self, queries: Queries, want: Want) -> LocalFit:
         rows, (count, features) = len(self.store), queries.points.shape
         in_cells = features <= _CELL_FEATURES and count * self.rows_per_query > 4 * rows
-        if not in_cells and rows > max(4096, 30 * self.rows_per_query):
+        if not in_cells and rows > max(4096, _INDEX_PAYS_RATIO * self.rows_per_query):
             fit = LocalFit.join(
                 [self._fit_found(queries[part], found, want) for part, found in self._look_up(queries).rows()]
             )
         else:
             fit = self._fit_among(np.arange(rows), queries, want)
         has_fixed_reach = self.window.bandwidth > 0 and self.window.kernel != GAUSSIAN
-        if not has_fixed_reach and len(lost := np.flatnonzero(np.isnan(fit.values[:, 0]))):
+        if not has_fixed_reach and len(unanswered := np.flatnonzero(np.isnan(fit.values[:, 0]))):
             # Where all the neighbours have weight 0, the neighbourhood is taken from the rows that have weight.
-            fit = fit.patched(lost, self._fit_among(np.flatnonzero(self.store.column("weights")), queries[lost], want))
+            fit = fit.patched(
+                unanswered, self._fit_among(np.flatnonzero(self.store.column("weights")), queries[unanswered], want)
+            )
         return fit
 
     def _look_up(self, queries: Queries) -> Lookup:
@@ -204,30 +211,39 @@ class Smoother:
     def _fit_among(self, rows: IntArray, queries: Queries, want: Want) -> LocalFit:
         """Fit without the index, to the given rows. Many queries in few dimensions are first sorted into cells."""
         count, features = queries.points.shape
-        if count < 4 * _GROUP or features > 2 * _CELL_FEATURES or len(rows) < max(256, 2 * self.rows_per_query):
+        has_few_queries = count < 4 * _QUERIES_PER_GROUP
+        has_few_rows_to_skip = len(rows) < max(256, 2 * self.rows_per_query)
+        if has_few_queries or has_few_rows_to_skip or features > 2 * _CELL_FEATURES:
             largest = self._task_size(self.rows_per_query, len(rows))
-            parts, starts = blocks(count, largest, self.n_jobs, 1 + largest // 50), np.array([0, len(rows)])
+            parts = blocks(count, largest, self.n_jobs, smallest=1 + largest // 50)
+            # Each part is one group, whose candidates are all the rows.
+            starts = np.array([0, len(rows)])
             fits = run(
                 lambda part: self._fit(queries[part], part.stop - part.start, starts, rows, want), parts, self.n_jobs
             )
             return LocalFit.join(fits)
 
         order = np.arange(count)
-        sort_into_cells(frozen(queries.points), _GROUP, order, np.empty(count))
-        ordered, largest = queries[order], min(_LEAF, max(4 * _GROUP, count // thread_count(self.n_jobs)))
+        sort_into_cells(frozen(queries.points), _QUERIES_PER_GROUP, order, np.empty(count))
+        largest = min(_MOST_QUERIES_PER_TASK, max(4 * _QUERIES_PER_GROUP, count // thread_count(self.n_jobs)))
+        cells = list(self._cells(queries[order], rows, largest))
 
-        def fit(task: tuple[Queries, IntArray]) -> LocalFit:
-            return self._fit(task[0], _GROUP, *self._narrow(*task, _GROUP), want)
+        def fit(cell: tuple[Queries, IntArray]) -> LocalFit:
+            its_queries, candidates = cell
+            starts, kept = self._narrow(its_queries, candidates, _QUERIES_PER_GROUP)
+            return self._fit(its_queries, _QUERIES_PER_GROUP, starts, kept, want)
 
-        return LocalFit.join(run(fit, list(self._cells(ordered, rows, largest)), self.n_jobs)).take(_inverse(order))
+        return LocalFit.join(run(fit, cells, self.n_jobs)).take(_inverse(order))
 
     def _cells(self, queries: Queries, rows: IntArray, largest: int) -> Iterator[tuple[Queries, IntArray]]:
         """Cut sorted queries into quarters until each is small enough for a task. Yield each with its candidates."""
-        if len(queries) <= min(largest, self._task_size(max(self.rows_per_query, len(rows) // 20), len(rows) // 4)):
+        # Narrowing will drop many of the candidates, so the work is guessed from a share of them.
+        affordable = self._task_size(reached=max(self.rows_per_query, len(rows) // 20), scanned=len(rows) // 4)
+        if len(queries) <= min(largest, affordable):
             yield queries, rows
             return
         quarter = 2 ** math.ceil(math.log2(max(1, len(queries) / 4)))
-        should_narrow = quarter > _GROUP and len(rows) > 3 * self.rows_per_query
+        should_narrow = quarter > _QUERIES_PER_GROUP and len(rows) > 3 * self.rows_per_query
         if should_narrow:
             starts, kept = self._narrow(queries, rows, quarter)
         for part, first in enumerate(range(0, len(queries), quarter)):

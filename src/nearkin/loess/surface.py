@@ -15,15 +15,18 @@ from nearkin.loess.local_polynomial import LocalFit, Want
 from nearkin.loess.smoother import Smoother
 
 MOST_FEATURES = 3
-# How well a cell interpolates along one axis. It is settled only after two good midpoints in a row, since one can be
-# right by chance.
+# How well a cell interpolates along one axis. It is settled by a midpoint within the tolerance, but only if the
+# midpoint before that was close, since one can be right by chance.
 _ROUGH, _CLOSE, _SETTLED = range(3)
 # The grid is laid out from a sample of this many rows.
 _SAMPLE = 20_000
-# Midpoints must be within this share of the tolerance, since a kink can put the worst error elsewhere in a cell.
-_MARGIN = 1.0
-# With one predictor the fit is most jagged and more knots cost least, so the share is smaller.
+# With one predictor, midpoints must be within this share of the tolerance. The fit is most jagged there, so a kink can
+# put the worst error elsewhere in a cell, and more knots cost least.
 _MARGIN_ON_A_LINE = 0.15
+# A midpoint counts as close if its error is at most this many times what is allowed.
+_CLOSE_RATIO = 6
+# The grid holds this many numbers of ``LocalFit.spread`` after each crossing's values.
+_SPREAD_COLUMNS = 3
 
 
 @dataclass
@@ -52,7 +55,7 @@ class _Grid:
 
 @dataclass(frozen=True)
 class Surface:
-    """A smoother whose values stay within about ``tolerance`` standard deviations of the targets of the exact ones."""
+    """A smoother that interpolates exact fits. Its error is within about ``tolerance`` times the targets' deviation."""
 
     exact: Smoother
     tolerance: float
@@ -70,8 +73,8 @@ class Surface:
         is_settled = (grid.states == _SETTLED).all(axis=-1)[cells]
         is_inside = ((lowest <= queries) & (queries <= highest)).all(axis=1)
         corners = list(grid.corners(queries.clip(lowest, highest), cells))
-        outputs = grid.table.shape[-1] - 3
-        table = grid.table.reshape(-1, outputs + 3)
+        outputs = grid.table.shape[-1] - _SPREAD_COLUMNS
+        table = grid.table.reshape(-1, grid.table.shape[-1])
         if Want.SPREAD not in want:
             table = table[:, :outputs]
         blend = np.asarray(sum(table.take(places, axis=0) * weights[:, None] for places, weights in corners))
@@ -105,19 +108,22 @@ class Surface:
         """The refined grid, or ``None`` if even the coarsest would cost about as much as fitting at every row."""
         points, targets, rows = self.exact.stored.points, self.exact.stored.targets, len(self.exact.store)
         sample = points[np.random.default_rng(0).choice(rows, min(rows, _SAMPLE), replace=False)]
-        intervals = math.ceil(4 * (rows / self.exact.rows_per_query) ** (1 / points.shape[1])) + 4
+        neighborhoods_per_axis = (rows / self.exact.rows_per_query) ** (1 / points.shape[1])
+        intervals = math.ceil(4 * neighborhoods_per_axis) + 4
+        # Each interval must be halved twice before it can be settled.
         if (4 * intervals) ** points.shape[1] > rows:
             return None
         inner = np.quantile(sample, np.linspace(0, 1, intervals + 1)[1:-1], axis=0)
         knots = [
             np.unique([values.min(), *middle, values.max()]) for values, middle in zip(points.T, inner.T, strict=True)
         ]
+        # A constant column gets a second knot, so that it has a cell.
         knots = [each if len(each) > 1 else np.append(each, each + max(1.0, abs(each[0]))) for each in knots]
         grid = _Grid(
             knots, self._fit_crossings(knots), np.full([*(len(each) - 1 for each in knots), len(knots)], _ROUGH)
         )
         size = np.abs(targets).max(axis=0) + 1e-300
-        margin = _MARGIN if len(knots) > 1 else _MARGIN_ON_A_LINE
+        margin = 1.0 if len(knots) > 1 else _MARGIN_ON_A_LINE
         allowed = size * (margin * self.tolerance * (targets / size).std(axis=0) + 1e-13)
         # The axes are refined in turn, until none of them gains a knot.
         axes = itertools.cycle(range(len(knots)))
@@ -143,18 +149,19 @@ class Surface:
             return False
         fits = self._fit_crossings([middles[split] if each == axis else other for each, other in enumerate(grid.knots)])
         errors = np.abs(grid.table.take(split, axis) / 2 + grid.table.take(split + 1, axis) / 2 - fits)
-        errors[..., :-3] /= allowed
+        errors[..., :-_SPREAD_COLUMNS] /= allowed
         # A standard error may be off by ten times the tolerance, which is twenty times for a variance.
-        errors[..., -3:] /= 20 * self.tolerance * fits[..., -3:] + 1e-300
+        errors[..., -_SPREAD_COLUMNS:] /= 20 * self.tolerance * fits[..., -_SPREAD_COLUMNS:] + 1e-300
         worst = errors.max(axis=-1)
         for other in set(range(worst.ndim)) - {axis}:  # A cell's error is the worst on its edges.
             worst = np.maximum(np.delete(worst, 0, other), np.delete(worst, -1, other))
         # The bandwidth zigzags from row to row, and so does the fit. The adjacent intervals must therefore pass too.
         worst = maximum_filter1d(np.nan_to_num(worst, nan=np.inf), 3, axis)
-        passed_before = grid.states[..., axis].take(split, axis) != _ROUGH
-        grid.states[..., axis][(slice(None),) * axis + (split,)] = np.where(
-            (worst <= 1) & passed_before, _SETTLED, np.where(worst <= 6, _CLOSE, _ROUGH)
-        )
+        was_close = grid.states[..., axis].take(split, axis) != _ROUGH
+        states = np.where(worst <= _CLOSE_RATIO, _CLOSE, _ROUGH)
+        states[(worst <= 1) & was_close] = _SETTLED
+        split_cells = (slice(None),) * axis + (split,)
+        grid.states[..., axis][split_cells] = states
         grid.states = np.insert(grid.states, split, grid.states.take(split, axis), axis)
         grid.table = np.insert(grid.table, split + 1, fits, axis)
         grid.knots[axis] = np.insert(knots, split + 1, middles[split])

@@ -87,6 +87,7 @@ class NeighborsBase(LazyEstimator):
             self._checked_radius(radius)
 
     def _checked_radius(self, radius: Any) -> float:
+        # The "distance" of this metric is minus the inner product, so it can be negative.
         if self.metric == "inner_product" and isinstance(radius, numbers.Real) and float(radius) < 0:
             return float(radius)
         return check_distance("radius", radius, allow_zero=True, allow_infinity=True)
@@ -106,7 +107,7 @@ class NeighborsBase(LazyEstimator):
 
     def _check_points(self, X: Data, *, reset: bool, copy: bool = False) -> Points:
         if reset and copy and self.algorithm == "in_place":
-            return self._borrowed(X)
+            return self._checked_in_place(X)
         layout = getattr(X, "format", None) if sparse.issparse(X) else None
         if self.metric == "precomputed" and layout in ("bsr", "dia", "dok"):
             raise TypeError(
@@ -117,14 +118,14 @@ class NeighborsBase(LazyEstimator):
         allow_nan = self.metric == "nan_euclidean"
         return check_points(self, X, reset=reset, accept_sparse=True, allow_nan=allow_nan, copy=copy, keep_narrow=True)
 
-    def _borrowed(self, X: Data) -> Points:
+    def _checked_in_place(self, X: Data) -> Points:
         """The caller's own array, checked but not copied. The view is read-only, so that nothing here changes it."""
         if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf"):
             raise ValueError("algorithm='in_place' needs a 2-D numeric array or memory map.")
         self._check_points(X[:1], reset=True)
         for span in row_blocks(X):
             check_finite(X[span], "X", allow_nan=self.metric == "nan_euclidean", first_row=span.start)
-        return np.broadcast_to(X, X.shape)
+        return np.broadcast_to(X, X.shape)  # Unlike `read_only`, this never copies, whatever the layout.
 
     def _first_store(self, batch: Batch) -> Store:
         metric = resolve_metric(self.metric, self.p, self.metric_params, batch.points)

@@ -137,8 +137,8 @@ class KernelDensity(HasState, BaseEstimator):
         if self.kernel not in ("gaussian", "tophat"):
             raise NotImplementedError(f"Only the gaussian and tophat kernels can be sampled; got {self.kernel!r}.")
         random, points, weights = check_random_state(random_state), self.tree_.data, self.tree_.sample_weight
-        ends = np.arange(1, len(points) + 1) if weights is None else np.cumsum(weights / weights.max())
-        centres = points[np.searchsorted(ends, random.uniform(size=n_samples) * ends[-1])]
+        cumulative = np.arange(1, len(points) + 1) if weights is None else np.cumsum(weights / weights.max())
+        centres = points[np.searchsorted(cumulative, random.uniform(size=n_samples) * cumulative[-1])]
         steps = random.normal(size=centres.shape)
         if self.kernel == "tophat":
             # The chi-squared distribution function makes the squared length uniform, and its root fills the ball.

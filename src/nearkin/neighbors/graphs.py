@@ -242,10 +242,12 @@ def radius_neighbors_graph(
 def _graph_with_own_rows(search: KNeighborsMixin, X: Data, k: int, mode: str) -> Points:
     """The graph of the rows that the search was fitted on, in which each row is among its own neighbours."""
     distances, rows = search.kneighbors(X, k)
-    own = np.arange(len(rows)) - (len(rows) - search.n_samples_fit_)
+    # `max_instances` may have dropped the earliest rows, whose positions then come out negative.
+    n_dropped = len(rows) - search.n_samples_fit_
+    own = np.arange(len(rows)) - n_dropped
     # A row with k or more earlier copies is not found for itself, so it takes the place of the last of them.
-    crowded = (own >= 0) & (distances[:, -1] == 0) & (rows != own[:, None]).all(axis=1)
-    rows[crowded, -1] = own[crowded]
+    is_crowded_out = (own >= 0) & (distances[:, -1] == 0) & (rows != own[:, None]).all(axis=1)
+    rows[is_crowded_out, -1] = own[is_crowded_out]
     return matrix_graph(distances, rows, search.n_samples_fit_, mode)
 
 

@@ -36,10 +36,11 @@ def nearest_donors(
     # One search, with a margin for the neighbours that lack a column, finds the donors of most cells at once.
     counts = present.sum(axis=0)
     share_present = np.quantile(counts[wanted.any(axis=0)], 0.25) / len(present)
-    length = int((k + 2 * k**0.5 + 2) / share_present)
-    length = min(len(present), max(k, min(length, _MOST_LISTED)))
+    # The number of donors among the listed rows varies by about sqrt(k), so the margin is two such deviations.
+    n_listed = int((k + 2 * k**0.5 + 2) / share_present)
+    n_listed = min(len(present), max(k, min(n_listed, _MOST_LISTED)))
     remaining = wanted.copy()
-    for span, found in replace(lookup, k=length).rows():
+    for span, found in replace(lookup, k=n_listed).rows():
         distances, rows = found.as_matrices()
         for column in np.flatnonzero(wanted[span].any(axis=0)):
             queries = np.flatnonzero(wanted[span, column])
@@ -157,9 +158,10 @@ class KNNImputer(HasState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
             for column, queries, distances, rows in cells:
                 values, weights = store.points[:, column], self._weights_at(distances)
                 totals = weights.sum(axis=1, keepdims=True)
-                fills = (values[rows] * np.divide(weights, totals, out=weights, where=totals != 0)).sum(axis=1)
-                if (is_alone := np.isinf(distances[:, 0])).any():
-                    fills[is_alone] = values[present[:, column]].mean(dtype=np.float64)
+                np.divide(weights, totals, out=weights, where=totals != 0)
+                fills = (values[rows] * weights).sum(axis=1)
+                if (has_no_donor := np.isinf(distances[:, 0])).any():
+                    fills[has_no_donor] = values[present[:, column]].mean(dtype=np.float64)
                 table[lacking[queries], column] = fills
         if self.keep_empty_features:
             table[:, ~has_values] = 0

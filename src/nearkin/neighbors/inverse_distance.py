@@ -24,8 +24,9 @@ class InverseDistance(Weighting):
         if self.quorum > 1:
             queries = voters.found.queries
             places = np.bincount(queries, votes.shares * voters.counts, len(voters.found))
-            short = (places < self.quorum - 0.5)[queries]
-            votes.shares[short] = votes.weights[short] = 0
+            # The shares of tied rows add up to a whole number only up to rounding.
+            lacks_quorum = (places < self.quorum - 0.5)[queries]
+            votes.shares[lacks_quorum] = votes.weights[lacks_quorum] = 0
         return votes
 
     def streams(self, lookup: Lookup) -> bool:
@@ -41,23 +42,26 @@ class InverseDistance(Weighting):
         with np.errstate(invalid="ignore"):
             return (totals[:, :-1] / totals[:, -1:]).reshape(-1, *lookup.store.target_shape)
 
-    def vote_weights_of_all(self, lookup: Lookup, output: int, factors: FloatArray) -> VoteWeights:
+    def vote_weights_of_all(self, lookup: Lookup, output: int, class_weights: FloatArray) -> VoteWeights:
         """A vote of all the rows, in which each class is one voter with the summed weight of its rows.
 
-        ``factors`` holds the class weights, with a row for each query.
+        ``class_weights`` has a row for each query.
         """
-        store, own, count = lookup.store, _own(lookup), factors.shape[1]
-        classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(factors[0]))
+        store, own, n_classes = lookup.store, _own(lookup), class_weights.shape[1]
+        # The pass over the rows only skips the classes of weight 0. The weights differ by query, so they come after it.
+        classes = ClassWeights(output, store.labels[output].class_of_code, np.sign(class_weights[0]))
         totals, scale = self._summed(lookup, classes)
-        starts, positions = np.arange(len(own) + 1) * count, np.tile(np.arange(count), len(own))
-        totals = rescaled_weights(totals.reshape(-1), starts).reshape(totals.shape) * factors
+        starts = np.arange(len(own) + 1) * n_classes
+        positions = np.tile(np.arange(n_classes), len(own))
+        totals = rescaled_weights(totals.reshape(-1), starts).reshape(totals.shape) * class_weights
         # A tie goes to the class whose rows are nearer on average, so only tied queries need those distances.
         distances = np.zeros(totals.shape)
         is_tied = (totals > totals.max(axis=1, keepdims=True) * (1 - 1e-9)).sum(axis=1) > 1
         if self.fair and is_tied.any():
             sweep = ClassDistances(scale.of_points(lookup.points()[is_tied]), own[is_tied], classes=classes)
             summed = store.reduce(scale.of_reduction(sweep), lookup.n_jobs).totals
-            distances[is_tied] = summed[:, :count] / np.maximum(summed[:, count:], 1)
+            distance_sums, voter_counts = summed[:, :n_classes], summed[:, n_classes:]
+            distances[is_tied] = distance_sums / np.maximum(voter_counts, 1)
         found, ones = Neighborhoods(starts, positions, distances.reshape(-1)), np.ones(totals.size)
         voters = Voters(found, ones.astype(np.int64), totals.reshape(-1), positions)
         return VoteWeights(voters, starts[1:], ones, voters.weights, self.fair)

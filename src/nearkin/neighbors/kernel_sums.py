@@ -27,6 +27,7 @@ DENSITY_KERNELS = {
 }
 _LEAST_TOLERANCE = 1e-14
 _CELLS_PER_TASK = 2**28
+# With fewer pairs of a query and a row, making the tiles would not pay.
 _FEWEST_TILED_PAIRS = 2**16
 # Between this size and its inverse, no square overflows and none that matters underflows.
 _SAFE_SIZE = 1e100
@@ -54,7 +55,8 @@ class DensityKernel:
         reaches = np.full(len(queries), self.bandwidth)
         if code in (GAUSSIAN, EXPONENTIAL):
             found = Lookup(store, queries, 1, n_jobs=n_jobs).all()
-            # Beyond its reach, all the weight together is negligible beside the nearest row's.
+            # These kernels never end. A query's reach is where the log of the kernel has dropped by `fall` from its
+            # value at the nearest row. All the rows beyond it together add less than the tolerance.
             fall = np.log(weights.sum() / max(self.tolerance, _LEAST_TOLERANCE)) - np.log(weights[found.rows])
             fall = np.maximum(fall, 1)
             nearest[:] = found.distances
@@ -100,9 +102,10 @@ class DensityKernel:
         reaches = np.asarray(lookup.radius) * (1 + 1e-12)
 
         def add_up(span: slice) -> FloatArray:
-            sums, bounds = np.zeros((2, span.stop - span.start))
-            asking = queries[span].T.copy(), nearest[span], reaches[span]
-            density.sum_tiles(code, self.bandwidth, *tiles, *asking, bounds, np.empty(TILE), sums)
+            sums = np.zeros(span.stop - span.start)
+            of_queries = queries[span].T.copy(), nearest[span], reaches[span]
+            scratch = np.zeros(len(sums)), np.empty(TILE)
+            density.sum_tiles(code, self.bandwidth, *tiles, *of_queries, *scratch, sums)
             return sums
 
         most = min(512, _CELLS_PER_TASK // (len(store) * (store.width + 8)) + 1)
@@ -110,17 +113,18 @@ class DensityKernel:
 
     def _log_integral(self, width: int) -> float:
         """The logarithm of the integral over Euclidean space of this kernel, with its peak scaled to 1."""
-        ball = width / 2 * math.log(math.pi) - math.lgamma(width / 2 + 1)
+        # The integrals are stated relative to the volume of the unit ball.
+        log_ball = width / 2 * math.log(math.pi) - math.lgamma(width / 2 + 1)
         if self.name == "cosine":
-            return ball + math.log(width * _cosine_moment(width)) + width * math.log(self.bandwidth)
+            return log_ball + math.log(width * _cosine_moment(width)) + width * math.log(self.bandwidth)
         relative = {
-            "gaussian": width / 2 * math.log(2 * math.pi) - ball,
+            "gaussian": width / 2 * math.log(2 * math.pi) - log_ball,
             "exponential": math.lgamma(width + 1),
             "tophat": 0.0,
             "epanechnikov": math.log(2 / (width + 2)),
             "linear": -math.log(width + 1),
         }
-        return ball + relative[self.name] + width * math.log(self.bandwidth)
+        return log_ball + relative[self.name] + width * math.log(self.bandwidth)
 
 
 def _cosine_moment(width: int) -> float:
@@ -129,7 +133,9 @@ def _cosine_moment(width: int) -> float:
     For an even width its integration by parts lacks the last term. That is kept, so that values agree, unless it makes
     the integral negative, where scikit-learn gives NaN.
     """
+    # The cosine's Taylor series is integrated term by term.
     exact = sum((-(math.pi**2) / 4) ** i / math.factorial(2 * i) / (2 * i + width) for i in range(16))
+    # The missing term is negative if 4 divides the width, and its factorial overflows beyond 170.
     if width % 4 != 2 or width > 170:
         return exact
     return exact + math.factorial(width - 1) * (2 / math.pi) ** width
@@ -147,9 +153,9 @@ def _without_weightless(store: Store, largest: float) -> Store | None:
 def _tiles(store: Store, n_jobs: int | None) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The rows in a KD-tree's order, in tiles of shape (columns + 1, TILE), and the corners of each tile's box."""
     rows = np.arange(len(store), dtype=np.int32)
-    Splits(store.points, np.ones(store.width), rows, n_jobs)
+    Splits(store.points, np.ones(store.width), rows, n_jobs)  # This reorders `rows` in place.
     padded = np.pad(rows, (0, -len(rows) % TILE), mode="edge")
     table = np.column_stack([store.points[padded], store.column("weights")[padded]])
-    table[len(rows) :, -1] = 0
+    table[len(rows) :, -1] = 0  # The padding has no weight.
     tiles = table.reshape(-1, TILE, store.width + 1).transpose(0, 2, 1).copy()
     return tiles, tiles[:, :-1].min(axis=2), tiles[:, :-1].max(axis=2)

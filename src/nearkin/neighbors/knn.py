@@ -27,7 +27,7 @@ from nearkin.store.voters import Voters
 
 
 class _NearestVoters(KNeighborsMixin):
-    """The k nearest rows vote, and their record on one another measures the uncertainty."""
+    """The k nearest rows vote. The stored rows' leave-one-out errors measure the uncertainty."""
 
     weights: Weights
     ties: str
@@ -68,7 +68,7 @@ class _NearestVoters(KNeighborsMixin):
         X : array-like, table or sparse matrix of shape (queries, columns)
             The queries.
         """
-        lookup, records, evidence = self._judged(X)
+        lookup, records, evidence = self._records_and_evidence(X)
         ranks = familiarities(lookup.store, records[0], evidence[0].remoteness, self.n_jobs)
         return np.where(_is_blank(lookup), 0.0, ranks)
 
@@ -82,16 +82,19 @@ class _NearestVoters(KNeighborsMixin):
         return Weighting(self._checked_weights(setting.get("weights", self.weights)), k, fair=check_ties(self.ties))
 
     def _with_uncertainty(self, X: Data, level: float, *, per_class: bool = False) -> tuple[FloatArray, AnyArray]:
-        lookup, records, evidence = self._judged(X)
+        lookup, records, evidence = self._records_and_evidence(X)
         return with_uncertainty(lookup.store, records[0], evidence[0], level, per_class)
 
-    def _judged(self, X: Data) -> tuple[Lookup, list[Record], list[Evidence]]:
+    def _records_and_evidence(self, X: Data) -> tuple[Lookup, list[Record], list[Evidence]]:
+        """The queries and, for each output, the stored rows' leave-one-out record and the queries' own evidence."""
         self._require_distance("Judging the uncertainty")
-        lookup, settings = self._lookup(X), repr(self.get_params(deep=False))
-        return lookup, left_out_records(lookup.store, self._evidence, settings, self.n_jobs), self._evidence(lookup)
+        lookup = self._lookup(X)
+        cache_key = repr(self.get_params(deep=False))
+        records = left_out_records(lookup.store, self._evidence, cache_key, self.n_jobs)
+        return lookup, records, self._evidence(lookup)
 
     def _evidence(self, lookup: Lookup) -> list[Evidence]:
-        # A model with exactly k rows can still be judged, on the k - 1 others.
+        # k is checked as if no row were left out, so that a model of exactly k rows can be judged on the k - 1 others.
         weighting = self._weighting(replace(lookup, queries=lookup.points(), left_out=None), {})
         wider = replace(lookup, k=max(weighting.rows_needed or 0, ROWS_NEEDED), ties=weighting.fair)
         pieces = [
@@ -177,11 +180,11 @@ class KNeighborsClassifier(_NearestVoters, VotingClassifier):
         list of lists of labels
             With several outputs, one such list per output.
         """
-        lookup, records, evidence = self._judged(X)
+        lookup, records, evidence = self._records_and_evidence(X)
         return label_sets(lookup.store, records, evidence, level, allow_empty, per_class)
 
     def _estimates(self, lookup: Lookup, voters: Voters, weighting: Weighting, first: int) -> list[FloatArray]:
-        return self._filled(lookup, self._vote.estimates(lookup, voters, weighting), first)
+        return self._with_fallbacks(lookup, self._vote.estimates(lookup, voters, weighting), first)
 
 
 class KNeighborsRegressor(_NearestVoters, VotingRegressor):
@@ -258,7 +261,7 @@ class KNeighborsRegressor(_NearestVoters, VotingRegressor):
         ndarray of shape (queries, quantiles), or (queries, outputs, quantiles)
         """
         levels = check_quantiles(quantiles)
-        _, records, evidence = self._judged(X)
+        _, records, evidence = self._records_and_evidence(X)
         return self._target.decode(records[0].quantiles(evidence[0], levels))
 
 
@@ -270,4 +273,7 @@ def _is_blank(lookup: Lookup) -> BoolArray:
     if store.is_sparse:
         used = store.cached("used columns", lambda: store.points.count_nonzero(axis=0) > 0)
         return abs(queries) @ used.astype(np.float64) == 0
-    return np.isnan(queries).all(axis=1) | (store.metric.name == "cosine") & ~queries.any(axis=1)
+    is_blank = np.isnan(queries).all(axis=1)
+    if store.metric.name == "cosine":  # A vector of zeros has no direction.
+        is_blank |= ~queries.any(axis=1)
+    return is_blank

@@ -17,6 +17,12 @@ from nearkin.neighbors.nearest import KNeighborsMixin, nearest
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
 
+# This is added to every mean reach, as in scikit-learn, so that repeated rows do not cause a division by zero.
+_REACH_FLOOR = 1e-10
+# With contamination="auto", a score below this marks an outlier, as in scikit-learn.
+_AUTO_OFFSET = -1.5
+_SAVED_ARRAYS = ("kth_distances", "mean_reaches", "factors")
+
 
 class Reachability(NamedTuple):
     """What the local outlier factor needs to know of each stored row.
@@ -28,29 +34,22 @@ class Reachability(NamedTuple):
     kth_distances: FloatArray
     mean_reaches: FloatArray
     factors: FloatArray
-    floor: float  # This is added to every mean reach, so that repeated rows do not cause a division by zero.
 
     @classmethod
-    def of(cls, distances: FloatArray, rows: IntArray, floor: float) -> Self:
+    def of(cls, distances: FloatArray, rows: IntArray) -> Self:
         """From the neighbours of each stored row among the others."""
-        known = cls(distances[:, -1].copy(), np.empty(0), np.empty(0), floor)
-        known = known._replace(mean_reaches=known._mean_reaches(distances, rows))
-        return known._replace(factors=known._relative(known.mean_reaches, rows))
+        kth_distances = distances[:, -1].copy()
+        mean_reaches = _mean_reaches(distances, kth_distances[rows])
+        densities = 1 / mean_reaches
+        return cls(kth_distances, mean_reaches, mean_reaches * densities[rows].mean(axis=1))
 
     def factors_of(self, distances: FloatArray, rows: IntArray) -> FloatArray:
-        return self._relative(self._mean_reaches(distances, rows), rows)
-
-    def _mean_reaches(self, distances: FloatArray, rows: IntArray) -> FloatArray:
-        return np.maximum(distances, self.kth_distances[rows]).mean(axis=1) + self.floor
-
-    def _relative(self, mean_reaches: FloatArray, rows: IntArray) -> FloatArray:
-        return mean_reaches * (1 / self.mean_reaches)[rows].mean(axis=1)
+        densities = 1 / self.mean_reaches
+        return _mean_reaches(distances, self.kth_distances[rows]) * densities[rows].mean(axis=1)
 
 
-# Both values are scikit-learn's.
-_FLOOR = 1e-10
-_AUTO_OFFSET = -1.5
-_KEYS = ("kth_distances", "mean_reaches", "factors")
+def _mean_reaches(distances: FloatArray, neighbors_kth_distances: FloatArray) -> FloatArray:
+    return np.maximum(distances, neighbors_kth_distances).mean(axis=1) + _REACH_FLOOR
 
 
 def _needs_novelty(method: str, wanted: bool) -> Callable[[Any], Any]:
@@ -192,7 +191,8 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         return _as_precise_as(lookup.store.points if X is None else lookup.queries, -factors)
 
     def _predict(self, X: Data = None) -> IntArray:
-        return np.where((self.negative_outlier_factor_ if X is None else self.score_samples(X)) < self.offset_, -1, 1)
+        scores = self.negative_outlier_factor_ if X is None else self.score_samples(X)
+        return np.where(scores < self.offset_, -1, 1)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -225,17 +225,17 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     def _reachability(self, store: Store) -> Reachability:
         """It is cached in the snapshot, so that it follows ``add`` and ``remove``."""
         lookup = Lookup.of_stored(store, self.n_jobs)
-        return store.cached("reachability", lambda: Reachability.of(*nearest(lookup, self._k(store)), _FLOOR))
+        return store.cached("reachability", lambda: Reachability.of(*nearest(lookup, self._k(store))))
 
     def _export(self) -> dict[str, Any]:
-        known = dict(zip(_KEYS, self._reachability(self._snapshot()), strict=False))
+        known = dict(zip(_SAVED_ARRAYS, self._reachability(self._snapshot()), strict=True))
         return super()._export() | known | {"n_neighbors": self.n_neighbors_, "offset": self.offset_}
 
     def _restore(self, state: State) -> None:
         super()._restore(state)
         self.n_neighbors_, self.offset_ = check_count("n_neighbors", state["n_neighbors"]), float(state["offset"])
-        kth, reaches, factors = (saved_array(state, key, len(self._store), finite=False) for key in _KEYS)
-        self._store.cached("reachability", lambda: Reachability(kth, reaches, factors, _FLOOR))
+        kth, reaches, factors = (saved_array(state, key, len(self._store), finite=False) for key in _SAVED_ARRAYS)
+        self._store.cached("reachability", lambda: Reachability(kth, reaches, factors))
 
 
 def _as_precise_as(points: Points, scores: FloatArray) -> FloatArray:

@@ -135,10 +135,12 @@ class RadiusNeighborsClassifier(_RadiusVoters, VotingClassifier):
         return is_chosen.astype(np.float64)
 
     def _winner(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
-        winners, outliers = super()._winner(store, output, probabilities), ~probabilities.any(axis=1)
-        chosen = self._outlier_labels(store)
-        # As a bare integer, -1 would wrap round in the classes' unsigned type.
-        return np.where(outliers, np.asarray(chosen[output]), winners) if chosen and outliers.any() else winners
+        winners = super()._winner(store, output, probabilities)
+        chosen, is_outlier = self._outlier_labels(store), ~probabilities.any(axis=1)
+        if not (chosen and is_outlier.any()):
+            return winners
+        # The label is made an array, since a bare -1 would wrap round if the classes' type is unsigned.
+        return np.where(is_outlier, np.asarray(chosen[output]), winners)
 
 
 class RadiusNeighborsRegressor(_RadiusVoters, VotingRegressor):

@@ -26,6 +26,8 @@ _USUAL_POWER = 2.0
 _COARSE_POWERS = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 # Leave-one-out for the power measures about this many pairs of rows.
 _PAIRS_PER_TRIAL = 2**25
+# A neighbour that must be searched for counts as this many pairs.
+_PAIRS_PER_NEIGHBOR = 16
 
 
 class _InverseDistanceVoters(NeighborsBase):
@@ -68,7 +70,7 @@ class _InverseDistanceVoters(NeighborsBase):
         reach = self._reach(setting)
         power = _checked_power(setting.get("power", self.power))
         if power is None:
-            # The fitted power serves, unless tuning is trying another reach.
+            # The power that `fit` chose is kept, unless tuning is trying other values for which rows vote.
             is_as_fitted = isinstance(self.power, str) and reach == self._reach({})
             power = self.power_ if is_as_fitted else self._best_power(lookup.store, reach)
         # Beside a radius, or in a precomputed graph, k is only an upper limit. Otherwise k rows must exist.
@@ -207,8 +209,10 @@ def _checked_power(power: float | str) -> float | None:
 def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote, n_jobs: int | None) -> float:
     """The power with the least leave-one-out error. A coarse grid is tried, and then finer steps beside its best."""
     # A copy of a row would predict it perfectly at any power, so copies are left out together.
+    # Merging them into one heavier row is quicker, but would change a count of neighbours.
     store = with_copies_grouped(store) if reach.k or reach.quorum > 1 else with_copies_merged(store)
-    rows = trial_rows(len(store), 16 * reach.k if reach.k else len(store))
+    pairs_per_row = _PAIRS_PER_NEIGHBOR * reach.k if reach.k else len(store)
+    rows = trial_rows(len(store), pairs_per_row)
     lookup = Lookup.of_stored(store, n_jobs, rows)
     error = partial(_brier_score, combiner) if isinstance(combiner, ClassVote) else _squared_error
     weights = store.take("weights", rows)
@@ -227,9 +231,9 @@ def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote,
     return float(finer[best_of(finer)])
 
 
-def trial_rows(rows: int, neighbors: int) -> IntArray:
+def trial_rows(rows: int, pairs_per_row: int) -> IntArray:
     """The rows to leave out in turn: all, or a fixed sample where that would be slow."""
-    count = min(max(_PAIRS_PER_TRIAL // neighbors, 500), 20_000)
+    count = min(max(_PAIRS_PER_TRIAL // pairs_per_row, 500), 20_000)
     return evenly_drawn(rows, count)
 
 
@@ -238,7 +242,8 @@ def _squared_error(store: Store, rows: IntArray, means: list[FloatArray]) -> Flo
     truth = store.take("targets", rows).reshape(len(rows), -1)
     # Each output counts in units of its own spread, which is found without squaring a huge number.
     sizes = np.abs(truth).max(axis=0) + np.finfo(float).tiny
-    spreads = sizes * np.where((truth != truth[0]).any(axis=0), (truth / sizes).std(axis=0), 1)
+    varies = (truth != truth[0]).any(axis=0)
+    spreads = np.where(varies, sizes * (truth / sizes).std(axis=0), sizes)
     spreads[~truth.any(axis=0)] = 1
     return np.nansum((means[0].reshape(truth.shape) / spreads - truth / spreads) ** 2, axis=1)
 

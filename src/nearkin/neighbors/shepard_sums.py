@@ -26,7 +26,9 @@ from nearkin.store.snapshot import Store
 # A run has at most this many rows and cells, so that it stays in the cache while the queries pass over it.
 _RUN_ROWS = 2**14
 _CELLS_PER_RUN = 2**19
-_CELLS_PER_TASK = 2**27
+# These bound the work in one thread's task, counted in cells.
+_MOST_CELLS_PER_TASK = 2**27
+_FEWEST_CELLS_PER_TASK = 2**20
 _PAIRS_PER_MATRIX = 2**18
 # The compiled loops take coordinates that are zero, or within this factor of 1. A squared distance is then zero only
 # between equal points, and the product of two cannot overflow.
@@ -45,6 +47,11 @@ class Sums(NamedTuple):
 
     units: FloatArray
     totals: FloatArray
+
+    @staticmethod
+    def joined(parts: list["Sums"]) -> "Sums":
+        """The queries of several parts, one after another."""
+        return Sums(np.concatenate([part.units for part in parts]), np.concatenate([part.totals for part in parts]))
 
     def merged(self, other: "Sums", power: float) -> "Sums":
         """The sums over the rows of both."""
@@ -100,11 +107,14 @@ class Sweep(ABC):
         """
         if first:
             return replace(self, own=np.maximum(self.own - first, -1)).over(store, n_jobs)
+        # A query's own row is given by its position, which holds only once the removed rows are gone.
         runs = list(_runs(store.compact() if self.own.max() >= 0 else store))
         # A user's function holds the GIL, and need not be safe on threads.
         n_jobs = 1 if store.metric.function else n_jobs
         cost = len(runs[0].weights) * self._cost_per_pair(store)
-        spans = blocks(len(self.own), max(LANES, _CELLS_PER_TASK // cost), n_jobs, max(LANES, 2**20 // cost))
+        most_queries = max(LANES, _MOST_CELLS_PER_TASK // cost)
+        fewest_queries = max(LANES, _FEWEST_CELLS_PER_TASK // cost)
+        spans = blocks(len(self.own), most_queries, n_jobs, fewest_queries)
         parts = [self.part(span) for span in spans]
         # Only enough runs to keep the threads busy are summed at once, since their results take memory.
         at_once = max(1, 8 * thread_count(n_jobs) // len(spans))
@@ -114,7 +124,7 @@ class Sweep(ABC):
             answers = run(lambda task: parts[task[0]]._over_run(store.metric, task[1]), tasks, n_jobs)
             for (at, _), sums in zip(tasks, answers, strict=True):
                 done[at] = done[at].merged(sums, self.power) if at in done else sums
-        return Sums(*map(np.concatenate, zip(*done.values(), strict=True)))
+        return Sums.joined(list(done.values()))
 
     @np.errstate(over="ignore", invalid="ignore")  # If a sum overflows, the caller rescales the rows and asks again.
     def _over_run(self, metric: Metric, rows: _Run) -> Sums:
@@ -125,8 +135,9 @@ class Sweep(ABC):
 
     def _cost_per_pair(self, store: Store) -> int:
         """The time for one query and one row, in units of the time that the compiled loops take for one cell."""
-        width = _cells_per_row(store)
-        return 8 * width + 200 if store.is_sparse or _norm_of(store.metric) == GIVEN else width + 2
+        if store.is_sparse or _norm_of(store.metric) == GIVEN:
+            return _cost_through_matrix(store)
+        return _cells_per_row(store) + 2
 
     def _matrices(self, metric: Metric, rows: _Run) -> Iterator[tuple["Sweep", FloatArray]]:
         """A few queries at a time, with their distances to a run."""
@@ -144,8 +155,8 @@ class InversePowers(Sweep):
     """Totals of shape (queries, classes), or (queries, outputs + 1): weight x each target, and then the weight."""
 
     def _sum_run(self, metric: Metric, rows: _Run) -> Sums:
-        channels = rows.targets[0].size + 1 if self.classes is None else len(self.classes.weights)
-        sums = Sums(np.full(len(self.own), np.nan), np.empty((len(self.own), channels)))
+        n_totals = rows.targets[0].size + 1 if self.classes is None else len(self.classes.weights)
+        sums = Sums(np.full(len(self.own), np.nan), np.empty((len(self.own), n_totals)))
 
         def fill(which: AnyArray, part: Sums) -> None:
             sums.units[which], sums.totals[which] = part
@@ -155,17 +166,17 @@ class InversePowers(Sweep):
         if norm != GIVEN and is_in_range(points := np.asarray(rows.points, dtype=np.float64), _SAFE_COORDINATE):
             rows = rows._replace(points=points)
             is_safe = _is_in_safe_range(self.queries)
-            if self._is_plain(metric, rows):
+            if self._suits_inverse_squares(metric, rows):
                 fill(is_safe, _inverse_squares(rows, self.queries[is_safe]))
-            if (left := is_safe & np.isnan(sums.units)).any():
-                fill(left, _inverse_powers(self.part(left), norm, metric, rows, self.queries[left], channels))
-        if (left := np.isnan(sums.units)).any():
-            matrices = self.part(left)._matrices(metric, rows)
-            parts = [_inverse_powers(part, GIVEN, metric, rows, matrix, channels) for part, matrix in matrices]
-            fill(left, Sums(*map(np.concatenate, zip(*parts, strict=True))))
+            if (pending := is_safe & np.isnan(sums.units)).any():
+                fill(pending, _inverse_powers(self.part(pending), norm, metric, rows, self.queries[pending], n_totals))
+        if (pending := np.isnan(sums.units)).any():
+            matrices = self.part(pending)._matrices(metric, rows)
+            parts = [_inverse_powers(part, GIVEN, metric, rows, matrix, n_totals) for part, matrix in matrices]
+            fill(pending, Sums.joined(parts))
         return sums
 
-    def _is_plain(self, metric: Metric, rows: _Run) -> bool:
+    def _suits_inverse_squares(self, metric: Metric, rows: _Run) -> bool:
         """Whether this is the usual case, 1/d² on one output, which has a loop of its own."""
         is_euclidean = metric.name == "minkowski" and metric.p == 2 and metric.weights is None
         is_usual = self.power == 2 and self.classes is None and rows.targets[0].size == 1 and self.own.max() < 0
@@ -181,7 +192,7 @@ class ClassDistances(Sweep):
     """Totals of shape (queries, 2 x classes): the summed distances of each class's voters, and then their numbers."""
 
     def _cost_per_pair(self, store: Store) -> int:
-        return 8 * _cells_per_row(store) + 200
+        return _cost_through_matrix(store)
 
     def _sum_run(self, metric: Metric, rows: _Run) -> Sums:
         assert self.classes is not None
@@ -208,33 +219,40 @@ def _inverse_squares(rows: _Run, queries: FloatArray) -> Sums:
     return Sums(units, totals)
 
 
-def _inverse_powers(sweep: Sweep, norm: int, metric: Metric, rows: _Run, queries: FloatArray, channels: int) -> Sums:
+def _inverse_powers(sweep: Sweep, norm: int, metric: Metric, rows: _Run, queries: FloatArray, n_totals: int) -> Sums:
     """The sums for any power. If ``norm`` is ``GIVEN``, each row of ``queries`` holds its distances to the run."""
     points: FloatArray = np.empty((0, 0))
     factors: FloatArray = np.empty(0)
     unit = 1.0
     if norm == ARCS:
         turn, unit = (360.0, EARTH_RADIUS_KM) if metric.name == "great_circle" else (2 * math.pi, 1.0)
-        points, queries, factors = _with_cosines(rows.points, turn), _with_cosines(queries, turn), np.array([turn])
+        points, queries = _with_cosines(rows.points, turn), _with_cosines(queries, turn)
+        factors = np.array([turn])
     elif norm != GIVEN:
-        points, factors = rows.points, np.ones(queries.shape[1]) if metric.weights is None else metric.weights
+        points = rows.points
+        factors = np.ones(queries.shape[1]) if metric.weights is None else metric.weights
+    # Where the loop measures squared distances, half the power gives the same weights without a square root.
     is_squared = norm in (SQUARES, ARCS) and metric.name != "sqeuclidean"
+    exponent = sweep.power / 2 if is_squared else sweep.power
     if sweep.classes is None:
         values, labels = rows.targets.reshape(len(rows.weights), -1), np.empty(0, dtype=np.int64)
     else:
         values, labels = np.empty((0, 0)), rows.targets
-    grouped, own = _in_groups(queries, np.float64), _in_groups(sweep.own[:, None] - rows.first, np.int64)[:, 0]
-    nearest, totals = np.full((len(grouped), LANES), FARTHEST), np.zeros((len(grouped), channels, LANES))
+    grouped = _in_groups(queries, np.float64)
+    own = _in_groups(sweep.own[:, None] - rows.first, np.int64)[:, 0]
+    nearest, totals = np.full((len(grouped), LANES), FARTHEST), np.zeros((len(grouped), n_totals, LANES))
     stored = read_only(points), read_only(rows.weights), read_only(values), read_only(labels)
-    exponent, scratch = sweep.power / 2 if is_squared else sweep.power, np.empty((TILE_ROWS + 1) * LANES)
+    scratch = np.empty((TILE_ROWS + 1) * LANES)
     shepard.sum_inverse_powers(norm, read_only(factors), exponent, *stored, grouped, own, nearest, totals, scratch)
-    is_reached = (nearest < FARTHEST) | (totals.any(axis=1) & (exponent > 0))  # Rows may be too far to measure.
+    # A row at exactly FARTHEST leaves `nearest` as it began, so only the totals show that it was reached.
+    is_reached = (nearest < FARTHEST) | (totals.any(axis=1) & (exponent > 0))
     nearest = np.where(is_reached, nearest, np.inf).reshape(-1)[: len(queries)]
     return Sums(np.sqrt(nearest) * unit if is_squared else nearest, _ungrouped(totals, len(queries)))
 
 
 def _runs(store: Store) -> Iterator[_Run]:
-    size, offset = max(TILE_ROWS, min(_RUN_ROWS, _CELLS_PER_RUN // _cells_per_row(store))), 0
+    size = max(TILE_ROWS, min(_RUN_ROWS, _CELLS_PER_RUN // _cells_per_row(store)))
+    offset = 0
     masks = [None] if store.is_compact else store.cached("segment masks", store.segment_masks)
     for segment, is_stored in zip(store.segments, masks, strict=True):
         for first in range(0, len(segment), size):
@@ -249,6 +267,11 @@ def _runs(store: Store) -> Iterator[_Run]:
 def _cells_per_row(store: Store) -> int:
     points = store.segments[0].points
     return points.nnz // points.shape[0] + 1 if store.is_sparse else store.width
+
+
+def _cost_through_matrix(store: Store) -> int:
+    """A rough ``_cost_per_pair`` where the distances are first written to a matrix."""
+    return 8 * _cells_per_row(store) + 200
 
 
 def _norm_of(metric: Metric) -> int:

@@ -33,6 +33,7 @@ class _TreeInterface(HasState):
         sample_weight: Data = None,
         **kwargs: Any,
     ) -> None:
+        # scikit-learn's documentation calls the first argument X, and its code calls it data.
         points = _checked(kwargs.pop("X", None) if data is None else data, copy=True)
         if leaf_size < 1:
             raise ValueError("leaf_size must be greater than or equal to 1")

@@ -68,7 +68,8 @@ class Weighting:
         # A voter that stands for several copies of a row fills several of the k places.
         running_counts = starts_of(voters.counts)
         nearer_rows = running_counts[:-1] - running_counts[found.starts[queries]]
-        places = np.where(shares > 0, np.clip((self.k or EVERY_ROW) - nearer_rows, 0, voters.counts), 0)
+        places_left = (self.k or EVERY_ROW) - nearer_rows
+        places = np.where(shares > 0, np.clip(places_left, 0, voters.counts), 0)
         places_by_query = np.diff(starts_of(places)[found.starts])
         place_weights = self._call(function, np.repeat(found.unscaled().distances, places), places_by_query)
         place_weights = rescaled_weights(place_weights, starts_of(places_by_query))
@@ -84,7 +85,8 @@ class Weighting:
         # Where a query has infinite weights, such as 1/0 for an exact match, only those rows vote.
         is_infinite = np.isinf(weights) & (voters.weights > 0)
         has_infinite = np.bincount(queries[is_infinite], minlength=len(found)) > 0
-        weights = np.where(has_infinite[queries] | np.isinf(weights), np.where(is_infinite, shares, 0.0), weights)
+        weights[has_infinite[queries] | np.isinf(weights)] = 0
+        weights[is_infinite] = shares[is_infinite]
         return weights * voters.weights
 
     def _call(self, function: Callable[..., Any], distances: FloatArray, sizes: IntArray) -> FloatArray:
@@ -139,8 +141,9 @@ class VoteWeights:
         found, counts, _, labels = self.voters
         own = np.full(len(self.ends), -1) if own_labels is None else own_labels
         result = np.zeros((len(self.ends), len(class_sizes)))
-        lists = found.starts, self.ends, self.weights, labels, found.distances, self.shares, counts
-        count_votes(*lists, self.fair, class_sizes, own, np.zeros(len(class_sizes)), result)
+        scratch = np.zeros(len(class_sizes))
+        votes = found.starts, self.ends, self.weights, labels, found.distances, self.shares, counts
+        count_votes(*votes, self.fair, class_sizes, own, scratch, result)
         return result
 
 

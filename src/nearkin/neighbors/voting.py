@@ -104,7 +104,7 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
             As for ``predict``. The columns are those of ``classes_``, whatever ``among`` allows.
         """
         lookup = self._lookup(X, among)
-        return _responses(self._filled(lookup, estimate(lookup, self._vote, self._weighting(lookup, {}))))
+        return _responses(self._with_fallbacks(lookup, estimate(lookup, self._vote, self._weighting(lookup, {}))))
 
     def explain(self, X: Data, among: Data = None) -> Explanation:
         """The neighbours behind each prediction. The weights of a class sum to its probability.
@@ -117,6 +117,7 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
         lookup = self._lookup(X, among)
         store, weighting = lookup.store, self._weighting(lookup, {})
         voters = _listed_voters(lookup, weighting)
+        # Without class weights, the first output's vote serves them all.
         outputs = range(1 if self.class_weight is None else len(store.labels))
         votes_by_output = [self._vote.vote_weights(lookup, voters, weighting, output) for output in outputs]
         targets = [labels.values[codes] for labels, codes in zip(store.labels, voters.targets.T, strict=True)]
@@ -138,14 +139,14 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
     def _leave_one_out(self, settings: Sequence[Setting], *_: Data) -> Iterator[Responses]:
         lookup = self._lookup(None)
         answers = estimate_each(lookup, self._vote, [self._weighting(lookup, each) for each in settings])
-        return (_responses(self._filled(lookup, tables)) for tables in answers)
+        return (_responses(self._with_fallbacks(lookup, tables)) for tables in answers)
 
     def _labels(self, lookup: Lookup) -> AnyArray:
         """The winning labels. They are picked wave by wave, since many classes' probabilities could fill memory."""
         weighting = self._weighting(lookup, {})
         labels, first = [], 0
         for part, voters in waves(lookup, self._vote, weighting):
-            tables = self._filled(part, self._vote.estimates(part, voters, weighting), first)
+            tables = self._with_fallbacks(part, self._vote.estimates(part, voters, weighting), first)
             labels.append(self._winners(lookup.store, tables))
             first += len(part)
         return np.concatenate(labels)
@@ -160,7 +161,7 @@ class VotingClassifier(LazyClassifier, NeighborsBase):
     def _winner(self, store: Store, output: int, probabilities: FloatArray) -> AnyArray:
         return store.labels[output].classes[probabilities.argmax(axis=1)]
 
-    def _filled(self, lookup: Lookup, tables: list[FloatArray], first: int = 0) -> list[FloatArray]:
+    def _with_fallbacks(self, lookup: Lookup, tables: list[FloatArray], first: int = 0) -> list[FloatArray]:
         """The probabilities, with an answer filled in for each query that got no vote.
 
         An error numbers the queries from ``first``.
@@ -187,6 +188,7 @@ def check_ties(ties: str) -> bool:
 
 
 def _responses(tables: list[FloatArray]) -> Responses:
+    """The outputs' probabilities as scikit-learn returns them: in a list only if there are several."""
     return tables if len(tables) > 1 else tables[0]
 
 

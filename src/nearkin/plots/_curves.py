@@ -138,14 +138,14 @@ def _positions(ax: Axes, values: Sequence[object]) -> FloatArray:
     """Set up the horizontal axis, and return the values' places on it. Values other than numbers are put by name."""
     if all(isinstance(value, numbers.Real) and np.isfinite(float(value)) for value in values):
         places = np.array(values, dtype=np.float64)
-        spans_much = 0 < 20 * places.min() <= places.max()
+        has_wide_range = places.min() > 0 and places.max() >= 20 * places.min()
         crowds_at_the_low_end = np.median(places) < 0.3 * places.max()
-        if spans_much and crowds_at_the_low_end:
+        if has_wide_range and crowds_at_the_low_end:
             ax.set_xlim(places.min() / 1.2, places.max() * 1.2)
             style.log_ticks(ax)
         elif not (places % 1).any():
             ax.locator_params(axis="x", integer=True)
         return places
     names = list(dict.fromkeys(map(str, values)))
-    style.name_ticks(ax.xaxis, names, 14)
+    style.name_ticks(ax.xaxis, names, width=14)
     return np.array([names.index(str(value)) for value in values], dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Pictures of what a model goes by: its columns, and the neighbours behind one prediction."""
+"""Pictures of what a model relies on: its columns' weights, and the neighbours behind one prediction."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -71,7 +71,7 @@ def neighbors(
     frame, count = explanation.to_frame(), len(explanation.predictions)
     if not {"id", "distance", "target", "weight"} <= set(frame):
         raise ValueError("This plot needs the explanation of a lazy model with one output.")
-    if check_count("query", query, 0) >= count:
+    if check_count("query", query, minimum=0) >= count:
         raise ValueError(f"query must be below the {count} that were explained; got {query}.")
     frame = frame[(frame["query"] == query) & (frame["weight"] != 0)]
     prediction, ax = explanation.predictions[query], style.axes(ax)

@@ -29,6 +29,9 @@ _CURVE_POINTS = 300
 # Without examples, a plot of units extends this many widths beyond their centres.
 _UNIT_REACH = 2.0
 _MOST_RINGS = 20
+_NAMED_DISTANCES = {1: "Manhattan", 2: "Euclidean", np.inf: "Chebyshev"}
+# The kernel is drawn along the bottom of the axes, in this share of their height.
+_KERNEL_HEIGHT = 0.16
 
 
 def smooth(
@@ -64,7 +67,7 @@ def smooth(
     ax : Axes, optional
     """
     check_choice("kind", kind, ("confidence", "prediction"))
-    view = slice_of(model, X, None if column is None else [column], 1)
+    view = slice_of(model, X, None if column is None else [column], count=1)
     grid = _grid_along(view)
     predictor, queries = innermost(model, view.queries(grid[:, None]))
     # A regressor of dates is drawn in days since 1970, which the axis then shows as dates.
@@ -112,7 +115,8 @@ def rbf_units(model: RBFNetwork, X: Data = None, y: Data = None, *, ax: Axes | N
     # With several outputs, a unit is coloured by the largest of its weights.
     weights = np.take_along_axis(outputs, np.abs(outputs).argmax(axis=0)[None], axis=0)[0]
     around = np.concatenate([centers - _UNIT_REACH * radii, centers + _UNIT_REACH * radii])
-    view, ax = slice_of(model, around if X is None else X, None, min(2, centers.shape[1])), style.axes(ax)
+    view = slice_of(model, around if X is None else X, columns=None, count=min(2, centers.shape[1]))
+    ax = style.axes(ax)
     if centers.shape[1] == 1:
         grid = _grid_along(view)
         activations = np.asarray(model.transform(view.queries(grid[:, None])))
@@ -152,11 +156,6 @@ def _with_examples(ax: Axes, view: Slice, y: Data, color: ColorType = style.GREY
     return style.label(ax, view.names[0], "prediction" if target is None else target.name, view.note)
 
 
-_NAMED_DISTANCES = {1: "Manhattan", 2: "Euclidean", np.inf: "Chebyshev"}
-# The kernel is drawn along the bottom of the axes, in this share of their height.
-_KERNEL_HEIGHT = 0.16
-
-
 def neighborhood(
     X: Data, y: Data, query: ArrayLike, *, n_neighbors: int = 5, p: float = 2, ax: Axes | None = None
 ) -> Axes:
@@ -177,7 +176,7 @@ def neighborhood(
         The power of the Minkowski distance: any positive number, or infinity.
     ax : Axes, optional
     """
-    view = slice_of(None, X, None, 2)
+    view = slice_of(None, X, columns=None, count=2)
     points, centre = view.points, np.asarray(query, dtype=np.float64).reshape(-1)
     if len(view.table.columns) != 2 or len(centre) != 2:
         raise ValueError(f"X and query must have 2 columns each; got {len(view.table.columns)} and {len(centre)}.")
@@ -226,7 +225,7 @@ def local_fit(model: LoessRegressor, X: Data, y: Data, query: Data, *, ax: Axes 
     """
     if not isinstance(model, LoessRegressor) or model.n_features_in_ != 1:
         raise ValueError(f"local_fit needs a LoessRegressor that was fitted on one predictor; got {model!r}.")
-    view = slice_of(model, X, None, 1)
+    view = slice_of(model, X, columns=None, count=1)
     at = drawn_values(read_column("query", np.array([query])))
     queries = view.queries(at[:, None])
     points, targets, weights = model._weighted_neighbors(queries)

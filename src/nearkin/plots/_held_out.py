@@ -39,8 +39,8 @@ def confusion(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     ax, names, places = style.axes(ax), result.classes[shown].tolist(), np.arange(len(shown))
     # The shade follows the square root of the share, which keeps rare confusions visible beside a strong diagonal.
     cells = ax.pcolormesh(places, places, 100 * shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))
-    is_small = len(shown) <= _MOST_COUNTED_CLASSES
-    if is_small:
+    shows_counts = len(shown) <= _MOST_COUNTED_CLASSES
+    if shows_counts:
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.4 else style.INK
             ax.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=colour, size=9)
@@ -48,10 +48,11 @@ def confusion(result: Evaluation, *, ax: Axes | None = None) -> Axes:
         style.colour_bar(ax, cells, "% of the class's rows")
 
     slant: dict[str, Any] = {}
+    # Names that would not fit side by side are turned.
     if len(names) * max(len(str(name)) for name in names) > 40:
-        slant = {"rotation": 35, "ha": "right"} if is_small else {"rotation": 90}
-    style.name_ticks(ax.xaxis, names, 18, size=9 if is_small else 7, **slant)
-    style.name_ticks(ax.yaxis, names, 18, size=9 if is_small else 7)
+        slant = {"rotation": 35, "ha": "right"} if shows_counts else {"rotation": 90}
+    style.name_ticks(ax.xaxis, names, 18, size=9 if shows_counts else 7, **slant)
+    style.name_ticks(ax.yaxis, names, 18, size=9 if shows_counts else 7)
     ax.invert_yaxis()
     title = f"The {len(shown)} commonest of {len(sizes):,} classes" if len(shown) < len(sizes) else None
     return style.label(ax, f"predicted {result.target}", f"actual {result.target}", title)
@@ -125,27 +126,27 @@ def calibration(result: Evaluation, of: object = None, *, ax: Axes | None = None
     ax : Axes, optional
     """
     if result.classes is None:
-        said, happened = result.predicted, result.actual
-        bins = _equal_bins(said)
+        forecasts, outcomes = result.predicted, result.actual
+        bins = _equal_bins(forecasts)
         names = f"predicted {result.target}", f"mean actual {result.target}"
     elif result.probabilities is None:
         raise ValueError("Calibration needs a classifier with predict_proba.")
     elif of is None:
-        said, happened = result.probabilities.max(axis=1), result.predicted == result.actual
+        forecasts, outcomes = result.probabilities.max(axis=1), result.predicted == result.actual
         # Most rows of a good classifier are near 1, so groups of equal size would hide the doubtful ones.
-        bins = _bins_between(said, [0.4, 0.6, 0.7, 0.8, 0.9, 0.97] if len(said) >= 1000 else [0.6, 0.8, 0.95])
+        bins = _bins_between(forecasts, [0.4, 0.6, 0.7, 0.8, 0.9, 0.97] if len(forecasts) >= 1000 else [0.6, 0.8, 0.95])
         names = "probability given to the predicted class", "share of predictions that were right"
     else:
-        _, happened, said = result._of_class(of)
-        bins = _bins_between(said, [0.01, 0.03, 0.1, 0.2, 0.4, 0.7])
+        _, outcomes, forecasts = result._of_class(of)
+        bins = _bins_between(forecasts, [0.01, 0.03, 0.1, 0.2, 0.4, 0.7])
         names = f"probability given to {of}", "share of rows that were of it"
 
-    x = np.array([said[rows].mean() for rows in bins])
-    y = np.array([happened[rows].mean() for rows in bins])
+    x = np.array([forecasts[rows].mean() for rows in bins])
+    y = np.array([outcomes[rows].mean() for rows in bins])
     if result.classes is None:
-        bars = np.array([1.96 * happened[rows].std() / np.sqrt(len(rows)) for rows in bins])
+        bars = np.array([1.96 * outcomes[rows].std() / np.sqrt(len(rows)) for rows in bins])
     else:
-        ends = [binomtest(int(happened[rows].sum()), len(rows)).proportion_ci(method="wilson") for rows in bins]
+        ends = [binomtest(int(outcomes[rows].sum()), len(rows)).proportion_ci(method="wilson") for rows in bins]
         bars = np.abs(np.transpose(ends) - y)
     ax = style.axes(ax)
     points = ax.errorbar(x, y, bars, fmt="o", color=style.BLUE, capsize=3)

@@ -42,7 +42,11 @@ class Slice:
 
 
 def slice_of(model: BaseEstimator | None, X: Data, columns: Sequence[str | int] | None, count: int) -> Slice:
-    """The named ``columns`` of X, or else the ``count`` numeric ones that the model weighs most, or else the first."""
+    """A slice along ``count`` columns of X.
+
+    They are the named ``columns``, or else the numeric ones that the model weighs most. If it has no weights, they are
+    the first numeric ones.
+    """
     if isinstance(X, list | np.ndarray) and np.ndim(X) == 1:
         X = np.asarray(X)[:, None]
     table = to_table(X)
@@ -66,11 +70,12 @@ def slice_of(model: BaseEstimator | None, X: Data, columns: Sequence[str | int] 
 
 def target_of(y: Data, rows: int) -> Column:
     """A target under its own name, or "y"."""
-    name = getattr(y, "name", None)
     values = np.asarray(y)
     if values.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must have shape ({rows},), a value for each row of X; got {values.shape}.")
-    return read_column(str(name or getattr(y, "columns", ["y"])[0]), values.ravel())
+    # A series has a name, and a frame has one column.
+    name = getattr(y, "name", None) or getattr(y, "columns", ["y"])[0]
+    return read_column(str(name), values.ravel())
 
 
 def drawn_values(column: Column) -> FloatArray:

@@ -38,6 +38,8 @@ _CLASS_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, INK)
 # There are nine markers and eight colours, so no pair of them repeats within 72 classes.
 _CLASS_MARKERS = "os^DvPX<>"
 _MANY_POINTS = 500
+# A legend gains a column for each further run of this many entries.
+_ENTRIES_PER_COLUMN = 16
 
 # What a legend shows, and its name.
 Entry = tuple[Artist | Container, object]
@@ -106,7 +108,7 @@ def legend(
         fontsize="small",
         title_fontsize="small",
         title=None if title is None else plain(title, 22),
-        ncols=columns + (len(entries) - 1) // 16,
+        ncols=columns + (len(entries) - 1) // _ENTRIES_PER_COLUMN,
         **place,
     )
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
@@ -153,7 +155,8 @@ def scatter_classes(ax: Axes, points: FloatArray, labels: AnyArray, classes: Any
 
 def class_tints(count: int) -> FloatArray:
     """Pale RGB versions of the class colours, for regions behind the markers."""
-    return 0.68 + 0.32 * np.array([to_rgb(class_style(position)["color"]) for position in range(count)])
+    colours = np.array([to_rgb(class_style(position)["color"]) for position in range(count)])
+    return 0.68 + 0.32 * colours  # This mixes them with 68% white.
 
 
 def dots(count: int, edge: str = "white") -> dict[str, Any]:

@@ -120,7 +120,8 @@ def _checked_content(archive: zipfile.ZipFile, file: IO[bytes], mapped: bool) ->
         digest = pool.submit(hashlib.sha256, memoryview(content)[:-_DIGEST_CHARACTERS])
         try:
             document = json.loads(archive.read(_DOCUMENT))
-            names = [f"{number}.npy" for number in range(len(archive.infolist()) - 2)]
+            n_arrays = len(archive.infolist()) - 2  # The other members are the header and the document.
+            names = [f"{number}.npy" for number in range(n_arrays)]
             return document, [_read_array(archive, content, name, mapped) for name in names]
         finally:
             # A mismatch explains any other error, and so takes its place.
@@ -172,10 +173,11 @@ def _read_array(archive: zipfile.ZipFile, content: _MappedFile, name: str, mappe
         if dtype.kind not in ARRAY_KINDS or not dtype.itemsize:
             raise ValueError(f"{name} holds values of type {dtype}, which a model file never has")
         declared, held = math.prod(shape) * dtype.itemsize, archive.getinfo(name).file_size - member.tell()
-        # An array of no columns takes no bytes, however many rows it claims.
-        if declared != held or (not declared and math.prod(filter(None, shape)) > len(content)):
+        # An array of no columns takes no bytes however many rows it claims, so the file's size is the limit.
+        is_empty_but_huge = not declared and math.prod(length for length in shape if length) > len(content)
+        if declared != held or is_empty_but_huge:
             raise ValueError(f"{name} declares the shape {shape}, of {declared:,} bytes, but holds {held:,}")
-        # zipfile would copy the values twice, and sum them once more. So they are taken straight from the file.
+        # The values are taken straight from the file, since zipfile would copy them twice and checksum them again.
         name_at = archive.getinfo(name).header_offset + _MEMBER_HEADER_BYTES
         name_bytes, extra_bytes = struct.unpack_from("<HH", content, name_at - 4)
         offset = name_at + name_bytes + extra_bytes + member.tell()

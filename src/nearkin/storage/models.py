@@ -14,7 +14,7 @@ from nearkin.storage.migration import migrate
 from nearkin.storage.pickling import HasState, is_fitted, is_public
 from nearkin.storage.values import Decoder, Encoder
 
-# What a model may remember of its input's form, in attributes of these names after an underscore.
+# A model may remember how its input was written, in attributes such as `_time_forms`. The file omits the underscore.
 _FORMS = ("time_forms", "target_form", "longitude_first")
 
 

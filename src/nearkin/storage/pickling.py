@@ -46,7 +46,8 @@ class HasState:
             raise ValueError(f"This pickle has format version {version}, and this nearkin reads up to {VERSION}.")
         # Parameters that are newer than the pickle take their defaults.
         parameters = inspect.signature(kind).parameters.values() if hasattr(self, "get_params") else ()
-        vars(self).update({each.name: each.default for each in parameters}, **_without_internal_objects(pickled))
+        vars(self).update({each.name: each.default for each in parameters})
+        vars(self).update(_without_internal_objects(pickled))
         if state is not None:
             self._restore(migrate(kind.__name__, pickled, state, version))
 

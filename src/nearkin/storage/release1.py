@@ -1,14 +1,15 @@
 """What the first release stored.
 
-``upgrade`` lifts its state to format 2. Its pickles held raw attributes, in the stand-ins of ``old_names``, so
-``state_of`` first turns those into the state that its model files hold. A user may have changed a parameter after
-``fit``, so for a pickle the settings come from the fitted objects.
+``upgrade`` lifts its state to format 2. Its pickles held raw attributes, and objects of classes that no longer exist,
+which load as the stand-ins in ``old_names``. ``state_of`` first turns those into the state that its model files hold.
+A user may have changed a parameter after ``fit``, so for a pickle the settings come from the fitted objects.
 """
 
 from typing import Any
 
 from nearkin._arrays import State
 
+# The RBF kernels in the order of their codes, which start at 1.
 _KERNELS = "linear thin_plate_spline cubic quintic multiquadric inverse_multiquadric inverse_quadratic gaussian"
 _NUMBER_KEYS = "origin unit bent centre scale deviation marks_missing order"
 _CODINGS = {
@@ -147,7 +148,7 @@ def _interpolant(old: State) -> State:
     model = old["_model"]
     state = {"sites": old["centers_"], "ids": old["_ids"], "flat": old["_flat"], **vars(model.form)}
     state |= {"kernel": _KERNELS.split()[model.form.kernel.code - 1], "n_neighbors": vars(model).get("k")}
-    if "k" in vars(model):
+    if "k" in vars(model):  # Only a local interpolant had a number of neighbours.
         return state | {"values": model.sites.values, "smoothing_factors": model.sites.slacks}
     tail = {"tail_axes": model.axes, "tail_coefficients": model.tail}
     return state | _picked(model, "origin extent coefficients") | tail

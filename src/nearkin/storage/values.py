@@ -15,7 +15,10 @@ from nearkin.storage.container import ARRAY_KINDS, Json
 
 
 class Encoder:
-    """Collects arrays as it goes. ``encode_model`` answers for a nested model, or returns ``None``."""
+    """Turns values into JSON, in which an array is replaced by its position in ``arrays``.
+
+    ``encode_model`` encodes a nested model, and gives ``None`` for anything else. ``where`` names a value in errors.
+    """
 
     def __init__(self, encode_model: Callable[[object, "Encoder", str], Json]) -> None:
         self.arrays: list[AnyArray] = []
@@ -93,7 +96,7 @@ class Encoder:
 
 
 class Decoder:
-    """Raises on anything that the encoder would not have written."""
+    """Turns JSON back into values, and raises on anything that the encoder would not have written."""
 
     def __init__(self, arrays: Sequence[AnyArray], decode_model: Callable[[Json, "Decoder"], object]) -> None:
         self._unused = dict(enumerate(arrays))
@@ -144,7 +147,8 @@ class Decoder:
 
     def _random_state(self, content: Json) -> np.random.RandomState:
         state = self.decode(content)
-        if not 0 <= state[2] <= len(state[1]):
+        key, position = state[1], state[2]
+        if not 0 <= position <= len(key):
             raise ValueError("a random state points past its own key")
         generator = np.random.RandomState()
         generator.set_state(state)
