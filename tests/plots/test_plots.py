@@ -159,6 +159,27 @@ def test_votes_are_those_of_the_chosen_query(ax):
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a: 75%", "b: 25%"]
 
 
+def test_labels_that_are_floats_are_drawn_as_votes(ax):
+    model = nearkin.KNeighborsClassifier(2, weights="distance").fit([[0], [4], [9]], [0.0, 1.0, 1.0])
+    plots.neighbors(model.explain([[1]]), classes=model.classes_, ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == [0.75, 0.25]
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        pd.to_datetime([10, 30, 90], unit="D"),
+        pd.to_datetime([10, 30, 90], unit="D", utc=True).tz_convert("Asia/Tokyo"),
+        pd.to_timedelta([10, 30, 90], unit="s"),
+    ],
+)
+def test_a_regressor_of_times_is_drawn_by_its_targets(ax, targets):
+    model = nearkin.KNeighborsRegressor(2, weights="distance").fit([[0], [4], [9]], pd.Series(targets))
+    plots.neighbors(model.explain([[1]]), ax=ax)
+    assert ax.collections[0].get_offsets().tolist() == [[1, 10], [3, 30]]
+    assert list(ax.lines[0].get_ydata()) == [15, 15]
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [

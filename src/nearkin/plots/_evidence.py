@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
 from nearkin._arrays import AnyArray
+from nearkin.base.conversion import DAY, holds_times, in_seconds, read_times
 from nearkin.base.explanation import Explanation
 from nearkin.base.validation import check_count
 from nearkin.plots import _style as style
@@ -64,6 +65,7 @@ def neighbors(
         The name to show for the target.
     classes : sequence, optional
         The model's ``classes_``, which give each class the colour that it has in the other plots.
+        Without them, labels that are floats or times are drawn as a regressor's targets.
     top : int
         The most votes to draw; the heaviest are kept.
     ax : Axes, optional
@@ -76,8 +78,11 @@ def neighbors(
     frame = frame[(frame["query"] == query) & (frame["weight"] != 0)]
     prediction, ax = explanation.predictions[query], style.axes(ax)
     heaviest = frame.iloc[np.argsort(-frame["weight"].abs().to_numpy(), kind="stable")]
-    if explanation.predictions.dtype.kind == "f":
-        return _draw_numbers(ax, heaviest, float(np.ravel(prediction)[0]), target)
+    if not len(classes) and explanation.predictions.dtype.kind == "f":
+        number = float(np.ravel(prediction)[0])
+        return _draw_numbers(ax, heaviest, number, f"{number:,.6g}", target)
+    if not len(classes) and holds_times(explanation.predictions):
+        return _draw_times(ax, heaviest, explanation.predictions[[query]].ravel(), target)
     _draw_votes(ax, heaviest, check_count("top", top), classes, target)
     return style.label(ax, "share of the vote", "neighbour (distance)", f"Prediction: {prediction}")
 
@@ -98,7 +103,21 @@ def _draw_votes(ax: Axes, heaviest: pd.DataFrame, top: int, classes: Sequence[ob
     style.legend(ax, entries, target, outside=True)
 
 
-def _draw_numbers(ax: Axes, heaviest: pd.DataFrame, prediction: float, target: str) -> Axes:
+def _draw_times(ax: Axes, heaviest: pd.DataFrame, prediction: AnyArray, target: str) -> Axes:
+    """Dates are drawn on an axis of dates, and other times in seconds. ``prediction`` is an array of one cell."""
+    predicted = read_times(target, prediction)
+    unit = 1.0
+    if predicted.spelling.kind == "date":
+        unit = DAY
+        style.date_ticks(ax.yaxis)
+    else:
+        target = f"{target} (seconds)"
+    heights = in_seconds(read_times(target, heaviest["target"])) / unit
+    height = float(in_seconds(predicted)[0]) / unit
+    return _draw_numbers(ax, heaviest.assign(target=heights), height, str(pd.Series(prediction)[0]), target)
+
+
+def _draw_numbers(ax: Axes, heaviest: pd.DataFrame, prediction: float, prediction_text: str, target: str) -> Axes:
     weights = heaviest["weight"].to_numpy()
     # The more neighbours there are, the smaller they are drawn.
     largest_area = min(320, 12_000 / max(1, len(weights)))
@@ -116,7 +135,7 @@ def _draw_numbers(ax: Axes, heaviest: pd.DataFrame, prediction: float, target: s
         for row in heaviest[["id", "distance", "target"]][:_NAMED_NEIGHBORS].itertuples():
             label, place = style.plain(row.id, 16), (row.distance, row.target)
             ax.annotate(label, place, (8, -3), textcoords="offset points", size=8, parse_math=False)
-    entries.append((ax.axhline(prediction, color=style.RED), f"prediction: {prediction:,.6g}"))
+    entries.append((ax.axhline(prediction, color=style.RED), f"prediction: {prediction_text}"))
     ax.margins(0.12)
     ax.set_xlim(left=-0.03 * ax.get_xlim()[1])
     # The legend needs room above the points.
