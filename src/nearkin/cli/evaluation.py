@@ -51,7 +51,7 @@ def evaluations(
     arguments |= examples.row_arguments
 
     estimator = unfitted(examples, recipe)
-    X = examples.features.to_frame() if Model(estimator).takes_tables else as_numbers(examples.features)
+    X = examples.features if Model(estimator).takes_tables else as_numbers(examples.features)
     results = []
     for target in examples.targets:
         if target.spelling.kind in ("date", "time", "duration"):

@@ -277,7 +277,8 @@ def read_problem(
         raise ValueError(f"X must have shape (rows, columns), with at least 2 rows and a column; got {rows.shape}.")
     declared = {} if estimator is None else declared_types(estimator)
     if is_raw:
-        table = to_table(rows)
+        # A table that came from a file words its warnings with the flags of the command line.
+        table = X if isinstance(X, Table) else to_table(rows)
         types = infer_types(table, declared)
         # These are raised once here, because the same warnings from each fold's model are silenced.
         for warning in types.warnings:
