@@ -47,7 +47,8 @@ def test_arrays_score_as_lightgbm_does(outputs):
     settings |= {"objective": "multiclass", "num_class": 3} if outputs > 1 else {}
     booster = lightgbm.train(settings, lightgbm.Dataset(inputs[:400], y[:400]), 8)
     scores = np.zeros((600, outputs))
-    read_trees(booster).add_scores(inputs, scores)
+    for rows in (slice(5), slice(5, None)):  # A few rows take another way through the trees than many do.
+        read_trees(booster).add_scores(inputs[rows], scores[rows])
     assert_allclose(scores, booster.predict(inputs, raw_score=True, num_threads=1).reshape(600, -1), atol=1e-6)
 
 

@@ -6,12 +6,15 @@ Every row is computed in a fixed order, so its score does not depend on the othe
 import numpy as np
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin._compiled.jit import compiled
+from nearkin._compiled.jit import compiled, subroutine
+
+# With fewer rows than this, it is quicker to follow each row's own path than to visit every node.
+_FEWEST_ROWS_SWEPT = 24
 
 
 @compiled()
 def add_tree_scores(
-    inputs: AnyArray,
+    columns: AnyArray,
     roots: AnyArray,
     outputs: IntArray,
     splits: AnyArray,
@@ -21,24 +24,42 @@ def add_tree_scores(
     nodes: AnyArray,
     scores: FloatArray,
 ) -> None:
-    """Add the leaf that each row reaches in each tree to the tree's output. ``nodes`` has room for a node per row.
+    """Add the leaf that each row reaches in each tree to the tree's output.
 
-    A leaf is its own child, so all rows can take each step together. That needs no branch which the CPU could
-    mispredict, and lets it overlap the rows' loads.
+    ``columns`` has the shape (inputs, rows), and ``nodes`` has room for a node per row. Many rows are moved by a sweep
+    over a tree's nodes, parents first. At each node one loop passes all the rows, and the CPU takes eight at a time.
     """
+    rows = columns.shape[1]
+    previous_root = -1
     for tree in range(len(roots)):
-        for row in range(len(inputs)):
-            nodes[row] = roots[tree]
-        moved = np.uint32(1)
-        while moved:
-            moved = np.uint32(0)
-            for row in range(len(inputs)):
-                node = nodes[row]
-                child = children[node, np.uint32(inputs[row, splits[node]] > thresholds[node])]
-                moved |= child ^ node
-                nodes[row] = child
-        for row in range(len(inputs)):
+        root = np.int64(roots[tree])
+        for row in range(rows):
+            nodes[row] = root
+        if rows < _FEWEST_ROWS_SWEPT:
+            for row in range(rows):
+                while children[nodes[row], 0] != nodes[row]:
+                    at = nodes[row]
+                    nodes[row] = children[at, np.uint32(columns[splits[at], row] > thresholds[at])]
+        else:
+            for node in range(root, previous_root, -1):
+                if children[node, 0] != node:
+                    _pass_node(columns[splits[node]], thresholds[node], np.uint32(node), children[node], nodes)
+        for row in range(rows):
             scores[row, outputs[tree]] += values[nodes[row]]
+        previous_root = root
+
+
+@subroutine(inline=True)
+def _pass_node(column: AnyArray, threshold: float, node: np.uint32, children: AnyArray, nodes: AnyArray) -> None:
+    """Move the rows that are at this node on to its children.
+
+    The compiler vectorises this loop only if it has no branch, so masks of all ones or all zeros make the choices.
+    """
+    to_left, to_right = np.uint32(node ^ children[0]), np.uint32(children[0] ^ children[1])
+    for row in range(len(column)):
+        is_here = np.uint32(-np.uint32(nodes[row] == node))
+        is_above = np.uint32(-np.uint32(column[row] > threshold))
+        nodes[row] ^= np.uint32(is_here & np.uint32(to_left ^ np.uint32(is_above & to_right)))
 
 
 @compiled(reorder_sums=True)

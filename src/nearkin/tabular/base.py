@@ -39,12 +39,13 @@ from nearkin.tabular.state import (
     stored_cells,
     table_store,
 )
-from nearkin.tabular.training import FitOptions, train
+from nearkin.tabular.training import FitOptions, progress_reporter, train
 
 # A value this many standard deviations from those of all its nearest rows starts to make a query unfamiliar.
 _TOLERATED_GAP = 6.0
 _NEAREST_FOR_FAMILIARITY = 5
 _CELLS_PER_WAVE = 2**20
+_BACKTEST_FOLDS = 3
 
 
 class TableModel(TableInput, LazyEstimator):
@@ -236,11 +237,12 @@ class TableModel(TableInput, LazyEstimator):
 
         def fit_rows(rows: IntArray) -> TableStore:
             """A model of only these rows, with the settings that were chosen for all."""
+            options.report("fitting the earlier rows again, for a backtest")
             predictor = state.predictor
             k = min(predictor.k, len(rows) - 1)
             settings = replace(options, n_neighbors=k, weights=predictor.weights, target_scale=predictor.target_scale)
             part = {name: values[rows] for name, values in columns.items()}
-            return train(cells.take(rows), schema, types, part, labels, settings)
+            return train(cells.take(rows), schema, types, part, labels, replace(settings, most_folds=_BACKTEST_FOLDS))
 
         if state.time_column is not None:
             state = replace(state, backtest=uncertainty.backtest(store, fit_rows, self.n_jobs))
@@ -264,7 +266,7 @@ class TableModel(TableInput, LazyEstimator):
             weights=None if weights == "auto" else weights,
             monotonic=check_constraints(self.monotonic_cst, schema),
             time_column=None if time_column in options.unused else time_column,
-            verbose=check_flag("verbose", self.verbose),
+            report=progress_reporter(check_flag("verbose", self.verbose)),
         )
 
     def _importances(self) -> dict[str, float]:

@@ -232,7 +232,7 @@ class Trees(NamedTuple):
     """A sum of decision trees. Tree t starts at node ``roots[t]``, and adds the value of a leaf to ``outputs[t]``.
 
     A row goes on to a node's second child if its input ``splits[node]`` is above the node's threshold, and otherwise
-    to the first. Children come before their parents, and a leaf is its own child.
+    to the first. A tree's nodes lie together, children before their parents, and a leaf is its own child.
     """
 
     roots: AnyArray
@@ -270,7 +270,7 @@ class Trees(NamedTuple):
 
         nodes = np.empty(_ROWS_PER_TASK, np.uint32)
         for span in blocks(len(inputs), _ROWS_PER_TASK):
-            add_tree_scores(inputs[span], *self, nodes, scores[span])
+            add_tree_scores(np.ascontiguousarray(inputs[span].T), *self, nodes, scores[span])
 
     def export(self) -> dict[str, Any]:
         return dict(zip(_TREE_TYPES, self, strict=True))

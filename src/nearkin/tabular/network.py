@@ -22,9 +22,11 @@ _METRIC_CENTRES = 300
 _METRIC_ROWS = 5000
 _GRADIENT_ROWS = 1500
 _NEIGHBOR_POOL = 4000  # A centre's row finds its neighbours among this many rows.
-_RIDGES = (0.0004, 0.002, 0.01, 0.04, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)
-_FIRST_RIDGE_STEP = 5
+_RIDGES = (0.002, 0.01, 0.04, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)
+_FIRST_RIDGE_STEP = 4
 _LIKELIHOOD_STEPS = 15
+# For numbers, the linear term is this many times as large as the units. The ridge then leaves a plane to it alone.
+_LINEAR_SIZE = 3.0
 
 
 class Examples(NamedTuple):
@@ -160,6 +162,8 @@ def _basis(fold: Fold, metric: FloatArray, count: int, random: np.random.Generat
     projection /= _root_mean_square(inputs @ projection)
     linear_scales = np.sqrt(np.diag(metric)).astype(np.float32)
     linear_scales /= _root_mean_square(inputs * linear_scales)
+    if fold.link.name != "logit":
+        linear_scales *= _LINEAR_SIZE
     return _Basis(projection, _blended_centres(inputs @ projection, count, random), linear_scales)
 
 

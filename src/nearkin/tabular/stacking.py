@@ -1,9 +1,10 @@
 """Fit the first guess: each learner once without each fold, and then their mix on the rows that they never saw."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -18,6 +19,9 @@ from nearkin.tabular.network import Examples, Fold, fit_network, fit_slopes
 _MOST_OUTPUTS_FOR_TREES = 12
 _MOST_INPUTS = 160  # Of more inputs than this, each fold picks the most useful ones.
 _PICKED_INPUTS = 80
+# If the gain is spread thinly, more inputs are picked until they hold this share of it, as far as the rows allow.
+_PICKED_GAIN = 0.99
+_ROWS_PER_PICKED_INPUT = 10
 _MOST_PILOT_INPUTS = 500  # The pilot run that picks them sees only those that say most on their own.
 _ROWS_FOR_SCALE = 3000
 _ROWS_FOR_CORRELATIONS = 3000
@@ -25,7 +29,7 @@ _ROWS_FOR_TREND = 20_000
 _TREND_DATES = 50
 _RECENT = YEAR / 6
 _MOST_RECENT_ROWS = 500
-_MOST_MIXED_ROWS = 50_000
+_MOST_HELD_OUT_ROWS = 15_000  # This many rows of a fold are enough to judge its learners by.
 # The mix is drawn towards equal shares by a prior that is worth about this many rows.
 _MIX_PRIOR = 20.0
 _LEAST_SHARE = 0.03
@@ -40,6 +44,7 @@ _MANY_LEVELS = 32  # Categories with more levels are also described in pairs.
 _MOST_PAIRED = 8
 _MOST_MEANS = 3
 _INNER_FOLDS = 8
+_MOST_COUNTED_KEYS = 2**22  # This counts the rows that statistics come from, times their categories and pairs.
 
 
 class Sample(NamedTuple):
@@ -47,6 +52,7 @@ class Sample(NamedTuple):
 
     ``targets`` has a column for each output, or an indicator for each class. Each group lies within one of the
     ``folds``. ``exposure`` is 1 unless it was given, and ``seconds`` holds the dates if there is to be a trend.
+    Only the first ``learned`` rows go to the learners. The others still sharpen the statistics of the categories.
     """
 
     features: AnyArray
@@ -57,6 +63,10 @@ class Sample(NamedTuple):
     groups: IntArray
     folds: IntArray
     seconds: FloatArray | None
+    learned: int
+
+    def head(self, rows: int) -> Self:
+        return type(self)(*(each[:rows] if isinstance(each, np.ndarray) else each for each in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,7 @@ def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions
         # A contrast would carry a monotone column or the date into inputs that are not handled as such.
         may_contrast = (layout.levels == 0) & (options.signs == 0) & (layout.attributes != options.time_attribute)
         inputs, inputs_of_fold = _fit_inputs(sample, layout.levels, np.flatnonzero(may_contrast))
+        sample = sample.head(sample.learned)
         signs = options.signs[inputs.sources()[:, 0]]
         link = _choose_link(sample, inputs_of_fold, signs, options)
         trend = _fit_trend(sample, inputs_of_fold, link, layout, options)
@@ -106,9 +117,8 @@ def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions
             rows = _examples(sample, inputs_of_fold(number), link, offsets)
             fold = _fold(rows, sample.folds == number, link, signs, options.seed + number)
             members = _fit_members(fold, has_trees)
-            judged = fold.held_out.take(slice(_MOST_MIXED_ROWS // folds))
             options.report(f"fitted the first guess in {next(finished)} of {folds} folds")
-            return members, judged, [member.scores(judged.inputs) for member in members]
+            return members, fold.held_out, [member.scores(fold.held_out.inputs) for member in members]
 
         members, judged, scores = zip(*run(learn, range(folds), options.n_jobs), strict=True)
         held_out = Examples(*map(np.concatenate, zip(*judged, strict=True)))
@@ -144,16 +154,26 @@ def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
     """Two styles of trees and a network, or the network alone. The trees tell the network which inputs matter."""
     if not has_trees:
         return [fit_network(fold, _correlations(fold.training))]
-    picked = np.arange(len(fold.signs))
-    if len(picked) > _MOST_PILOT_INPUTS:
-        picked = _largest(_correlations(fold.training), _MOST_PILOT_INPUTS)
-    if len(picked) > _MOST_INPUTS:
-        picked = picked[_largest(pilot_gains(fold.of_inputs(picked)), _PICKED_INPUTS)]
+    picked = _useful_inputs(fold)
     narrow = fold.of_inputs(picked)
     greedy, greedy_gains = fit_trees(narrow, GREEDY)
     random, random_gains = fit_trees(narrow, RANDOM)
     network = fit_network(narrow, greedy_gains + random_gains)
     return [member.reading(picked) for member in (greedy, random, network)]
+
+
+def _useful_inputs(fold: Fold) -> IntArray:
+    """All the inputs of a narrow table, and those of a wide one that gain most in a short run of trees."""
+    candidates = np.arange(len(fold.signs))
+    if len(candidates) <= _MOST_INPUTS:
+        return candidates
+    if len(candidates) > _MOST_PILOT_INPUTS:
+        candidates = _largest(_correlations(fold.training), _MOST_PILOT_INPUTS)
+    gains = pilot_gains(fold.of_inputs(candidates))
+    running_gains = np.cumsum(np.sort(gains)[::-1])
+    needed = 1 + int(np.searchsorted(running_gains, _PICKED_GAIN * running_gains[-1]))
+    affordable = len(fold.training.inputs) // _ROWS_PER_PICKED_INPUT
+    return candidates[_largest(gains, max(_PICKED_INPUTS, min(needed, affordable)))]
 
 
 def _largest(values: FloatArray, count: int) -> IntArray:
@@ -262,7 +282,8 @@ def _examples(sample: Sample, inputs: AnyArray, link: Link, offsets: FloatArray)
 
 
 def _fold(rows: Examples, is_held_out: AnyArray, link: Link, signs: IntArray, seed: int) -> Fold:
-    return Fold(rows.take(np.flatnonzero(~is_held_out)), rows.take(np.flatnonzero(is_held_out)), link, signs, seed)
+    training, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)[:_MOST_HELD_OUT_ROWS]
+    return Fold(rows.take(training), rows.take(held_out), link, signs, seed)
 
 
 def _fit_trend(
@@ -319,16 +340,18 @@ def _fit_inputs(sample: Sample, levels: IntArray, contrasted: IntArray) -> tuple
     A learner must not find a row's own target in its statistics. So each training row of a category with many levels
     has the statistics of the other inner folds.
     """
-    features, folds = sample.features, int(sample.folds.max()) + 1
+    learned, folds = sample.features[: sample.learned], int(sample.folds.max()) + 1
     outcomes = _standardised(sample.targets / sample.exposure[:, None] / (np.abs(sample.targets).max() or 1.0))
     if sample.has_classes:  # The rarest class says nothing that the others do not.
         outcomes = outcomes[:, np.argsort(-sample.targets.sum(axis=0), kind="stable")[:-1]]
     outcomes = outcomes[:, :_MOST_MEANS]
-    inputs = _input_layout(features, levels, contrasted, outcomes.shape[1])
-    keys, places = np.unique(inputs.keys_of(features), return_inverse=True)
-    places = places.reshape(len(features), len(inputs.pairs))
+    inputs = _input_layout(learned, levels, contrasted, outcomes.shape[1])
+
+    sample = sample.head(max(sample.learned, _MOST_COUNTED_KEYS // max(1, len(inputs.pairs))))
+    keys, places = np.unique(inputs.keys_of(sample.features), return_inverse=True)
+    places = places.reshape(len(sample.features), len(inputs.pairs))
     weights = sample.weights * sample.exposure
-    summands = np.column_stack([outcomes, np.ones(len(features))]) * (weights / weights.mean())[:, None]
+    summands = np.column_stack([outcomes[: len(weights)], np.ones(len(weights))]) * (weights / weights.mean())[:, None]
 
     def sums(rows: AnyArray) -> FloatArray:
         """The weighted outcomes and the weight of these rows, summed by key."""
@@ -339,21 +362,21 @@ def _fit_inputs(sample: Sample, levels: IntArray, contrasted: IntArray) -> tuple
     for fold in range(folds):
         # Training rows see the counts of only the other inner folds, so every other row must see as few.
         statistics[fold, :-1] = _statistics(sums(sample.folds != fold), (_INNER_FOLDS - 1) / _INNER_FOLDS)
-    inputs = inputs._replace(
-        keys=keys, counts=np.bincount(places.ravel(), minlength=len(keys) + 1), statistics=statistics
-    )
+    counts = np.bincount(places.ravel(), minlength=len(keys) + 1)
+    inputs = inputs._replace(keys=keys, counts=counts, statistics=statistics)
     is_cross_fitted = levels[inputs.pairs[:, 0]] > _FEW_LEVELS + 1
     inner_folds = sample.groups % _INNER_FOLDS
 
+    @functools.lru_cache(maxsize=2)  # The first two folds also serve to choose the scale and the trend.
     def inputs_of_fold(fold: int) -> AnyArray:
-        of_rows, is_training = statistics[fold, places], sample.folds != fold
+        of_rows, is_training = statistics[fold, places[: len(learned)]], sample.folds != fold
         if is_cross_fitted.any():
             totals = sums(is_training)
             for inner in range(_INNER_FOLDS):
                 rows = np.flatnonzero(is_training & (inner_folds == inner))
-                cells = np.ix_(rows, is_cross_fitted)
+                cells = np.ix_(rows[rows < len(learned)], is_cross_fitted)
                 of_rows[cells] = _statistics((totals - sums(rows))[places[cells]], 1.0)
-        values = inputs.without_statistics(features)
+        values = inputs.without_statistics(learned)
         inputs.fill(values, of_rows)
         return values
 

@@ -34,14 +34,17 @@ from nearkin.tabular.prediction import Calibration, Predictor, Queries, Tally
 from nearkin.tabular.stacking import GuessOptions, Sample, constant_guess, fit_first_guess, permutation_importances
 from nearkin.tabular.state import TableState, TableStore, table_store
 
-_FOLDS = 6
-_FOLDS_OF_LARGE_TABLE = 4
-_LARGE_TABLE = 15_000  # This counts rows times outputs.
+# Small tables get more folds, so that each fold's model sees most of their rows. Sizes count rows times outputs.
+_FOLDS_OF_SMALL_TABLE = 6
+_FOLDS_OF_MEDIUM_TABLE = 4
+_LARGEST_SMALL_TABLE = 15_000
+_MOST_OUTCOMES_OF_FOLD = 90_000  # A table with twice as many needs only two folds.
 _FEWEST_ROWS_TO_LEARN = 15
 _FEWEST_ROWS_FOR_TREES = 500
 _WIDE_TABLE = 100  # This counts features.
-_MOST_OUTCOMES = 120_000  # The first guess learns from at most this many rows times outputs.
-_MOST_SAMPLE_CELLS = 2**24
+_MOST_COUNTED_OUTPUTS = 4
+_MOST_LEARNED_CELLS = 2**24
+_MOST_SAMPLE_CELLS = 2**26
 _MOST_OUTPUTS = 32
 _MOST_CLASSES = 100
 _MOST_STORED_GUESSES = 2**24  # This counts rows times outputs.
@@ -90,7 +93,8 @@ class FitOptions:
     target_scale: str = "auto"
     monotonic: Mapping[str, int] = field(default_factory=dict)
     time_column: str | None = None
-    verbose: bool = False
+    most_folds: int = _FOLDS_OF_SMALL_TABLE
+    report: Callable[[str], None] = lambda step: None
 
     @property
     def unused(self) -> list[str]:
@@ -142,7 +146,7 @@ class TrainingRows:
         is_wild = np.zeros(table.rows, bool) if has_classes else wild_targets(targets, exposure)
         weights = columns.get("weights", np.ones(table.rows))
         weights = weights / weights.max()
-        count = _FOLDS if table.rows * _output_count(targets) <= _LARGE_TABLE else _FOLDS_OF_LARGE_TABLE
+        count = min(_fold_count(table.rows, _output_count(targets)), options.most_folds)
         folds = fold_labels(groups, count, options.random_state, targets if has_classes else None)
         shuffled = options.random_state.permutation(np.flatnonzero(~is_wild))
         return cls(targets, weights / weights.mean(), exposure, groups, folds, shuffled, is_wild)
@@ -172,11 +176,15 @@ class TrainingRows:
 
 
 class WeightedEncoding(NamedTuple):
-    """An encoding under learned or given weights, how much each column matters, and the guess that told."""
+    """An encoding under learned or given weights, how much each column matters, and the guess that told.
+
+    ``features`` are what that guess sees of the table. Without a guess, they have no columns.
+    """
 
     encoding: Encoding
     importances: dict[str, float]
     first_guess: FirstGuess | None
+    features: AnyArray
 
 
 def train(
@@ -188,7 +196,6 @@ def train(
     options: FitOptions,
 ) -> TableStore:
     """Learn from a clean table. ``columns`` are the rest of the store's columns, and hold the "targets"."""
-    report = _reporter(options.verbose)
     targets, class_codes = columns["targets"], np.empty(0, np.int64)
     if labels:
         columns, labels = _recoded(columns, labels[0])
@@ -199,13 +206,12 @@ def train(
 
     # A classifier whose weights are given is a plain vote, since a guess would overrule them.
     is_adjusted = not options.has_given_weights if labels else options.adjusts
-    encoding, importances, first_guess = weigh_columns(table, types, rows, options, is_adjusted, report)
+    encoding, importances, first_guess, features = weigh_columns(table, types, rows, options, is_adjusted)
     if first_guess is None or not is_adjusted:
         exposure = np.ones(table.rows) if rows.exposure is None else rows.exposure
         first_guess = constant_guess(targets, exposure) if options.target_scale == "log" else None
 
-    report("scoring and indexing the rows")
-    points, features = encoding.points_and_features(table)
+    options.report("scoring and indexing the rows")
     predictor = Predictor(
         encoding=encoding,
         first_guess=None if first_guess is None else first_guess.recounted(features),
@@ -217,22 +223,23 @@ def train(
         has_wild_rows=bool(rows.is_wild.any()),
     )
     further = predictor.further_columns(table, features, columns, options.n_jobs)
-    del features  # A large table needs their memory for its index.
+    del features  # A large table needs their memory for its points.
     further["folds"] = rows.folds.astype(np.int8)
     if predictor.has_wild_rows:
         further["is_wild"] = rows.is_wild
     empty = Record.empty(targets.shape[1:])
     state = TableState(schema, predictor, table.rows, empty, empty, empty, options.time_column)
-    store = table_store(points, table, {**columns, **further}, labels, state, IndexChoice(options.algorithm))
+    choice = IndexChoice(options.algorithm)
+    store = table_store(encoding.points(table), table, {**columns, **further}, labels, state, choice)
     if table.rows < 2:
         return store
 
-    report("choosing the comparables")
+    options.report("choosing the comparables")
     # In this store, leaving out a row leaves out its copies and its group too.
     grouped = store.with_columns(groups=rows.groups) if rows.is_grouped else store
     predictor = _choose_vote(predictor, table, rows, store, grouped, options)
     predictor = replace(predictor, class_weight=options.class_weight)
-    report(f"measuring the errors with {predictor.k} comparables")
+    options.report(f"measuring the errors with {predictor.k} comparables")
     state = replace(
         state,
         predictor=predictor,
@@ -244,15 +251,10 @@ def train(
 
 
 def weigh_columns(
-    table: Table,
-    types: ColumnTypes,
-    rows: TrainingRows | None,
-    options: FitOptions,
-    needs_guess: bool = False,
-    report: Callable[[str], None] = lambda step: None,
+    table: Table, types: ColumnTypes, rows: TrainingRows | None, options: FitOptions, needs_guess: bool = False
 ) -> WeightedEncoding:
     """Fix the columns' scales and, if the ``rows`` have targets, learn the weights that are not given."""
-    report(f"encoding {table.rows:,} rows")
+    options.report(f"encoding {table.rows:,} rows")
     supervision = None if rows is None else rows.supervision(options.n_jobs)
 
     def fit_scales(by_cosine: Collection[str]) -> Encoding:
@@ -268,10 +270,11 @@ def weigh_columns(
     given = [[options.given_weight(name) for name in coding.columns] for coding in encoding.codings]
     is_learned = np.array([all(each is None for each in its) for its in given], bool)
     weights = np.array([np.mean([1.0 if each is None else each for each in its]) for its in given])
-    first_guess = None
+    first_guess, features = None, np.empty((table.rows, 0), np.float32)
     if rows is not None and (needs_guess or np.count_nonzero(is_learned) > 1) and _can_learn(encoding, rows):
-        sample = _sample(table, encoding, rows, options)
-        first_guess = fit_first_guess(sample, encoding.feature_layout, _guess_options(encoding, rows, options, report))
+        features = encoding.features(table)
+        sample = _sample(table, features, rows, options)
+        first_guess = fit_first_guess(sample, encoding.feature_layout, _guess_options(encoding, rows, options))
         # An attribute that gives the guess no feature keeps the weight 1, since nothing is known against it.
         for at, move in permutation_importances(first_guess, sample, encoding.feature_layout, options.n_jobs).items():
             if is_learned[at]:
@@ -287,10 +290,10 @@ def weigh_columns(
     weights[[coding.columns[0] in options.monotonic for coding in encoding.codings]] = 0
     if has_cosines and options.keep_terms:  # Their effects were needed only to learn their weights.
         encoding = fit_scales(table.columns)
-    return WeightedEncoding(encoding.weighted(weights), importances, first_guess)
+    return WeightedEncoding(encoding.weighted(weights), importances, first_guess, features)
 
 
-def _reporter(verbose: bool) -> Callable[[str], None]:
+def progress_reporter(verbose: bool) -> Callable[[str], None]:
     """A function that logs each step of a fit, and with ``verbose`` also prints it."""
     start = time.perf_counter()
 
@@ -337,6 +340,17 @@ def _output_count(targets: AnyArray) -> int:
     return classes if classes > 2 else 1
 
 
+def _fold_count(rows: int, outputs: int) -> int:
+    if rows * outputs <= _LARGEST_SMALL_TABLE:
+        return _FOLDS_OF_SMALL_TABLE
+    return _FOLDS_OF_MEDIUM_TABLE if rows < 2 * _most_rows_of_fold(outputs) else 2
+
+
+def _most_rows_of_fold(outputs: int) -> int:
+    """How many rows one fold's model may learn from."""
+    return _MOST_OUTCOMES_OF_FOLD // min(outputs, _MOST_COUNTED_OUTPUTS)
+
+
 def _can_learn(encoding: Encoding, rows: TrainingRows) -> bool:
     outputs, targets = _output_count(rows.targets), rows.targets[rows.shuffled]
     return bool(
@@ -349,29 +363,28 @@ def _can_learn(encoding: Encoding, rows: TrainingRows) -> bool:
     )
 
 
-def _sample(table: Table, encoding: Encoding, rows: TrainingRows, options: FitOptions) -> Sample:
-    outputs, width = min(_output_count(rows.targets), 4), len(encoding.feature_layout.levels)
-    size = max(_FEWEST_ROWS_FOR_TREES, min(_MOST_OUTCOMES // outputs, _MOST_SAMPLE_CELLS // width))
+def _sample(table: Table, features: AnyArray, rows: TrainingRows, options: FitOptions) -> Sample:
+    folds, width = int(rows.folds.max()) + 1, features.shape[1]
+    learned = _most_rows_of_fold(_output_count(rows.targets)) * folds // (folds - 1)
+    learned = max(_FEWEST_ROWS_FOR_TREES, min(learned, _MOST_LEARNED_CELLS // width))
     # Groups can make a fold very small, and each fold needs a row even in the first few of the sample.
     _, first_of_fold = np.unique(rows.folds[rows.shuffled], return_index=True)
-    drawn = np.append(rows.shuffled[first_of_fold], np.delete(rows.shuffled, first_of_fold)[:size])
-    cells = table.take(drawn)
-    has_trend = options.time_column is not None and options.time_column not in options.unused
+    drawn = np.append(rows.shuffled[first_of_fold], np.delete(rows.shuffled, first_of_fold))
+    drawn = drawn[: max(learned, _MOST_SAMPLE_CELLS // (width + _output_count(rows.targets)))]
     return Sample(
-        features=encoding.features(cells),
+        features=features[drawn],
         targets=rows.target_columns(drawn),
         has_classes=rows.has_classes,
         weights=np.maximum(rows.weights[drawn] / rows.weights[drawn].mean(), 1e-12),
         exposure=np.ones(len(drawn)) if rows.exposure is None else rows.exposure[drawn],
         groups=options.random_state.permutation(rows.groups.max() + 1)[rows.groups[drawn]],
         folds=rows.folds[drawn],
-        seconds=cells.columns[str(options.time_column)].seconds() if has_trend else None,
+        seconds=None if options.time_column is None else table.columns[options.time_column].seconds()[drawn],
+        learned=learned,
     )
 
 
-def _guess_options(
-    encoding: Encoding, rows: TrainingRows, options: FitOptions, report: Callable[[str], None]
-) -> GuessOptions:
+def _guess_options(encoding: Encoding, rows: TrainingRows, options: FitOptions) -> GuessOptions:
     attributes = encoding.feature_layout.attributes
     signs = np.zeros(len(attributes), np.int64)
     time_attribute = None
@@ -385,7 +398,9 @@ def _guess_options(
     is_worth_trees = len(rows.shuffled) >= _FEWEST_ROWS_FOR_TREES or len(attributes) > _WIDE_TABLE or signs.any()
     has_trees = options.trees and is_worth_trees and not options.has_given_weights
     seed = options.random_state.randint(2**30)
-    return GuessOptions(options.target_scale, bool(has_trees), signs, time_attribute, seed, options.n_jobs, report)
+    return GuessOptions(
+        options.target_scale, bool(has_trees), signs, time_attribute, seed, options.n_jobs, options.report
+    )
 
 
 def _is_negligible(encoding: Encoding, weights: FloatArray, rows: int) -> BoolArray:
