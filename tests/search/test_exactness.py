@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import NearestNeighbors
 from nearkin._compiled.search.candidates import Candidates
-from nearkin._compiled.search.powers import POWER_ERROR, scan_powers
+from nearkin._compiled.search.metric_scans import POWER_ERROR, scan_powers
 from nearkin._compiled.search.scan import PANEL
 from nearkin.search.choice import best_scan, build_index
 from nearkin.search.embedding import embed

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer, NearestNeighbors
+from nearkin.search.approximate.training import Training
 from nearkin.storage.container import read_container, write_container
 
 ROWS, WIDTH, K = 16_000, 40, 10
@@ -25,6 +26,11 @@ def clustered(count, seed, shift=0.0, spread=1.0):
 
 X, CLUSTERS = clustered(ROWS, 1)
 Q = clustered(500, 2)[0]
+
+
+def low_rank(random, count, rank=16):
+    """Rows in a subspace that is drawn anew each time."""
+    return (random.normal(size=(count, rank)) @ random.normal(size=(rank, 64))).astype(np.float32)
 
 
 def recall_of(rows, stored, queries, metric="euclidean"):
@@ -103,8 +109,108 @@ def test_the_recall_holds_after_half_the_rows_are_replaced_by_unlike_ones(step):
         search.remove(np.arange(first, first + step)).add(new[first : first + step]).kneighbors(Q[:1])
     stored = np.vstack([X[ROWS // 2 :], new])
     assert search.recall_ < 1
-    for asked in (Q, queries):
-        assert recall_of(search.kneighbors(asked)[1], stored, asked) >= 0.94
+    for each in (Q, queries):
+        assert recall_of(search.kneighbors(each)[1], stored, each) >= 0.94
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_added_rows_that_are_unlike_the_old_find_themselves(metric):
+    random = np.random.default_rng(0)
+    search, added = fitted(low_rank(random, 20_000), metric=metric), low_rank(random, 700)
+    assert search.add(added).recall_ < 1
+    assert np.array_equal(search.kneighbors(added, 1)[1][:, 0], 20_000 + np.arange(700))
+
+
+@pytest.mark.parametrize(("copies", "k"), [(2, 1), (12, 1), (12, K), (40, 1)])
+def test_near_copies_do_not_flatter_the_tuning(copies, k):
+    stored = np.tile(X[: 24_000 // copies], (copies, 1))
+    stored += np.random.default_rng(0).normal(0, 1e-3, stored.shape)
+    search = NearestNeighbors(n_neighbors=k, recall=0.95).fit(stored)
+    for queries in (Q, stored[:300] + np.float32(1e-3)):
+        assert recall_of(search.kneighbors(queries)[1], stored, queries) >= 0.94
+
+
+def test_a_filter_may_refuse_the_query_s_own_cluster():
+    random = np.random.default_rng(0)
+    clusters = random.choice(200, 20_400, p=random.dirichlet(np.ones(200)))
+    rows = (2 * random.normal(size=(200, 32))[clusters] + random.normal(size=(20_400, 32))).astype(np.float32)
+    search, exact = fitted(rows[400:]), fitted(rows[400:], None, algorithm="brute")
+    recalls = []
+    for query, cluster in zip(rows[:400, None], clusters, strict=False):
+        found, true = (each.kneighbors(query, among=clusters[400:] != cluster)[0] for each in (search, exact))
+        recalls.append((found <= true[0, -1]).mean())
+    assert search.recall_ < 1
+    assert np.mean(recalls) >= 0.94
+    assert min(recalls) > 0
+
+
+@pytest.mark.parametrize("kind", ["means of 2", "means of 8", "means of 50", "noise", "far"])
+def test_the_recall_holds_for_queries_unlike_the_rows(model, kind):
+    random = np.random.default_rng(0)
+    if kind.startswith("means"):
+        queries = Q[random.integers(len(Q), size=(500, int(kind.split()[-1])))].mean(axis=1)
+    else:
+        queries = Q * 5 if kind == "far" else random.normal(0, X.std(), Q.shape)
+    assert recall_of(model.kneighbors(queries)[1], X, queries) >= 0.94
+
+
+def test_so_it_does_under_a_metric_that_the_codes_only_roughly_follow():
+    random = np.random.default_rng(0)
+    stored = low_rank(random, 16_300, rank=10)
+    search = fitted(stored[300:], p=1)
+    assert search.recall_ < 1
+    for queries in (stored[:300], random.normal(0, 3, (300, 64))):
+        assert recall_of(search.kneighbors(queries)[1], stored[300:], queries, "cityblock") >= 0.94
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_recall_holds_through_any_history_of_changes_and_filters(seed, monkeypatch):
+    random, metric = np.random.default_rng(seed), ["euclidean", "cosine"][seed % 2]
+    stored = low_rank(random, 12_000, rank=8)
+    search, ids = fitted(stored, metric=metric), np.arange(len(stored))
+    assert search.recall_ < 1
+
+    def new_rows(count):
+        old = stored[random.integers(len(stored), size=(2, count))]
+        kinds = [low_rank(random, count, rank=8), old.mean(axis=0), old[0] * 1.001, old[0] / 3 + old[0, 0]]
+        return kinds[random.integers(len(kinds))]
+
+    for step in range(10):
+        count, change = random.choice([5, 300, 900, 2500]), random.choice(["add", "remove", "upsert"])
+        # The rows that go are those on one side, as if a topic had gone.
+        rows = np.argsort(stored @ random.normal(size=stored.shape[1]))[:count]
+        new = new_rows(count)
+        if change == "add":
+            new_ids = 100_000 * (step + 1) + np.arange(count)
+            search.add(new, ids=new_ids)
+            stored, ids = np.vstack([stored, new]), np.concatenate([ids, new_ids])
+        elif change == "remove":
+            search.remove(ids[rows])
+            stored, ids = np.delete(stored, rows, axis=0), np.delete(ids, rows)
+        else:
+            search.upsert(new, ids=ids[rows])
+            stored[rows] = new
+        side = stored @ random.normal(size=stored.shape[1])
+        masks = [np.ones(len(stored), bool), random.random(len(stored)) < 0.3, side > np.median(side)]
+        allowed = masks[random.integers(len(masks))]
+        near = np.vstack([new[:150], stored[random.integers(len(stored), size=350)]])
+        queries = near + random.normal(0, 0.2, near.shape)
+        with monkeypatch.context() as patch:
+            patch.delattr(Training, "advance")  # No query may train.
+            found = search.kneighbors(queries, among=allowed)[1]
+        assert allowed[found].all()
+        assert recall_of(np.cumsum(allowed)[found] - 1, stored[allowed], queries, metric) >= 0.94
+
+
+def test_a_retraining_is_spread_over_many_changes(monkeypatch):
+    search, shares, advance = fitted(), [], Training.advance
+    first_recall = search.recall_
+    monkeypatch.setattr(Training, "advance", lambda self, share: (shares.append(share), advance(self, share)))
+    for first in range(0, ROWS // 3, 100):
+        search.upsert(clustered(100, first)[0], ids=np.arange(first, first + 100))
+    assert shares[-1] >= 1
+    assert np.diff(shares, prepend=0).max() < 0.35
+    assert first_recall != search.recall_ < 1
 
 
 def test_a_change_takes_effect_at_once():
@@ -181,8 +287,8 @@ def test_every_neighbour_estimator_takes_a_recall(model):
 
 def test_a_saved_index_answers_alike_without_training(model, tmp_path, monkeypatch):
     nearkin.save(model, tmp_path / "index.nearkin")
-    monkeypatch.delattr("nearkin.search.approximate.goal.train")
-    monkeypatch.delattr("nearkin.search.approximate.partition.Partition.homes")
+    monkeypatch.delattr(Training, "advance")
+    monkeypatch.delattr("nearkin.search.approximate.partition.Partition.cells_of")
     for twin in (nearkin.load(tmp_path / "index.nearkin"), pickle.loads(pickle.dumps(model))):
         assert twin.recall_ == model.recall_
         assert np.array_equal(twin.kneighbors(Q), model.kneighbors(Q))
@@ -191,8 +297,8 @@ def test_a_saved_index_answers_alike_without_training(model, tmp_path, monkeypat
 def test_a_file_whose_index_is_out_of_shape_or_range_is_refused(model, tmp_path):
     nearkin.save(model, path := tmp_path / "index.nearkin")
     document, arrays, _ = read_container(path)
-    (homes,) = (at for at, each in enumerate(arrays) if each.dtype == np.int32 and each.ndim == 1)
-    faults = [(homes, arrays[homes] - 1), (homes, arrays[homes] + 1)]
+    (cells,) = (at for at, each in enumerate(arrays) if each.dtype == np.int32 and each.ndim == 1)
+    faults = [(cells, arrays[cells] - 2), (cells, arrays[cells] + 1)]
     for at, array in enumerate(arrays):
         faults += [(at, array[..., :-1])] + [(at, array * np.nan)] * (array.dtype.kind == "f")
     for at, array in faults:

@@ -43,10 +43,15 @@ _CHUNK = 256
 
 
 @subroutine(inline=True)
-def _plain_sum(squared: bool, weights: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int) -> float:
+def _plain_sum(
+    squared: bool, weights: FloatArray, points: AnyArray, a: int, queries: FloatArray, b: int, later: int
+) -> float:
+    """Sum the gaps or their squares. Meanwhile the row at the offset ``later`` is fetched from memory."""
     width = len(weights)
     lanes = zeros(0.0, 8)
+    prefetch(points, later + width - 1)
     for j in range(0, width - 7, 8):
+        prefetch(points, later + j)
         gaps = load(points, a + j, 8) - load(queries, b + j, 8)
         lanes += load(weights, j, 8) * (gaps * gaps if squared else magnitude(gaps))
     result = total(lanes) if width >= 8 else 0.0
@@ -123,10 +128,12 @@ def _rescaled_minkowski(
 
 
 @subroutine(inline=True)
-def _plain_cosine(width: int, points: AnyArray, a: int, queries: FloatArray, b: int, qq: float) -> float:
+def _plain_cosine(width: int, points: AnyArray, a: int, queries: FloatArray, b: int, qq: float, later: int) -> float:
     """What ``_cosine`` gives for two vectors of ordinary lengths, given the query's squared length; otherwise NaN."""
     xqs = xxs = zeros(0.0, 8)
+    prefetch(points, later + width - 1)
     for j in range(0, width - 7, 8):
+        prefetch(points, later + j)
         xs = widen(load(points, a + j, 8))
         xqs, xxs = xqs + xs * load(queries, b + j, 8), xxs + xs * xs
     xq, xx = total(xqs), total(xxs)
@@ -274,11 +281,12 @@ def least_safe_sum(table: FloatArray, width: int) -> float:
 
 
 @subroutine(inline=True)
-def fetch_row(points: AnyArray, row: int) -> None:
+def _fetch_row(points: AnyArray, row: int, per_line: int) -> None:
     """Start to fetch a row from memory. The CPU fetches the rest of a very long row by itself."""
-    width = points.shape[1]
-    for j in range(0, min(width, 2 * _BYTES_AHEAD // points.itemsize), 64 // points.itemsize):
+    width, j = points.shape[1], 0
+    while j < min(width, 64 * per_line):
         prefetch(points, row * width + j)
+        j += per_line
 
 
 @subroutine()
@@ -301,28 +309,43 @@ def score_list(
     """
     width = points.shape[1]
     b, ahead = q * width, min(_BYTES_AHEAD // (width * points.itemsize) + 1, _MOST_ROWS_AHEAD)
+    per_line = 64 // points.itemsize
     for entry in range(first, min(first + ahead, end)):
-        fetch_row(points, element(rows, entry))
+        _fetch_row(points, element(rows, entry), per_line)
+    if formula <= SQEUCLIDEAN and p == 2:
+        # The usual metric has loops of its own, since for short rows the choice of a formula takes longer than the sum.
+        for entry in range(first, end):
+            a, later = element(rows, entry) * width, element(rows, min(entry + ahead, end - 1)) * width
+            distances[np.uint64(entry)] = _plain_sum(True, table, points, a, queries, b, later)
+        for entry in range(first, end):
+            distance = element(distances, entry)
+            if not least_sum < distance < math.inf:
+                a = element(rows, entry) * width
+                distance = _rescaled_minkowski(p, formula == SQEUCLIDEAN, table, points, a, queries, b)
+                distance = distance if distance == distance else math.inf
+            elif formula == MINKOWSKI:
+                distance = math.sqrt(distance)
+            distances[np.uint64(entry)] = distance
+        return
     qq = _product(width, queries, b, queries, b) if formula == COSINE else 0.0
     for entry in range(first, end):
-        a = element(rows, entry) * width
-        if entry + ahead < end:
-            fetch_row(points, element(rows, entry + ahead))
+        a, later = element(rows, entry) * width, element(rows, min(entry + ahead, end - 1)) * width
+        # The quickest formulas fetch a later row as they go, which keeps the memory and the arithmetic busy at once.
+        if entry + ahead < end and formula != COSINE and p != 1:
+            _fetch_row(points, element(rows, entry + ahead), per_line)
         if formula == MINKOWSKI and p == math.inf:
             distance = min(_largest_gap(table, points, a, queries, b), TOO_FAR)
-        elif formula <= SQEUCLIDEAN:
-            if p == 2:
-                distance = _plain_sum(True, table, points, a, queries, b)
-            elif p == 1:
-                distance = _plain_sum(False, table, points, a, queries, b)
+        elif formula == MINKOWSKI:
+            if p == 1:
+                distance = _plain_sum(False, table, points, a, queries, b, later)
             else:
                 distance = _sum_of_powers(p, table, points, a, queries, b)
             if not least_sum < distance < math.inf:
-                distance = _rescaled_minkowski(p, formula == SQEUCLIDEAN, table, points, a, queries, b)
-            elif formula == MINKOWSKI and p != 1:
-                distance = math.sqrt(distance) if p == 2 else clamped(math.pow(distance, 1 / p))
+                distance = _rescaled_minkowski(p, False, table, points, a, queries, b)
+            elif p != 1:
+                distance = clamped(math.pow(distance, 1 / p))
         elif formula <= CORRELATION:
-            distance = _plain_cosine(width, points, a, queries, b, qq) if formula == COSINE else math.nan
+            distance = _plain_cosine(width, points, a, queries, b, qq, later) if formula == COSINE else math.nan
             if distance != distance:
                 distance = _cosine(formula == CORRELATION, width, points, a, queries, b)
         elif formula == MAHALANOBIS:
@@ -366,7 +389,6 @@ def search_rows(
     p: float,
     table: FloatArray,
     points: AnyArray,
-    queries: FloatArray,
     first: int,
     end: int,
     k: int,
@@ -375,6 +397,7 @@ def search_rows(
     allowed: BoolArray,
     groups: IntArray,
     skipped: IntArray,
+    queries: FloatArray,
 ) -> tuple[IntArray, IntArray, FloatArray]:
     """Answer a request by scoring every row from ``first`` to ``end`` that its filter admits.
 
@@ -403,7 +426,7 @@ def search_rows(
         spare_values, spare_rows = np.empty(used - starts[q]), np.empty(used - starts[q], np.int64)
         used = cut_list(distances, rows, starts[q], used, starts[q], k, ties, limit, spare_values, spare_rows)
         starts[q + 1] = used
-    return starts, _first(rows, used), _first(distances, used)
+    return starts, first_of(rows, used), first_of(distances, used)
 
 
 @subroutine(inline=True)
@@ -451,7 +474,7 @@ def _grown(values: AnyArray, used: int) -> AnyArray:
 
 
 @subroutine(allocates=True)
-def _first(values: AnyArray, count: int) -> AnyArray:
+def first_of(values: AnyArray, count: int) -> AnyArray:
     """Copy the first values, so that the answer does not keep the spare room alive."""
     copy = np.empty(count, values.dtype)
     for i in range(count):

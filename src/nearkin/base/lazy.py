@@ -197,18 +197,18 @@ class LazyEstimator(HasState, BaseEstimator):
         """Check the queries. ``X=None`` asks for each stored row, which is left out of its own answer."""
         store = self._snapshot()
         if X is None:
-            asked = Lookup.of_stored(store, self.n_jobs)
+            lookup = Lookup.of_stored(store, self.n_jobs)
         else:
             queries = self._points(X, store)
             # Sparse queries for dense rows are made dense later, so any metric takes them.
             if isinstance(queries, np.ndarray) or store.is_sparse or store.metric.name == "precomputed":
                 store.metric.check(queries)
-            asked = Lookup(store, queries, n_jobs=self.n_jobs)
+            lookup = Lookup(store, queries, n_jobs=self.n_jobs)
         if among is None:
-            return asked
+            return lookup
         if not len(rows := allowed_rows(store, among)):
             raise ValueError(f"among allows 0 of the {len(store):,} stored rows, so there is nothing to predict from.")
-        return asked.among(rows)
+        return lookup.among(rows)
 
     # Changing
 
@@ -259,6 +259,9 @@ class LazyEstimator(HasState, BaseEstimator):
         choice = IndexChoice.restore(state["index"], points, metric)
         self._store = with_saved_ids(Store(batch, metric, choice), state)
         self.n_features_in_ = points.shape[1]
+        if choice.goal and not choice.goal.is_trained:
+            # The first query must not wait for the training.
+            self._store.build_index(self.n_jobs)
 
 
 class LazyClassifier(ClassifierMixin, LazyEstimator):

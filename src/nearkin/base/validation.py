@@ -49,7 +49,7 @@ def check_points(
     With ``keep_narrow``, float16 arrays stay so, and boolean and uint8 ones become uint8: the search reads both.
     """
     points: Points
-    if _needs_no_conversion(estimator, X, reset):
+    if needs_no_conversion(estimator, X, reset):
         points = X
     else:
         if not reset:
@@ -335,7 +335,7 @@ def _checked_id(value: object, position: int) -> int | str | uuid.UUID:
     raise ValueError(f"An id must be a string, a UUID or an integer below 2**62; got {value!r} at position {position}.")
 
 
-def _needs_no_conversion(estimator: BaseEstimator, X: Data, reset: bool) -> bool:
+def needs_no_conversion(estimator: BaseEstimator, X: Data, reset: bool) -> bool:
     """Whether scikit-learn's validation, which costs more than a single query, would change and report nothing."""
     return (
         not reset

@@ -112,6 +112,9 @@ class Shards(Store):
     def filtering_pays(self, allowed: int, queries: int, n_jobs: int | None) -> bool:
         return False
 
+    def prepared_search(self, k: int, n_jobs: int | None) -> None:
+        return None
+
     def build_index(self, n_jobs: int | None) -> None:
         self.client.gather([submit(self.client, _build_index, shard, n_jobs) for shard in self.futures])
 

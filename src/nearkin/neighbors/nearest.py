@@ -15,6 +15,7 @@ from nearkin.base.batches import allowed_mask
 from nearkin.base.conversion import span_in_seconds
 from nearkin.base.fitted import fitting
 from nearkin.base.targets import check_same_order
+from nearkin.base.validation import needs_no_conversion
 from nearkin.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.neighbors.vote import object_array
 from nearkin.search.approximate.goal import RecallGoal
@@ -132,12 +133,21 @@ class KNeighborsMixin(NeighborsBase):
     def _kneighbors(
         self, X: Data, n_neighbors: int | None, return_distance: bool, among: Data, return_ids: bool
     ) -> Any:
-        asked = self._lookup(X)
-        if among is not None:
-            asked = asked.restricted(allowed_mask(asked.store, among))
-        distances, rows = nearest(asked, self.n_neighbors if n_neighbors is None else n_neighbors)
-        if return_ids or asked.store.origins is not None:
-            rows = named_rows(asked.store, rows.reshape(-1), return_ids).reshape(rows.shape)
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        store, answer = self._snapshot(), None
+        if among is None and type(k) is int and needs_no_conversion(self, X, reset=False):
+            prepared = store.prepared_search(k, self.n_jobs)
+            # Compiled code checks no bounds, so the width is compared with the store's as well as the model's.
+            if prepared is not None and X.shape[1] == store.width:
+                answer = prepared.nearest(X)
+        if answer is None:
+            lookup = self._lookup(X)
+            if among is not None:
+                lookup = lookup.restricted(allowed_mask(lookup.store, among))
+            store, answer = lookup.store, nearest(lookup, k)
+        distances, rows = answer
+        if return_ids or store.origins is not None:
+            rows = named_rows(store, rows.reshape(-1), return_ids).reshape(rows.shape)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Points:
@@ -150,9 +160,9 @@ class KNeighborsMixin(NeighborsBase):
         mode : {"connectivity", "distance"}, default="connectivity"
             Whether the entries are ones or distances.
         """
-        asked = self._lookup(X)
-        distances, rows = nearest(asked, self.n_neighbors if n_neighbors is None else n_neighbors)
-        return matrix_graph(distances, rows, len(asked.store), mode)
+        lookup = self._lookup(X)
+        distances, rows = nearest(lookup, self.n_neighbors if n_neighbors is None else n_neighbors)
+        return matrix_graph(distances, rows, len(lookup.store), mode)
 
 
 class RadiusNeighborsMixin(NeighborsBase):
@@ -219,11 +229,11 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        asked = self._lookup(X)
+        lookup = self._lookup(X)
         if among is not None:
-            asked = asked.restricted(allowed_mask(asked.store, among))
-        found = _within(asked, self.radius if radius is None else radius, sort_results)
-        rows = object_array(named_rows(asked.store, found.rows, return_ids), found.starts)
+            lookup = lookup.restricted(allowed_mask(lookup.store, among))
+        found = _within(lookup, self.radius if radius is None else radius, sort_results)
+        rows = object_array(named_rows(lookup.store, found.rows, return_ids), found.starts)
         return (object_array(found.distances, found.starts), rows) if return_distance else rows
 
     def radius_neighbors_graph(
@@ -238,8 +248,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         mode : {"connectivity", "distance"}, default="connectivity"
             Whether the entries are ones or distances.
         """
-        asked = self._lookup(X)
-        return _graph(_within(asked, self.radius if radius is None else radius, sort_results), len(asked.store), mode)
+        lookup = self._lookup(X)
+        return _graph(_within(lookup, self.radius if radius is None else radius, sort_results), len(lookup.store), mode)
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
@@ -436,17 +446,17 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         """
         if where is None:
             return self._kneighbors(X, n_neighbors, return_distance, among, return_ids)
-        asked = self._lookup(X)
-        store = asked.store
+        lookup = self._lookup(X)
+        store = lookup.store
         if store.learned is None:
             raise ValueError("where picks rows by their metadata, but fit was given none. Call fit(X, metadata=...).")
         k = _positive_k(self.n_neighbors if n_neighbors is None else n_neighbors)
         allowed = store.learned.matching(store, where)
         if among is not None:
             allowed = allowed & allowed_mask(store, among)
-        asked = asked.restricted(allowed)
-        found = asked.nearest(k)
-        distances, rows = found.with_rows(named_rows(asked.store, found.rows, False)).padded(k)
+        lookup = lookup.restricted(allowed)
+        found = lookup.nearest(k)
+        distances, rows = found.with_rows(named_rows(lookup.store, found.rows, False)).padded(k)
         if return_ids:
             ids = store.take("ids", np.maximum(rows, 0).ravel()).reshape(rows.shape)
             rows = np.where(rows < 0, np.array(None), ids) if (rows < 0).any() else ids
@@ -479,29 +489,29 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
             self._store = self._store.with_columns(**columns).replace(learned=description)
 
 
-def checked_k(k: object, asked: Lookup) -> int:
+def checked_k(k: object, lookup: Lookup) -> int:
     """Return ``k`` if the store has so many rows to offer. Under ``among``, return at most as many as are allowed."""
-    k, store = _positive_k(k), asked.store
-    if asked.allowed is not None:
-        return min(k, int(np.count_nonzero(asked.allowed)))
+    k, store = _positive_k(k), lookup.store
+    if lookup.allowed is not None:
+        return min(k, int(np.count_nonzero(lookup.allowed)))
     if store.origins is not None:
         return min(k, len(store))
-    leaves_out = asked.left_out is not None
+    leaves_out = lookup.left_out is not None
     if k > len(store) - leaves_out:
         raise ValueError(
             f"Expected n_neighbors {'<' if leaves_out else '<='} n_samples_fit, but n_neighbors = {k}, "
-            f"n_samples_fit = {len(store)}, n_samples = {len(asked)}"
+            f"n_samples_fit = {len(store)}, n_samples = {len(lookup)}"
         )
-    if store.metric.name == "precomputed" and sparse.issparse(graph := asked.points()):
-        _check_enough_stored(graph, k, asked.left_out)
+    if store.metric.name == "precomputed" and sparse.issparse(graph := lookup.points()):
+        _check_enough_stored(graph, k, lookup.left_out)
     return k
 
 
-def nearest(asked: Lookup, k: int) -> tuple[FloatArray, IntArray]:
+def nearest(lookup: Lookup, k: int) -> tuple[FloatArray, IntArray]:
     """Find the k nearest rows. Returns their distances and their rows, each of shape (queries, k)."""
-    if (offered := checked_k(k, asked)) < k:
+    if (offered := checked_k(k, lookup)) < k:
         raise ValueError(f"n_neighbors = {k}, but among allows only {offered} rows.")
-    found = asked.nearest(offered)
+    found = lookup.nearest(offered)
     if len(found.rows) < k * len(found):
         lacking = f", with its own group left out, only {found.sizes.min()} rows may answer."
         raise RowError(f"n_neighbors = {k}, but for ", found.sizes.argmin(), None, lacking)
@@ -545,17 +555,17 @@ def _positive_k(k: object) -> int:
     return int(k)
 
 
-def _within(asked: Lookup, radius: Data, by_distance: bool) -> Neighborhoods:
+def _within(lookup: Lookup, radius: Data, by_distance: bool) -> Neighborhoods:
     """Find the rows within a radius, ordered by distance or else by row."""
     seconds = span_in_seconds(radius)
     radii = np.asarray(radius if seconds is None else seconds, dtype=np.float64)
-    least = -np.inf if asked.store.metric.name == "inner_product" else 0
-    if radii.shape not in ((), (len(asked),)) or not (radii >= least).all():
-        raise ValueError(f"radius must be a non-negative number, or {len(asked)} of them; got {radius!r}.")
-    found = replace(asked, radius=radii).all(saturate=True)
+    least = -np.inf if lookup.store.metric.name == "inner_product" else 0
+    if radii.shape not in ((), (len(lookup),)) or not (radii >= least).all():
+        raise ValueError(f"radius must be a non-negative number, or {len(lookup)} of them; got {radius!r}.")
+    found = replace(lookup, radius=radii).all(saturate=True)
     if by_distance:
         return found
-    graph = sparse.csr_array((found.distances, found.rows, found.starts), shape=(len(asked), len(asked.store)))
+    graph = sparse.csr_array((found.distances, found.rows, found.starts), shape=(len(lookup), len(lookup.store)))
     graph.sort_indices()
     return Neighborhoods(found.starts, graph.indices.astype(np.int64, copy=False), graph.data)
 

@@ -15,9 +15,7 @@ from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin._locks import Lock
 from nearkin.search.approximate.goal import RecallGoal
-from nearkin.search.bits import BitScan, are_all_binary
 from nearkin.search.embedding import MOST_COLUMNS, Embedding, embed
-from nearkin.search.incomplete import IncompleteScan
 from nearkin.search.index import (
     QUERIES_PER_PASS,
     SCREEN_OVERHEAD,
@@ -26,11 +24,13 @@ from nearkin.search.index import (
     Index,
     InPlace,
     Precomputed,
+    PreparedSearch,
 )
 from nearkin.search.integer_scans import ByteScan, CoarseScan
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.kdtree import TreeIndex
 from nearkin.search.metric import Metric, formula_of
+from nearkin.search.metric_scans import BitScan, IncompleteScan, are_all_binary
 from nearkin.search.neighborhoods import Neighborhoods, Request
 from nearkin.search.outlying import OutlyingRowsApart, bound_on_ordinary_cells
 from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
@@ -221,6 +221,9 @@ class Adaptive(Index):
 
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         return self.choose(queries, request, n_jobs).search(queries, request, n_jobs)
+
+    def prepared(self, k: int) -> PreparedSearch | None:
+        return self._exhaustive.prepared(k)
 
     def choose(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Index:
         """Return the index that will answer this request."""

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
-from nearkin._compiled.distance import search_rows
+from nearkin._compiled.distance import count_out_of_range, search_rows
 from nearkin.search.metric import Metric, all_distances, as_float64, formula_of, scoring_arguments
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, merge, nearest_of
 from nearkin.search.threads import blocks, run, thread_count
@@ -21,7 +23,11 @@ SCREEN_OVERHEAD = 1e5
 QUERIES_PER_PASS = 16
 # Compiled code reads rows of these types as they are.
 STORED_TYPES = (np.uint8, np.float16, np.float32, np.float64)
+# Between this bound and its inverse, distances leave room for the sums and products that a vote takes.
+FARTHEST_DISTANCE = 2.0**900
 
+# No metric refuses a query whose cells are zero, or between this bound and its inverse.
+_LARGEST_PLAIN_CELL = 1e149
 _ENTRIES_PER_TASK = 2**17
 _CELLS_IN_CACHE = 2**24
 _DISTANCES_AT_ONCE = 2**18
@@ -46,6 +52,10 @@ class Index(ABC):
     @abstractmethod
     def search(self, queries: Points, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         """Answer a request. Rows that its filter refuses must not take any of the k places."""
+
+    def prepared(self, k: int) -> "PreparedSearch | None":
+        """Prepare the search for the k nearest rows of a few queries, if it is one compiled call."""
+        return None
 
 
 BuildIndex = Callable[[AnyArray, Metric, int | None], Index]
@@ -89,8 +99,8 @@ class BlockIndex(Index):
 
         def answer(which: slice | IntArray) -> Neighborhoods:
             block = queries if len(groups) == 1 else queries[which]
-            asked = request.part(which)
-            found = merge(run(lambda part: self.search_block(block, asked, part), parts, n_jobs), asked)
+            for_block = request.part(which)
+            found = merge(run(lambda part: self.search_block(block, for_block, part), parts, n_jobs), for_block)
             request.allowance.spend(len(found.rows))
             return found
 
@@ -112,6 +122,34 @@ class BlockIndex(Index):
         parts = max(int(per_block / LONGEST_TASK), for_threads, 1)
         size = -(-rows // (parts * self.row_step)) * self.row_step
         return spans, [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
+
+
+class PreparedSearch(NamedTuple):
+    """The search for the k nearest rows of a few queries, as a compiled routine that lacks only the queries.
+
+    Planning a search takes longer than answering one query, so a store does it once. Large batches go through the same
+    routine, block by block.
+    """
+
+    routine: Callable[[FloatArray], tuple[AnyArray, ...]]
+    k: int
+    most_queries: int
+
+    def nearest(self, queries: FloatArray) -> tuple[FloatArray, IntArray] | None:
+        """Return distances and rows of shape (queries, k), or ``None`` if the queries need more than the routine.
+
+        Such queries are too many, or hold values that are not finite, or lead to distances near the ends of float64.
+        """
+        count = len(queries)
+        if count > self.most_queries:
+            return None
+        queries = queries.astype(np.float64, order="C")
+        if count_out_of_range(queries.ravel(), _LARGEST_PLAIN_CELL):
+            return None
+        _, rows, distances, *_ = self.routine(queries)
+        if len(rows) < count * self.k or count_out_of_range(distances, FARTHEST_DISTANCE):
+            return None
+        return distances.reshape(count, self.k), rows.reshape(count, self.k)
 
 
 class Exhaustive(BlockIndex):
@@ -149,10 +187,20 @@ class Exhaustive(BlockIndex):
         # A user's function holds the GIL, and need not be safe on threads.
         return super().search(queries, request, 1 if self.metric.function else n_jobs)
 
+    def prepared(self, k: int) -> PreparedSearch | None:
+        # Latitudes need a check of their own.
+        if self._scoring is None or self.metric.name in ("haversine", "great_circle"):
+            return None
+        most = int(SCREEN_OVERHEAD / self.query_cost)
+        return PreparedSearch(self._routine(Request.of(most, k), slice(0, len(self.points))), k, most)
+
+    def _routine(self, request: Request, part: slice) -> Callable[[FloatArray], tuple[AnyArray, ...]]:
+        assert self._scoring is not None
+        return partial(search_rows, *self._scoring, part.start, part.stop, *request.terms)
+
     def search_block(self, queries: Points, request: Request, part: slice) -> Neighborhoods:
         if self._scoring is not None:
-            asked = request.k, request.ties, request.radii, *request.filter
-            return Neighborhoods(*search_rows(*self._scoring, as_float64(queries), part.start, part.stop, *asked))
+            return Neighborhoods(*self._routine(request, part)(as_float64(queries)))
         # Another library copies the rows as float64, so wide rows are taken fewer at a time.
         size = _DISTANCES_AT_ONCE // max(queries.shape[0], self._width // 8)
         answers = []
@@ -205,8 +253,8 @@ class InPlace(Index):
                 block, row_filter = self.points[span], request.filter.of_rows(span)
             else:
                 block, row_filter = self.points[chosen[span]], request.filter.of_chosen_rows(chosen[span])
-            asked = Request(radii, request.k, request.ties, Allowance(request.allowance.left), row_filter)
-            found = self._build(_readable(block, self.metric), self.metric, n_jobs).search(queries, asked, n_jobs)
+            for_block = Request(radii, request.k, request.ties, Allowance(request.allowance.left), row_filter)
+            found = self._build(_readable(block, self.metric), self.metric, n_jobs).search(queries, for_block, n_jobs)
             found = found.with_rows(found.rows + span.start if chosen is None else chosen[span][found.rows])
             best = merge([best, found], request) if span.start else found
             request.allowance.check(best.entries)

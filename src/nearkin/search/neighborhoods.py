@@ -96,6 +96,11 @@ class Request:
     def of(cls, queries: int, k: int | None = None, radius: float | FloatArray = math.inf, ties: bool = False) -> Self:
         return cls(filled(queries, radius), EVERY_ROW if k is None else int(k), ties)
 
+    @property
+    def terms(self) -> tuple[int, bool, FloatArray, BoolArray, IntArray, IntArray]:
+        """The request as the arguments that compiled searches take."""
+        return self.k, self.ties, self.radii, *self.filter
+
     def part(self, queries: slice | AnyArray) -> "Request":
         """Ask the same for some of the queries, out of the same allowance."""
         return Request(self.radii[queries], self.k, self.ties, self.allowance, self.filter.of_queries(queries))

@@ -7,8 +7,8 @@ import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.search.candidates import Candidates
+from nearkin._compiled.search.metric_scans import GREATEST_EXPONENT, LEAST_EXPONENT, POWER_ERROR, scan_powers
 from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, PADDING_BASE, SQUARES
-from nearkin._compiled.search.powers import GREATEST_EXPONENT, LEAST_EXPONENT, POWER_ERROR, scan_powers
 from nearkin._compiled.search.scan import CHUNK, PANEL, TILE_QUERIES, panel_bases, scan, scan_wide
 from nearkin._compiled.simd import LANES
 from nearkin.search.embedding import TOP_EXPONENT, Embedding, aligned_empty

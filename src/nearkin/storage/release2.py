@@ -13,6 +13,8 @@ def upgrade(name: str, parameters: State, state: State) -> State:
     state = _with_todays_schema(state)
     if "ids" in state and "index" in state:
         state = _with_id_history(state)
+    if "goal" in state.get("index", ()):
+        state = _with_index_to_train(state)
     if name == "NearestNeighbors":
         state = {**state, "metadata": None}
     if name in ("TableClassifier", "TableRegressor"):
@@ -26,6 +28,12 @@ def upgrade(name: str, parameters: State, state: State) -> State:
     elif "encoding" in state:
         state = _encoding_with_folds(state)
     return state
+
+
+def _with_index_to_train(state: State) -> State:
+    """The approximate index of format 2 could fall short of its recall. Today's is trained as the file is loaded."""
+    goal = {**state["index"]["goal"], "is_trained": False, "changes_left": 0, "cells": None}
+    return {**state, "index": {**state["index"], "goal": goal}}
 
 
 def _with_id_history(state: State) -> State:

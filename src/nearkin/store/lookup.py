@@ -15,7 +15,7 @@ from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin._compiled.distance import count_out_of_range
-from nearkin.search.index import Index
+from nearkin.search.index import FARTHEST_DISTANCE, Index
 from nearkin.search.metric import Metric, read_only
 from nearkin.search.neighborhoods import (
     EVERY_ROW,
@@ -37,8 +37,7 @@ from nearkin.store.voters import CopyLists, Voters, merge_voters, pooled, rest_i
 
 Value = TypeVar("Value")
 
-# Between these bounds and their inverses there is room for the sums and products that a vote takes.
-_FARTHEST = 2.0**900
+# Between this bound and its inverse, weights leave room for the sums and products that a vote takes.
 HEAVIEST = 2.0**400
 # A distance grows with this power of the points' scale. The other metrics are bounded, or are the user's own.
 _DEGREES = {"minkowski": 1, "mahalanobis": 1, "nan_euclidean": 1, "sqeuclidean": 2}
@@ -119,15 +118,6 @@ class Lookup:
 
     def nearest(self, k: int) -> Neighborhoods:
         """Find the k nearest rows of all the queries. A distance beyond float64 is given as infinity or zero."""
-        count = len(self)
-        if count <= self.store.largest_wave(k, self.queries):
-            # One wave at the given scale nearly always does, and planning for more takes as long as a query.
-            try:
-                found = self.store.reduce(_Wave(self.points(), self._request(count, k), False), self.n_jobs)
-                if not count_out_of_range(found.distances, _FARTHEST):
-                    return found
-            except TooCrowded:
-                pass
         return replace(self, k=k).all(saturate=True)
 
     def all(self, *, saturate: bool = False) -> Neighborhoods:
@@ -385,13 +375,13 @@ class Rescaling(NamedTuple):
         """Choose the scale to try next, which is this one if what it found is in range."""
         distances, weights, sums = found
         degree = 0 if metric.options else _DEGREES.get(metric.name, 0)
-        if degree and not is_in_range(distances, _FARTHEST):
-            too_far = ((distances > _FARTHEST) & (distances < np.inf)).any()
+        if degree and not is_in_range(distances, FARTHEST_DISTANCE):
+            too_far = ((distances > FARTHEST_DISTANCE) & (distances < np.inf)).any()
             too_near = ((distances > 0) & (distances < np.finfo(float).smallest_normal)).any()
             if too_far or too_near:
                 step = -_POINT_STEP if too_far else _POINT_STEP
                 return self._replace(points=self.points + step, distances=self.distances + degree * step)
-        if is_in_range(weights, HEAVIEST) and is_in_range(sums, _FARTHEST):
+        if is_in_range(weights, HEAVIEST) and is_in_range(sums, FARTHEST_DISTANCE):
             return self
         if not (np.isfinite(weights).all() and np.isfinite(sums).all()):
             return self._replace(weights=self.weights - _WEIGHT_STEP)

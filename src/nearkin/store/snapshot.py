@@ -13,7 +13,7 @@ from scipy import sparse
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin._locks import Lock
 from nearkin.search.choice import IndexChoice
-from nearkin.search.index import QUERIES_PER_PASS, Index
+from nearkin.search.index import QUERIES_PER_PASS, Index, PreparedSearch
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Neighborhoods, Request
 from nearkin.store.copies import Copies, find_copies
@@ -163,6 +163,7 @@ class Store(Generic[Learned]):
         # All snapshots of one model share this lock, which puts its changes in a queue.
         self.change_lock = Lock()
         self._derived: dict[Hashable, Any] = {}
+        self._prepared: dict[int, PreparedSearch | None] = {}
         if len(uncoded := main.choice.uncoded_rows):
             # These rows were recent when the model was saved. They must be searched exactly again, to answer alike.
             self.segments = [main, self._segment_of(uncoded)]
@@ -281,6 +282,13 @@ class Store(Generic[Learned]):
         """Build now what the first search would build."""
         self.segments[0].built(n_jobs)
 
+    def prepared_search(self, k: int, n_jobs: int | None) -> PreparedSearch | None:
+        """Return the search for a few queries' k nearest rows, if one index can answer them as they are."""
+        if k not in self._prepared:
+            index, copies = self.segments[0].built(n_jobs)
+            self._prepared[k] = index.prepared(k) if self.is_compact and copies is None and 0 < k <= len(self) else None
+        return self._prepared[k]
+
     def measured_recall(self, n_jobs: int | None) -> float:
         goal = self._trained_choice(n_jobs).goal
         return goal.measured if goal else 1.0
@@ -381,7 +389,7 @@ class Store(Generic[Learned]):
     def replace(self, **attributes: object) -> Self:
         """Return a snapshot that differs in these attributes, such as ``learned``."""
         store = object.__new__(type(self))
-        vars(store).update(vars(self), **attributes, _derived={})
+        vars(store).update(vars(self), **attributes, _derived={}, _prepared={})
         return store
 
     def _after_change(self, n_jobs: int | None) -> Self:

@@ -1,65 +1,77 @@
-"""The approximate index. What a query gets depends on the index, its k and its filter, and on nothing else."""
+"""The approximate index. A query's answer depends on the index, its k and its filter, and on nothing else."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
-from nearkin._compiled.search.candidates import Candidates
-from nearkin._compiled.search.cells import PANELS_AT_ONCE, Cells, Walk, walk_cells
-from nearkin._compiled.search.codes import CODE_PANEL
-from nearkin.search.approximate.partition import Codes, Partition, new_tile
-from nearkin.search.approximate.projection import padded_length
-from nearkin.search.index import BlockIndex, Index, InPlace
-from nearkin.search.metric import Metric, score_lists
-from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, nearest_of, ranges, starts_of
+from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._compiled.search.cells import Cells, Plan, search_cells
+from nearkin._compiled.search.codes import CODE_PANEL, GROUP, PANEL_SIGNS, lay_out
+from nearkin.search.approximate.partition import Codes, Partition
+from nearkin.search.embedding import aligned_empty
+from nearkin.search.index import BlockIndex, BuildIndex, InPlace, PreparedSearch
+from nearkin.search.metric import as_float64, read_only, scoring_arguments
+from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, ranges, starts_of
+from nearkin.search.threads import blocks, run
 
-BuildExact = Callable[[AnyArray, Metric, int | None], Index]
-
-# Scoring a row exactly takes as long as estimating this many, and so does a row of the exact scan.
-_SCORING_COST, _SCANNING_COST = 80, 4
-# A walk goes on if the share of its best rows that it met late is this many times the share that it may miss. That
-# serves the queries whose neighbours are more scattered than usual, as they are when a filter refuses the rows nearby.
-_LATE_PER_MISS, _FEWEST_JUDGES = 3, 10
-# A filter that refuses more than removed rows can make an easy query hard, so it lets no walk end early.
-_HEAVIEST, _HEAVIEST_FILTERED, _OPEN_SHARE = 4.0, 0.6, 0.9
-_ENTRIES_PER_BLOCK = 2**21
-_FRESH_LIMITS = np.array([[1], [0], [np.inf], [np.inf]])
+# A walk looks for at least so many rows, since the distance to fewer is too much a matter of chance to steer by.
+FEWEST_WANTED = 10
+# The search is exact unless there are this many allowed rows for each one wanted, and this share of all is allowed.
+_ROWS_PER_WANTED = 100
+_LEAST_SHARE = 1 / 25
+_PANELS_PER_TASK = 2048
+_VISITS_PER_BLOCK = 2**21
 
 
 @dataclass(frozen=True)
 class Effort:
-    """To find a ``target`` share of ``k`` neighbours, estimate the distances to about ``budget`` rows, and score the
-    best ``shortlist``. ``usual_rise`` is the median query's at that budget, as `Walk` defines it."""
+    """How hard a query must look to find a ``target`` share of ``k`` neighbours. All lengths are those of vectors.
+
+    A cell at the squared distance d from a query has the weight ``exp(-d / temperature)``, which stands for its chance
+    of holding a neighbour. The query visits the cells of more than the mean weight, and keeps the ``wanted`` best rows.
+    In training, the squared distance to the last of those rows was seldom above ``high_kth``. A query that is unlike
+    the rows may have many cells at about the same distance, so it visits all within ``least_reach`` of the nearest.
+
+    The parts of two near rows that the projection drops are taken to have at most this ``correlation``, unless the
+    query's part is longer than ``longest_rest``.
+    """
 
     k: int
     target: float
-    budget: float
-    shortlist: int
-    usual_rise: float = 1.0
+    wanted: int
+    temperature: float
+    least_reach: float
+    high_kth: float
+    correlation: float
+    longest_rest: float
+    # So many rows were visited by the average query in training.
+    visited: float = 1000.0
 
-    def for_k(self, k: int) -> "Effort":
-        """On real vectors the budget for a given recall grows about as the cube root of k, so this errs upwards."""
-        if k <= self.k:
-            return self
-        more = k / self.k
-        shortlist, rise = math.ceil(self.shortlist * more), self.usual_rise * more ** (1 / 6)
-        return Effort(k, self.target, self.budget * math.sqrt(more), shortlist, rise)
-
-    def pays(self, rows: int) -> bool:
-        """Whether this is clearly less work than the exact scan of so many rows."""
-        return self.budget + _SCORING_COST * self.shortlist < rows / 3
-
-    def gathering_pays(self, rows: int, allowed: int) -> bool:
-        """Whether the exact scan of the allowed rows is as quick as a walk, which also passes the refused ones."""
-        return not self.pays(allowed) or _SCANNING_COST * allowed < self.budget * rows / allowed
+    def plan(self, k: int) -> Plan:
+        more = max(1.0, k / max(self.k, FEWEST_WANTED))
+        misses = min(1 - self.target, 0.2)
+        return Plan(
+            wanted=max(k, math.ceil(self.wanted * more)),
+            temperature=self.temperature,
+            # To find more rows, or to miss under 5% of them, a query visits cells of proportionally less weight too.
+            extra_reach=self.temperature * math.log(more * max(0.05 / misses, 1)),
+            least_reach=self.least_reach,
+            per_refusal=self.temperature,
+            high_kth=self.high_kth,
+            correlation=self.correlation,
+            longest_rest=self.longest_rest,
+            # Only a neighbour at the very limit fails a bound with these chances. Most lie well within it.
+            sign_deviations=NormalDist().inv_cdf(1 - misses / 2),
+            digit_deviations=NormalDist().inv_cdf(1 - misses),
+        )
 
 
 class CellIndex(BlockIndex):
-    """Ranks the rows of the cells nearest a query by their codes, and scores the best of them exactly."""
+    """Visits the cells nearest a query, bounds their rows' distances by the codes, and scores the nearest exactly."""
 
     smallest_block = 16
 
@@ -69,110 +81,81 @@ class CellIndex(BlockIndex):
         partition: Partition,
         codes: Codes,
         effort: Effort,
-        exact: BuildExact,
+        exact: BuildIndex,
         n_jobs: int | None,
     ) -> None:
-        super().__init__(points, partition.projection.metric)
-        self.partition, self.effort, self._build_exact = partition, effort, exact
-        sizes = np.bincount(codes.homes, minlength=len(partition.centres))
-        starts = starts_of(-(-sizes // CODE_PANEL))
-        rows = np.full(starts[-1] * CODE_PANEL, -1, np.int32)
-        narrow = codes.homes.astype(np.min_scalar_type(len(sizes)))  # NumPy sorts narrow integers by radix.
-        rows[ranges(starts[:-1] * CODE_PANEL, sizes)] = np.argsort(narrow, kind="stable")
-        self._cells = Cells(partition.centres, starts, codes.in_panels(rows, n_jobs), rows, codes.homes)
-        self._counted: tuple[BoolArray, FloatArray] = np.empty(0, bool), self._sizes_of(codes.homes)
-        self._all_sizes = self._counted[1]
-
-    @property
-    def query_cost(self) -> float:  # type: ignore[override]
-        rows = self.effort.budget + _SCORING_COST * self.effort.shortlist + 4 * len(self._all_sizes)
-        return rows * self.partition.centres.shape[1] / 120
-
-    @property
-    def largest_block(self) -> int:  # type: ignore[override]
-        return min(2048, _ENTRIES_PER_BLOCK // max(len(self._all_sizes), 4 * self.effort.shortlist))
-
-    @property
-    def codes(self) -> Codes:
-        """The codes in the order of the rows."""
-        panels, rows = self._cells.panels, self._cells.rows
-        places = np.empty(len(self.points), np.int64)
-        places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-        words = panels.words[places // CODE_PANEL, :, places % CODE_PANEL]
-        return Codes(self._cells.homes, words, panels.steps[places], panels.bases[places])
+        projection = partition.projection
+        super().__init__(points, projection.metric)
+        self.effort = effort
+        self._projection = projection
+        self._exact = InPlace(points, self.metric, exact)
+        self._scoring = scoring_arguments(self.metric, points)
+        self._cells = Cells(
+            projection.query_placing,
+            projection.matrix,
+            partition.matrix,
+            partition.centre_squares,
+            partition.order_starts,
+            *_panels(codes, *partition.centres.shape, n_jobs),
+            read_only(codes.records),
+            *projection.conversion,
+        )
+        self._plans: dict[int, Plan] = {}
+        self.query_cost = 1e4 + effort.visited * partition.centres.shape[1] / 100
+        self.largest_block = min(1024, _VISITS_PER_BLOCK // len(partition.centres))
 
     def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
-        allowed = np.count_nonzero(request.filter.allowed) if len(request.filter.allowed) else len(self.points)
-        is_few = allowed < len(self.points) and self.effort.gathering_pays(len(self.points), allowed)
-        if is_few or (request.k > self.effort.k and not self.effort.for_k(request.k).pays(len(self.points))):
-            return self._exact.search(queries, request, n_jobs)
-        return super().search(queries, request, n_jobs)
+        allowed = request.filter.allowed
+        if self._serves(request.k, np.count_nonzero(allowed) if len(allowed) else len(self.points)):
+            return super().search(queries, request, n_jobs)
+        return self._exact.search(queries, request, n_jobs)
+
+    def prepared(self, k: int) -> PreparedSearch | None:
+        if not self._serves(k, len(self.points)):
+            return None
+        routine = self._routine(Request.of(self.smallest_block, k), self.effort.plan(k))
+        return PreparedSearch(routine, k, self.smallest_block)
+
+    def _routine(self, request: Request, plan: Plan) -> Callable[[FloatArray], tuple[AnyArray, ...]]:
+        return partial(search_cells, self._cells, plan, *self._scoring, *request.terms)
+
+    def _serves(self, k: int, allowed: int) -> bool:
+        """Tell whether the cells are quicker than the exact search, when so many rows are allowed."""
+        return allowed >= max(_LEAST_SHARE * len(self.points), _ROWS_PER_WANTED * max(k, self.effort.wanted))
 
     def search_block(self, queries: AnyArray, request: Request, part: slice) -> Neighborhoods:
-        found, placed = self.shortlists(queries, request)
-        score_lists(self.metric, self.points, queries, found.starts, found.counts, found.rows, found.values)
-        answer = nearest_of(found.starts, found.counts, found.rows, found.values, request)
-        if len(placed) == len(queries):
-            return answer
-        odd = np.delete(np.arange(len(queries)), placed)  # These are too rare to keep an exact index for.
-        asked = replace(request.part(odd), allowance=Allowance(request.allowance.left))
-        exact = InPlace(self.points, self.metric, self._build_exact).search(queries[odd], asked, 1)
-        return assemble([(slice(None), answer), (odd, exact)], len(queries))
+        if (plan := self._plans.get(request.k)) is None:
+            plan = self._plans[request.k] = self.effort.plan(request.k)
+        return self.walk(queries, request, plan)[0]
 
-    def shortlists(self, queries: AnyArray, request: Request) -> tuple[Candidates, IntArray]:
-        """The candidates with their estimates, and the queries that could be served."""
-        effort, count = self.effort.for_k(request.k), len(queries)
-        vectors, is_placed = self.partition.projection.of_queries(queries)
-        judges = max(effort.k, _FEWEST_JUDGES)
-        found = _empty_lists(request, max(effort.shortlist, judges))
-        sizes = self._sizes(request.filter.allowed)
-        is_open = sizes is self._all_sizes or sizes.sum() > _OPEN_SHARE * len(self.points)
-        walk = Walk(
-            self.partition.remoteness(vectors),
-            sizes,
-            effort.budget,
-            effort.usual_rise,
-            _HEAVIEST if is_open else _HEAVIEST_FILTERED,
-            self.partition.floor,
-            judges,
-            int(_LATE_PER_MISS * (1 - effort.target) * judges + 1e-9),
-            np.empty(count),
-            np.empty(count),
-            np.zeros((len(self._all_sizes), -(-count // 64)), np.int64),
-        )
-        placed = is_placed.nonzero()[0]
-        walk_cells(self._cells, vectors, walk, placed.copy(), new_tile(vectors.shape[1], PANELS_AT_ONCE), found)
-        return found, placed
-
-    def rises(self, queries: AnyArray) -> tuple[FloatArray, FloatArray]:
-        """For each query and each cell in the order of its walk, the rise there and the rows passed by then."""
-        vectors, used = self.partition.projection.of_queries(queries)[0], np.flatnonzero(self._all_sizes)
-        squares = self.partition.remoteness(vectors)[:, used] + np.vecdot(vectors, vectors)[:, None]
-        order = np.argsort(squares, axis=1)
-        squares = np.take_along_axis(squares, order, axis=1)
-        rises = (squares - squares[:, :1]) / np.maximum(squares[:, :1], self.partition.floor)
-        return rises, np.cumsum(self._all_sizes[used][order], axis=1)
-
-    def _sizes(self, allowed: BoolArray) -> FloatArray:
-        """The allowed rows in each cell. The last count is kept, since counting takes longer than one query."""
-        if not len(allowed):
-            return self._all_sizes
-        if not np.array_equal((counted := self._counted)[0], allowed):
-            counted = self._counted = allowed.copy(), self._sizes_of(self._cells.homes[allowed])
-        return counted[1]
-
-    def _sizes_of(self, homes: IntArray) -> FloatArray:
-        return np.bincount(homes, minlength=padded_length(len(self.partition.centres))).astype(np.float32)
-
-    @cached_property
-    def _exact(self) -> Index:
-        """For radius queries, and for so many neighbours that cells are no help."""
-        return InPlace(self.points, self.metric, self._build_exact)
+    def walk(self, queries: AnyArray, request: Request, plan: Plan) -> tuple[Neighborhoods, IntArray]:
+        """Answer a request under a plan. Also counts the rows that were tested by signs, by digits and exactly."""
+        starts, rows, distances, work = self._routine(request, plan)(as_float64(queries))
+        found = Neighborhoods(starts, rows, distances)
+        if work[3]:
+            # The cells have left some queries unanswered. Any other that found nothing will find nothing now either.
+            left = np.flatnonzero(found.sizes == 0)
+            for_these = request.part(left)
+            for_these.allowance = Allowance(request.allowance.left)
+            exact = self._exact.search(queries[left], for_these, 1)
+            found = assemble([(slice(None), found), (left, exact)], len(queries))
+        return found, work
 
 
-def _empty_lists(request: Request, length: int) -> Candidates:
-    count, room = len(request.radii), 2 * length + 2
-    fresh, counts, dropped = _FRESH_LIMITS.repeat(count, 1), np.zeros(count, np.int64), np.zeros(count, np.int64)
-    growth, slack, limits, least_dropped = fresh[0], fresh[1], fresh[2], fresh[3]
-    lists = np.arange(0, (count + 1) * room, room), counts, np.empty(count * room), np.empty(count * room, np.int64)
-    return Candidates(length, growth, slack, limits, *lists, dropped, least_dropped, *request.filter)
+def _panels(codes: Codes, cells: int, width: int, n_jobs: int | None) -> tuple[IntArray, AnyArray]:
+    """Lay the rows' signs out cell by cell. Returns the first panel of each cell, and the panels."""
+    sizes = np.bincount(codes.cells, minlength=cells)
+    starts = starts_of((sizes + CODE_PANEL - 1) // CODE_PANEL)
+    rows = np.full(starts[-1] * CODE_PANEL, -1, np.int32)
+    # NumPy sorts narrow integers by radix, which is several times quicker.
+    by_cell = np.argsort(codes.cells.astype(np.min_scalar_type(cells)), kind="stable")
+    rows[ranges(starts[:-1] * CODE_PANEL, sizes)] = by_cell
+    panels = aligned_empty((starts[-1], PANEL_SIGNS + width // GROUP * CODE_PANEL), np.float32)
+    records = read_only(codes.records)
+
+    def fill(span: slice) -> None:
+        its_rows, some = rows[span.start * CODE_PANEL : span.stop * CODE_PANEL], panels[span]
+        lay_out(records, its_rows, some, some.view(np.int32), some.view(np.int8))
+
+    run(fill, blocks(len(panels), _PANELS_PER_TASK), n_jobs)
+    return starts, panels

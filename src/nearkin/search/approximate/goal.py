@@ -8,15 +8,26 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, IntArray, Points, State
+from nearkin._compiled.search.codes import FARTHEST, TERMS
 from nearkin.search.approximate.cell_index import CellIndex, Effort
-from nearkin.search.approximate.partition import Codes, Partition
-from nearkin.search.approximate.projection import FARTHEST, Projection, stored
-from nearkin.search.approximate.training import LEAST_RISE, MOST_TUNING_QUERIES, Training
+from nearkin.search.approximate.partition import Codes, Partition, record_length
+from nearkin.search.approximate.projection import Projection, saved
+from nearkin.search.approximate.training import Training
+from nearkin.search.approximate.trial import MOST_TUNING_QUERIES
 from nearkin.search.index import BuildIndex, is_searchable
 from nearkin.search.metric import Metric
 
 # Retraining begins once this share of the rows has changed, and is spread over as many changes again.
 _RETRAINING_SHARE = 1 / 8
+# A model file's settings must lie within these bounds.
+_EFFORT_RANGES = {
+    "temperature": (1e-6, 1e5),
+    "least_reach": (0, 1e5),
+    "high_kth": (-1e30, 1e30),
+    "correlation": (0, 1),
+    "longest_rest": (0, 1e30),
+    "visited": (0, 2**32),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +66,7 @@ class RecallGoal:
 
     @property
     def uncoded_rows(self) -> IntArray:
-        return np.empty(0, np.int64) if self.codes is None else np.flatnonzero(self.codes.homes < 0)
+        return np.empty(0, np.int64) if self.codes is None else np.flatnonzero(self.codes.cells < 0)
 
     def untrained(self) -> Self:
         return type(self)(self.target, self.k, self.queries)
@@ -105,7 +116,9 @@ class RecallGoal:
             return replace(goal, partition=None, effort=None, codes=None, measured=1.0)
         if not len(uncoded := goal.uncoded_rows):
             return goal
-        return replace(goal, codes=goal.codes.with_rows(uncoded, goal.partition.codes(points[uncoded], n_jobs)))
+        codes = Codes(goal.codes.cells.copy(), goal.codes.records.copy())
+        goal.partition.write_codes(points, uncoded, codes, n_jobs)
+        return replace(goal, codes=codes)
 
     def index(self, points: AnyArray, rows: IntArray | None, exact: BuildIndex, n_jobs: int | None) -> CellIndex:
         """Lay out the index of some rows, by default all, for a goal that is ready and approximate."""
@@ -117,43 +130,44 @@ class RecallGoal:
     def export(self) -> dict[str, Any]:
         """The codes are saved in the order of the rows, a layout that suits any CPU."""
         state = {"target": float(self.target), "k": self.k, "queries": self.queries, "changes_left": self.changes_left}
+        state["is_trained"] = self.is_trained
         partition, effort, codes = self.partition, self.effort, self.codes
         if partition is None or effort is None or codes is None:
             return state | {"cells": None}
-        cells: dict[str, Any] = {"measured": self.measured, "budget": effort.budget, "shortlist": effort.shortlist}
-        cells |= {"usual_rise": effort.usual_rise, "centres": partition.centres, **partition.projection.export()}
-        cells |= {"homes": codes.homes, "words": codes.words, "steps": codes.steps, "bases": codes.bases}
-        return state | {"cells": cells}
+        cells = {"measured": self.measured, "centres": partition.centres, **partition.projection.export()}
+        cells["effort"] = {name: getattr(effort, name) for name in ("wanted", *_EFFORT_RANGES)}
+        # The digits are not numbers, so the records are saved as plain words.
+        return state | {"cells": cells | {"cells": codes.cells, "records": codes.records.view(np.int32)}}
 
     @classmethod
     def restore(cls, state: State, points: Points, metric: Metric) -> Self:
-        """Check every shape, and every number that compiled code takes as an offset."""
+        """Check every shape, and every number that compiled code takes as an offset or that ends a loop."""
         (rows, columns), queries, cells = points.shape, state["queries"], state["cells"]
         if queries is not None:
-            queries = stored(state, "queries", np.float64 if queries.itemsize == 8 else np.float32, None, columns)
-        k, changes_left = _integer(state, "k", 1, 2**31), _integer(state, "changes_left", -(2**31), 2**31)
-        goal = cls(state["target"], k, queries, True, changes_left)
+            queries = saved(state, "queries", np.float64 if queries.itemsize == 8 else np.float32, None, columns)
+        k = _integer(state, "k", 1, 2**31)
+        changes_left = _integer(state, "changes_left", -(2**31), 2**31)
+        goal = cls(state["target"], k, queries, bool(state["is_trained"]), changes_left)
         if cells is None or sparse.issparse(points):
             return goal
         projection = Projection.restore(cells, metric, columns)
-        centres = stored(cells, "centres", np.float32, None, width := projection.axes.shape[1])
-        homes = stored(cells, "homes", np.int32, None)
-        if not (0 < len(homes) <= rows and -1 <= homes.min() <= homes.max() < len(centres)):
-            raise ValueError("The index puts a row in a cell that it does not have.")
+        width = projection.axes.shape[1]
+        centres = saved(cells, "centres", np.float32, None, width).copy()
         if max(np.abs(centres).max(), np.abs(projection.axes).max()) > FARTHEST:
             raise ValueError("The index's centres and axes are out of range.")
-        budget, rise = float(cells["budget"]), float(cells["usual_rise"])
-        if not (1 <= budget < 2**31 and LEAST_RISE <= rise <= 1 / LEAST_RISE and 0 <= cells["measured"] <= 1):
+        records = saved(cells, "records", np.int32, rows, record_length(width)).view(np.float32)
+        codes = Codes(saved(cells, "cells", np.int32, rows), records)
+        if not -1 <= codes.cells.min() <= codes.cells.max() < len(centres):
+            raise ValueError("The index puts a row in a cell that it does not have.")
+        if not np.isfinite(records[:, :TERMS]).all():
+            raise ValueError("The index's records must be finite.")
+        settings = {name: float(cells["effort"][name]) for name in _EFFORT_RANGES}
+        are_in_range = all(low <= settings[name] <= high for name, (low, high) in _EFFORT_RANGES.items())
+        if not (are_in_range and 0 <= cells["measured"] <= 1 and goal.target < 1):
             raise ValueError("The index's effort or recall is out of range.")
-        words = stored(cells, "words", np.int32, len(homes), width // 8)
-        codes = Codes(homes, words, *(stored(cells, name, np.float32, len(homes)) for name in ("steps", "bases")))
-        return replace(
-            goal,
-            measured=float(cells["measured"]),
-            partition=Partition(projection, centres),
-            effort=Effort(goal.k, goal.target, budget, _integer(cells, "shortlist", 1, rows), rise),
-            codes=codes.of_rows(np.where(np.arange(rows) < len(homes), np.arange(rows), -1)),
-        )
+        effort = Effort(k, goal.target, _integer(cells["effort"], "wanted", 1, 2**31), **settings)
+        partition = Partition(projection, centres)
+        return replace(goal, measured=float(cells["measured"]), partition=partition, effort=effort, codes=codes)
 
 
 def _integer(state: State, name: str, least: int, most: int) -> int:

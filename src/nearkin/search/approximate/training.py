@@ -1,217 +1,210 @@
-"""Train the approximate index, and find the least effort that reaches a recall against the exact search."""
+"""Train the approximate index, and find the least effort with which it reaches a recall against the exact search.
+
+Training is written as a generator that pauses after each small step. A store that is being changed can then do a few
+steps with each change, and nobody waits for the whole.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin.search.approximate.cell_index import BuildExact, CellIndex, Effort
-from nearkin.search.approximate.partition import Partition
+from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin.search.approximate.cell_index import FEWEST_WANTED, CellIndex, Effort
+from nearkin.search.approximate.partition import Codes, Partition
 from nearkin.search.approximate.projection import Projection, is_typical
-from nearkin.search.index import InPlace, is_searchable, row_blocks
-from nearkin.search.metric import Metric, score_lists
-from nearkin.search.neighborhoods import Neighborhoods, Request, RowFilter, nearest_of
-from nearkin.search.threads import blocks, run, serial_blas
+from nearkin.search.approximate.trial import MOST_TUNING_QUERIES, Outcome, Reaches, Trial, TrialQueries
+from nearkin.search.index import BuildIndex, is_searchable, row_blocks
+from nearkin.search.metric import Metric
+from nearkin.search.neighborhoods import Request, merge
+from nearkin.search.threads import blocks, serial_blas
 
-MOST_TUNING_QUERIES = 1000
-LEAST_RISE = 1e-6
-# Below these the exact indexes are as quick: the scan for few rows, and the tree for few columns.
-_FEWEST_ROWS, _NARROWEST = 5000, 12
+Value = TypeVar("Value")
+# Steps yield the share of the whole training that is done, and return their result.
+Steps = Generator[float, None, Value]
+
+# Below these sizes an exact index is as quick: the scan for few rows, and the tree for few columns.
+_FEWEST_ROWS = 5000
+_NARROWEST = 12
 _AXES_SAMPLE = 4096
-# Rows per cell in each step of k-means: those that both kinds of cell take, and those that the better kind goes on to.
-_FIRST_STEPS, _LAST_STEPS = (16, 16, 32), (48, 64)
-# The share of the allowed misses that may be due to the shortlist. The rest lie in cells that the walk leaves out.
-_SHORTLIST_MISSES = 1 / 10
-_QUERIES_PER_TASK = 256
+# Each step of k-means takes so many rows per cell. Both kinds take the first steps, and the better one the last.
+_FIRST_STEPS = (16, 16, 32)
+_LAST_STEPS = (48, 64, 128)
+_CELLS_PER_STEP = 2**23
+# A temperature or a reach is sought between these bounds. Typical vectors have the length 1.
+_LEAST_SETTING = 1e-4
+_GREATEST_SETTING = 100.0
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    """Queries with their exact neighbours."""
-
-    queries: AnyArray
-    request: Request
-    truth: Neighborhoods
-
-    def hits(self, found: Neighborhoods) -> AnyArray:
-        """Which entries are no farther than their query's true k-th neighbour."""
-        return found.distances <= self.truth.kth_distances(self.request.k)[found.queries]
-
-    def recall(self, index: CellIndex, n_jobs: int | None) -> tuple[float, float]:
-        """The mean recall, and its standard error."""
-        found = index.search(self.queries, self.request, n_jobs)
-        each = np.bincount(found.queries, self.hits(found), len(found)) / np.maximum(self.truth.sizes, 1)
-        return float(each.mean()), float(each.std() / math.sqrt(len(each)))
-
-
-def train(
-    points: AnyArray,
-    metric: Metric,
-    target: float,
-    k: int,
-    queries: AnyArray | None,
-    exact: BuildExact,
-    n_jobs: int | None,
-) -> tuple[CellIndex, float] | None:
-    """An index and its measured recall, or ``None`` if the exact search would be about as quick."""
-    count = len(points)
-    if count < _FEWEST_ROWS or points.shape[1] < _NARROWEST or not Effort(k, target, 0, k).pays(count):
-        return None
-    random = np.random.default_rng(0)
-    # A row pulls its cell's centre towards itself, so those that serve as queries take no part in the training.
-    held_out, others = np.split(random.permutation(count), [MOST_TUNING_QUERIES])
-    with serial_blas():
-        projection = Projection.fit(points[others[:_AXES_SAMPLE]], metric, random)
-        if projection is None:
-            return None
-        benchmark = _benchmark(points, metric, k, queries, held_out, exact, n_jobs)
-        partition, budget = _partition(points, others, projection, benchmark, target, random, n_jobs)
-        effort = Effort(k, target, budget, k)
-        if not replace(effort, budget=budget / 2).pays(count):
-            return None
-        index = CellIndex(points, partition, partition.codes(points, n_jobs), effort, exact, n_jobs)
-    recall = _tune(index, benchmark, target, n_jobs)
-    return None if recall is None else (index, recall)
-
-
-def _benchmark(
-    points: AnyArray,
-    metric: Metric,
-    k: int,
-    queries: AnyArray | None,
-    rows: IntArray,
-    exact: BuildExact,
-    n_jobs: int | None,
-) -> Benchmark:
-    """A stored row serves as a query with all its copies left out, which a new query would not meet."""
-    most = max(MOST_TUNING_QUERIES // 5, MOST_TUNING_QUERIES * 50 // max(k, 50))
-    if queries is None:
-        direction = np.random.default_rng(0).standard_normal(points.shape[1], np.float32)
-
-        def fingerprints(span: slice) -> FloatArray:
-            with np.errstate(all="ignore"):
-                return np.vecdot(points[span], direction).astype(np.float64)
-
-        groups = np.concatenate(run(fingerprints, row_blocks(points), n_jobs)).view(np.int64)
-        queries, row_filter = points[rows[:most]], RowFilter(groups=groups, skipped=groups[rows[:most]])
-    else:
-        queries, row_filter = queries[:most], RowFilter()
-    request = replace(Request.of(len(queries), k), filter=row_filter)
-    return Benchmark(queries, request, InPlace(points, metric, exact).search(queries, request, n_jobs))
-
-
-def _partition(
-    points: AnyArray,
-    rows: IntArray,
-    projection: Projection,
-    benchmark: Benchmark,
-    target: float,
-    random: np.random.Generator,
-    n_jobs: int | None,
-) -> tuple[Partition, float]:
-    """The better kind of cell, and the budget that it needs.
-
-    Where rows lie near a sphere and clusters are diffuse, as word vectors' are, cells by direction halve the budget.
-    """
-
-    def vectors_of(rows: IntArray) -> FloatArray:
-        return np.concatenate(
-            run(lambda span: projection.of_rows(points[rows[span]])[0], blocks(len(rows), 2048), n_jobs)
-        )
-
-    def needed(partition: Partition) -> float:
-        """The rows that a walk passes before it meets the target's share of the true neighbours."""
-        few = sample[: _FIRST_STEPS[0] * cells]
-        sizes = np.bincount(partition.homes(few, n_jobs), minlength=cells) * len(points) / len(few)
-        remoteness = partition.remoteness(asked)[:, :cells]
-        order = np.argsort(remoteness, axis=1)
-        passed = np.empty(order.shape)
-        np.put_along_axis(passed, order, np.cumsum(sizes[order], axis=1), axis=1)
-        return float(np.quantile(passed[benchmark.truth.queries, partition.homes(neighbours, n_jobs)], target))
-
-    def trained(partition: Partition, by_direction: bool, steps: tuple[int, ...]) -> Partition:
-        for each in steps:
-            partition = partition.improved(sample[: each * cells], by_direction, random, n_jobs)
-        return partition
-
-    cells = 2 * math.isqrt(len(points))
-    sample = vectors_of(rows[: _LAST_STEPS[-1] * cells])
-    sample = sample[is_typical(np.vecdot(sample, sample))]
-    asked, neighbours = projection.of_queries(benchmark.queries)[0], vectors_of(benchmark.truth.rows)
-    rivals = [trained(Partition(projection, sample[-cells:].copy()), kind, _FIRST_STEPS) for kind in (False, True)]
-    by_direction = needed(rivals[True]) < needed(rivals[False])
-    partition = trained(rivals[by_direction], by_direction, _LAST_STEPS)
-    return partition, needed(partition)
-
-
-def _tune(index: CellIndex, benchmark: Benchmark, target: float, n_jobs: int | None) -> float | None:
-    """Give the index the least effort that reaches the target, from a rough budget. Returns its recall."""
-    rows = len(index.points)
-    rises, passed = index.rises(benchmark.queries[:_QUERIES_PER_TASK])
-
-    def with_budget(budget: float) -> Effort:
-        beyond = np.minimum((passed < budget).sum(axis=1) + 1, passed.shape[1] - 1)
-        rise = float(np.median(rises[np.arange(len(rises)), beyond]))
-        return replace(index.effort, budget=budget, usual_rise=min(max(rise, LEAST_RISE), 1 / LEAST_RISE))
-
-    index.effort = with_budget(index.effort.budget)
-    index.effort = start = replace(index.effort, shortlist=_shortlist(index, benchmark, target, n_jobs))
-    least_error = math.sqrt(target * (1 - target) / max(1, len(benchmark.truth.rows)))
-    low, high, best = 0.0, math.inf, None
-    budget = max(start.budget / 2, math.sqrt(rows) / 2)
-    while high > max(1.12 * low, math.sqrt(rows) / 2):
-        index.effort = with_budget(budget)
-        if not index.effort.pays(rows):
-            break
-        recall, error = benchmark.recall(index, n_jobs)
-        error = max(error, least_error)
-        # The sample's error leaves the true recall likely above the target, and all but surely within 0.01 of it.
-        if recall - max(1.5 * error, 4 * error - 0.01) >= target:
-            high, best = budget, (index.effort, recall)
-        else:
-            low = budget
-        budget = low * 1.5 if best is None else math.sqrt(low * high) if low else high / 1.5
-    if best is None:
-        return None
-    index.effort = best[0]
-    return best[1]
-
-
-def _shortlist(index: CellIndex, benchmark: Benchmark, target: float, n_jobs: int | None) -> int:
-    """How far down the estimates the true neighbours lie, from a list that is longer than it need be."""
-
-    def ranks(span: slice) -> IntArray:
-        queries, request = benchmark.queries[span], benchmark.request.part(span)
-        found = index.shortlists(queries, request)[0]
-        ranked = nearest_of(found.starts, found.counts, found.rows, found.values, Request.of(len(queries)))
-        score_lists(index.metric, index.points, queries, ranked.starts, ranked.sizes, ranked.rows, ranked.distances)
-        places = np.arange(len(ranked.rows)) - np.repeat(ranked.starts[:-1], ranked.sizes)
-        best = ranked.with_rows(places).cut(request)
-        return best.rows[best.distances <= limits[span][best.queries]]
-
-    k, limits = index.effort.k, benchmark.truth.kth_distances(index.effort.k)
-    length = 4 * k + 40
-    while True:
-        index.effort = replace(index.effort, shortlist=length)
-        places = np.concatenate(run(ranks, blocks(len(limits), _QUERIES_PER_TASK), n_jobs))
-        needed = int(np.quantile(places, 1 - _SHORTLIST_MISSES * (1 - target))) + 1 if len(places) else length
-        if needed <= length / 2 or not replace(index.effort, budget=0).pays(len(index.points)):
-            return max(needed, k + 2)
-        length *= 4
+class Trained(NamedTuple):
+    partition: Partition
+    effort: Effort
+    codes: Codes
+    recall: float
 
 
 class Training:
-    def __init__(self, points, metric, target, k, queries, exact, n_jobs):
-        self._arguments = points, metric, target, k, queries, exact, n_jobs
-        self.is_done = False
-        self.result = None
+    """Trains an index over fixed points, as far at a time as it is told.
 
-    def advance(self, share):
-        if share >= 1 and not self.is_done:
-            points, metric, target = self._arguments[:3]
-            can_train = target < 1 and Projection.serves(metric) and is_searchable(points)
-            if trained := can_train and train(*self._arguments):
-                index, recall = trained
-                self.result = index.partition, index.effort, index.codes, recall
-            self.is_done = True
+    Once it ``is_done``, its ``result`` is ``None`` if the exact search would be about as quick.
+    """
+
+    def __init__(
+        self,
+        points: Points,
+        metric: Metric,
+        target: float,
+        k: int,
+        queries: AnyArray | None,
+        exact: BuildIndex,
+        n_jobs: int | None,
+    ) -> None:
+        self._points = points
+        self._metric = metric
+        self._target = target
+        self._k = k
+        self._given_queries = queries
+        self._exact = exact
+        self._n_jobs = n_jobs
+        self._steps: Steps[Trained | None] | None = None
+        self._progress = -1.0
+        self.is_done = False
+        self.result: Trained | None = None
+
+    def advance(self, share: float) -> None:
+        """Work until this share of the training is done."""
+        with serial_blas():
+            while not self.is_done and (self._progress < share or share >= 1):
+                # A generator that an error or Ctrl-C has stopped cannot go on. It is then left out, and begins again.
+                steps, self._steps = self._steps or self._all_steps(), None
+                progress, self._progress = self._progress, -1.0
+                try:
+                    self._progress = max(progress, next(steps))
+                except StopIteration as finished:
+                    self.result, self.is_done = finished.value, True
+                else:
+                    self._steps = steps
+
+    def _all_steps(self) -> Steps[Trained | None]:
+        points, random = self._points, np.random.default_rng(0)
+        rows, width = points.shape
+        is_large = rows >= max(_FEWEST_ROWS, 300 * self._k) and width >= _NARROWEST
+        if not (is_large and self._target < 1 and Projection.serves(self._metric) and is_searchable(points)):
+            return None
+        # A row pulls its cell's centre towards itself, so the rows that serve as queries take no part in k-means.
+        held_out, others = np.split(random.permutation(rows), [MOST_TUNING_QUERIES])
+        projection = Projection.fit(points[others[:_AXES_SAMPLE]], self._metric, random)
+        if projection is None:
+            return None
+        yield 0.05
+        trial = yield from self._trial(held_out, projection, random)
+        partition, reaches = yield from self._partition(others, projection, trial, random)
+        if reaches.visited > 0.7 * rows:
+            return None
+        codes = Codes.empty(rows, projection.axes.shape[1])
+        for span in blocks(rows, _CELLS_PER_STEP // width):
+            partition.write_codes(points, np.arange(span.start, span.stop), codes, self._n_jobs)
+            yield 0.6 + 0.2 * span.stop / rows
+        # A query with one near cell walks log(cells) temperatures beyond it, and most queries a little less.
+        temperature = 1.2 * reaches.main / math.log(len(partition.centres))
+        effort = trial.first_effort(self._k, self._target, max(temperature, _LEAST_SETTING))
+        index = CellIndex(points, partition, codes, effort, self._exact, self._n_jobs)
+        tuned = yield from self._tuned(index, trial, reaches)
+        return None if tuned is None else Trained(partition, tuned[0], codes, tuned[1])
+
+    def _trial(self, held_out: IntArray, projection: Projection, random: np.random.Generator) -> Steps[Trial]:
+        """Choose the queries to tune on, and find their exact neighbours, one block of rows after another."""
+        points, wanted = self._points, max(self._k, FEWEST_WANTED)
+        chosen = TrialQueries.choose(points, held_out, self._given_queries, self._k, random)
+        # More rows are fetched than are wanted, to leave enough once a stored row's copies are set aside.
+        request, found = Request.of(len(chosen.queries), wanted + 2 * FEWEST_WANTED + 2), None
+        for span in row_blocks(points):
+            part = self._exact(points[span], self._metric, self._n_jobs).search(chosen.queries, request, self._n_jobs)
+            part = part.with_rows(part.rows + span.start)
+            found = part if found is None else merge([found, part], request)
+            request = replace(request, radii=found.kth_distances(request.k))
+            yield 0.05 + 0.25 * span.stop / len(points)
+        assert found is not None
+        return Trial(points, projection, chosen, found, wanted, self._n_jobs)
+
+    def _partition(
+        self, rows: IntArray, projection: Projection, trial: Trial, random: np.random.Generator
+    ) -> Steps[tuple[Partition, Reaches]]:
+        """Run plain and spherical k-means, and keep the one that needs the shorter walk.
+
+        Where rows lie near a sphere and clusters are diffuse, as word vectors' are, spherical cells halve the walk.
+        """
+        cells, n_jobs = 2 * math.isqrt(len(self._points)), self._n_jobs
+        sample = projection.of_chosen_rows(self._points, rows[: _LAST_STEPS[-1] * cells], n_jobs).vectors
+        sample = sample[is_typical(np.vecdot(sample, sample))]
+
+        def reaches_in(partition: Partition) -> Reaches:
+            few = sample[: _FIRST_STEPS[0] * cells]
+            shares: FloatArray = np.bincount(partition.cells_of(few, n_jobs), minlength=cells) / len(few)
+            return trial.reaches_in(partition, shares * len(self._points), self._target)
+
+        plain = spherical = Partition(projection, sample[-cells:].copy())
+        for step, rows_per_cell in enumerate(_FIRST_STEPS):
+            yield 0.33 + 0.04 * step
+            plain = plain.improved(sample[: rows_per_cell * cells], False, random, n_jobs)
+            spherical = spherical.improved(sample[: rows_per_cell * cells], True, random, n_jobs)
+        is_spherical = reaches_in(spherical).visited < reaches_in(plain).visited
+        partition = spherical if is_spherical else plain
+        for step, rows_per_cell in enumerate(_LAST_STEPS):
+            yield 0.45 + 0.05 * step
+            partition = partition.improved(sample[: rows_per_cell * cells], is_spherical, random, n_jobs)
+        return partition, reaches_in(partition)
+
+    def _tuned(self, index: CellIndex, trial: Trial, reaches: Reaches) -> Steps[tuple[Effort, float] | None]:
+        """Settle how many rows to keep, how far ordinary queries walk, and how far all do. Also returns the recall."""
+        rows, effort = len(self._points), index.effort
+        # Even in a walk through all cells, the codes lose some neighbours: many, where the metric is not Euclidean.
+        while True:
+            outcome = trial.run(index, replace(effort, least_reach=math.inf), trial.few)
+            if outcome.lowest_recall >= 1 - (1 - self._target) / 2:
+                break
+            if 80 * outcome.scored > rows or 100 * effort.wanted > rows:
+                return None
+            effort = replace(effort, wanted=2 * effort.wanted, high_kth=effort.high_kth + abs(effort.high_kth) / 10)
+            yield 0.82
+
+        def at_temperature(temperature: float) -> Outcome:
+            return trial.run(index, replace(effort, temperature=temperature), trial.main)
+
+        def at_reach(least_reach: float) -> Outcome:
+            return trial.run(index, replace(effort, least_reach=least_reach), trial.others)
+
+        if (temperature := (yield from self._least(at_temperature, effort.temperature, 0.88))) is None:
+            return None
+        effort = replace(effort, temperature=temperature)
+        if not at_reach(0.0).meets(self._target):
+            if (least_reach := (yield from self._least(at_reach, reaches.highest, 0.95))) is None:
+                return None
+            effort = replace(effort, least_reach=least_reach)
+        outcome = trial.run(index, effort, trial.main)
+        return (replace(effort, visited=outcome.visited), outcome.recall) if outcome.pays(rows) else None
+
+    def _least(self, run_at: Callable[[float], Outcome], guess: float, progress: float) -> Steps[float | None]:
+        """Find by bisection the least setting that meets the target, if any does."""
+        too_low, enough = 0.0, math.inf
+        setting = min(max(guess, _LEAST_SETTING), _GREATEST_SETTING)
+        # The guess is nearly always within a fifth, so the steps start small and then grow.
+        step = 1.1
+        while enough > max(1.03 * too_low, _LEAST_SETTING):
+            if run_at(setting).meets(self._target):
+                enough = setting
+            elif setting >= _GREATEST_SETTING:
+                return None
+            else:
+                too_low = setting
+            if enough == math.inf:
+                setting = too_low * step
+            elif not too_low:
+                setting = max(enough / step, _LEAST_SETTING)
+            else:
+                setting = math.sqrt(too_low * enough)
+            step = min(step**2, 10.0)
+            yield progress
+        return enough

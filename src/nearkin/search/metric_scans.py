@@ -1,18 +1,76 @@
-"""The index for ``nan_euclidean``, which measures two rows on the columns that both have."""
+"""The indexes for metrics that are no norm: Hamming's and Jaccard's on rows of bits, and ``nan_euclidean``."""
 
 import math
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin._compiled.search.candidates import Candidates
-from nearkin._compiled.search.incomplete import scan_incomplete
+from nearkin._compiled.search.metric_scans import BIT_PANEL, scan_bits, scan_incomplete
 from nearkin._compiled.search.scan import PANEL
 from nearkin.search.embedding import aligned_empty, embed
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Request
 from nearkin.search.scan import scan_cost, scattered_rows
 from nearkin.search.screen import Margin, ScreenedIndex
+from nearkin.search.threads import blocks
+
+_CELLS_AT_ONCE = 2**22
+
+
+class BitScan(ScreenedIndex):
+    """Packs the rows into words, and counts 64 columns with each instruction."""
+
+    row_step = BIT_PANEL
+    largest_block = 256
+
+    def __init__(self, points: AnyArray, metric: Metric) -> None:
+        super().__init__(points, metric)
+        self._is_jaccard = metric.name == "jaccard"
+        padding = np.zeros((-len(points) % BIT_PANEL, math.ceil(points.shape[1] / 64)), np.uint64)
+        words = np.concatenate([*(_packed(points[span]) for span in _spans(points)), padding])
+        self._panels = np.ascontiguousarray(words.reshape(-1, BIT_PANEL, words.shape[1]).transpose(0, 2, 1))
+        self._bit_counts = _bit_counts(words).astype(np.float32)
+        # The rows that pad the last panel pass no limit.
+        self._bit_counts[len(points) :] = np.nan
+        self.query_cost = (words.size + len(points)) / 3
+
+    def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
+        # Under Hamming, a value other than 0 and 1 differs from every row, whatever its bit says.
+        doubtful = np.zeros(len(queries)) if self._is_jaccard else (~_is_binary(queries)).sum(axis=1)
+        return _packed(queries), Margin(np.zeros(len(queries)), doubtful + 1e-12, 2.0**-21)
+
+    def scores(self, distances: FloatArray) -> FloatArray:
+        return distances if self._is_jaccard else distances * self.points.shape[1]
+
+    def collect(self, prepared: IntArray, request: Request, part: slice, found: Candidates) -> None:
+        panels = self._panels[part.start // BIT_PANEL : math.ceil(part.stop / BIT_PANEL)]
+        counts = self._bit_counts[part.start :]
+        scan_bits(self._is_jaccard, panels, counts, part.start, prepared, _bit_counts(prepared), found)
+
+
+def are_all_binary(points: AnyArray) -> bool:
+    return all(_is_binary(points[span]).all() for span in _spans(points))
+
+
+def _is_binary(values: AnyArray) -> BoolArray:
+    return (values == 0) | (values == 1)
+
+
+def _packed(values: AnyArray) -> IntArray:
+    """Pack each row into 64-bit words, with a set bit for each value that is not zero."""
+    octets = np.packbits(values != 0, axis=1)
+    padded = np.zeros((len(octets), 8 * math.ceil(octets.shape[1] / 8)), np.uint8)
+    padded[:, : octets.shape[1]] = octets
+    return padded.view(np.uint64)
+
+
+def _bit_counts(words: IntArray) -> IntArray:
+    return np.bitwise_count(words).sum(axis=1, dtype=np.int64)
+
+
+def _spans(points: AnyArray) -> list[slice]:
+    return blocks(len(points), _CELLS_AT_ONCE // points.shape[1])
 
 
 class IncompleteScan(ScreenedIndex):
