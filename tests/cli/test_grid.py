@@ -153,6 +153,14 @@ def test_best_says_which_method_won_and_draws_its_map(run, wells):
     assert_allclose(result.table["depth"], models["spline"].predict(result.table[["e", "n"]].to_numpy()))
 
 
+def test_best_holds_out_whole_clusters_when_the_cells_lie_between_them(run, wells):
+    offsets = np.random.default_rng(0).normal(0, 2, (5, 1, 2))
+    sites = (wells[["e", "n"]].to_numpy() + offsets).reshape(-1, 2)
+    pd.DataFrame(sites, columns=["e", "n"]).assign(depth=np.sin(sites[:, 0] / 200)).to_csv("wells.csv", index=False)
+    said = run(f"{GRID} {CELLS} --method best --set variogram=matern --set anisotropy=none").err
+    assert 50 < float(said.partition("gaps like the map's own, about ")[2].split()[0]) < 150
+
+
 def test_best_leaves_a_repeated_site_out_whole(run, wells):
     line = f"{GRID} --cells 2 --method best --set variogram=spherical --set anisotropy=none"
     once = run(line).err

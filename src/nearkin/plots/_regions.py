@@ -23,6 +23,7 @@ from nearkin.data.table import Column, Table
 from nearkin.diagnostics import voronoi_cells
 from nearkin.diagnostics._voronoi import box_around, checked_box
 from nearkin.encoding.covariates import covariate_table
+from nearkin.io.geography import unwrapped
 from nearkin.plots import _style as style
 from nearkin.plots._slice import Slice, is_date, slice_of, target_of
 from nearkin.rbf.kriging import KrigingRegressor
@@ -31,6 +32,8 @@ CovariateSource = Data | Callable[[FloatArray], Data]
 
 _MOST_CLASSES_IN_A_LEGEND = 32
 _MANY_CELLS = 2000
+# More dots than this would hide the map beneath them.
+_MOST_SMALL_DOTS = 10_000
 _ERROR_COLOURS = "YlOrBr"
 _CHANCE_COLOURS = "Reds"
 # Neither of these occurs in the colour scales.
@@ -195,7 +198,7 @@ def error_map(
         The points along each side.
     ax : Axes, optional
     """
-    model = _unwrapped(model)
+    model = _best_of(model)
     if "return_std" not in inspect.signature(model.predict).parameters:
         raise ValueError(f"{type(model).__name__} gives no standard errors. KrigingRegressor does.")
     plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
@@ -232,7 +235,7 @@ def exceedance_map(
         The points along each side.
     ax : Axes, optional
     """
-    model = _unwrapped(model)
+    model = _best_of(model)
     if not hasattr(model, "predict_exceedance"):
         raise ValueError(f"{type(model).__name__} gives no chance of exceeding a value. KrigingRegressor does.")
     plane = _Plane.of_map(slice_of(model, X, columns, 2), box, resolution, covariates)
@@ -259,7 +262,7 @@ def variogram(model: KrigingRegressor, *, bins: int = 15, ax: Axes | None = None
         The dots, which reach to half the greatest distance between sites.
     ax : Axes, optional
     """
-    model = _unwrapped(model)
+    model = _best_of(model)
     if not hasattr(model, "empirical_variogram"):
         raise ValueError(f"variogram needs a fitted KrigingRegressor; got {model!r}.")
     lags, semivariances, pairs = model.empirical_variogram(bins).to_numpy().T
@@ -297,7 +300,7 @@ class _Plane:
     def of_map(cls, view: Slice, box: ArrayLike | None, resolution: int, covariates: CovariateSource) -> "_Plane":
         """If the columns are a latitude and a longitude, the longitude runs across."""
         places = infer_types(Table({name: view.table[name] for name in view.names}, view.table.rows)).places
-        if not places and getattr(_unwrapped(view.model), "metric", None) == "great_circle":
+        if not places and getattr(_best_of(view.model), "metric", None) == "great_circle":
             places = [(view.names[0], view.names[1])]
         if places:
             latitude, longitude = places[0]
@@ -312,8 +315,8 @@ class _Plane:
         sites = view.points[known]
         # The model is asked in the longitudes that the sites came in: from 0 to 360, or from -180 to 180.
         west = 0 if sites[:, 0].max() > 180 else -180
-        if on_globe and box is None and np.ptp(sites[:, 0] % 360) < np.ptp(sites[:, 0]) / 2:
-            sites[:, 0] %= 360
+        if on_globe and box is None:
+            sites[:, 0] = unwrapped(sites[:, 0])
         low, high = box_around(sites) if box is None else checked_box(box)
         if on_globe:
             low[1], high[1] = max(low[1], -90), min(high[1], 90)
@@ -356,7 +359,7 @@ class _Plane:
         return self.label(ax)
 
 
-def _unwrapped(model: BaseEstimator) -> Any:
+def _best_of(model: BaseEstimator) -> Any:
     """A search's best estimator, or else the model itself."""
     return getattr(model, "best_estimator_", model)
 
@@ -451,6 +454,8 @@ def _round_numbers(norm: LogNorm | SymLogNorm) -> list[float]:
 
 
 def _draw_small_dots(ax: Axes, sites: FloatArray) -> None:
+    if len(sites) > _MOST_SMALL_DOTS:
+        return
     dots = style.dots(len(sites))
     dots |= {"s": dots["s"] / 4, "linewidths": 0}
     ax.scatter(*sites.T, color=style.INK, zorder=3, **dots)

@@ -47,6 +47,7 @@ class Estimates(NamedTuple):
 class Kriging:
     """Predictions from a survey, whose row i has ``covariates[i]``.
 
+    A query gets a small system of its own neighbours, or else it shares one ``system`` with the other queries.
     ``widening`` has two columns: some kriging variances, and the factors by which those proved too small.
     """
 
@@ -82,10 +83,8 @@ class Kriging:
             weights = self._local_systems.weights(queries[near[positions]], candidates)
             entries.append((weights.ravel(), near[positions].repeat(candidates.shape[1]), candidates.ravel()))
         if len(far):
-            groups = self._neighborhoods.overview
-            entries.append(
-                (self.system.weights(queries[far]).ravel(), far.repeat(len(groups)), np.tile(groups, len(far)))
-            )
+            groups, weights = self._neighborhoods.overview, self.system.weights(queries[far])
+            entries.append((weights.ravel(), far.repeat(len(groups)), np.tile(groups, len(far))))
         weights, rows, columns = (np.concatenate(each) for each in zip(*entries, strict=True))
         shape = len(points), len(self._neighborhoods.candidates)
         return self._neighborhoods.to_site_weights(sparse.csr_array((weights, (rows, columns)), shape=shape))
