@@ -45,7 +45,7 @@ from nearkin.tabular.training import FitOptions, progress_reporter, train
 _TOLERATED_GAP = 6.0
 _NEAREST_FOR_FAMILIARITY = 5
 _CELLS_PER_WAVE = 2**20
-_BACKTEST_FOLDS = 3
+_BACKTEST_FOLDS = 2  # Few folds keep the backtest quick, and make its errors slightly larger, which is the safe side.
 
 
 class TableModel(TableInput, LazyEstimator):

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 GREEDY = {
     "num_leaves": 14,
     "learning_rate": 0.08,
-    "feature_fraction_bynode": 0.3,
+    "feature_fraction": 0.6,
+    "feature_fraction_bynode": 0.5,
     "bagging_fraction": 0.8,
     "lambda_l2": 5,
 }
@@ -141,7 +142,7 @@ def _settings(fold: Fold, style: dict[str, Any]) -> dict[str, Any]:
     if fold.signs.any():
         settings["monotone_constraints"] = fold.signs.tolist()
     # With few rows, most of the time goes into trying thresholds that the rows cannot tell apart.
-    settings.setdefault("max_bin", int(np.clip(rows // 13, 63, 255)))
+    settings.setdefault("max_bin", int(np.clip(rows // 30, 63, 255)))
     # More rows bear larger trees and longer steps. With more outputs there are fewer rounds, so steps are longer too.
     growth = max(1.0, rows / _ROWS_OF_PLAIN_STYLE) ** 0.5
     settings["num_leaves"] = round(style["num_leaves"] * growth)
