@@ -2,10 +2,22 @@
 
 import importlib
 import pkgutil
+from collections.abc import Callable
+from typing import Any
 
 from nearkin._compiled.jit import CachedFunction
 
 _PACKAGE = "nearkin._compiled"
+
+
+def machine_code(function: Callable[..., Any], *arguments: object) -> Callable[..., Any]:
+    """Return a function's code for arguments of exactly these types, which it then no longer checks.
+
+    Numba takes several microseconds to tell the types of many arrays, which matters in a search for one query.
+    """
+    if not isinstance(function, CachedFunction):
+        return function
+    return function.compile(tuple(map(function.typeof_pyval, arguments)))
 
 
 def functions() -> dict[str, CachedFunction]:

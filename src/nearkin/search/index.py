@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin._compiled.distance import count_out_of_range, search_rows
+from nearkin._compiled.inventory import machine_code
 from nearkin.search.metric import Metric, all_distances, as_float64, formula_of, scoring_arguments
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, merge, nearest_of
 from nearkin.search.threads import blocks, run, thread_count
@@ -59,6 +60,8 @@ class Index(ABC):
 
 
 BuildIndex = Callable[[AnyArray, Metric, int | None], Index]
+# This is a compiled search that lacks only its float64 queries. Its answer starts with the fields of `Neighborhoods`.
+Routine: TypeAlias = "partial[tuple[AnyArray, ...]]"
 
 
 class BlockIndex(Index):
@@ -131,9 +134,14 @@ class PreparedSearch(NamedTuple):
     routine, block by block.
     """
 
-    routine: Callable[[FloatArray], tuple[AnyArray, ...]]
+    routine: Routine
     k: int
     most_queries: int
+
+    @classmethod
+    def of(cls, routine: Routine, k: int, most_queries: int) -> "PreparedSearch":
+        code = machine_code(routine.func, *routine.args, np.empty((1, 1)))
+        return cls(partial(code, *routine.args), k, most_queries)
 
     def nearest(self, queries: FloatArray) -> tuple[FloatArray, IntArray] | None:
         """Return distances and rows of shape (queries, k), or ``None`` if the queries need more than the routine.
@@ -192,9 +200,9 @@ class Exhaustive(BlockIndex):
         if self._scoring is None or self.metric.name in ("haversine", "great_circle"):
             return None
         most = int(SCREEN_OVERHEAD / self.query_cost)
-        return PreparedSearch(self._routine(Request.of(most, k), slice(0, len(self.points))), k, most)
+        return PreparedSearch.of(self._routine(Request.of(most, k), slice(0, len(self.points))), k, most)
 
-    def _routine(self, request: Request, part: slice) -> Callable[[FloatArray], tuple[AnyArray, ...]]:
+    def _routine(self, request: Request, part: slice) -> Routine:
         assert self._scoring is not None
         return partial(search_rows, *self._scoring, part.start, part.stop, *request.terms)
 

@@ -1,19 +1,18 @@
 """The approximate index. A query's answer depends on the index, its k and its filter, and on nothing else."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray
+from nearkin._arrays import AnyArray, IntArray
 from nearkin._compiled.search.cells import Cells, Plan, search_cells
 from nearkin._compiled.search.codes import CODE_PANEL, GROUP, PANEL_SIGNS, lay_out
 from nearkin.search.approximate.partition import Codes, Partition
 from nearkin.search.embedding import aligned_empty
-from nearkin.search.index import BlockIndex, BuildIndex, InPlace, PreparedSearch
+from nearkin.search.index import BlockIndex, BuildIndex, InPlace, PreparedSearch, Routine
 from nearkin.search.metric import as_float64, read_only, scoring_arguments
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, ranges, starts_of
 from nearkin.search.threads import blocks, run
@@ -24,7 +23,7 @@ FEWEST_WANTED = 10
 _ROWS_PER_WANTED = 100
 _LEAST_SHARE = 1 / 25
 _PANELS_PER_TASK = 2048
-_VISITS_PER_BLOCK = 2**21
+_VISITS_PER_BLOCK = 2**22
 
 
 @dataclass(frozen=True)
@@ -101,8 +100,8 @@ class CellIndex(BlockIndex):
             *projection.conversion,
         )
         self._plans: dict[int, Plan] = {}
-        self.query_cost = 1e4 + effort.visited * partition.centres.shape[1] / 100
-        self.largest_block = min(1024, _VISITS_PER_BLOCK // len(partition.centres))
+        self.query_cost = 1e4 + effort.visited * partition.centres.shape[1] / 200
+        self.largest_block = min(2048, _VISITS_PER_BLOCK // len(partition.centres))
 
     def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         allowed = request.filter.allowed
@@ -114,9 +113,9 @@ class CellIndex(BlockIndex):
         if not self._serves(k, len(self.points)):
             return None
         routine = self._routine(Request.of(self.smallest_block, k), self.effort.plan(k))
-        return PreparedSearch(routine, k, self.smallest_block)
+        return PreparedSearch.of(routine, k, self.smallest_block)
 
-    def _routine(self, request: Request, plan: Plan) -> Callable[[FloatArray], tuple[AnyArray, ...]]:
+    def _routine(self, request: Request, plan: Plan) -> Routine:
         return partial(search_cells, self._cells, plan, *self._scoring, *request.terms)
 
     def _serves(self, k: int, allowed: int) -> bool:

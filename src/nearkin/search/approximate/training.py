@@ -31,7 +31,7 @@ _NARROWEST = 12
 _AXES_SAMPLE = 4096
 # Each step of k-means takes so many rows per cell. Both kinds take the first steps, and the better one the last.
 _FIRST_STEPS = (16, 16, 32)
-_LAST_STEPS = (48, 64, 128)
+_LAST_STEPS = (48, 64)
 _CELLS_PER_STEP = 2**23
 # A temperature or a reach is sought between these bounds. Typical vectors have the length 1.
 _LEAST_SETTING = 1e-4

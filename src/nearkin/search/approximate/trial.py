@@ -89,7 +89,7 @@ class Outcome:
             variance = max(recalls.var(), target * (1 - target) / self.neighbours)
             error = math.sqrt(variance / len(recalls))
             # The main kind is likely above the target, and all but surely within 0.01 of it. The others likely are too.
-            margin = max(1.5 * error, 4 * error - 0.01) if kind == 0 else max(0.0, 2.5 * error - 0.01)
+            margin = max(error, 4 * error - 0.01) if kind == 0 else max(0.0, 2 * error - 0.01)
             if recalls.mean() < min(target + margin, 1.0):
                 return False
         return True
@@ -150,7 +150,7 @@ class Trial:
             wanted=self._request.k,
             temperature=temperature,
             least_reach=0.0,
-            high_kth=float(np.quantile(kth_squares[self.main], 0.96)),
+            high_kth=float(np.quantile(kth_squares[self.main], 0.975)),
             correlation=max(self._quantile_by_kind(needed.clip(0, 1), max(target, 0.8))),
             longest_rest=1.2 * math.sqrt(np.quantile(rest_squares[self.main], 0.99)),
         )
