@@ -1,6 +1,6 @@
-"""``recall=0.95`` on real vectors, beside hnswlib and faiss, each tuned to that recall on the queries themselves.
+"""``recall=0.95`` on real vectors, beside rabitqlib, hnswlib and faiss, each tuned to that recall on the queries.
 
-    python -m benchmarks.bench_recall [words] [sentences] [images]
+    python -m benchmarks.bench_recall [words] [sentences] [images] [PEER ...]
 
 The first run takes about ten minutes, and leaves the vectors, the exact answers and the peers in VECTOR_CACHE.
 """
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from benchmarks.approximate_peers import PEERS
 from benchmarks.harness import best_time, print_header, print_row
 from nearkin.search.index import row_blocks
 
-K, TARGET, SINGLES, STRAINED = 10, 0.95, 300, 2000
+K, TARGET, SINGLES, STRAINED, TURNS = 10, 0.95, 1000, 1000, 5
 
 
 def distances_to(rows, X, Q, metric):
@@ -70,34 +71,41 @@ class Job:
 
         return min(settings, key=seconds)
 
-    def timed(self, label, building, search):
-        time.sleep(0.2)  # Let the last contender's threads go to sleep.
-        batch, rows = best_time(lambda: search(self.Q), budget=2)
-        single = best_time(lambda: [search(query[None]) for query in self.Q[:SINGLES]], budget=0.6)[0] / SINGLES
-        print_row(
-            label, f"{self.recall(rows):.3f}", building, building + batch, f"{len(rows) / batch:,.0f}", single * 1e3
-        )
-        return building + batch, batch, single
+    def in_turns(self, searches):
+        """Each search's best time for the batch and for one query. Taking turns evens out a shared machine's moods."""
+        times = {name: [] for name in searches}
+        for turn in range(TURNS):
+            for name, search in searches.items():
+                if turn and times[name][0][0] > 2:
+                    continue
+                time.sleep(0.1)  # Let the last contender's threads go to sleep.
+                batch = best_time(partial(search, self.Q), 1)[0]
+                singles = best_time(partial(list, map(search, self.Q[:SINGLES, None])), 1)[0]
+                times[name].append((batch, singles / SINGLES))
+        return {name: np.min(each, axis=0) for name, each in times.items()}
 
 
-def beside_peers(job):
+def beside_peers(job, peers):
     title = f"{job.name}: {len(job.X):,} x {job.X.shape[1]}, {len(job.Q):,} queries, k = {K}, {job.metric}"
-    print_header(title, "index", "recall", "build, s", "build + queries, s", "queries a second", "one query, ms")
+    print_header(title, "index", "recall", "build, s", "batch, s", "one query, microseconds")
     nearkin.NearestNeighbors(metric=job.metric, recall=0.5).fit(job.X[:20_000]).kneighbors(job.Q[:10])
     building, model = best_time(lambda: job.fit(TARGET), budget=4)
-    ours, theirs = job.timed("nearkin", building, lambda Q: model.kneighbors(Q)[1]), {}
-    for peer in PEERS:
+    builds, searches = {"nearkin": building}, {"nearkin": partial(model.kneighbors, return_distance=False)}
+    for peer in peers:
         seconds, settings = job.tuned(peer)
         best = job.quickest(settings)
-        theirs[peer] = job.timed(f"{peer}, {best}", seconds, settings[best])
-    whole, batch, _ = np.min(list(theirs.values()), axis=0) / ours
+        builds[f"{peer}, {best}"], searches[f"{peer}, {best}"] = seconds, settings[best]
+    costs = []
+    for name, (batch, single) in job.in_turns(searches).items():
+        print_row(name, f"{job.recall(searches[name](job.Q)):.3f}", builds[name], float(batch), f"{single * 1e6:.0f}")
+        costs.append((builds[name] + batch, batch, single))
+    whole, batch, single = np.min(costs[1:], axis=0) / costs[0]
     with tempfile.TemporaryDirectory() as folder:
         nearkin.save(model, path := Path(folder, "index.nearkin"))
-        loading = best_time(lambda: nearkin.load(path).kneighbors(job.Q[:1]), budget=2)[0]
+        loading = best_time(lambda: nearkin.load(path).kneighbors(job.Q[:1]), budget=1)[0]
     print(
-        f"\nLead over the fastest peer: {whole:.1f}x in build + queries, and {batch:.1f}x in a batch. "
-        f"One query: {theirs['hnswlib'][2] / ours[2]:.2f}x hnswlib's rate. "
-        f"`load` to first answer: {loading:.2f} s, {loading / building:.0%} of the build."
+        f"\nLead over the fastest peer: {whole:.2f}x in build + queries, {batch:.2f}x in a batch, and {single:.2f}x "
+        f"for one query. `load` to first answer: {loading:.2f} s, {loading / building:.0%} of the build."
     )
 
 
@@ -126,6 +134,8 @@ def under_strain(job):
     remoteness = np.concatenate([distances_to([span], job.X, job.X[:1], job.metric)[0] for span in row_blocks(job.X)])
     masks = [order < np.quantile(order, share) for order in (chance, remoteness) for share in (0.5, 0.2, 0.12, 0.01)]
     cells = [" / ".join(map(recall, masks[:4])), " / ".join(map(recall, masks[4:]))]
+    means = job.Q[np.random.default_rng(0).integers(len(job.Q), size=(STRAINED, 8))].mean(axis=1)
+    cells.append(f"{(model.kneighbors(means)[0] <= exact.kneighbors(means)[0][:, -1:]).mean():.3f}")
     half = len(job.X) // 2
     model.fit(job.X[:half])
     for ids in np.array_split(np.arange(half // 2), 5):
@@ -136,17 +146,17 @@ def under_strain(job):
 
 def main():
     jobs = []
-    for name in sys.argv[1:] or vector_sets.NAMES:
+    for name in [each for each in sys.argv[1:] if each not in PEERS] or vector_sets.NAMES:
         if (loaded := vector_sets.load(name)) is None:
             print(f"\n{name}. {vector_sets.MISSING[name]}")
         else:
             jobs.append(Job(name, *loaded))
-            beside_peers(jobs[-1])
+            beside_peers(jobs[-1], [each for each in sys.argv[1:] if each in PEERS] or PEERS)
     print_header("Recall on held-out queries (and `recall_`)", "asked for", "0.9", "0.95", "0.99", "extra memory")
     for job in jobs:
         promises(job)
     title = "Recall of 0.95 with 50% / 20% / 12% / 1% of the rows allowed, and after changes"
-    print_header(title, "vectors", "rows chosen by chance", "rows nearest one row", "half replaced")
+    print_header(title, "vectors", "rows chosen by chance", "rows nearest one row", "means of 8", "half replaced")
     for job in jobs:
         under_strain(job)
 

@@ -120,7 +120,7 @@ def test_approximate_powers_keep_their_stated_error(p):
 def test_a_few_queries_are_split_over_parts_of_the_rows():
     X = np.random.default_rng(0).normal(size=(150_000, 48)).astype(np.float32)
     index = build_index(X, resolve_metric(), "brute")
-    assert len(index._tasks(3, 5, n_jobs=4)[1]) > 1
+    assert len(index._tasks(3, Request.of(3, 5), n_jobs=4)[1]) > 1
     assert_array_equal(
         index.nearest(X[:3], 5, n_jobs=4).as_matrices()[1], oracle.nearest(oracle.minkowski(X, X[:3]), 5)[1]
     )

@@ -13,12 +13,10 @@ from nearkin._arrays import AnyArray, BoolArray, Data, IntArray, State
 from nearkin.data.conditions import Where, matching_rows
 from nearkin.data.reader import Reader, infer_kind
 from nearkin.data.spelling import Spelling
-from nearkin.data.table import Column, Table, find_column, to_table
+from nearkin.data.table import EXACT_INTEGERS, Column, Table, find_column, to_table
 from nearkin.store.snapshot import Store
 
 _PREFIX = "metadata:"
-# Beyond this size, float64 cannot tell neighbouring integers apart.
-_LARGEST_EXACT = 2**53
 
 
 @dataclass(frozen=True)
@@ -87,10 +85,18 @@ class Metadata:
         return store.cached((_PREFIX, name), lambda: replace(self.columns[name], values=store.column(_PREFIX + name)))
 
 
-def _typed(column: Column) -> Column:
-    """Read dates that are written as text. Other text stays text, since the tenants "7" and "007" are not the same."""
+def _checked(column: Column) -> Column:
+    """Refuse cells that are lists. Long integers arrive as Python objects, and become numbers that take a range."""
     if column.values.ndim != 1:
         raise ValueError(f"The metadata's column {column.name!r} holds lists. Each cell must be a single value.")
+    if column.is_text and all(type(cell) is int and abs(cell) < 2**63 for cell in column.values):
+        return replace(column, values=column.values.astype(np.int64))
+    return column
+
+
+def _typed(column: Column) -> Column:
+    """Read dates that are written as text. Other text stays text, since the tenants "7" and "007" are not the same."""
+    column = _checked(column)
     if not column.is_text or column.order:
         return column
     kind = column.spelling.kind or ("date" if infer_kind(column).kind == "date" else None)
@@ -102,8 +108,7 @@ def _typed(column: Column) -> Column:
 
 def _like(column: Column, fitted: Column) -> AnyArray:
     """Convert later cells to the type that their column had at ``fit``."""
-    if column.values.ndim != 1:
-        raise ValueError(f"The metadata's column {column.name!r} holds lists. Each cell must be a single value.")
+    column = _checked(column)
     kind, reader = fitted.values.dtype.kind, Reader(like={fitted.name: fitted.spelling})
     if kind == "M":
         return reader.settle(column, "date").dates().copy()
@@ -126,7 +131,7 @@ def _check_integers_survive(name: str, parts: list[AnyArray]) -> None:
     integers = [part for part in parts if part.dtype.kind in "iu"]
     if not integers or np.result_type(*parts).kind != "f":
         return
-    if max(max(int(part.max()), -int(part.min())) for part in integers) > _LARGEST_EXACT:
+    if max(max(int(part.max()), -int(part.min())) for part in integers) > EXACT_INTEGERS:
         raise ValueError(
             f"The metadata's column {name!r} holds integers beyond 2**53, so every row needs an integer there. "
             "To allow missing cells, give the column as text."

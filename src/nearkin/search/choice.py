@@ -84,6 +84,11 @@ class IndexChoice:
         return replace(self, goal=None) if self.goal else self
 
     @property
+    def for_recent_rows(self) -> "IndexChoice":
+        """The choice for rows that have just changed. Beside an approximate index, no query should wait for theirs."""
+        return IndexChoice("in_place") if self.goal and self.goal.is_approximate else self.exact
+
+    @property
     def is_in_place(self) -> bool:
         return self.algorithm == "in_place"
 

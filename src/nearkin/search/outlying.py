@@ -77,12 +77,12 @@ class OutlyingRowsApart(Index):
             which = np.flatnonzero(is_due & self._may_reach(group, norms, radii))
             if not len(which):
                 continue
-            asking = slice(None) if len(which) == len(queries) else which
+            chosen = slice(None) if len(which) == len(queries) else which
             row_filter = request.filter.of_chosen_rows(group.rows)
-            asked = Request(radii, request.k, request.ties, request.allowance, row_filter).part(asking)
-            found = group.index.search(queries[asking], asked, n_jobs)
-            radii[asking] = np.minimum(asked.radii, found.kth_distances(request.k))
-            pieces.append((asking, found.with_rows(group.rows[found.rows])))
+            for_group = Request(radii, request.k, request.ties, request.allowance, row_filter).part(chosen)
+            found = group.index.search(queries[chosen], for_group, n_jobs)
+            radii[chosen] = np.minimum(for_group.radii, found.kth_distances(request.k))
+            pieces.append((chosen, found.with_rows(group.rows[found.rows])))
         joined = assemble(pieces, len(queries))
         return joined.cut(request) if len(pieces) > 1 else joined
 

@@ -91,10 +91,10 @@ def useful_axes(scan: Scan, sample: AnyArray, request: Request, queries: int) ->
         radii = np.minimum(request.radii, scan.search(sample, request, 1).kth_distances(min(request.k, rows)))
         held_out = embedding.vectors(scan.points[chosen[_SAMPLE:]]).astype(np.float32)
         stored, stored_squares = axes.sketches(held_out, False)
-        asked, asked_squares = axes.sketches(embedding.queries(sample, np.float32)[0], True)
-        squares = (asked_squares[:, None] + stored_squares) * (1 - 4 * axes.product_error)
+        sketches, query_squares = axes.sketches(embedding.queries(sample, np.float32)[0], True)
+        squares = (query_squares[:, None] + stored_squares) * (1 - 4 * axes.product_error)
         room = embedding.scores(radii)[:, None] - squares
-        pairs_passing = np.array([(-2 * asked[:, :stop] @ stored[:, :stop].T <= room).mean() for stop in axes.stops])
+        pairs_passing = np.array([(-2 * sketches[:, :stop] @ stored[:, :stop].T <= room).mean() for stop in axes.stops])
     tiles_reaching = np.concatenate([[1], 1 - (1 - pairs_passing[:-1]) ** _CHANCES_PER_TILE])
     scanning = scan_cost(rows, int(tiles_reaching @ (np.diff(axes.stops, prepend=0) + 3)))
     scoring = pairs_passing[-1] * rows * (100 + embedding.width * 0.4)

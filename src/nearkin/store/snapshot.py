@@ -435,7 +435,7 @@ class Store(Generic[Learned]):
             kept = points.shape[0] - 1 - from_end
             points = points[kept]
             columns = {name: values[kept] for name, values in columns.items()}
-        return Segment(points, columns, self.metric, self.choice.exact), slots
+        return Segment(points, columns, self.metric, self.choice.for_recent_rows), slots
 
     def _trained_choice(self, n_jobs: int | None) -> IndexChoice:
         if self.choice.goal:
