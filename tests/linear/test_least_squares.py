@@ -46,6 +46,7 @@ def noisy():
     return X, X @ [1.0, -2.0, 0.5] + X[:, 0] * X[:, 1] + random.normal(size=60), random.uniform(0.2, 3, 60)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([LeastSquaresRegressor(), LeastSquaresRegressor(solver="gradient_descent", alpha=0.5)])
 def test_contract(estimator, check):
     check(estimator)

@@ -340,6 +340,7 @@ def test_a_saved_or_pickled_model_answers_alike(settings, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 @parametrize_with_checks([KrigingRegressor("exponential", range=10.0)])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -18,6 +18,7 @@ def blobs(rows, priors, gap, seed=0):
     return X, y, density / density.sum(axis=1, keepdims=True)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([RBFNetworkClassifier()])
 def test_contract(estimator, check):
     check(estimator)

@@ -32,6 +32,7 @@ def franke(shared):
     return nodes[["x", "y"]], nodes["f1"], grid
 
 
+@pytest.mark.slow
 @parametrize_with_checks([RBFInterpolant(), RBFInterpolant("multiquadric", n_neighbors=8)])
 def test_contract(estimator, check):
     check(estimator)

@@ -29,6 +29,7 @@ def rms(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
+@pytest.mark.slow
 @parametrize_with_checks([RBFNetworkRegressor()])
 def test_contract(estimator, check):
     check(estimator)

@@ -15,7 +15,7 @@ from nearkin.base.eager import every_weight, weighted_rows
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
 from nearkin.base.validation import check_labels, check_points
-from nearkin.rbf.network import PARAMETERS, RBFNetwork, held_out_outputs
+from nearkin.rbf.network import RBFNetwork, held_out_outputs
 from nearkin.rbf.network_training import SCORED_ROWS, Rows
 
 # The calibration curve is a mixture of a straight line and of two S-shaped curves, which bend at these scores.
@@ -97,12 +97,20 @@ def _curve_terms(scores: FloatArray) -> FloatArray:
 
 
 class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
-    __doc__ = f"""A radial basis function network with a score per class, and probabilities calibrated by leave-one-out.
+    """A radial basis function network with a score per class, and probabilities calibrated by leave-one-out.
 
     The scores are ridge fits of the classes' 0/1 indicators. Two classes share one score: the second's minus the
     first's. With several outputs, the scores of each follow those of the one before.
 
-    {PARAMETERS}
+    Parameters
+    ----------
+    n_centers, centers, width, alpha, normalize, standardize, refine_iterations, random_state, n_jobs
+        As in ``RBFNetworkRegressor``.
+
+    Attributes
+    ----------
+    centers_, widths_, scales_, alpha_
+        As in ``RBFNetworkRegressor``.
     coef_ : ndarray of shape (scores, units)
     intercept_ : ndarray of shape (scores,)
     classes_ : ndarray of shape (classes,), or a list of them for several outputs

@@ -53,40 +53,6 @@ from nearkin.storage.pickling import HasState
 
 MOST_UNITS = 10_000
 
-# Both networks put this in their docstrings.
-PARAMETERS = """Parameters
-    ----------
-    n_centers : int or "auto", default="auto"
-        The number of units, at most 10,000. "auto" takes 6 sqrt(rows), kept between 200 and 1,000 and within the
-        number of distinct rows; "greedy" may then stop earlier.
-    centers : {"kmeans", "grid", "instances", "em", "greedy"} or array of shape (units, columns), default="kmeans"
-        Cluster means; points spread evenly over the data's box; random training rows; the means of a Gaussian mixture;
-        training rows chosen one by one by orthogonal least squares; or your own.
-    width : {"auto", "shared", "per_unit", "spacing", "em"}, float or array of shape (units,), default="auto"
-        The units' sigma. "spacing" is each centre's distance to the two nearest others, and "em" is the mixture's
-        standard deviations. Leave-one-out chooses one width for "shared", and a multiple of the spacing (or of the
-        mixture's deviations) for "per_unit"; "auto" takes the better of those two.
-    alpha : float or "auto", default="auto"
-        Ridge strength. "auto" chooses it by leave-one-out.
-    normalize : bool, default=False
-        Divide the activations at each point by their sum.
-    standardize : bool or "auto", default="auto"
-        Measure distances, and so widths, in each column's standard deviations. "auto" does so where it predicts
-        clearly better, the columns' spreads differ more than threefold, and centres and widths are left to the model.
-    refine_iterations : int, default=0
-        Most gradient steps (L-BFGS) on the centres and widths. Steps are kept only if they help on held-out rows.
-    random_state : int, RandomState, Generator or None, default=None
-    n_jobs : int, default=None
-        Threads for the activations; ``None`` means every core. Matrix products follow NumPy's own setting.
-
-    Attributes
-    ----------
-    centers_ : ndarray of shape (units, columns)
-    widths_ : ndarray of shape (units,)
-    scales_ : ndarray of shape (columns,)
-        What each column is divided by in distances; all 1 unless standardised.
-    alpha_ : float"""
-
 
 class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasState, BaseEstimator):
     """A layer of Gaussian units and a linear output layer."""
@@ -275,11 +241,42 @@ def held_out_outputs(
 
 
 class RBFNetworkRegressor(Regressor, RBFNetwork):
-    __doc__ = f"""A radial basis function network, which by default chooses its own size, widths and ridge.
+    """A radial basis function network, which by default chooses its own size, widths and ridge.
 
     It predicts intercept + the sum of coef[u] x exp(-d(centers[u], x)² / 2 widths[u]²).
 
-    {PARAMETERS}
+    Parameters
+    ----------
+    n_centers : int or "auto", default="auto"
+        The number of units, at most 10,000. "auto" takes 6 sqrt(rows), kept between 200 and 1,000 and within the
+        number of distinct rows; "greedy" may then stop earlier.
+    centers : {"kmeans", "grid", "instances", "em", "greedy"} or array of shape (units, columns), default="kmeans"
+        Cluster means; points spread evenly over the data's box; random training rows; the means of a Gaussian mixture;
+        training rows chosen one by one by orthogonal least squares; or your own.
+    width : {"auto", "shared", "per_unit", "spacing", "em"}, float or array of shape (units,), default="auto"
+        The units' sigma. "spacing" is each centre's distance to the two nearest others, and "em" is the mixture's
+        standard deviations. Leave-one-out chooses one width for "shared", and a multiple of the spacing (or of the
+        mixture's deviations) for "per_unit"; "auto" takes the better of those two.
+    alpha : float or "auto", default="auto"
+        Ridge strength. "auto" chooses it by leave-one-out.
+    normalize : bool, default=False
+        Divide the activations at each point by their sum.
+    standardize : bool or "auto", default="auto"
+        Measure distances, and so widths, in each column's standard deviations. "auto" does so where it predicts
+        clearly better, the columns' spreads differ more than threefold, and centres and widths are left to the model.
+    refine_iterations : int, default=0
+        Most gradient steps (L-BFGS) on the centres and widths. Steps are kept only if they help on held-out rows.
+    random_state : int, RandomState, Generator or None, default=None
+    n_jobs : int, default=None
+        Threads for the activations; ``None`` means every core. Matrix products follow NumPy's own setting.
+
+    Attributes
+    ----------
+    centers_ : ndarray of shape (units, columns)
+    widths_ : ndarray of shape (units,)
+    scales_ : ndarray of shape (columns,)
+        What each column is divided by in distances; all 1 unless standardised.
+    alpha_ : float
     coef_ : ndarray of shape (units,) or (outputs, units)
     intercept_ : float or ndarray of shape (outputs,)
 
