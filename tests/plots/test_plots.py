@@ -44,6 +44,7 @@ DRAWINGS = [
     ("decision_surface", lambda: (knn(NUMBERS), X), [EAST, NORTH, "prediction"]),
     ("interpolated_map", lambda: (nearkin.ShepardRegressor().fit(X, NUMBERS), X, NUMBERS), [EAST, NORTH, TARGET]),
     ("error_map", lambda: (kriging(), X), [EAST, NORTH, "standard error"]),
+    ("exceedance_map", lambda: (kriging(), X, 0.5), [EAST, NORTH, "chance of more than 0.5"]),
     ("variogram", lambda: (kriging(),), ["spherical variogram", "Nugget 0.1; partial sill 1; range 0.3"]),
     ("smooth", lambda: (nearkin.LoessRegressor().fit(X[[EAST]], NUMBERS), X[EAST], NUMBERS), [EAST, TARGET]),
     ("local_fit", lambda: (nearkin.LoessRegressor().fit(X[[EAST]], NUMBERS), X[EAST], NUMBERS, 0.5), [EAST, TARGET]),

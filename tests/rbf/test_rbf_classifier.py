@@ -24,6 +24,7 @@ def test_contract(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_letter(shared):
     table = pd.read_csv(shared / "data/letter.csv")
     X, y, train = table.drop(columns=["lettr", "split"]), table["lettr"], table["split"] == "train"
