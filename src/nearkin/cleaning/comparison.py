@@ -4,19 +4,20 @@ Record linkage sees a pair of rows only through these grades, which are called l
 """
 
 import enum
+import functools
 import re
-import unicodedata
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 from rapidfuzz import process
-from rapidfuzz.distance import OSA
+from rapidfuzz.distance import OSA, LCSseq
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
 from nearkin.base.copies import row_digests
-from nearkin.cleaning.rows import personal_detail
+from nearkin.cleaning.rows import personal_detail, without_accents
 from nearkin.data.spelling import folded
 from nearkin.data.table import Column, label_of
 from nearkin.search.threads import blocks
@@ -30,14 +31,14 @@ class Level(enum.IntEnum):
     SLIP = 2  # One cell is the other rounded, with a typo, or with its words in another order.
     VERY_SIMILAR = 3
     SIMILAR = 4
-    OTHER_DIGITS = 5  # The cells look alike but hold different numbers, as "12 Elm St" and "14 Elm St" do.
+    REPLACED = 5  # The cells look alike, but one part is another: "12 Elm St" and "14 Elm St", "Ann Lee" and "Tom Lee".
     PARTLY_SIMILAR = 6
     FAINTLY_SIMILAR = 7
     DIFFERENT = 8
 
 
 # At these levels, two cells differ outright.
-CONFLICTS = [Level.OTHER_DIGITS, Level.FAINTLY_SIMILAR, Level.DIFFERENT]
+CONFLICTS = [Level.REPLACED, Level.FAINTLY_SIMILAR, Level.DIFFERENT]
 
 # Until a table shows otherwise, we assume these chances of the levels between two copies.
 _ASSUMED_CHANCES = {
@@ -47,8 +48,8 @@ _ASSUMED_CHANCES = {
     Level.SIMILAR: 0.03,
     Level.PARTLY_SIMILAR: 0.01,
 }
-_CHANCE_OF_CONFLICT = 0.01
-_CHANCE_OF_OTHER_CONTACT = 0.15  # People have several phone numbers and email addresses.
+_CHANCE_OF_CONFLICT = 0.012
+_CHANCE_OF_OTHER_CONTACT = 0.2  # People have several phone numbers and email addresses.
 _CHANCE_OF_OTHER_NAME_OR_MEASUREMENT = 0.001
 
 # The least similarity of two texts at each of these levels.
@@ -62,11 +63,14 @@ _SHORTEST_WITH_A_TYPO = 3
 _SHORTEST_WITH_TWO_TYPOS = 12
 _LONGEST_FOR_EDIT_DISTANCE = 200  # Its cost grows with the square of the length, so long texts are cut to this.
 _REORDERED = 0.999  # Texts with this cosine have the same words.
-_LEAST_DISTINCT_SHARE = 0.1
+_MOST_WORDS_OF_A_NAME = 3  # In a longer text, one word in place of another may well be mere rewording.
+_MOST_USES_OF_A_TYPO = 3
+_SHORTEST_PHONE_NUMBER = 9
+_SHORTEST_WITHOUT_CHANCE_SLIPS = 8
+_LEAST_RARE_SHARE = 0.05
 _TRIGRAM_BUCKETS = 2**22
 _TRIGRAMS_AT_ONCE = 2**22
 
-_ACCENTS = re.compile("[\u0300-\u036f]")
 _PHONE_NUMBER = re.compile(r"\+?(?:[ ()./-]*\d){7,}")
 # Marks inside a word or a model number, as in O'Brien and DSC-W150. Those between digits separate two numbers.
 _JOINING_MARKS = re.compile(r"(?<=[^\W\d])['’.-](?=\w)|(?<=\d)['’.-](?=[^\W\d])")
@@ -91,25 +95,31 @@ class Comparison:
 
     # Whether the column has the variety of names or titles, so that agreeing in it can outweigh a conflict elsewhere.
     may_identify = False
+    # Whether the cells are so long that two different ones are seldom a mere slip apart.
+    has_long_texts = False
     # The worst level at which two cells still have something in common.
     faintest_likeness = Level.PARTLY_SIMILAR
 
     def __init__(self, column: Column, codes: IntArray) -> None:
         self.personal = personal_detail(column)
+        self.may_change = self.personal == "contact"
         self.codes = codes
         self.counts = np.bincount(codes[codes >= 0])
         self.rarities = np.average(self.counts, weights=self.counts) / self.counts
         self._chance_of_conflict = _CHANCE_OF_CONFLICT
-        if self.personal == "contact":
+        if self.may_change:
             self._chance_of_conflict = _CHANCE_OF_OTHER_CONTACT
         elif self.personal == "name":
             self._chance_of_conflict = _CHANCE_OF_OTHER_NAME_OR_MEASUREMENT
 
-    def assumed_chances(self) -> FloatArray:
-        """The chance of each level between two copies that both have the cell."""
+    def assumed_chances(self, unrelated_chances: FloatArray) -> FloatArray:
+        """The chance of each level between two copies that both have the cell.
+
+        Cells of copies that differ outright are taken to be no more alike than those of unrelated rows.
+        """
         chances = np.zeros(len(Level))
         chances[list(_ASSUMED_CHANCES)] = list(_ASSUMED_CHANCES.values())
-        chances[CONFLICTS] = self._chance_of_conflict
+        chances[CONFLICTS] = self._chance_of_conflict * unrelated_chances[CONFLICTS] / unrelated_chances[CONFLICTS].sum()
         return chances / chances.sum()
 
     def coarse_codes(self) -> IntArray:
@@ -144,9 +154,11 @@ class TextComparison(Comparison):
         codes, labels = column.labels()
         merged, self._texts = pd.factorize(np.array([_normalized(label) for label in labels], dtype=object))
         super().__init__(column, np.append(merged, -1)[codes])
-        # In a short table a mere category has a large share of distinct values too, so we ask for half the rows there.
-        self.may_identify = len(self._texts) >= max(_LEAST_DISTINCT_SHARE * len(codes), min(len(codes) / 2, 20))
+        # In a short table a mere category has some rare values too, so we ask for half the rows there.
+        rows_with_rare_texts = self.counts[self.counts <= 2].sum()
+        self.may_identify = rows_with_rare_texts >= max(_LEAST_RARE_SHARE * len(codes), min(len(codes) / 2, 20))
         self._lengths = np.fromiter(map(len, self._texts), np.int64)
+        self.has_long_texts = bool(np.median(self._lengths) >= _SHORTEST_WITHOUT_CHANCE_SLIPS)
         self._beginnings = np.array([text[:_LONGEST_FOR_EDIT_DISTANCE] for text in self._texts], dtype=object)
         # The empty text at the end serves the code -1.
         self._trigrams = _trigram_vectors([*self._texts, ""])
@@ -170,19 +182,40 @@ class TextComparison(Comparison):
             levels[similarity >= least] = level
         is_typo = edits <= np.searchsorted([_SHORTEST_WITH_A_TYPO, _SHORTEST_WITH_TWO_TYPOS], longer, side="right")
         is_reordered = (cosines >= _REORDERED) & (self._lengths[ours] == self._lengths[theirs])
-        levels[(is_typo | is_reordered) & self._is_one_rare(ours, theirs)] = Level.SLIP
-        alike = np.flatnonzero(levels <= Level.SIMILAR)
-        has_other_digits = np.fromiter(
-            map(_hold_other_numbers, self._texts[ours[alike]], self._texts[theirs[alike]]), bool
-        )
-        levels[alike[has_other_digits]] = Level.OTHER_DIGITS
+        levels[is_typo | is_reordered] = Level.SLIP
+        alike = np.flatnonzero(levels <= Level.PARTLY_SIMILAR)
+        triples = zip(self._texts[ours[alike]], self._texts[theirs[alike]], levels[alike].tolist(), strict=True)
+        levels[alike] = [self._level_by_words(*triple) for triple in triples]
         return levels
 
-    def _is_one_rare(self, ours: IntArray, theirs: IntArray) -> BoolArray:
-        """Two spellings that are both in common use, such as Iran and Iraq, are two values and not a slip."""
-        rarer = np.minimum(self.counts[ours], self.counts[theirs])
-        commoner = np.maximum(self.counts[ours], self.counts[theirs])
-        return np.asarray(rarer <= np.maximum(3, commoner / 5))
+    def _level_by_words(self, ours: str, theirs: str, level: int) -> int:
+        """Lower the level of two texts that look alike, if the words that differ show them to mean different things."""
+        our_words, their_words = ours.split(), theirs.split()
+        only_ours = [word for word in our_words if word not in their_words]
+        only_theirs = [word for word in their_words if word not in our_words]
+        if not (only_ours and only_theirs):
+            return level
+        if _is_phone_with_prefix(ours, theirs) or _is_phone_with_prefix(theirs, ours):
+            return Level.SLIP
+        if level <= Level.SIMILAR and _hold_other_numbers(ours, theirs):
+            return Level.REPLACED
+        if level == Level.SLIP:
+            # Two spellings that are both in common use, such as Iran and Iraq, are two words and not a slip.
+            rarer, commoner = sorted(min(map(self._word_counts.__getitem__, each)) for each in (only_ours, only_theirs))
+            return Level.SLIP if rarer <= max(_MOST_USES_OF_A_TYPO, commoner / 5) else Level.SIMILAR
+        is_short = max(len(our_words), len(their_words)) <= _MOST_WORDS_OF_A_NAME
+        if is_short and not any(_may_be_one_word(one, other) for one in only_ours for other in only_theirs):
+            return Level.REPLACED
+        return level
+
+    @functools.cached_property
+    def _word_counts(self) -> Counter[str]:
+        """The number of times that the rows use each word."""
+        counts: Counter[str] = Counter()
+        for text, rows in zip(self._texts, self.counts.tolist(), strict=True):
+            for word in text.split():
+                counts[word] += rows
+        return counts
 
 
 class QuantityComparison(Comparison):
@@ -231,7 +264,7 @@ class QuantityComparison(Comparison):
         edits = process.cpdist(self._texts[ours], self._texts[theirs], scorer=OSA.distance, score_cutoff=1)
         levels = np.full(len(ours), Level.DIFFERENT)
         levels[gaps <= self._close] = Level.FAINTLY_SIMILAR
-        levels[edits <= 1] = Level.OTHER_DIGITS
+        levels[edits <= 1] = Level.REPLACED
         levels[self._are_roundings(ours, theirs, gaps)] = Level.SLIP
         return levels
 
@@ -274,11 +307,9 @@ def paired_products(vectors: sparse.csr_array, first: IntArray, second: IntArray
 
 def _normalized(text: str) -> str:
     """A text in lower case, without accents and punctuation. Of a phone number only the digits remain."""
-    plain = folded(text)
+    plain = without_accents(folded(text))
     if _PHONE_NUMBER.fullmatch(plain):
         return "".join(_DIGITS.findall(plain))
-    if not plain.isascii():
-        plain = _ACCENTS.sub("", unicodedata.normalize("NFD", plain))
     words = _SEPARATING_MARKS.sub(" ", _JOINING_MARKS.sub("", plain)).split()
     return " ".join(words) or plain
 
@@ -287,6 +318,19 @@ def _hold_other_numbers(ours: str, theirs: str) -> bool:
     """Whether each text has a number that the other lacks."""
     our_numbers, their_numbers = set(_DIGITS.findall(ours)), set(_DIGITS.findall(theirs))
     return bool(our_numbers - their_numbers) and bool(their_numbers - our_numbers)
+
+
+def _is_phone_with_prefix(longer: str, shorter: str) -> bool:
+    """Whether one number is the other with a country's code in front, which takes the place of a leading zero."""
+    return shorter.isdigit() and len(shorter) >= _SHORTEST_PHONE_NUMBER and longer.endswith(shorter.removeprefix("0"))
+
+
+def _may_be_one_word(one: str, other: str) -> bool:
+    """Whether one word may be the other shortened, as Rd is Road, or misspelled."""
+    shorter, longer = sorted((one, other), key=len)
+    if shorter[0] == longer[0] and LCSseq.similarity(shorter, longer) == len(shorter):
+        return True
+    return shorter in longer or OSA.normalized_similarity(one, other) >= _LEAST_SIMILARITY[Level.SIMILAR]
 
 
 def _trigram_vectors(texts: list[str]) -> sparse.csr_array:

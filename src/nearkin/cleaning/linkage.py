@@ -44,8 +44,11 @@ _PRIOR_UNRELATED_PAIRS = 50  # These let a table of a few rows show that agreeme
 _MOST_CONFLICTS = 0.3  # Copies differ outright in a column at most this often. Without a limit, EM drifts to relatives.
 _USUAL_CONFLICTS = 0.7  # A column in which more of the look-alikes differ is what tells the rows apart.
 _IMPOSSIBLE = 1e-30
-# Two cells clearly differ if their level is this many times less likely between copies than between unrelated rows.
+# Two rows clearly differ if their cells are this many times likelier between unrelated rows than between copies.
 _CLEAR_DIFFERENCE = 50
+_SLIPS_PER_LOOSER_LIKENESS = 0.2  # Among different things, a slip is at most this common beside the next two levels.
+_MOST_LEARNED_RELATIVES = 3
+_CLOSE_SHARING = 0.9
 
 # A pair's lead is its cosine over that of the best rival for either of its rows. These edges sort leads into bins.
 _LEAD_EDGES = (0.7, 0.85, 0.95, 1.0, 1.1, 1.25, 1.5)
@@ -81,9 +84,9 @@ class Pairs(NamedTuple):
 class Model:
     """The chances of each level in each column: ``m`` between copies, and ``u`` between unrelated rows.
 
-    There is a class of relatives for each entry of ``sharing``, which is the chance that two of them share a cell.
-    ``class_sizes`` counts the pairs of copies, and then of each class of relatives, among ``all_pairs``.
-    In the ``telling`` columns, different things often have close values, so that a slip there is no evidence.
+    There is a class of relatives for each entry of ``sharing``, which is the chance that two of them share a cell, and
+    one for each entry of ``relatives``, which is like ``m``. ``class_sizes`` counts the pairs of copies, and then those
+    of each class of relatives, among ``all_pairs``.
     """
 
     comparisons: Sequence[Comparison]
@@ -91,27 +94,18 @@ class Model:
     u: FloatArray
     column_weights: FloatArray
     all_pairs: float
-    sharing: tuple[float, ...]
     class_sizes: FloatArray
-    telling: BoolArray
-
-    def ratios(self, pairs: Pairs) -> FloatArray:
-        """The likelihood ratio m / u of each column and pair. Agreeing on a rare value counts for more."""
-        by_level = (self.m / self.u).astype(np.float32)
-        by_level[:, Level.MISSING] = 1
-        by_level[self.telling, Level.SLIP] = 1
-        ratios = pairs.rarities.copy()
-        for column, levels in enumerate(pairs.levels):
-            ratios[column] *= by_level[column].take(levels)
-        return ratios
+    sharing: tuple[float, ...] = (0.5, 0.2)
+    relatives: tuple[FloatArray, ...] = ()
 
     def class_log_odds(self, pairs: Pairs) -> FloatArray:
         """The log odds of each class against unrelated rows, with a row for each class."""
-        ratios = self.ratios(pairs)
+        ratios = _of_pairs(self.m / self.u, pairs) * pairs.rarities
         weights = self.column_weights.astype(np.float32)
         is_possible = ratios.min(axis=0) > np.sqrt(_IMPOSSIBLE)
         evidence = [np.where(is_possible, weights @ np.log(ratios), -np.inf)]
         evidence += [weights @ np.log(share * ratios + (1 - share)) for share in self.sharing]
+        evidence += [weights @ np.log(_of_pairs(each / self.u, pairs) * pairs.rarities) for each in self.relatives]
         return np.array(evidence) + np.log(self.class_sizes / self.all_pairs)[:, None]
 
     def log_odds(self, pairs: Pairs) -> FloatArray:
@@ -119,8 +113,17 @@ class Model:
         return _against_the_rest(self.class_log_odds(pairs))[0]
 
     def clearly_differ(self, pairs: Pairs) -> BoolArray:
-        """Which pairs differ in some column as copies hardly ever do."""
-        return np.asarray(self.ratios(pairs).min(axis=0) < 1 / _CLEAR_DIFFERENCE)
+        """Which pairs have a column that speaks strongly against their being copies, or have several that do together."""
+        evidence = np.log(_of_pairs(self.m / self.u, pairs))
+        strongest = np.minimum(evidence.min(axis=0), self.column_weights @ evidence)
+        return np.asarray(strongest < -np.log(_CLEAR_DIFFERENCE))
+
+
+def _of_pairs(by_level: FloatArray, pairs: Pairs) -> FloatArray:
+    """Look up a factor for each column and pair by its level. A missing cell has the factor 1."""
+    by_level = by_level.astype(np.float32)
+    by_level[:, Level.MISSING] = 1
+    return np.array([factors.take(levels) for factors, levels in zip(by_level, pairs.levels, strict=True)])
 
 
 class Linkage(NamedTuple):
@@ -147,7 +150,12 @@ def link_one_table(comparisons: Sequence[Comparison], n_jobs: int | None) -> Lin
     drawn = np.random.default_rng(0).integers(rows, size=(2, _RANDOM_PAIRS))
     random_pairs = Pairs.compared(comparisons, *_distinct_pairs(drawn[0], drawn[1], rows))
     model = _starting_model(comparisons, candidates, random_pairs, all_pairs=rows * (rows - 1) / 2)
-    return _fit_with_guards(model, candidates, None)
+    if len(comparisons) > 1 or not comparisons[0].has_long_texts:
+        return _fit_with_guards(model, candidates, None)
+    # A lone column has no other to bear it out, and its exact copies are gone. So a copy can only be a slip.
+    m = np.full(model.m.shape, _IMPOSSIBLE)
+    m[:, Level.SLIP] = 1
+    return _fit(replace(model, m=m, sharing=(), class_sizes=np.ones(1)), candidates, None)
 
 
 def link_two_tables(comparisons: Sequence[Comparison], left_rows: int, one_to_one: bool, n_jobs: int | None) -> Linkage:
@@ -262,19 +270,23 @@ def _starting_model(
     """The model before EM, in which ``m`` is what we assume about copies."""
     # Random pairs seldom show the rare levels, but the candidates hold most of the pairs that have them.
     unrelated = np.maximum(random_pairs.level_counts() * all_pairs / len(random_pairs.first), candidates.level_counts())
+    for counts, comparison in zip(unrelated, comparisons, strict=True):
+        if comparison.has_long_texts:
+            # The count includes the copies themselves. We estimate the slips that are due to chance from looser levels.
+            looser = counts[Level.VERY_SIMILAR] + counts[Level.SIMILAR]
+            counts[Level.SLIP] = min(counts[Level.SLIP], _SLIPS_PER_LOOSER_LIKENESS * looser)
     unrelated += 0.5
     unrelated[:, Level.DIFFERENT] += _PRIOR_UNRELATED_PAIRS
+    u = _among_present(unrelated)
     rows = len(comparisons[0].codes)
     numbers = [each.first * rows + each.second for each in (random_pairs, candidates)]
     return Model(
         comparisons,
-        m=np.array([each.assumed_chances() for each in comparisons]),
-        u=_among_present(unrelated),
+        m=np.array([each.assumed_chances(chances) for each, chances in zip(comparisons, u, strict=True)]),
+        u=u,
         column_weights=_column_weights(comparisons, random_pairs.levels[:, ~np.isin(*numbers)]),
         all_pairs=all_pairs,
-        sharing=(0.5,),
-        class_sizes=np.full(2, max(1, rows / 100)),
-        telling=np.zeros(len(comparisons), bool),
+        class_sizes=np.full(3, max(1, rows / 100)),
     )
 
 
@@ -293,32 +305,45 @@ def _column_weights(comparisons: Sequence[Comparison], levels: AnyArray) -> Floa
 
 
 def _fit_with_guards(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:
-    """Fit the model, and see what its copies look like. Forbid what shows them to be relatives, and fit it again."""
-    has_identifier = True
-    while True:
+    """Fit the model, and see what its copies look like. If they are really relatives, say so and fit it again."""
+    may_identify = np.array([each.may_identify for each in start.comparisons])
+    may_change = np.array([each.may_change for each in start.comparisons])
+    for _ in range(_MOST_LEARNED_RELATIVES):
         linkage = _fit(start, candidates, rivalry)
-        counts = candidates.level_counts(expit(linkage.log_odds)) + _PRIOR_PAIRS * start.m
-        usually_differs = counts[:, CONFLICTS].sum(axis=1) > _USUAL_CONFLICTS * counts.sum(axis=1)
-        usually_agrees = _among_present(counts)[:, [Level.EQUAL, Level.SLIP]].sum(axis=1) > 0.5
-        newly_telling = usually_differs & [each.personal != "contact" for each in start.comparisons]
-        loses_identifier = (
-            has_identifier and not (usually_agrees & [each.may_identify for each in start.comparisons]).any()
-        )
-        if not (newly_telling.any() or loses_identifier):
+        counts = candidates.level_counts(expit(linkage.log_odds))
+        smoothed = counts + _PRIOR_PAIRS * start.m
+        usually_agrees = _among_present(smoothed)[:, [Level.EQUAL, Level.SLIP]].sum(axis=1) > 0.5
+        usually_differs = smoothed[:, CONFLICTS].sum(axis=1) > _USUAL_CONFLICTS * smoothed.sum(axis=1)
+        has_identifier = (usually_agrees & may_identify).any()
+        if (usually_differs & ~may_change).any():
+            # Such a column is what tells the rows apart, as the date does one customer's orders.
+            start = replace(
+                start,
+                relatives=(*start.relatives, _among_present(counts + start.u)),
+                class_sizes=np.append(start.class_sizes, linkage.model.class_sizes[0]),
+            )
+        elif has_identifier:
             return linkage
+        if not has_identifier:
+            break
 
-        m = start.m.copy()
-        m[newly_telling | loses_identifier, Level.VERY_SIMILAR :] = _IMPOSSIBLE
-        start = replace(start, m=_among_present(m), telling=start.telling | newly_telling)
-        if loses_identifier:
-            # Now that copies have no conflicts, we can tell them even from relatives that share nearly all cells.
-            start = replace(start, sharing=(0.5, 0.9), class_sizes=np.full(3, start.class_sizes[0]))
-            has_identifier = False
+    # Nothing vouches for rows that conflict, so only slips are allowed. That lets us tell copies from close relatives.
+    m = start.m.copy()
+    m[:, Level.VERY_SIMILAR :] = _IMPOSSIBLE
+    strict = replace(
+        start,
+        m=_among_present(m),
+        sharing=(_CLOSE_SHARING, *start.sharing),
+        class_sizes=np.insert(start.class_sizes, 1, start.class_sizes[0]),
+    )
+    return _fit(strict, candidates, rivalry)
 
 
 def _fit(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:
     """Learn ``m`` and the sizes of the classes by EM. Pairs that are not candidates count as unrelated."""
     model, lead_ratios = start, _LEADS_OF_MATCHES / _LEADS_OF_OTHERS
+    may_change = np.array([each.may_change for each in start.comparisons])
+    is_name = np.array([each.may_identify or each.personal == "name" for each in start.comparisons]) & ~may_change
     for _ in range(_EM_STEPS):
         class_log_odds = model.class_log_odds(candidates)
         if rivalry is not None:
@@ -334,7 +359,11 @@ def _fit(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:
                 chances[0] = exclusive
             of_matches = _lead_shares(rivalry.leads, chances[0], _LEADS_OF_MATCHES)
             lead_ratios = of_matches / _lead_shares(rivalry.leads, 1 - chances[0], _LEADS_OF_OTHERS)
-        counts = candidates.level_counts(chances[0]) + _PRIOR_PAIRS * start.m
+        counts = candidates.level_counts(chances[0])
+        if rivalry is None and counts[np.ix_(~may_change, CONFLICTS)].sum() < _PRIOR_PAIRS:
+            # While conflicts are this few, a few relatives could teach the model that copies have different names.
+            counts[np.ix_(is_name, CONFLICTS)] = 0
+        counts += _PRIOR_PAIRS * start.m
         model = replace(model, m=_with_few_conflicts(_among_present(counts)), class_sizes=chances.sum(axis=1) + 1)
         if np.allclose(model.class_sizes, linkage.model.class_sizes, rtol=_EM_TOLERANCE, atol=0):
             break

@@ -1,6 +1,7 @@
 """What the cleaning tools know about rows: their ids, how to show their cells, and which cells identify someone."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -13,19 +14,24 @@ from nearkin.base.explanation import SHOWN_QUERIES
 from nearkin.cases.retrieval import checked_ids
 from nearkin.data.inference import name_words
 from nearkin.data.schema import Schema
+from nearkin.data.spelling import folded
 from nearkin.data.table import Column, Table, label_of
 
 PersonalDetail = Literal["name", "contact", "address", "number"]
 
 # A column holds such a detail if its name has one of these words.
-_PERSONAL_WORDS: dict[PersonalDetail, set[str]] = {
-    "contact": {"email", "mail", "phone", "telephone", "tel", "mobile", "cellphone", "fax"},
-    "address": {"address", "addr", "street"},
-    "number": {"ssn", "passport", "iban"},
-    "name": {"name", "surname", "forename", "firstname", "lastname", "fullname", "nickname", "username"},
+_PERSONAL_WORDS: dict[PersonalDetail, str] = {
+    "contact": "email mail phone telephone tel mobile cellphone fax telefon telefono correo",
+    "address": "address addr street adresse adres strasse direccion",
+    "number": "ssn passport iban",
+    "name": "name surname forename firstname lastname fullname fname lname nickname username "
+    "vorname nachname nom prenom nombre apellido naam",
 }
+# These words suggest a person's name only if they are the whole name of the column.
+_WORDS_FOR_PEOPLE = {"first", "last", "person", "customer", "client", "patient", "employee", "contact", "owner", "author"}
 _EMAIL_OR_PHONE = re.compile(r"[^@\s]+@[^@\s]+\.\w+|\+\d[\d ()./-]{7,}|\(?\d{3}\)?[ ./-]+\d{3}[ .-]\d{4}")
-_SHORTEST_PHONE_NUMBER = 100_000
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_LEAST_PHONE_NUMBER = 100_000
 _CELLS_TO_JUDGE = 100
 _FEW_VALUES = 3
 
@@ -34,19 +40,25 @@ def personal_detail(column: Column) -> PersonalDetail | None:
     """What a column says of someone that identifies them, by its name or by the shape of its cells."""
     if column.values.ndim == 2 or column.values.dtype.kind in "bM":
         return None
-    words = set(name_words(column.name))
-    detail = next((detail for detail, known in _PERSONAL_WORDS.items() if words & known), None)
+    words = set(name_words(without_accents(column.name)))
+    detail = next((detail for detail, known in _PERSONAL_WORDS.items() if words.intersection(known.split())), None)
     if not column.is_text:
         # A phone number is long, unlike the numbers in phone_calls or years_at_address.
         values = column.values[~column.missing]
-        is_long = bool(len(values)) and np.median(values) >= _SHORTEST_PHONE_NUMBER and not (values % 1).any()
+        is_long = bool(len(values)) and np.median(values) >= _LEAST_PHONE_NUMBER and not (values % 1).any()
         return detail if is_long or {"street", "number"} <= words else None
     texts = column.texts[:_CELLS_TO_JUDGE]
     if 2 * sum(bool(_EMAIL_OR_PHONE.fullmatch(text)) for text in texts) > len(texts):
         return "contact"
     # A few values that repeat, such as yes and no under voice_mail_plan, identify nobody.
     is_category = len(texts) <= _FEW_VALUES and (~column.missing).sum() > _FEW_VALUES * len(texts)
-    return None if is_category and detail != "name" else detail
+    if is_category and detail != "name":
+        return None
+    return "name" if folded(column.name) in _WORDS_FOR_PEOPLE else detail
+
+
+def without_accents(text: str) -> str:
+    return text if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFD", text))
 
 
 def row_ids(table: Table, id_column: Any) -> AnyArray:
