@@ -1,10 +1,12 @@
-"""The cleaning models and the rest of scikit-learn's family, beside scikit-learn.
+"""The cleaning tools and the rest of scikit-learn's family, beside scikit-learn and Splink.
 
-``python -m benchmarks.bench_cleaning speed`` runs one part: speed, errors, outliers or duplicates.
+``python -m benchmarks.bench_cleaning speed`` runs one part. The last lines name them all.
 """
 
+import importlib.util
 import sys
 import tracemalloc
+import warnings
 from functools import partial
 
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn import ensemble, impute, neighbors
 from sklearn.metrics import roc_auc_score
 
 import nearkin
+from benchmarks import splink_peer
+from benchmarks.cleaning_sets import linkage_f1, outlier_auc, sets_of
 from benchmarks.harness import best_time, print_header, print_row
 from benchmarks.table_sets import TWELVE, load
 from tests.data.people import people_with_copies
@@ -114,7 +118,41 @@ def errors(judged=3000):
     print("\nMean cut in error: {:.1%} for numbers, {:.1%} for categories.".format(*np.nanmean(gains, axis=0)))
 
 
+def linkage():
+    """Each time includes reading the files and scoring the result."""
+    print_header("Record linkage without labels", "set", "F1, nearkin", "F1, Splink", "nearkin (s)", "Splink (s)")
+    nearkin.near_duplicates(people_with_copies(5000, 50)[0])
+    for entry in sets_of("linkage"):
+        seconds, score = best_time(partial(linkage_f1, entry, nearkin.near_duplicates, nearkin.match_rows), 1)
+        peer_seconds = peer_score = "not installed"
+        if importlib.util.find_spec("splink"):
+            peers = (partial(each, entry["name"]) for each in (splink_peer.near_duplicates, splink_peer.match_rows))
+            peer_seconds, peer_score = best_time(partial(linkage_f1, entry, *peers), 1)
+        print_row(entry["name"], score, peer_score, seconds, peer_seconds)
+
+
+def false_joins():
+    print_header("Rows joined in tables without exact copies", "table", "rows", "rows in groups")
+    for name, table in suite_tables():
+        distinct = table.drop_duplicates()
+        print_row(name, f"{len(distinct):,}", len(nearkin.near_duplicates(distinct)))
+
+
 def outliers():
+    print_header("ADBench, ROC AUC", "set", "nearkin", "`IsolationForest`")
+    contenders = (
+        lambda X: -nearkin.TableOutlierDetector().fit(X).scores_,
+        lambda X: -ensemble.IsolationForest(random_state=0).fit(X).score_samples(X),
+    )
+    areas = []
+    for entry in sets_of("outliers"):
+        areas.append([outlier_auc(entry, each) for each in contenders])
+        print_row(entry["name"], *areas[-1])
+    if areas:
+        print_row("mean", *np.mean(areas, axis=0))
+
+
+def planted():
     """One row in fifty gets a number moved by five standard deviations, or every other cell from another row."""
     print_header("Finding spoiled rows, ROC AUC", "table", "nearkin", "`LocalOutlierFactor`", "`IsolationForest`")
     areas = []
@@ -138,24 +176,24 @@ def outliers():
         print_row("mean", *np.mean(areas, axis=0))
 
 
-def duplicates():
-    print_header(
-        "Near copies among people, 1% planted", "rows", "seconds", "peak (MB)", "found", "rows wrongly grouped"
-    )
+def growth():
+    print_header("Long tables", "job", "rows", "seconds", "peak (MB)")
     nearkin.near_duplicates(people_with_copies(5000, 50)[0])
-    for rows in (25_000, 100_000):
-        table, pairs = people_with_copies(rows, rows // 100)
-        seconds, found = best_time(lambda table=table: nearkin.near_duplicates(table), 1)
+    for rows in (20_000, 200_000):
+        work = partial(nearkin.near_duplicates, people_with_copies(rows, rows // 100)[0])
+        seconds, _ = best_time(work, 1)
         tracemalloc.start()
-        nearkin.near_duplicates(table)
+        work()
         megabytes = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-        groups = found.set_index("id")["group"].reindex(table.index).to_numpy()
-        share = (groups[pairs[:, 0]] == groups[pairs[:, 1]]).mean()
-        print_row(f"{rows:,}", seconds, megabytes, f"{share:.1%}", int((~found["id"].isin(pairs.ravel())).sum()))
+        print_row("`near_duplicates`, six columns on people", f"{rows:,}", seconds, f"{megabytes:.0f}")
+    X = np.random.default_rng(0).normal(size=(10**6, 10))
+    seconds, _ = best_time(partial(nearkin.TableOutlierDetector().fit, X), 1)
+    print_row("`TableOutlierDetector`, ten Gaussian columns", f"{len(X):,}", seconds, "")
 
 
 if __name__ == "__main__":
-    for part in (speed, errors, outliers, duplicates):
+    warnings.simplefilter("ignore", nearkin.CellWarning)
+    for part in (speed, errors, linkage, false_joins, outliers, planted, growth):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

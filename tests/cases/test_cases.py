@@ -1,9 +1,6 @@
 import datetime
 import pickle
-import runpy
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd

@@ -1,5 +1,7 @@
 import datetime
 import decimal
+import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -41,7 +43,7 @@ def of_every_type():
         "clock": [datetime.time(row // 2, row) for row in ROWS],
         "money": [decimal.Decimal(f"{row}.25") for row in ROWS],
         "same": "always",
-        "note": [f"the remark that goes with row {row}" for row in ROWS],
+        "note": [f"the remark that goes with row {row}" for row in ROWS // 10],
     }
     return pd.DataFrame(columns).set_axis(ROWS[::-1] * 2)
 
@@ -60,7 +62,7 @@ def test_each_type_is_kept_in_each_library(name):
     pd.testing.assert_frame_equal(table, before)
     pd.testing.assert_frame_equal(filled.drop(table.index[GAPS]), table.drop(table.index[GAPS]))
     assert filled[name].map(type).nunique() == 1
-    assert name == "note" or whole[name].iloc[GAPS[1]] == filled[name].iloc[GAPS[1]] or is_between(filled[name], 17)
+    assert whole[name].iloc[GAPS[1]] == filled[name].iloc[GAPS[1]] or is_between(filled[name], 17)
     arrow = pa.Table.from_pandas(table, preserve_index=False)
     for given_table in (arrow, pl.from_arrow(arrow)) if name != "ordered" else (arrow,):
         result = TableImputer().fit_transform(given_table)
@@ -88,6 +90,56 @@ def test_a_column_with_no_value_keeps_its_place_and_warns():
     with pytest.warns(UserWarning, match="'b' has no value"):
         filled = TableImputer().fit_transform(table)
     assert_allclose(filled, table.assign(a=[1, 2, 3]))
+
+
+@pytest.mark.parametrize("bad", ["#DIV/0!", "#N/A", "Err:502"])
+def test_a_fill_takes_no_unit_from_a_spreadsheets_error(bad):
+    table = pd.DataFrame({"x": range(5), "v": [bad, "20.5", "30.5", None, "50.5"]})
+    with warnings.catch_warnings(action="ignore"):
+        filled = TableImputer().fit_transform(table)
+    assert filled["v"].astype(float).between(20.5, 50.5).all()
+
+
+@pytest.mark.parametrize("values", [(0.0, 1.0), (1.0, 2.0), (-1.0, 1.0)])
+def test_a_column_of_two_values_gets_one_of_them(values):
+    random = np.random.default_rng(0)
+    x = random.normal(size=300)
+    table = pd.DataFrame({"x": x, "flag": np.where(x + random.normal(size=300) > 0, *values)})
+    filled = TableImputer().fit_transform(hidden(table))
+    assert set(filled["flag"]) == set(values)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("Surname", [["Lee", "Ito", "Roy", "Fox"][row % 4] for row in ROWS]),
+        ("who", [f"{first}a {last}o" for first in "BCDFG" for last in "HJKLMNPR"]),
+        ("reach", [f"user{row // 4}@example.com" for row in ROWS]),
+        ("dial", [f"+44 20 7946 09{row // 4:02}" for row in ROWS]),
+        ("mobile", 7_700_900_000.0 + ROWS // 4),
+        ("home address", [f"{row // 4} Elm Street" for row in ROWS]),
+        ("customer_id", 1000.0 + ROWS),
+    ],
+)
+def test_what_identifies_someone_is_not_filled(name, cells):
+    table = pd.DataFrame({name: cells, "x": ROWS / 7, "y": ROWS / 3})
+    table.loc[GAPS, [name, "y"]] = None
+    imputer = TableImputer().fit(table)
+    for each in (imputer, pickle.loads(pickle.dumps(imputer))):
+        with pytest.warns(nearkin.CellWarning, match=f"'{name}' seems to identify.* 2 gaps stay"):
+            filled = each.transform(table)
+        pd.testing.assert_series_equal(filled[name], table[name])
+        assert filled["y"].notna().all()
+    assert TableImputer(column_types={name: "category"}).fit_transform(table)[name].notna().all()
+
+
+def test_fills_go_to_the_right_column_beside_a_column_of_records():
+    table = pl.DataFrame(
+        {"place": [{"a": row / 2, "b": row % 3} for row in ROWS], "x": [None, *(ROWS[1:] / 7)], "y": 1}
+    )
+    filled = TableImputer().fit_transform(table)
+    assert filled.drop("x").equals(table.drop("x"))
+    assert 0 < filled["x"][0] < 1
 
 
 def test_new_rows_are_filled_from_the_fitted_ones():

@@ -7,7 +7,12 @@ from scipy.spatial.distance import cdist
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearkin
+from benchmarks.cleaning_sets import SUITES, outlier_auc, sets_of
 from nearkin import TableOutlierDetector
+
+
+def ordinary_rows(width):
+    return pd.DataFrame(np.random.default_rng(0).normal(size=(2000, width))).add_prefix("x")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -16,29 +21,70 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_scores_are_outlier_factors_with_a_floor_on_the_distance():
-    x = np.random.default_rng(0).normal(size=(80, 1))
-    distances = cdist(x, x) + np.diag(np.full(80, np.inf))
-    rows, nearest = np.argsort(distances)[:, :5], np.sort(distances)[:, :5]
-    reaches = np.maximum(np.maximum(nearest, nearest[rows, -1]), np.quantile(nearest[:, -1], 0.25)).mean(axis=1)
-    assert_allclose(
-        TableOutlierDetector(n_neighbors=5).fit(x).scores_, -(reaches[:, None] / reaches[rows]).mean(axis=1)
-    )
+def test_a_score_is_the_sum_of_a_global_and_a_local_part():
+    X = np.random.default_rng(0).normal(size=(200, 3)) * [1, 50, 0.01]
+    points = X / (np.ptp(np.quantile(X, [0.005, 0.995], axis=0), axis=0) / 5)
+    distances = cdist(points, points) + np.diag(np.full(200, np.inf))
+    neighbors, nearest = np.argsort(distances)[:, :20], np.sort(distances)[:, :20]
+    remoteness, spacings = nearest.mean(axis=1) + 1, nearest[:, :2].mean(axis=1)
+    usual = np.median(remoteness)
+    around = np.maximum(spacings, np.quantile(spacings, 0.1))[neighbors].mean(axis=1)
+    ratios = (spacings + 0.15 * usual) / (around + 0.15 * usual)
+    assert_allclose(TableOutlierDetector().fit(X).scores_, -remoteness / usual - np.maximum(ratios - 1.15, 0))
 
 
-@pytest.mark.parametrize("k", [3, 20])
-def test_copies_do_not_inflate_scores(k):
-    scores = TableOutlierDetector(n_neighbors=k).fit({"x": [0, 0, 0, 0, 1, 2, 3, 4, 50]}).scores_
-    assert -30 < scores[-1] < -5
-    assert (scores[:-1] > -1.5).all()
+@pytest.mark.skipif(not SUITES.exists(), reason="The public benchmarks are not at hand.")
+@pytest.mark.filterwarnings("ignore")
+def test_the_mean_auc_on_adbench():
+    areas = [outlier_auc(each, lambda X: -TableOutlierDetector().fit(X).scores_) for each in sets_of("outliers")]
+    assert np.mean(areas) >= 0.78
+
+
+@pytest.mark.parametrize("width", [0, 5])
+@pytest.mark.parametrize(
+    ("usual", "odd", "count"), [([0.0], 1e6, 1), (list("abc"), "zzz", 1), (range(18, 90), 999, 25)]
+)
+def test_plain_outliers_are_the_oddest_rows_and_are_flagged(width, usual, odd, count):
+    cells = [odd] * count + np.random.default_rng(1).choice(usual, 2000 - count).tolist()
+    table = ordinary_rows(width).assign(culprit=cells)
+    found = TableOutlierDetector().fit(table).explain(table).to_frame().nsmallest(count, "score")
+    assert sorted(found["query"]) == list(range(count))
+    assert found["outlier"].all()
+    assert set(found["column"]) == {"culprit"}
+
+
+def test_a_new_value_in_a_constant_column_is_flagged():
+    table = ordinary_rows(5).assign(constant=0)
+    assert TableOutlierDetector().fit(table).predict(table[:2].assign(constant=[1e6, 0])).tolist() == [-1, 1]
+
+
+def test_a_large_group_of_outliers_does_not_hide_itself():
+    ages = [999, 999, *range(20, 56, 2)]
+    assert np.flatnonzero(TableOutlierDetector().fit_predict({"age": ages}) < 0).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("width", [1, 2, 10])
+@pytest.mark.parametrize("distribution", ["normal", "exponential", "lognormal"])
+def test_clean_data_has_few_outliers(distribution, width):
+    X = getattr(np.random.default_rng(0), distribution)(size=(2000, width))
+    assert (TableOutlierDetector().fit_predict(X) < 0).mean() < 0.01
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-9])
-def test_a_pile_of_copies_is_not_odd_and_makes_no_other_row_odd(jitter):
+def test_a_pile_of_copies_is_not_odd_and_makes_no_row_around_it_odd(jitter):
     random = np.random.default_rng(0)
     X = random.uniform(size=(300, 2))
     piled = np.vstack([X, X[0] + jitter * random.normal(size=(40, 2))])
-    assert TableOutlierDetector().fit(piled).scores_.min() > -2
+    is_around_pile = np.linalg.norm(piled - X[0], axis=1) < 0.25
+    assert (TableOutlierDetector().fit_predict(piled)[is_around_pile] == 1).all()
+
+
+def test_rows_beyond_the_stored_sample_are_scored_alike():
+    X = np.random.default_rng(0).normal(size=(31_000, 2))
+    X[[5, -1]] = [[9, 9], [-9, 9]]
+    detector = TableOutlierDetector().fit(X)
+    assert set(np.argsort(detector.scores_)[:2]) == {5, 30_999}
+    assert_array_equal(detector.score_samples(X[-500:]), detector.scores_[-500:])
 
 
 def test_a_stored_row_does_not_vouch_for_itself_and_its_column_is_named():

@@ -31,7 +31,7 @@ class Level(enum.IntEnum):
     SLIP = 2  # One cell is the other rounded, with a typo, or with its words in another order.
     VERY_SIMILAR = 3
     SIMILAR = 4
-    REPLACED = 5  # The cells look alike, but one part is another: "12 Elm St" and "14 Elm St", "Ann Lee" and "Tom Lee".
+    REPLACED = 5  # One part is another, as in "12 Elm St" and "14 Elm St", or "Ann Lee" and "Tom Lee".
     PARTLY_SIMILAR = 6
     FAINTLY_SIMILAR = 7
     DIFFERENT = 8
@@ -119,7 +119,9 @@ class Comparison:
         """
         chances = np.zeros(len(Level))
         chances[list(_ASSUMED_CHANCES)] = list(_ASSUMED_CHANCES.values())
-        chances[CONFLICTS] = self._chance_of_conflict * unrelated_chances[CONFLICTS] / unrelated_chances[CONFLICTS].sum()
+        chances[CONFLICTS] = (
+            self._chance_of_conflict * unrelated_chances[CONFLICTS] / unrelated_chances[CONFLICTS].sum()
+        )
         return chances / chances.sum()
 
     def coarse_codes(self) -> IntArray:

@@ -100,7 +100,7 @@ def tuned_rule(donors: Donors, first_weights: FloatArray, k: int | None, n_jobs:
 
 
 def _best_mix(terms: list[Points], truths: Points) -> tuple[float, FloatArray]:
-    """The squared error and the coefficients of a non-negative ridge regression, which shrinks towards the prior mix."""
+    """The squared error and the coefficients of a non-negative ridge regression towards the prior mix."""
     if truths.shape[1] > _MOST_DENSE_LEVELS:
         flat = sparse.vstack([each.reshape(1, -1) for each in (*terms, truths)], format="csr")
     else:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
-from nearkin._errors import InputError, RowError, listed
+from nearkin._errors import InputError, RowError, listed, warn_caller
 from nearkin.base.copies import first_copies, row_digests
 from nearkin.base.validation import check_count, check_jobs
 from nearkin.cases.case_base import library_of, native_table
@@ -90,6 +90,7 @@ def near_duplicates(
     if not columns and (given.rows > 1 or not given.columns):
         raise ValueError("The table has no columns to compare, other than ids. Name one in column_types.")
     columns = [column for column in columns if not column.missing.all()]
+    _warn_of_ids([name for name in typed if name in keys], given)
 
     labels, probabilities = _duplicate_labels(columns, given.rows, threshold, max_differences, n_jobs)
     members = np.flatnonzero(np.bincount(labels)[labels] > 1)
@@ -157,13 +158,11 @@ def match_rows(
     first, second, probabilities = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
     if columns:
         linkage = link_two_tables([comparison_of(column) for column in columns], ours.rows, one_to_one, n_jobs)
-        chosen = _likeliest_first(linkage.log_odds, threshold)
+        pairs, chosen = linkage.candidates, _likeliest_first(linkage.log_odds, threshold)
         if one_to_one:
-            chosen = chosen[
-                _are_first_for_both_rows(linkage.candidates.first[chosen], linkage.candidates.second[chosen])
-            ]
+            chosen = chosen[_are_first_for_both_rows(pairs.first[chosen], pairs.second[chosen])]
         chosen = np.sort(chosen)
-        first, second = linkage.candidates.first[chosen], linkage.candidates.second[chosen]
+        first, second = pairs.first[chosen], pairs.second[chosen]
         probabilities = expit(linkage.log_odds[chosen])
     result = {
         "left": our_ids[first],
@@ -177,6 +176,12 @@ def match_rows(
 def _check_threshold(threshold: Any) -> None:
     if not (isinstance(threshold, numbers.Real) and 0 < float(threshold) <= 1):
         raise ValueError(f"threshold must be a probability above 0 and at most 1; got {threshold!r}.")
+
+
+def _warn_of_ids(names: list[str], table: Table) -> None:
+    overrule = "--type" if table.source else "column_types"
+    for name in names:
+        warn_caller(f"Column {name!r} is not compared: it looks like an id. {overrule} overrules that.")
 
 
 def _typed_columns(table: Table, id_column: Any, column_types: Mapping[Any, Any]) -> tuple[dict[str, Column], set[str]]:
@@ -205,7 +210,7 @@ def _typed_columns(table: Table, id_column: Any, column_types: Mapping[Any, Any]
     for name, column in columns.items():
         if name in declared or personal_detail(column):
             continue
-        is_distinct = len(column.distinct[1]) > 0.9 * table.rows if column.is_text else False
+        is_distinct = column.is_text and len(column.distinct[1]) > 0.9 * table.rows
         if kinds[name] == "id" or (is_distinct and (names_an_id(name) or _is_serial(column))):
             keys.add(name)
     return columns, keys
@@ -228,20 +233,18 @@ def _stacked_columns(
     """The columns to compare, each with the left table's cells above the right one's."""
     if left.named != right.named or (not left.named and len(left.columns) != len(right.columns)):
         raise ValueError("Columns are matched by name, so give two tables with names, or two arrays of equal width.")
-    partners = {name: found[0] for name in left.columns if len(found := matching_columns(name, right.columns)) == 1}
+    candidates = {name: matching_columns(name, right.columns) for name in left.columns}
+    partners = {name: found[0] for name, found in candidates.items() if len(found) == 1}
     ours, our_keys = _typed_columns(left, left_id, column_types)
-    their_types = {
-        partners[left.find(name)]: kind for name, kind in column_types.items() if left.find(name) in partners
-    }
+    our_types = {left.find(name): kind for name, kind in column_types.items()}
+    their_types = {partners[name]: kind for name, kind in our_types.items() if name in partners}
     theirs, their_keys = _typed_columns(right, right_id, their_types)
 
     shared = [name for name in ours if partners.get(name) in theirs]
-    for name in shared.copy():
-        if name in our_keys or partners[name] in their_keys:
-            # A product code that both tables use is the best of evidence, but each table numbers its own rows.
-            has_common_values = not set(ours[name].labels()[1]).isdisjoint(theirs[partners[name]].labels()[1])
-            if _is_serial(ours[name]) or _is_serial(theirs[partners[name]]) or not has_common_values:
-                shared.remove(name)
+    keys = [name for name in shared if name in our_keys or partners[name] in their_keys]
+    own_keys = [name for name in keys if not _is_common_key(ours[name], theirs[partners[name]])]
+    _warn_of_ids(own_keys, left)
+    shared = [name for name in shared if name not in own_keys]
     if not shared:
         raise ValueError(
             "The tables have no column to compare: columns are matched by name, and ids are left out. "
@@ -249,6 +252,11 @@ def _stacked_columns(
         )
     pairs = [(ours[name], theirs[partners[name]]) for name in shared]
     return [_stacked(upper, lower) for upper, lower in pairs if not (upper.missing.all() or lower.missing.all())]
+
+
+def _is_common_key(ours: Column, theirs: Column) -> bool:
+    """A product code that both tables use is the best of evidence, but each table numbers its own rows."""
+    return not (_is_serial(ours) or _is_serial(theirs) or set(ours.labels()[1]).isdisjoint(theirs.labels()[1]))
 
 
 def _stacked(upper: Column, lower: Column) -> Column:
@@ -367,10 +375,8 @@ def _differences(columns: Sequence[Column], rows: IntArray, other_rows: IntArray
     for column in columns:
         codes = exact_codes(column)
         differing = np.flatnonzero(codes[rows] != codes[other_rows])
-        cells, other_cells = (
-            python_cells(column.take(rows[differing])),
-            python_cells(column.take(other_rows[differing])),
-        )
+        cells = python_cells(column.take(rows[differing]))
+        other_cells = python_cells(column.take(other_rows[differing]))
         for at, cell, other_cell in zip(differing.tolist(), cells, other_cells, strict=True):
             phrases[at].append(f"{column.name}: {_quoted(cell)} vs {_quoted(other_cell)}")
     return np.array(["; ".join(each) for each in phrases], dtype=object)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray
-from nearkin.data.table import Column, label_of, native_frame
+from nearkin.data.table import Column, label_of, native_frame, unique_names
 
 # These are the signs before and after a number's digits, such as a currency or a percent sign.
 _AFFIXES = re.compile(r"[-+(−]?([^\d()+\-−.,]*)[-+(−]?[.,]?\d[\d.,'’\s]*?[-)]?([^\d()+\-−.,]*)\)?")
@@ -45,6 +45,12 @@ def frame_or_array(X: Data) -> Data:
         cells = np.array(X, dtype=object)
         return cells.astype(np.float64) if all(isinstance(each, numbers.Real | None) for each in cells.flat) else cells
     return np.asanyarray(X) if hasattr(X, "__array__") else X
+
+
+def column_names(frame: Data) -> list[str]:
+    """A frame's columns, under the names that a ``Table`` gives them."""
+    names = frame.columns if isinstance(frame, pd.DataFrame) else nw.from_native(frame, eager_only=True).columns
+    return unique_names([str(name) for name in names])
 
 
 def filled_copy(table: Data, columns: list[NewCells]) -> Data:

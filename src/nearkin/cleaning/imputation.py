@@ -36,7 +36,7 @@ _CLOCK_STEPS = (86400, 60, 1)
 
 
 class Quantity:
-    """A column of numbers or dates. Its features are its standard score, and up to three smooth functions of its rank."""
+    """A column of numbers or dates. Its features are its standard score and some smooth functions of its rank."""
 
     # An estimate is a standard score, and so is a coordinate as it stands.
     coordinates_of_estimates = np.ones((1, 1))
@@ -126,7 +126,7 @@ class Category:
         return np.where(column.missing[:, None], np.nan, one_hot)
 
     def coordinates(self, features: FloatArray, column: Column) -> FloatArray:
-        """The point of each cell's level. A gap or an unseen level gets the point that its features lead us to expect."""
+        """The point of each cell's level. A gap or an unseen level gets the point that its features suggest."""
         levels, points = self._levels_of(column), self.coordinates_of_estimates
         return np.where(levels[:, None] >= 0, points[levels], features @ points[: self.width])
 

@@ -14,7 +14,7 @@ from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import saved_array
 from nearkin.base.validation import check_count, check_jobs
 from nearkin.cleaning.donors import DonorRule
-from nearkin.cleaning.filled_copy import NewCells, filled_copy, frame_or_array
+from nearkin.cleaning.filled_copy import NewCells, column_names, filled_copy, frame_or_array
 from nearkin.cleaning.imputation import Category, Estimates, Imputation
 from nearkin.cleaning.rows import StoredRows, featured_rows, personal_detail
 from nearkin.data.inference import CELL_KINDS
@@ -123,10 +123,13 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
         """
         if isinstance(X, Table) and X.source is not None:
             # A table from a file comes back as all the file's rows, including those that were set aside.
-            new_cells = [new.among(X.positions) for new in self._new_cells(X)]
-            return filled_copy(X.source.cells, new_cells)
-        table = frame_or_array(X)
-        return filled_copy(table, self._new_cells(to_table(table)))
+            new_cells = self._new_cells(X, X.source.cells.columns)
+            return filled_copy(X.source.cells, [new.among(X.positions) for new in new_cells])
+        given = frame_or_array(X)
+        table = to_table(given)
+        if not (table.named and self._schema().named):
+            return filled_copy(given, self._new_cells(table, list(self._schema().kinds)))
+        return filled_copy(given, self._new_cells(table, column_names(given)))
 
     def explain(self, X: Data) -> Explanation:
         """The donors of each cell that ``transform`` fills.
@@ -211,7 +214,8 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
                 gaps[name] = rows
         return _Gaps(given, clean, gaps)
 
-    def _new_cells(self, table: Table) -> list[NewCells]:
+    def _new_cells(self, table: Table, names: list[str]) -> list[NewCells]:
+        """``names`` are the columns of the copy. The fields of a column of records are not among them, and stay."""
         gaps = self._gaps(table)
         parts: dict[str, list[AnyArray]] = {name: [] for name in gaps.rows}
         for estimates in self._imputation.estimates(gaps.clean, gaps.rows):
@@ -223,10 +227,12 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
 
         new_cells = []
         for name, rows in gaps.rows.items():
+            if name not in names:
+                continue
             spelling = self._schema().spellings.get(name, gaps.given[name].spelling)
             is_valid = ~gaps.clean[name].missing
             new = NewCells(
-                position=list(table.columns if table.source else gaps.given.columns).index(name),
+                position=names.index(name),
                 rows=rows,
                 cells=Column(name, np.concatenate(parts[name]), spelling=spelling),
                 example_row=int(is_valid.argmax()) if is_valid.any() else None,

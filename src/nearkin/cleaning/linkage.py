@@ -8,7 +8,8 @@ That model alone takes any two rows that agree better than chance for copies. Th
 
 - Columns that agree together, such as an amount and its tax, share one column's weight.
 - Beside copies and unrelated rows there are *relatives*, which share some cells, as two people in one house do.
-- A column may differ outright between copies only if some text identifies the rows, and only if it usually agrees.
+- Copies may differ outright in a column only if some text identifies the rows, and only if that column usually agrees.
+  Otherwise the pairs that were found become a class of relatives, and the model is fitted again.
 """
 
 from collections.abc import Sequence
@@ -48,6 +49,8 @@ _IMPOSSIBLE = 1e-30
 _CLEAR_DIFFERENCE = 50
 _SLIPS_PER_LOOSER_LIKENESS = 0.2  # Among different things, a slip is at most this common beside the next two levels.
 _MOST_LEARNED_RELATIVES = 3
+# These are the chances that two relatives share a cell: housemates, namesakes, and nearly equal measurements.
+_USUAL_SHARING = (0.5, 0.2)
 _CLOSE_SHARING = 0.9
 
 # A pair's lead is its cosine over that of the best rival for either of its rows. These edges sort leads into bins.
@@ -95,7 +98,7 @@ class Model:
     column_weights: FloatArray
     all_pairs: float
     class_sizes: FloatArray
-    sharing: tuple[float, ...] = (0.5, 0.2)
+    sharing: tuple[float, ...] = _USUAL_SHARING
     relatives: tuple[FloatArray, ...] = ()
 
     def class_log_odds(self, pairs: Pairs) -> FloatArray:
@@ -113,7 +116,7 @@ class Model:
         return _against_the_rest(self.class_log_odds(pairs))[0]
 
     def clearly_differ(self, pairs: Pairs) -> BoolArray:
-        """Which pairs have a column that speaks strongly against their being copies, or have several that do together."""
+        """Which pairs have one column, or several together, that speak strongly against their being copies."""
         evidence = np.log(_of_pairs(self.m / self.u, pairs))
         strongest = np.minimum(evidence.min(axis=0), self.column_weights @ evidence)
         return np.asarray(strongest < -np.log(_CLEAR_DIFFERENCE))
@@ -286,7 +289,7 @@ def _starting_model(
         u=u,
         column_weights=_column_weights(comparisons, random_pairs.levels[:, ~np.isin(*numbers)]),
         all_pairs=all_pairs,
-        class_sizes=np.full(3, max(1, rows / 100)),
+        class_sizes=np.full(1 + len(_USUAL_SHARING), max(1, rows / 100)),
     )
 
 
@@ -336,7 +339,7 @@ def _fit_with_guards(start: Model, candidates: Pairs, rivalry: _Rivalry | None) 
         sharing=(_CLOSE_SHARING, *start.sharing),
         class_sizes=np.insert(start.class_sizes, 1, start.class_sizes[0]),
     )
-    return _fit(strict, candidates, rivalry)
+    return _fit(strict, candidates, None)
 
 
 def _fit(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:

@@ -1,8 +1,8 @@
-"""``TableOutlierDetector``, and the two factors whose product is its score.
+"""``TableOutlierDetector``, whose score is the sum of two parts.
 
-The *global* factor is high for a row that is far from the nearest tenth of the table, so it finds outliers that come in
-groups too. The *local* factor is high for a row that is farther from its neighbours than they are from theirs, so it
-finds an unusual combination of usual values.
+The *global* part is high for a row that is far from the nearest tenth of the table, so it finds outliers that come in
+groups too. The *local* part is high for a row that is farther from its neighbours than they are from theirs, so it finds
+an unusual combination of usual values.
 """
 
 from collections import Counter
@@ -40,9 +40,15 @@ from nearkin.tabular.arguments import TableReading
 _MOST_STORED_ROWS = 30_000  # A longer table is compared with a sample of its rows, so that time grows linearly.
 _GLOBAL_SAMPLE_ROWS = 1000
 _GLOBAL_SHARE = 0.1
-_USUAL_LOCAL_RATIO = 1.1  # Ordinary rows reach this ratio by chance, so the local factor starts here.
+_USUAL_LOCAL_RATIO = 1.15  # Ordinary rows reach this ratio by chance, so the local part counts only the excess.
+_NEGLIGIBLE_SHARE = 0.15  # A gap between neighbours hardly matters if it is below this share of the usual distance.
+_DENSEST_SHARE = 0.1
 _RARE_SHARE = 0.05
-_LEAST_OUTLYING_FACTOR = 2.0
+_MAGNITUDE_STEP = 100
+_LEAST_OUTLYING_SCORE = 2.0
+_MOST_TAIL_GROWTH = 10.0
+_WIDE_GAP = 2.5
+_MOST_SHARE_BETWEEN_FENCES = 0.004
 _ROWS_AT_ONCE = 20_000
 _CELLS_AT_ONCE = 2**22
 _NAMED_NEIGHBORS = 5
@@ -52,7 +58,7 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
     """Find the odd rows of a raw table, and the columns that make them odd.
 
     A row is odd if it is far from most of the table, or farther from its neighbours than they are from theirs. A
-    typical row scores about -1, and one that is three times as far out about -3.
+    typical row scores about -1, and the score falls in proportion to how far out a row lies.
 
     Parameters
     ----------
@@ -224,8 +230,8 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
             self._settle(scorer, saved_array(state, "scores", None), float(state["offset"]))
 
 
-class _Factors(NamedTuple):
-    """Each query's two factors, and the stored rows that each was measured from, nearest first."""
+class _Parts(NamedTuple):
+    """The global and the local part of each query's score, and the stored rows that each was measured from, nearest first."""
 
     of_table: FloatArray
     of_neighbors: FloatArray
@@ -234,7 +240,7 @@ class _Factors(NamedTuple):
 
     @property
     def scores(self) -> FloatArray:
-        return -self.of_table * self.of_neighbors
+        return -(self.of_table + self.of_neighbors)
 
 
 class _Scorer:
@@ -259,22 +265,22 @@ class _Scorer:
 
         self._usual_remoteness = float(np.median(self._remoteness(points[self._sampled], n_jobs)[0]))
         spacings = self._spacings(points, n_jobs)[0]
-        # A pile of copies would make the rows around it look isolated, so no row counts as denser than most.
-        self._stored_spacings = np.maximum(spacings, np.quantile(spacings, 0.25))
+        # A pile of copies would make the rows around it look isolated, so the densest rows count as less dense.
+        self._stored_spacings = np.maximum(spacings, np.quantile(spacings, _DENSEST_SHARE))
 
     def scores(self, table: Table, n_jobs: int | None) -> FloatArray:
         spans = blocks(table.rows, _ROWS_AT_ONCE)
-        return np.concatenate([self._factors(self._points(table.take(span)), n_jobs).scores for span in spans])
+        return np.concatenate([self._parts(self._points(table.take(span)), n_jobs).scores for span in spans])
 
     def reasons(self, table: Table, n_jobs: int | None) -> dict[str, AnyArray]:
-        """The columns of an explanation. A row is compared with the rows behind the greater of its two factors."""
+        """The columns of an explanation. A row is compared with the rows behind the greater of its two parts."""
         points = self._points(table)
-        factors = self._factors(points, n_jobs)
-        is_local = factors.of_neighbors > factors.of_table
+        parts = self._parts(points, n_jobs)
+        is_local = parts.of_neighbors > np.maximum(parts.of_table - 1, 0)
         names = [name for coding in self.encoding.codings for name in coding.columns]
         shares = np.zeros((len(names), table.rows))
         leading, value, typical = np.full((3, table.rows), None)
-        for queries, others in ((is_local, factors.neighbors), (~is_local, factors.sampled_rows)):
+        for queries, others in ((is_local, parts.neighbors), (~is_local, parts.sampled_rows)):
             if not (queries.any() and names):
                 continue
             shares[:, queries] = self._shares(points[queries], others[queries])
@@ -284,9 +290,9 @@ class _Scorer:
                 leading[led] = name
                 value[led] = self.rows.shown(table[name].take(led))
                 typical[led] = self.rows.shown(stored.take(_typical_rows(stored, others[led])))
-        neighbors = self.rows.ids[factors.neighbors[:, :_NAMED_NEIGHBORS]]
+        neighbors = self.rows.ids[parts.neighbors[:, :_NAMED_NEIGHBORS]]
         return {
-            "score": factors.scores,
+            "score": parts.scores,
             "column": leading,
             "value": value,
             "typical": typical,
@@ -295,14 +301,15 @@ class _Scorer:
             **{f"share_{name}": share for name, share in zip(names, shares, strict=True)},
         }
 
-    def _factors(self, points: Points, n_jobs: int | None) -> _Factors:
+    def _parts(self, points: Points, n_jobs: int | None) -> _Parts:
         remoteness, sampled = self._remoteness(points, n_jobs)
         spacings, neighbors = self._spacings(points, n_jobs)
-        # Distances well below a column's spread hardly matter. Adding to both sides of a ratio says so.
+        # Distances well below a column's spread hardly matter. Adding to both sides of each ratio says so.
         usual = self._usual_remoteness + 1
-        ratios = (spacings + usual / 4) / (self._stored_spacings[neighbors].mean(axis=1) + usual / 4)
-        of_neighbors = np.maximum(ratios / _USUAL_LOCAL_RATIO, 1) ** 2
-        return _Factors((remoteness + 1) / usual, of_neighbors, self._sampled[sampled], neighbors)
+        negligible = _NEGLIGIBLE_SHARE * usual
+        ratios = (spacings + negligible) / (self._stored_spacings[neighbors].mean(axis=1) + negligible)
+        of_neighbors = np.maximum(ratios - _USUAL_LOCAL_RATIO, 0)
+        return _Parts((remoteness + 1) / usual, of_neighbors, self._sampled[sampled], neighbors)
 
     def _remoteness(self, points: Points, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
         """The mean distance to the nearest tenth of the sample, and those rows of the sample."""
@@ -311,9 +318,9 @@ class _Scorer:
         return distances.mean(axis=1), rows
 
     def _spacings(self, points: Points, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
-        """The mean distance to the nearest quarter of the k neighbours, and all k."""
+        """The mean distance to the nearest tenth of the k neighbours, and all k."""
         distances, rows = _nearest_others(self._store, points, self.k, n_jobs)
-        return distances[:, : max(1, self.k // 4)].mean(axis=1), rows
+        return distances[:, : max(1, self.k // 10)].mean(axis=1), rows
 
     def _points(self, table: Table) -> Points:
         """The encoded rows, in which a far number is far, followed by a coordinate for the rarity of each category."""
@@ -392,24 +399,30 @@ def _on_a_plain_scale(coding: Coding, table: Table) -> Coding:
     values = values[~np.isnan(values)]
     if not len(values):
         return coding
+    origin = float(np.median(values / 2)) * 2  # Halving keeps the mean of two huge values from overflowing.
+    return replace(coding, origin=origin, unit=_unit_of(values), bent=False, centre=0.0, scale=1.0)
+
+
+def _unit_of(values: FloatArray) -> float:
+    """The difference that counts as 1 in the distance, which is one standard deviation for normal values."""
     # In units of the largest value, no difference overflows.
     size = float(np.abs(values).max()) or 1.0
-    values = values / size
-    distinct = np.unique(values)
-    low, high = np.quantile(values, [0.005, 0.995])
-    if len(distinct) <= 2:
-        unit = np.ptp(distinct) / 2 or 0.1
-    else:
-        unit = (high - low or np.ptp(distinct)) / 5
-        # A code such as 999 may fill many rows and stretch the range, but it is only one of the distinct values.
-        lower, upper = np.quantile(distinct, [0.25, 0.75], method="lower")
-        unit = min(unit, 2 * (upper - lower))
-    origin = float(np.median(values))
-    return replace(coding, origin=origin * size, unit=float(unit) * size, bent=False, centre=0.0, scale=1.0)
+    distinct = np.unique(values / size)
+    low, high = np.quantile(values / size, [0.005, 0.995])
+    if len(distinct) == 1:
+        return size / 10
+    if low == high:
+        # A nearly constant column shows no spread, so we can only go by magnitude: 1e6 among zeros is no mere flag.
+        return min(float(np.ptp(distinct)) / 2 * size, _MAGNITUDE_STEP * max(abs(float(low)) * size, 1))
+    if len(distinct) == 2:
+        return float(np.ptp(distinct)) / 2 * size
+    # A code such as 999 may fill many rows and stretch the range, but it is only one of the distinct values.
+    lower, upper = np.quantile(distinct, [0.05, 0.95], method="lower")
+    return float(min((high - low) / 5, (upper - lower) * 0.6)) * size
 
 
 def _nearest_others(store: Store, points: Points, k: int, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
-    """The distances and rows of the k nearest. One row at distance 0 is taken to be the query itself, and is skipped."""
+    """The distances and rows of the k nearest. One row at distance 0 is taken for the query, and skipped."""
     distances, rows = Lookup(store, points, min(k + 1, len(store)), n_jobs=n_jobs).all().as_matrices()
     if len(store) == 1:
         return distances, rows
@@ -418,9 +431,21 @@ def _nearest_others(store: Store, points: Points, k: int, n_jobs: int | None) ->
 
 
 def _automatic_offset(scores: FloatArray) -> float:
-    """Extend the bulk of the scores as a Pareto tail, to the point that only one row in 250 would pass."""
-    median, ninth_decile = np.quantile(-scores, [0.5, 0.9], method="lower")
-    return -max(_LEAST_OUTLYING_FACTOR, float(ninth_decile * (ninth_decile / median) ** 2))
+    """Extend the bulk of the scores by a power law, to a near and a far fence.
+
+    Even a heavy tail seldom passes the far one, so all rows beyond it are outliers. Between the two, only a few are.
+    """
+    bulk = np.sort(-scores)
+    # Many outliers would pass for a heavy tail themselves, so the bulk ends at the first wide gap in its top fifth.
+    is_before_gap = (bulk[1:] > _WIDE_GAP * bulk[:-1]) & (np.arange(1, len(bulk)) >= 0.8 * len(bulk))
+    if is_before_gap.any():
+        bulk = bulk[: is_before_gap.argmax() + 1]
+    median, upper, top = np.quantile(bulk, [0.5, 0.8, 0.95], method="lower")
+    growth = min((top - median) / (upper - median), _MOST_TAIL_GROWTH) if upper > median else _MOST_TAIL_GROWTH
+    near_fence = median + (top - median) * growth**0.5
+    far_fence = median + (top - median) * growth**1.5
+    oddest = np.quantile(-scores, 1 - _MOST_SHARE_BETWEEN_FENCES, method="higher")
+    return -max(_LEAST_OUTLYING_SCORE, float(np.clip(oddest, near_fence, far_fence)))
 
 
 def _typical_rows(column: Column, rows: IntArray) -> IntArray:

@@ -28,7 +28,18 @@ _PERSONAL_WORDS: dict[PersonalDetail, str] = {
     "vorname nachname nom prenom nombre apellido naam",
 }
 # These words suggest a person's name only if they are the whole name of the column.
-_WORDS_FOR_PEOPLE = {"first", "last", "person", "customer", "client", "patient", "employee", "contact", "owner", "author"}
+_WORDS_FOR_PEOPLE = {
+    "first",
+    "last",
+    "person",
+    "customer",
+    "client",
+    "patient",
+    "employee",
+    "contact",
+    "owner",
+    "author",
+}
 _EMAIL_OR_PHONE = re.compile(r"[^@\s]+@[^@\s]+\.\w+|\+\d[\d ()./-]{7,}|\(?\d{3}\)?[ ./-]+\d{3}[ .-]\d{4}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _LEAST_PHONE_NUMBER = 100_000

@@ -1,4 +1,4 @@
-"""The command ``similar``, which puts a query to a case base. Imports wait until it runs, so that ``--help`` is quick."""
+"""The command ``similar``, which queries a case base. Imports wait until it runs, so that ``--help`` is quick."""
 
 from collections.abc import Collection
 from pathlib import Path
