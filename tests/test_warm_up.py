@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import hatch_build
 from benchmarks import bench_startup
-from nearkin._compiled.inventory import functions
+from nearkin._compiled.jit import functions
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
 from nearkin.cli.app import app
 from nearkin.warm_up import processes

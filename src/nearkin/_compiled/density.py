@@ -3,7 +3,7 @@
 import math
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.elementary import exp_of_minus
+from nearkin._compiled.arithmetic import exp_of_minus
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.simd import element, load, multiply_add, store, total, zeros
 

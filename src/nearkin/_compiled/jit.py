@@ -2,8 +2,10 @@
 
 import contextlib
 import gc
+import importlib
 import os
 import pickle
+import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -46,6 +48,24 @@ def subroutine(
     """Compile a function that only compiled code calls. It is cached as part of its callers."""
     options = {"no_cpython_wrapper": True, "forceinline": inline}
     return _decorator(_Subroutine, _SubroutineCompiler, allocates, reorder_sums, **options)
+
+
+def machine_code(function: Callable[..., Any], *arguments: object) -> Callable[..., Any]:
+    """Return a function's code for arguments of exactly these types, which it then no longer checks.
+
+    Numba takes several microseconds to tell the types of many arrays, which matters in a search for one query.
+    """
+    if not isinstance(function, CachedFunction):
+        return function
+    return function.compile(tuple(map(function.typeof_pyval, arguments)))
+
+
+def functions() -> "dict[str, CachedFunction]":
+    """Name each function that Python can call, so that one process can tell another what to compile."""
+    package = importlib.import_module(__package__)
+    found = pkgutil.walk_packages(package.__path__, f"{__package__}.")
+    members = [member for each in found for member in vars(importlib.import_module(each.name)).values()]
+    return {f"{each.__module__}.{each.__name__}": each for each in members if isinstance(each, CachedFunction)}
 
 
 def _decorator(

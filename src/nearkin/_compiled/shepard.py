@@ -7,7 +7,7 @@ import math
 import sys
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.elementary import ROUNDER, exp_of_minus, quick_log
+from nearkin._compiled.arithmetic import ROUNDER, exp_of_minus, quick_log
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.simd import element, greater, lesser, load, magnitude, multiply_add, root, store, zeros
 

@@ -6,7 +6,7 @@ Sums carry their rounding errors along, so that the order of tied rows does not 
 import math
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.double_double import exact_sum
+from nearkin._compiled.arithmetic import exact_sum
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.kernels import UNIFORM, kernel_value
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from nearkin._arrays import BoolArray, FloatArray
-from nearkin._compiled.double_double import WIDTH, sum_residuals
+from nearkin._compiled.arithmetic import WIDTH, sum_residuals
 from nearkin.linear import solver
 from nearkin.linear.monomials import Monomials
 

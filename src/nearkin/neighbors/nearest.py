@@ -130,9 +130,7 @@ class KNeighborsMixin(NeighborsBase):
         """
         return self._kneighbors(X, n_neighbors, return_distance, among, return_ids)
 
-    def _kneighbors(
-        self, X: Data, n_neighbors: int | None, return_distance: bool, among: Data, return_ids: bool
-    ) -> Any:
+    def _kneighbors(self, X: Any, n_neighbors: int | None, return_distance: bool, among: Data, return_ids: bool) -> Any:
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         store, answer = self._snapshot(), None
         if among is None and type(k) is int and needs_no_conversion(self, X, reset=False):
@@ -514,7 +512,7 @@ def nearest(lookup: Lookup, k: int) -> tuple[FloatArray, IntArray]:
     found = lookup.nearest(offered)
     if len(found.rows) < k * len(found):
         lacking = f", with its own group left out, only {found.sizes.min()} rows may answer."
-        raise RowError(f"n_neighbors = {k}, but for ", found.sizes.argmin(), None, lacking)
+        raise RowError(f"n_neighbors = {k}, but for ", int(found.sizes.argmin()), None, lacking)
     return found.as_matrices()
 
 

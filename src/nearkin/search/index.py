@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
 from nearkin._compiled.distance import count_out_of_range, search_rows
-from nearkin._compiled.inventory import machine_code
+from nearkin._compiled.jit import machine_code
 from nearkin.search.metric import Metric, all_distances, as_float64, formula_of, scoring_arguments
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, merge, nearest_of
 from nearkin.search.threads import blocks, run, thread_count
@@ -61,7 +61,7 @@ class Index(ABC):
 
 BuildIndex = Callable[[AnyArray, Metric, int | None], Index]
 # This is a compiled search that lacks only its float64 queries. Its answer starts with the fields of `Neighborhoods`.
-Routine: TypeAlias = "partial[tuple[AnyArray, ...]]"
+Routine: TypeAlias = "partial[Any]"
 
 
 class BlockIndex(Index):
@@ -177,7 +177,7 @@ class Exhaustive(BlockIndex):
         if formula_of(metric) is not None and is_searchable(points):
             self._scoring = scoring_arguments(metric, points)
         if metric.p not in (1, 2, np.inf):
-            self._row_cost = 10 + 20 * self._width
+            self._row_cost: float = 10 + 20 * self._width
         elif self._scoring is None or metric.name not in ("minkowski", "sqeuclidean", "cosine", "inner_product"):
             self._row_cost = 10 + self._width * (self._width / 4 if metric.name == "mahalanobis" else 1)
         else:
@@ -196,10 +196,10 @@ class Exhaustive(BlockIndex):
         return super().search(queries, request, 1 if self.metric.function else n_jobs)
 
     def prepared(self, k: int) -> PreparedSearch | None:
-        # Latitudes need a check of their own.
-        if self._scoring is None or self.metric.name in ("haversine", "great_circle"):
-            return None
         most = int(SCREEN_OVERHEAD / self.query_cost)
+        # Latitudes need a check of their own.
+        if not most or self._scoring is None or self.metric.name in ("haversine", "great_circle"):
+            return None
         return PreparedSearch.of(self._routine(Request.of(most, k), slice(0, len(self.points))), k, most)
 
     def _routine(self, request: Request, part: slice) -> Routine:

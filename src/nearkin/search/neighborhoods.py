@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -97,7 +97,7 @@ class Request:
         return cls(filled(queries, radius), EVERY_ROW if k is None else int(k), ties)
 
     @property
-    def terms(self) -> tuple[int, bool, FloatArray, BoolArray, IntArray, IntArray]:
+    def terms(self) -> tuple[Any, ...]:
         """The request as the arguments that compiled searches take."""
         return self.k, self.ties, self.radii, *self.filter
 

@@ -105,7 +105,7 @@ def _fingerprints(points: Points, labels: list[IntArray]) -> AnyArray:
     """Give each row a number that identical rows share and other rows seldom do: its product with a fixed vector."""
     if sparse.issparse(points):
         rows = np.repeat(np.arange(points.shape[0]), np.diff(points.indptr))
-        prints = np.bincount(rows, points.data * np.sin((points.indices + 1.0) ** 1.5), points.shape[0])
+        prints: AnyArray = np.bincount(rows, points.data * np.sin((points.indices + 1.0) ** 1.5), points.shape[0])
     else:
         # The columns are centred and scaled, since a large one would otherwise round the others away.
         origin = points[0].astype(np.float64)

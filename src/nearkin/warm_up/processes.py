@@ -65,7 +65,7 @@ def _run(job: Callable[[], None]) -> MachineCode:
 
 
 def _compile(variant: bytes) -> MachineCode:
-    from nearkin._compiled.inventory import functions
+    from nearkin._compiled.jit import functions
 
     name, signature = pickle.loads(variant)
     functions()[name].compile(signature)
@@ -74,7 +74,7 @@ def _compile(variant: bytes) -> MachineCode:
 
 def _code_in_use() -> MachineCode:
     from nearkin._compiled.cache import files_in_use
-    from nearkin._compiled.inventory import functions
+    from nearkin._compiled.jit import functions
 
     variants = {(name, signature) for name, function in functions().items() for signature in function.overloads}
     return MachineCode(set(map(pickle.dumps, variants)), files_in_use)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray
-from nearkin._compiled.elementary import exp_of_minus, quick_log
+from nearkin._compiled.arithmetic import exp_of_minus, quick_log
 from nearkin._compiled.jit import compiled, subroutine
 from nearkin._compiled.loess.local_solve import (
     ZERO,

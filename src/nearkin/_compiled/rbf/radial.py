@@ -3,7 +3,7 @@
 import math
 
 from nearkin._arrays import FloatArray
-from nearkin._compiled.elementary import exp_of_minus, quick_log
+from nearkin._compiled.arithmetic import exp_of_minus, quick_log
 from nearkin._compiled.jit import compiled
 from nearkin._compiled.simd import element, load, multiply_add, store, zeros
 

@@ -238,7 +238,7 @@ def fill_tables(vector: FloatArray, tables: IntArray) -> tuple[float, float, flo
         # A group's tables for the low nibbles come first, and each run of 16 bytes in a panel has its own.
         group, run, nibble = j >> 5, (j >> 3) & 3, (j >> 2) & 1
         store(tables, 128 * group + 64 * nibble + 16 * run, rounded((entries - lowest) * gain))
-    return summed, sizes, widest / 127
+    return summed, sizes, float(widest) / 127
 
 
 @intrinsic

@@ -95,7 +95,7 @@ class CellIndex(BlockIndex):
             partition.matrix,
             partition.centre_squares,
             partition.order_starts,
-            *_panels(codes, *partition.centres.shape, n_jobs),
+            *_panels(codes, len(partition.centres), partition.centres.shape[1], n_jobs),
             read_only(codes.records),
             *projection.conversion,
         )
@@ -105,7 +105,7 @@ class CellIndex(BlockIndex):
 
     def search(self, queries: AnyArray, request: Request, n_jobs: int | None = None) -> Neighborhoods:
         allowed = request.filter.allowed
-        if self._serves(request.k, np.count_nonzero(allowed) if len(allowed) else len(self.points)):
+        if self._serves(request.k, int(np.count_nonzero(allowed)) if len(allowed) else len(self.points)):
             return super().search(queries, request, n_jobs)
         return self._exact.search(queries, request, n_jobs)
 
