@@ -344,3 +344,13 @@ def test_a_saved_or_pickled_model_answers_alike(settings, tmp_path):
 @parametrize_with_checks([KrigingRegressor("exponential", range=10.0)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_intervals_stop_at_zero_for_amounts_that_are_not_skewed():
+    random = np.random.default_rng(0)
+    sites, queries, amounts = random.random((60, 2)), random.random((50, 2)), random.uniform(0.1, 3, 60)
+    amounts += 6 * sites[:, 0]
+    auto, linear = (KrigingRegressor(target_scale=scale).fit(sites, amounts) for scale in ("auto", "linear"))
+    unbounded = linear.predict_interval(queries, 0.99)
+    assert auto.target_scale_ == "linear" and unbounded.min() < 0
+    np.testing.assert_allclose(auto.predict_interval(queries, 0.99), np.maximum(unbounded, 0))

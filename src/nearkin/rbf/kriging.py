@@ -231,6 +231,9 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         tail = (1 - check_level(level)) / 2
         forecast = self._forecast(X, covariates, with_variances=True)
         ends = np.column_stack([forecast.quantile(tail), forecast.quantile(1 - tail)])
+        if self._may_be_amounts(self._given(self.n_features_in_)) and self._rows.values.min() >= 0:
+            # Amounts that are not skewed are kriged as they are, and a normal interval may then reach below zero.
+            ends = np.maximum(ends, np.minimum(forecast.mean(), 0)[:, None])
         return self._target.decode(check_answers(ends, "interval"))
 
     def predict_exceedance(self, X: Data, threshold: Data | float, covariates: Data = None) -> FloatArray:
@@ -415,12 +418,16 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
             on_globe=check_choice("metric", self.metric, ("euclidean", "great_circle")) == "great_circle",
         )
 
+    def _may_be_amounts(self, given: Given) -> bool:
+        """Whether the parameters leave it to the data to say that the values are amounts, which are never negative."""
+        # The zero of a date or of a time of day is arbitrary, so these are no amounts.
+        is_moment = self._target_form is not None and self._target_form["kind"] in ("date", "time")
+        return self.target_scale == "auto" and not given.has_any_number and not is_moment
+
     def _choose_scale(self, readings: Readings, values: FloatArray, given: Given) -> TargetScale:
         name = check_choice("target_scale", self.target_scale, ("auto", "linear", "log"))
         shift = unless_auto("target_shift", self.target_shift, check_positive, allow_zero=True)
-        # The zero of a date or of a time of day is arbitrary, so these are no amounts.
-        is_moment = self._target_form is not None and self._target_form["kind"] in ("date", "time")
-        if name == "linear" or (name == "auto" and (given.has_any_number or is_moment)):
+        if name != "log" and not self._may_be_amounts(given):
             return LINEAR
         if name == "log":
             _check_amounts(values, shift)
