@@ -1,4 +1,4 @@
-"""Load and score the public benchmarks of record linkage and of outliers. Each folder's manifest credits the sources."""
+"""Load and score the public benchmarks of linkage and outliers. Each folder's manifest credits the sources."""
 
 import json
 

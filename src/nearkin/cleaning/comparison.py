@@ -7,6 +7,7 @@ import enum
 import functools
 import re
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,7 @@ _SHORTEST_WITH_TWO_TYPOS = 12
 _LONGEST_FOR_EDIT_DISTANCE = 200  # Its cost grows with the square of the length, so long texts are cut to this.
 _REORDERED = 0.999  # Texts with this cosine have the same words.
 _MOST_WORDS_OF_A_NAME = 3  # In a longer text, one word in place of another may well be mere rewording.
+_LEAST_SIMILARITY_OF_WORDS = 0.6
 _MOST_USES_OF_A_TYPO = 3
 _SHORTEST_PHONE_NUMBER = 9
 _SHORTEST_WITHOUT_CHANCE_SLIPS = 8
@@ -161,6 +163,8 @@ class TextComparison(Comparison):
         self.may_identify = rows_with_rare_texts >= max(_LEAST_RARE_SHARE * len(codes), min(len(codes) / 2, 20))
         self._lengths = np.fromiter(map(len, self._texts), np.int64)
         self.has_long_texts = bool(np.median(self._lengths) >= _SHORTEST_WITHOUT_CHANCE_SLIPS)
+        self._has_digits = np.array([_DIGITS.search(text) is not None for text in self._texts])
+        self._is_short = np.array([text.count(" ") < _MOST_WORDS_OF_A_NAME for text in self._texts])
         self._beginnings = np.array([text[:_LONGEST_FOR_EDIT_DISTANCE] for text in self._texts], dtype=object)
         # The empty text at the end serves the code -1.
         self._trigrams = _trigram_vectors([*self._texts, ""])
@@ -186,29 +190,32 @@ class TextComparison(Comparison):
         is_reordered = (cosines >= _REORDERED) & (self._lengths[ours] == self._lengths[theirs])
         levels[is_typo | is_reordered] = Level.SLIP
         alike = np.flatnonzero(levels <= Level.PARTLY_SIMILAR)
-        triples = zip(self._texts[ours[alike]], self._texts[theirs[alike]], levels[alike].tolist(), strict=True)
-        levels[alike] = [self._level_by_words(*triple) for triple in triples]
+        levels[alike] = self._levels_by_words(ours[alike], theirs[alike], levels[alike])
         return levels
 
-    def _level_by_words(self, ours: str, theirs: str, level: int) -> int:
-        """Lower the level of two texts that look alike, if the words that differ show them to mean different things."""
-        our_words, their_words = ours.split(), theirs.split()
-        only_ours = [word for word in our_words if word not in their_words]
-        only_theirs = [word for word in their_words if word not in our_words]
-        if not (only_ours and only_theirs):
-            return level
-        if _is_phone_with_prefix(ours, theirs) or _is_phone_with_prefix(theirs, ours):
-            return Level.SLIP
-        if level <= Level.SIMILAR and _hold_other_numbers(ours, theirs):
-            return Level.REPLACED
-        if level == Level.SLIP:
-            # Two spellings that are both in common use, such as Iran and Iraq, are two words and not a slip.
-            rarer, commoner = sorted(min(map(self._word_counts.__getitem__, each)) for each in (only_ours, only_theirs))
-            return Level.SLIP if rarer <= max(_MOST_USES_OF_A_TYPO, commoner / 5) else Level.SIMILAR
-        is_short = max(len(our_words), len(their_words)) <= _MOST_WORDS_OF_A_NAME
-        if is_short and not any(_may_be_one_word(one, other) for one in only_ours for other in only_theirs):
-            return Level.REPLACED
-        return level
+    def _levels_by_words(self, ours: IntArray, theirs: IntArray, levels: AnyArray) -> AnyArray:
+        """Lower the levels of texts that look alike, where the words that differ show them to mean different things."""
+
+        def holds(test: Callable[[str, str], bool], among: BoolArray) -> BoolArray:
+            results = np.zeros(len(levels), bool)
+            results[among] = list(map(test, self._texts[ours[among]], self._texts[theirs[among]]))
+            return results
+
+        is_slip = levels == Level.SLIP
+        have_digits = self._has_digits[ours] & self._has_digits[theirs]
+        are_short = self._is_short[ours] & self._is_short[theirs]
+        lowered = levels.copy()
+        lowered[holds(self._differ_in_common_words, is_slip)] = Level.SIMILAR
+        lowered[holds(_have_a_word_replaced, are_short & ~is_slip)] = Level.REPLACED
+        lowered[holds(_hold_other_numbers, have_digits & (levels <= Level.SIMILAR))] = Level.REPLACED
+        lowered[holds(_are_one_phone_number, have_digits)] = Level.SLIP
+        return lowered
+
+    def _differ_in_common_words(self, ours: str, theirs: str) -> bool:
+        """Two spellings that are both in common use, such as Iran and Iraq, are two words and not a slip."""
+        sides = _unshared_words(ours, theirs)
+        rarer, commoner = sorted(min((self._word_counts[word] for word in words), default=0) for words in sides)
+        return rarer > max(_MOST_USES_OF_A_TYPO, commoner / 5)
 
     @functools.cached_property
     def _word_counts(self) -> Counter[str]:
@@ -322,17 +329,34 @@ def _hold_other_numbers(ours: str, theirs: str) -> bool:
     return bool(our_numbers - their_numbers) and bool(their_numbers - our_numbers)
 
 
-def _is_phone_with_prefix(longer: str, shorter: str) -> bool:
+def _are_one_phone_number(ours: str, theirs: str) -> bool:
     """Whether one number is the other with a country's code in front, which takes the place of a leading zero."""
+    shorter, longer = (ours, theirs) if len(ours) < len(theirs) else (theirs, ours)
     return shorter.isdigit() and len(shorter) >= _SHORTEST_PHONE_NUMBER and longer.endswith(shorter.removeprefix("0"))
+
+
+def _unshared_words(ours: str, theirs: str) -> tuple[set[str], set[str]]:
+    our_words, their_words = set(ours.split()), set(theirs.split())
+    return our_words - their_words, their_words - our_words
+
+
+def _have_a_word_replaced(ours: str, theirs: str) -> bool:
+    """Whether each text has words that the other lacks, and none of them is a form of one of the other's."""
+    only_ours, only_theirs = _unshared_words(ours, theirs)
+    for one in only_ours:
+        for other in only_theirs:
+            if _may_be_one_word(one, other):
+                return False
+    return bool(only_ours and only_theirs)
 
 
 def _may_be_one_word(one: str, other: str) -> bool:
     """Whether one word may be the other shortened, as Rd is Road, or misspelled."""
-    shorter, longer = sorted((one, other), key=len)
-    if shorter[0] == longer[0] and LCSseq.similarity(shorter, longer) == len(shorter):
+    if one in other or other in one:
         return True
-    return shorter in longer or OSA.normalized_similarity(one, other) >= _LEAST_SIMILARITY[Level.SIMILAR]
+    if one[0] == other[0] and LCSseq.similarity(one, other) == min(len(one), len(other)):
+        return True
+    return OSA.normalized_similarity(one, other) >= _LEAST_SIMILARITY_OF_WORDS
 
 
 def _trigram_vectors(texts: list[str]) -> sparse.csr_array:

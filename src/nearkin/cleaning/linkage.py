@@ -1,6 +1,6 @@
 """Record linkage without labels: find the pairs of rows that may be one thing, and give each a probability.
 
-The nearest-neighbour search proposes the pairs. The model is Fellegi and Sunter's: a level of agreement in a column is
+A nearest-neighbour search proposes the pairs. The model is Fellegi and Sunter's: a level of agreement in a column is
 evidence by the ratio m / u, where m is its chance between copies and u its chance between unrelated rows. Random pairs
 give u, and expectation-maximisation (EM) gives m.
 
@@ -23,17 +23,17 @@ from scipy.special import expit
 from sklearn.preprocessing import normalize
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
+from nearkin._compiled.shared_terms import best_by_rare_terms
 from nearkin.base.copies import row_digests
 from nearkin.cleaning.comparison import CONFLICTS, Comparison, Level, TextComparison, paired_products
-from nearkin.search.metric import Metric
-from nearkin.store.lookup import Lookup
-from nearkin.store.snapshot import Batch, Store
+from nearkin.search.threads import blocks, run
 
 _FEWEST_NEIGHBORS = 10
 _MOST_NEIGHBORS = 30  # A short table can afford this many candidates for each row, which helps with large groups.
 _AFFORDABLE_PAIRS = 100_000
 _NEIGHBORS_IN_OTHER_TABLE = 5
 _VISITS_PER_QUERY = 4000  # A query uses its rarest terms until it has visited this many rows, so time grows linearly.
+_QUERIES_AT_ONCE = 5000
 _BLOCKING_KEYS = 24
 _KEY_WEIGHT = 0.25  # A column of text is a vector of length 1 at most.
 
@@ -189,7 +189,7 @@ def link_two_tables(comparisons: Sequence[Comparison], left_rows: int, one_to_on
 def _row_vectors(comparisons: Sequence[Comparison]) -> sparse.csr_array:
     """A vector of length 1 for each row, such that copies share many terms.
 
-    The terms are the trigrams of the texts, each number and date, and blocking keys.
+    The terms are the trigrams of the texts, each number and date, and blocking keys. The rarest come first.
     """
     rows = len(comparisons[0].codes)
     parts, keys = [], []
@@ -208,7 +208,14 @@ def _row_vectors(comparisons: Sequence[Comparison]) -> sparse.csr_array:
         weights = _KEY_WEIGHT * np.log((rows + 1) / rows_with_key) / np.log(rows)
         cells = present.astype(np.int32), codes[present].astype(np.int32)
         parts.append(sparse.csr_array((weights.astype(np.float32), cells), shape=(rows, codes.max() + 1)))
-    return normalize(sparse.hstack(parts if trigrams is None else [trigrams, *parts], format="csr"), copy=False)
+    vectors = sparse.hstack(parts if trigrams is None else [trigrams, *parts], format="csr", dtype=np.float32)
+    vectors.eliminate_zeros()
+
+    terms = pd.factorize(vectors.indices)[0]
+    ranks = np.argsort(np.argsort(np.bincount(terms), kind="stable")).astype(np.int32)
+    vectors = sparse.csr_array((vectors.data, ranks[terms], vectors.indptr), shape=(rows, max(1, len(ranks))))
+    vectors.sort_indices()
+    return normalize(vectors, copy=False)
 
 
 def _blocking_keys(comparisons: Sequence[Comparison]) -> list[IntArray]:
@@ -237,18 +244,20 @@ def _nearest(
     queries: sparse.csr_array, stored: sparse.csr_array, k: int, n_jobs: int | None
 ) -> tuple[IntArray, IntArray]:
     """Pairs of a query and each of its k nearest stored rows, by the cosine over the query's rarest terms."""
-    visits = np.bincount(stored.indices)
-    visits = np.append(visits, 0)[np.minimum(queries.indices, len(visits))]
-    owners = np.repeat(np.arange(queries.shape[0]), np.diff(queries.indptr))
-    rarest_first = np.argsort(owners * (stored.shape[0] + 1) + visits)
-    visits_before = np.cumsum(visits[rarest_first]) - visits[rarest_first]
-    is_beyond_budget = visits_before - visits_before[queries.indptr[owners]] > _VISITS_PER_QUERY
-    queries = queries.copy()
-    queries.data[rarest_first[is_beyond_budget]] = 0
-    queries.eliminate_zeros()
-    store: Store = Store(Batch(stored, {}), Metric("cosine"))
-    found = Lookup(store, queries, min(k, stored.shape[0]), n_jobs=n_jobs).all()
-    return found.queries, found.rows
+    query_count, stored_count = queries.shape[0], stored.shape[0]
+    k = min(k, stored_count)
+    by_term = stored.tocsc()
+    postings = by_term.indptr.astype(np.int64), by_term.indices.astype(np.int32, copy=False), by_term.data
+    starts, terms = queries.indptr.astype(np.int64), queries.indices.astype(np.int32, copy=False)
+    # A query that shares terms with fewer than k rows keeps some of these, so that a short table has all its pairs.
+    found = (np.arange(query_count)[:, None] + np.arange(k)[::-1]) % stored_count
+
+    def search(span: slice) -> None:
+        workspace = np.zeros(stored_count, np.float32), np.empty(_VISITS_PER_QUERY, np.int32), np.empty(k, np.float32)
+        best_by_rare_terms((starts[span.start :], terms, queries.data), postings, *workspace, found[span])
+
+    run(search, blocks(query_count, _QUERIES_AT_ONCE, n_jobs), n_jobs)
+    return np.repeat(np.arange(query_count), k), found.ravel()
 
 
 def _distinct_pairs(these: IntArray, those: IntArray, rows: int) -> tuple[IntArray, IntArray]:

@@ -1,8 +1,8 @@
 """``TableOutlierDetector``, whose score is the sum of two parts.
 
 The *global* part is high for a row that is far from the nearest tenth of the table, so it finds outliers that come in
-groups too. The *local* part is high for a row that is farther from its neighbours than they are from theirs, so it finds
-an unusual combination of usual values.
+groups too. The *local* part is high for a row that is farther from its neighbours than they are from theirs, so it
+finds an unusual combination of usual values.
 """
 
 from collections import Counter
@@ -265,7 +265,7 @@ class _Scorer:
 
         self._usual_remoteness = float(np.median(self._remoteness(points[self._sampled], n_jobs)[0]))
         spacings = self._spacings(points, n_jobs)[0]
-        # A pile of copies would make the rows around it look isolated, so the densest rows count as less dense.
+        # A pile of copies would make the rows around it look isolated, so spacings have a floor.
         self._stored_spacings = np.maximum(spacings, np.quantile(spacings, _DENSEST_SHARE))
 
     def scores(self, table: Table, n_jobs: int | None) -> FloatArray:
