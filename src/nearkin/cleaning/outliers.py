@@ -231,7 +231,7 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
 
 
 class _Parts(NamedTuple):
-    """The global and the local part of each query's score, and the stored rows that each was measured from, nearest first."""
+    """The global and the local part of each query's score, and the stored rows behind each, nearest first."""
 
     of_table: FloatArray
     of_neighbors: FloatArray
