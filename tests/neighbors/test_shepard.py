@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearkin
 from nearkin import LeaveOneOutSearch, ShepardClassifier, ShepardRegressor
-from nearkin.neighbors import shepard_sums as shepard
+from nearkin.neighbors import inverse_distance as shepard
 from nearkin.neighbors.shepard import trial_rows
 
 
