@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 
 import nearkin
 from nearkin import TableClassifier, TableRegressor
-from nearkin.tabular.boosting import read_trees
 from nearkin.tabular.first_guess import MULTIQUADRIC_FLOOR, Network
+from nearkin.tabular.learners import read_trees
 
 
 def stepped(rows, seed):

@@ -22,7 +22,7 @@ from nearkin.data.schema import Schema
 from nearkin.data.table import Column, Table, find_column, to_table
 from nearkin.linear.covariance import Covariance
 from nearkin.storage.pickling import HasState
-from nearkin.tabular.arguments import TableReading
+from nearkin.tabular.validation import TableReading
 
 _FEWEST_LONE_VALUES = 3
 

@@ -35,7 +35,7 @@ from nearkin.search.threads import blocks
 from nearkin.storage.pickling import HasState
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Batch, Store
-from nearkin.tabular.arguments import TableReading
+from nearkin.tabular.validation import TableReading
 
 _MOST_STORED_ROWS = 30_000  # A longer table is compared with a sample of its rows, so that time grows linearly.
 _GLOBAL_SAMPLE_ROWS = 1000

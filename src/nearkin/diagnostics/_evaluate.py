@@ -26,7 +26,7 @@ from nearkin.diagnostics._trials import Plan, Splits, Trial
 from nearkin.pages.html import Formatted, Grid, as_level, in_quotes, notebook_fragment, rounded
 from nearkin.search.metric import resolve_metric
 from nearkin.store.snapshot import Batch, Store
-from nearkin.tabular.checks import leak_message, leaking_columns
+from nearkin.tabular.validation import leak_message, leaking_columns
 
 MODEL = "model"
 _BASELINES = {"plain k-NN": trials.tuned_neighbors, "linear": trials.linear_model, "constant": trials.constant_model}

@@ -38,7 +38,7 @@ from nearkin.neighbors.knn import KNeighborsClassifier, KNeighborsRegressor
 from nearkin.search.choice import build_index
 from nearkin.search.index import Index
 from nearkin.search.metric import resolve_metric
-from nearkin.tabular.arguments import check_exposure
+from nearkin.tabular.validation import check_exposure
 from nearkin.tuning import declared_types
 
 Seed: TypeAlias = int | np.random.Generator | None

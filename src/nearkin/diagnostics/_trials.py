@@ -25,7 +25,7 @@ from nearkin.base.held_out import Fold, log_losses, poisson_deviances, row_score
 from nearkin.base.validation import check_count
 from nearkin.data.table import read_column, to_table
 from nearkin.diagnostics._problem import Problem, fold_warnings_ignored
-from nearkin.tabular.arguments import time_column_of
+from nearkin.tabular.validation import time_column_of
 from nearkin.tuning import parameter_of
 
 NEIGHBOR_COUNTS = (1, 2, 3, 5, 8, 12, 20, 30, 50)

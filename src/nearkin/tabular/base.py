@@ -25,8 +25,7 @@ from nearkin.neighbors.vote import WEIGHTINGS
 from nearkin.search.choice import ALGORITHMS, IndexChoice
 from nearkin.store.labels import ClassWeight, Labels
 from nearkin.store.snapshot import Batch
-from nearkin.tabular import checks, uncertainty
-from nearkin.tabular.arguments import TableInput, check_classes, check_constraints, check_exposure, time_column_of
+from nearkin.tabular import uncertainty
 from nearkin.tabular.explanation import TableExplanation
 from nearkin.tabular.queries import Conditions, TableLookup, Within
 from nearkin.tabular.state import (
@@ -39,7 +38,18 @@ from nearkin.tabular.state import (
     stored_cells,
     table_store,
 )
-from nearkin.tabular.training import FitOptions, progress_reporter, train
+from nearkin.tabular.training import progress_reporter, train
+from nearkin.tabular.validation import (
+    FitOptions,
+    TableInput,
+    check_classes,
+    check_constraints,
+    check_exposure,
+    leak_message,
+    time_column_of,
+    warn_of_drift,
+    warn_of_fitted_rows,
+)
 
 # A value this many standard deviations from those of all its nearest rows starts to make a query unfamiliar.
 _TOLERATED_GAP = 6.0
@@ -165,7 +175,7 @@ class TableModel(TableInput, LazyEstimator):
     def notes_(self) -> list[str]:
         """Sentences on columns that were set aside or that leak, on unreadable cells, and on rows that repeat."""
         state = self._snapshot().learned
-        return [*state.schema.notes, *state.notes, *map(checks.leak_message, state.leaking_columns)]
+        return [*state.schema.notes, *state.notes, *map(leak_message, state.leaking_columns)]
 
     @property
     def leaking_columns_(self) -> list[str]:
@@ -242,11 +252,11 @@ class TableModel(TableInput, LazyEstimator):
             k = min(predictor.k, len(rows) - 1)
             settings = replace(options, n_neighbors=k, weights=predictor.weights, target_scale=predictor.target_scale)
             part = {name: values[rows] for name, values in columns.items()}
-            return train(cells.take(rows), schema, types, part, labels, replace(settings, most_folds=_BACKTEST_FOLDS))
+            return train(cells.take(rows), schema, types, part, labels, replace(settings, n_folds=_BACKTEST_FOLDS))
 
         if state.time_column is not None:
             state = replace(state, backtest=uncertainty.backtest(store, fit_rows, self.n_jobs))
-        checks.warn_of_fitted_rows(store)
+        warn_of_fitted_rows(store)
         return store.replace(learned=state)
 
     def _training_options(self, schema: Schema) -> FitOptions:
@@ -294,8 +304,7 @@ class TableModel(TableInput, LazyEstimator):
         else:
             table = state.schema.read(X, type(self).__name__, state.predictor.encoding.levels)
             lookup = TableLookup(store, table, None, self.n_jobs)
-            if table.rows >= checks.FEWEST_QUERIES:
-                checks.warn_of_drift(store, table)
+            warn_of_drift(store, table)
         if exposure is not None:
             lookup = replace(lookup, exposure=check_exposure(exposure, len(lookup), X))
         return replace(lookup, conditions=Conditions.of(store, among, where, same, within))

@@ -153,17 +153,17 @@ def _path_credits(
     pieces = []
     for span in blocks(len(orders), _CELLS_AT_ONCE // (2 * (count + 1) * len(ends[0].columns) + 1) + 1):
         # The axes are the pair, the direction, and then the step or the number of steps that have been taken.
-        turns = np.stack([orders[span], count - 1 - orders[span]], axis=1)
+        step_order = np.stack([orders[span], count - 1 - orders[span]], axis=1)
         pairs = np.repeat(np.arange(span.start, span.stop), 2 * (count + 1))
         columns = dict(ends[0].take(ends[1][pairs]).columns)
         for step, names in enumerate(steps):
-            is_ahead = (turns[:, :, step, None] >= np.arange(count + 1)).reshape(-1)
+            is_ahead = (step_order[:, :, step, None] >= np.arange(count + 1)).reshape(-1)
             for name in names:
                 values = columns[name].values
                 values[is_ahead] = starts[0].columns[name].values[starts[1][pairs[is_ahead]]]
                 columns[name] = Column(name, values)
-        results = function(pairs, Table(columns, len(pairs))).reshape(len(turns), 2, count + 1, -1)
-        changes = np.take_along_axis(np.diff(results, axis=2), turns[..., None], axis=2)
+        results = function(pairs, Table(columns, len(pairs))).reshape(len(step_order), 2, count + 1, -1)
+        changes = np.take_along_axis(np.diff(results, axis=2), step_order[..., None], axis=2)
         pieces.append(changes.mean(axis=1))
     return np.concatenate(pieces)
 

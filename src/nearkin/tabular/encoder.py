@@ -20,8 +20,8 @@ from nearkin.encoding.text import main_axes
 from nearkin.encoding.vectors import Encoding, dense
 from nearkin.storage.pickling import HasState
 from nearkin.store.labels import Labels
-from nearkin.tabular.arguments import TableInput
 from nearkin.tabular.training import TrainingRows, weigh_columns
+from nearkin.tabular.validation import TableInput
 
 _PROJECTION_KEYS = ("kept", "texts", "axes")
 _TEXT_AXES = 32

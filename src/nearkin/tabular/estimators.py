@@ -18,14 +18,13 @@ from nearkin.tabular import uncertainty
 from nearkin.tabular.base import TableModel
 from nearkin.tabular.explanation import TableExplanation
 from nearkin.tabular.queries import TableLookup, Within
-from nearkin.tabular.training import FitOptions
+from nearkin.tabular.validation import FitOptions
 
 
 class TableClassifier(TableModel, LazyClassifier):
     """Classification of a raw table: a vote of comparable rows corrects a first guess, and is calibrated.
 
-    Columns may hold numbers, booleans, categories, ordered categories, dates, free text or latitudes and longitudes,
-    with missing cells anywhere. Later tables are matched by column name.
+    Columns may hold numbers, categories, dates, text or places, with missing cells. Later tables are matched by name.
 
     Parameters
     ----------
@@ -134,9 +133,7 @@ class TableClassifier(TableModel, LazyClassifier):
     def predict(
         self, X: Data, among: Data = None, *, where: Where = None, same: Data = None, within: Within = None
     ) -> AnyArray:
-        """Labels of shape (queries,): the likeliest class of each.
-
-        A query that the conditions leave no row gets ``None``, and a warning.
+        """The likeliest class of each query, or ``None`` with a warning if the conditions leave it no row.
 
         Parameters
         ----------
@@ -229,8 +226,6 @@ class TableClassifier(TableModel, LazyClassifier):
 
 class TableRegressor(MultiOutputMixin, Regressor, TableModel):
     """Regression on a raw table: a weighted mean of comparable rows, each adjusted for how it differs from the query.
-
-    Several targets share one metric and one set of weights on the neighbours.
 
     Parameters
     ----------

@@ -17,11 +17,11 @@ from nearkin.neighbors.conformal import listed_labels
 from nearkin.pages.answer import PageOptions, Sheet, TableEvidence, table_sheets, unanswered_sheet
 from nearkin.search.neighborhoods import ranges
 from nearkin.tabular import uncertainty
-from nearkin.tabular.checks import leak_message
 from nearkin.tabular.comparables import Comparables, find_comparables, stand_ins
 from nearkin.tabular.effects import column_effects, split_adjustments, unused_name, usual_values
 from nearkin.tabular.queries import TableLookup
 from nearkin.tabular.state import has_column, stored_cells
+from nearkin.tabular.validation import leak_message
 
 MOST_CELLS = 400_000_000
 _SHOWN_COLUMNS = 3

@@ -234,7 +234,7 @@ class Predictor:
             (positions, list(estimate_each(part, _Tallying(self, asked.store), weightings)))
             for positions, part in self._fold_lookups(asked, queries)
         ]
-        return [_joined([(positions, its[at]) for positions, its in parts]) for at in range(len(weightings))]
+        return [_joined([(positions, tallies[at]) for positions, tallies in parts]) for at in range(len(weightings))]
 
     def conclude(self, store: Store, queries: Queries, tally: Tally) -> FloatArray:
         """Predictions or probabilities, from what the comparables say."""
@@ -365,7 +365,7 @@ class Predictor:
         if self.first_guess is None and not self.has_wild_rows:
             return store
         return store.cached(
-            ("voting", fold), lambda: store.revalued(lambda its: self._voting_columns(its, fold), n_jobs)
+            ("voting", fold), lambda: store.revalued(lambda columns: self._voting_columns(columns, fold), n_jobs)
         )
 
     def _probabilities(self, labels: Labels, queries: Queries, tally: Tally) -> FloatArray:

@@ -1,4 +1,8 @@
-"""Fit the first guess: each learner once without each fold, and then their mix on the rows that they never saw."""
+"""Fit the first guess by stacking.
+
+Each learner is fitted once without each fold. Its share in the mix is then chosen on the rows that it never saw. This
+module also prepares what the learners share: their inputs, the scale of the target, and the trend in time.
+"""
 
 import functools
 import itertools
@@ -12,9 +16,18 @@ from scipy import optimize, special, stats
 from nearkin._arrays import AnyArray, FloatArray, IntArray
 from nearkin.encoding.vectors import FeatureLayout
 from nearkin.search.threads import run, serial_blas
-from nearkin.tabular.boosting import GREEDY, RANDOM, fit_trees, has_lightgbm, pilot_gains
 from nearkin.tabular.first_guess import YEAR, FirstGuess, FoldModel, Inputs, Link, Trend
-from nearkin.tabular.network import Examples, Fold, fit_network, fit_slopes
+from nearkin.tabular.learners import (
+    GREEDY,
+    RANDOM,
+    Examples,
+    Fold,
+    fit_network,
+    fit_slopes,
+    fit_trees,
+    has_lightgbm,
+    pilot_gains,
+)
 
 _MOST_OUTPUTS_FOR_TREES = 12
 _MOST_INPUTS = 160  # Of more inputs than this, each fold picks the most useful ones.
@@ -27,7 +40,7 @@ _ROWS_FOR_SCALE = 3000
 _ROWS_FOR_CORRELATIONS = 3000
 _ROWS_FOR_TREND = 20_000
 _TREND_DATES = 50
-_RECENT = YEAR / 6
+_RECENT_SPAN = YEAR / 6
 _MOST_RECENT_ROWS = 500
 _MOST_HELD_OUT_ROWS = 15_000  # This many rows of a fold are enough to judge its learners by.
 # The mix is drawn towards equal shares by a prior that is worth about this many rows.
@@ -52,7 +65,7 @@ class Sample(NamedTuple):
 
     ``targets`` has a column for each output, or an indicator for each class. Each group lies within one of the
     ``folds``. ``exposure`` is 1 unless it was given, and ``seconds`` holds the dates if there is to be a trend.
-    Only the first ``learned`` rows go to the learners. The others still sharpen the statistics of the categories.
+    Only the first ``learned_rows`` go to the learners. The others still sharpen the statistics of the categories.
     """
 
     features: AnyArray
@@ -63,10 +76,11 @@ class Sample(NamedTuple):
     groups: IntArray
     folds: IntArray
     seconds: FloatArray | None
-    learned: int
+    learned_rows: int
 
     def head(self, rows: int) -> Self:
-        return type(self)(*(each[:rows] if isinstance(each, np.ndarray) else each for each in self))  # type: ignore[arg-type]
+        arrays = {name: each[:rows] for name, each in self._asdict().items() if isinstance(each, np.ndarray)}
+        return self._replace(**arrays)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -99,7 +113,7 @@ def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions
         # A contrast would carry a monotone column or the date into inputs that are not handled as such.
         may_contrast = (layout.levels == 0) & (options.signs == 0) & (layout.attributes != options.time_attribute)
         inputs, inputs_of_fold = _fit_inputs(sample, layout.levels, np.flatnonzero(may_contrast))
-        sample = sample.head(sample.learned)
+        sample = sample.head(sample.learned_rows)
         signs = options.signs[inputs.sources()[:, 0]]
         link = _choose_link(sample, inputs_of_fold, signs, options)
         trend = _fit_trend(sample, inputs_of_fold, link, layout, options)
@@ -120,8 +134,8 @@ def fit_first_guess(sample: Sample, layout: FeatureLayout, options: GuessOptions
             options.report(f"fitted the first guess in {next(finished)} of {folds} folds")
             return members, fold.held_out, [member.scores(fold.held_out.inputs) for member in members]
 
-        members, judged, scores = zip(*run(learn, range(folds), options.n_jobs), strict=True)
-        held_out = Examples(*map(np.concatenate, zip(*judged, strict=True)))
+        members, held_out_by_fold, scores = zip(*run(learn, range(folds), options.n_jobs), strict=True)
+        held_out = Examples(*map(np.concatenate, zip(*held_out_by_fold, strict=True)))
         shares = _fit_shares(held_out, np.concatenate(scores, axis=1), link)
     guess = FirstGuess(link, inputs, tuple(_mixed(each, shares, base) for each in members), trend)
     return _with_recent_change(guess, sample, options.n_jobs)
@@ -327,7 +341,7 @@ def _with_recent_change(guess: FirstGuess, sample: Sample, n_jobs: int | None) -
     trend = guess.trend
     if trend is None or sample.seconds is None or not trend.has_seasons:
         return guess
-    recent = np.flatnonzero(sample.seconds > trend.dates[-1] - _RECENT)[:_MOST_RECENT_ROWS]
+    recent = np.flatnonzero(sample.seconds > trend.dates[-1] - _RECENT_SPAN)[:_MOST_RECENT_ROWS]
     features, earlier = sample.features[recent], sample.features[recent]
     earlier[:, trend.feature] = np.interp(sample.seconds[recent] - YEAR, trend.dates, trend.values)
     changes = guess.scores(features, None, n_jobs) - guess.scores(earlier, None, n_jobs)
@@ -340,14 +354,14 @@ def _fit_inputs(sample: Sample, levels: IntArray, contrasted: IntArray) -> tuple
     A learner must not find a row's own target in its statistics. So each training row of a category with many levels
     has the statistics of the other inner folds.
     """
-    learned, folds = sample.features[: sample.learned], int(sample.folds.max()) + 1
+    learned, folds = sample.features[: sample.learned_rows], int(sample.folds.max()) + 1
     outcomes = _standardised(sample.targets / sample.exposure[:, None] / (np.abs(sample.targets).max() or 1.0))
     if sample.has_classes:  # The rarest class says nothing that the others do not.
         outcomes = outcomes[:, np.argsort(-sample.targets.sum(axis=0), kind="stable")[:-1]]
     outcomes = outcomes[:, :_MOST_MEANS]
     inputs = _input_layout(learned, levels, contrasted, outcomes.shape[1])
 
-    sample = sample.head(max(sample.learned, _MOST_COUNTED_KEYS // max(1, len(inputs.pairs))))
+    sample = sample.head(max(sample.learned_rows, _MOST_COUNTED_KEYS // max(1, len(inputs.pairs))))
     keys, places = np.unique(inputs.keys_of(sample.features), return_inverse=True)
     places = places.reshape(len(sample.features), len(inputs.pairs))
     weights = sample.weights * sample.exposure

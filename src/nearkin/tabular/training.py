@@ -8,7 +8,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,30 +25,32 @@ from nearkin.encoding.vectors import Encoding, fit_encoding
 from nearkin.neighbors.conformal import MOST_RECORDED, Record
 from nearkin.neighbors.vote import Weighting
 from nearkin.search.choice import IndexChoice
-from nearkin.store.labels import ClassWeight, Labels
+from nearkin.store.labels import Labels
 from nearkin.store.lookup import Lookup
 from nearkin.store.snapshot import Store
-from nearkin.tabular.checks import leaking_columns, wild_targets
 from nearkin.tabular.first_guess import FirstGuess, Link
 from nearkin.tabular.prediction import Calibration, Predictor, Queries, Tally
 from nearkin.tabular.stacking import GuessOptions, Sample, constant_guess, fit_first_guess, permutation_importances
 from nearkin.tabular.state import TableState, TableStore, table_store
+from nearkin.tabular.validation import FitOptions, leaking_columns, wild_targets
 
-# Small tables get more folds, so that each fold's model sees most of their rows. Sizes count rows times outputs.
+# Small tables get more folds, so that each fold's model sees most of their rows. The sizes count rows times outputs.
 _FOLDS_OF_SMALL_TABLE = 6
 _FOLDS_OF_MEDIUM_TABLE = 4
 _LARGEST_SMALL_TABLE = 15_000
 _MOST_OUTCOMES_OF_FOLD = 90_000  # A table with twice as many needs only two folds.
+_MOST_COUNTED_OUTPUTS = 4
+
 _FEWEST_ROWS_TO_LEARN = 15
 _FEWEST_ROWS_FOR_TREES = 500
 _WIDE_TABLE = 100  # This counts features.
-_MOST_COUNTED_OUTPUTS = 4
 _MOST_LEARNED_CELLS = 2**24
 _MOST_SAMPLE_CELLS = 2**26
 _MOST_OUTPUTS = 32
 _MOST_CLASSES = 100
 _MOST_STORED_GUESSES = 2**24  # This counts rows times outputs.
 
+# Every column keeps a small weight in the distance, except that a large table drops those of negligible weight.
 _LEAST_WEIGHT = 0.03
 _NEGLIGIBLE_WEIGHT = 0.1
 _FEWEST_ROWS_TO_PRUNE = 20_000
@@ -67,50 +69,6 @@ _MOST_VARIANCE_SHARE = 0.4
 # A ratio rests on the comparables whose amount is not zero. If fewer than this share are, it takes more comparables.
 _USUAL_NONZERO_SHARE = 0.25
 _LEAST_NONZERO_SHARE = 0.025
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """What the user has settled. ``None`` means that a setting is to be chosen.
-
-    ``attribute_weights`` has the weights that are given, and the ``learned`` columns are to be learned beside them. Any
-    other column has the weight 1. ``adjusts`` says whether a regressor's comparables are adjusted. Text and vectors are
-    compared by their cosine alone if their weight is given, or with ``keep_terms``.
-    """
-
-    attribute_weights: Mapping[str, float] | None
-    learned: frozenset[str]
-    p: int
-    random_state: np.random.RandomState
-    n_jobs: int | None
-    adjusts: bool = True
-    algorithm: str = "auto"
-    class_weight: ClassWeight = None
-    trees: bool = False
-    keep_terms: bool = False
-    n_neighbors: int | None = None
-    weights: str | None = None
-    target_scale: str = "auto"
-    monotonic: Mapping[str, int] = field(default_factory=dict)
-    time_column: str | None = None
-    most_folds: int = _FOLDS_OF_SMALL_TABLE
-    report: Callable[[str], None] = lambda step: None
-
-    @property
-    def unused(self) -> list[str]:
-        """The columns of weight 0."""
-        return [name for name, weight in (self.attribute_weights or {}).items() if weight == 0]
-
-    @property
-    def has_given_weights(self) -> bool:
-        """Whether any column has a given weight above 0."""
-        return self.attribute_weights is not None and (any(self.attribute_weights.values()) or not self.learned)
-
-    def given_weight(self, name: str) -> float | None:
-        """The column's weight, or ``None`` if it is to be learned."""
-        if self.attribute_weights is None or name in self.learned:
-            return None
-        return self.attribute_weights.get(name, 1.0)
 
 
 @dataclass(frozen=True)
@@ -146,7 +104,7 @@ class TrainingRows:
         is_wild = np.zeros(table.rows, bool) if has_classes else wild_targets(targets, exposure)
         weights = columns.get("weights", np.ones(table.rows))
         weights = weights / weights.max()
-        count = min(_fold_count(table.rows, _output_count(targets)), options.most_folds)
+        count = options.n_folds or _fold_count(table.rows, _output_count(targets))
         folds = fold_labels(groups, count, options.random_state, targets if has_classes else None)
         shuffled = options.random_state.permutation(np.flatnonzero(~is_wild))
         return cls(targets, weights / weights.mean(), exposure, groups, folds, shuffled, is_wild)
@@ -267,9 +225,11 @@ def weigh_columns(
     if has_cosines and options.p == 1:
         raise ValueError("Text and vectors are compared by cosine, which needs metric='euclidean' or 'auto'.")
 
-    given = [[options.given_weight(name) for name in coding.columns] for coding in encoding.codings]
-    is_learned = np.array([all(each is None for each in its) for its in given], bool)
-    weights = np.array([np.mean([1.0 if each is None else each for each in its]) for its in given])
+    weights, is_learned = np.ones(len(encoding.codings)), np.zeros(len(encoding.codings), bool)
+    for at, coding in enumerate(encoding.codings):
+        given = [options.given_weight(name) for name in coding.columns]
+        is_learned[at] = all(weight is None for weight in given)
+        weights[at] = np.mean([1.0 if weight is None else weight for weight in given])
     first_guess, features = None, np.empty((table.rows, 0), np.float32)
     if rows is not None and (needs_guess or np.count_nonzero(is_learned) > 1) and _can_learn(encoding, rows):
         features = encoding.features(table)
@@ -364,6 +324,7 @@ def _can_learn(encoding: Encoding, rows: TrainingRows) -> bool:
 
 
 def _sample(table: Table, features: AnyArray, rows: TrainingRows, options: FitOptions) -> Sample:
+    """The rows that the first guess is made from. A large table gives only as many as time and memory allow."""
     folds, width = int(rows.folds.max()) + 1, features.shape[1]
     learned = _most_rows_of_fold(_output_count(rows.targets)) * folds // (folds - 1)
     learned = max(_FEWEST_ROWS_FOR_TREES, min(learned, _MOST_LEARNED_CELLS // width))
@@ -380,7 +341,7 @@ def _sample(table: Table, features: AnyArray, rows: TrainingRows, options: FitOp
         groups=options.random_state.permutation(rows.groups.max() + 1)[rows.groups[drawn]],
         folds=rows.folds[drawn],
         seconds=None if options.time_column is None else table.columns[options.time_column].seconds()[drawn],
-        learned=learned,
+        learned_rows=learned,
     )
 
 
@@ -424,29 +385,29 @@ def _choose_vote(
     truths, weights = rows.targets[tried], rows.weights[tried]
     queries = _left_out(predictor, table, rows, tried, options.n_jobs)
 
-    def tally(voters: Store) -> list[Tally]:
+    def tallies_among(voters: Store) -> list[Tally]:
         lookup = Lookup(voters, queries.points, n_jobs=options.n_jobs, left_out=tried)
         return predictor.tallies(lookup, queries, weightings)
 
-    def losses(candidate: Predictor, its_tally: Tally) -> FloatArray:
-        estimates = candidate.conclude(store, queries, its_tally)
+    def losses(candidate: Predictor, tally: Tally) -> FloatArray:
+        estimates = candidate.conclude(store, queries, tally)
         if rows.has_classes:
             return weights * log_losses(truths, estimates)
         if rows.exposure is not None:
             return weights * poisson_deviances(truths, estimates)
         return weights * squared_losses(truths, estimates)
 
-    tallies = tally(grouped)
+    tallies = tallies_among(grouped)
     candidates = [replace(predictor, k=k, weights=name) for k, name in settings]
     if rows.has_classes:
-        for at, its_tally in enumerate(tallies):
-            _, evidence = predictor.class_evidence(store.labels[0], queries, its_tally)
+        for at, tally in enumerate(tallies):
+            _, evidence = predictor.class_evidence(store.labels[0], queries, tally)
             calibration = Calibration.fit(evidence, truths, weights, predictor.is_adjusted)
             candidates[at] = replace(candidates[at], calibration=calibration)
     all_losses = np.array(list(map(losses, candidates, tallies)))
     if grouped is not store and len(candidates) > 1:
         # Where stored rows have copies, so may queries. A weighting is then also judged by what it makes of a copy.
-        all_losses += np.array(list(map(losses, candidates, tally(store))))
+        all_losses += np.array(list(map(losses, candidates, tallies_among(store))))
     best = int(all_losses.mean(axis=1).argmin())
     is_better = is_lower(all_losses[best], all_losses[0], _MARGIN if predictor.is_adjusted else 0.0)
     return candidates[best if is_better else 0]
@@ -486,9 +447,9 @@ def _record(predictor: Predictor, table: Table, rows: TrainingRows, grouped: Sto
     record = Record.of(chosen, evidence, rows.targets[chosen])
     if rows.has_classes or predictor.first_guess is None:
         return record
-    is_tame = ~rows.is_wild[chosen]
-    guesses = grouped.take("guesses", chosen[is_tame])
-    ratio = _error_ratio(predictor.first_guess.link, guesses, queries.take(is_tame), record.outcomes[is_tame])
+    is_ordinary = ~rows.is_wild[chosen]
+    guesses = grouped.take("guesses", chosen[is_ordinary])
+    ratio = _error_ratio(predictor.first_guess.link, guesses, queries.take(is_ordinary), record.outcomes[is_ordinary])
     return record._replace(outcomes=record.outcomes * ratio)
 
 
