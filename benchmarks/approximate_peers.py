@@ -12,6 +12,7 @@ import hnswlib
 import numpy as np
 import rabitqlib
 
+from benchmarks.harness import best_time
 from benchmarks.vector_sets import CACHE, cached
 
 EFFORTS = sorted({round(1.06**power) for power in range(125)})
@@ -91,14 +92,10 @@ def _faiss_cells(name, X, metric, k):
     ]
 
 
-def _rabitq_index(label, X, kind, metric, *arguments):
-    def build():
-        index = kind(X.shape[1], *arguments, metric="cosine" if metric == "cosine" else "l2", seed=0)
-        index.add(X)
-        return index
-
-    seconds, path = _built_once(label, build, kind.save)
-    return seconds, kind.load(path)
+def _rabitq_index(X, kind, metric, *arguments):
+    index = kind(X.shape[1], *arguments, metric="cosine" if metric == "cosine" else "l2", seed=0)
+    index.add(X)
+    return index
 
 
 def _rabitq_search(index, k, effort, Q):
@@ -107,13 +104,16 @@ def _rabitq_search(index, k, effort, Q):
 
 
 def _symphony(name, X, metric, k):
-    seconds, index = _rabitq_index(f"{name}-symphony", X, rabitqlib.SymqgIndex, metric)
+    kind = rabitqlib.SymqgIndex
+    seconds, path = _built_once(f"{name}-symphony", partial(_rabitq_index, X, kind, metric), kind.save)
+    index = kind.load(path)
     return seconds, [{f"ef {ef}": partial(_rabitq_search, index, k, ef) for ef in EFFORTS if ef >= k}]
 
 
 def _rabitq_cells(name, X, metric, k):
+    """This is the quickest peer to build, so it is timed in the same run as nearkin."""
     cells = 2 ** round(math.log2(2 * math.sqrt(len(X))))
-    seconds, index = _rabitq_index(f"{name}-rabitq-ivf", X, rabitqlib.IvfIndex, metric, cells)
+    seconds, index = best_time(partial(_rabitq_index, X, rabitqlib.IvfIndex, metric, cells), 1)
     return seconds, [{f"nprobe {each}": partial(_rabitq_search, index, k, each) for each in EFFORTS if each <= cells}]
 
 

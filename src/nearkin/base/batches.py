@@ -50,14 +50,14 @@ def checked_columns(
     if store is None:
         return columns, labels
     old_rows = np.full(rows, -1) if ids is None else store.rows_of(columns["ids"])
-    is_stored = old_rows >= 0
-    if is_stored.any() and not replaces:
-        taken = columns["ids"].tolist()[is_stored.argmax()]
+    if ids is not None and not replaces and (old_rows >= 0).any():
+        taken = columns["ids"].tolist()[(old_rows >= 0).argmax()]
         raise ValueError(f"The id {taken!r} is already stored. To replace that row, call upsert.")
     if groups is None and store.has_groups:
         # A new row is a group of its own, and a replaced row stays in its group.
         names = columns.get("ids", store.next_id + np.arange(rows)).tolist()
         columns["groups"] = np.array([_group_code(("row", name)) for name in names])
+        is_stored = old_rows >= 0
         columns["groups"][is_stored] = store.take("groups", old_rows[is_stored])
     return columns, labels
 

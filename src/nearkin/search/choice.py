@@ -114,13 +114,13 @@ class IndexChoice:
         """Do the part of an approximate index's retraining that the changes so far have paid for."""
         if not self.goal:
             return self
-        return replace(self, goal=self.goal.with_training_advanced(points, metric, _build_exact, n_jobs))
+        return replace(self, goal=self.goal.with_training_advanced(points, metric, _build_scan, n_jobs))
 
     def built(self, points: Points, rows: IntArray | None, metric: Metric, n_jobs: int | None) -> tuple[Index, Self]:
         """Build the index of some ``rows``, by default all. Also returns the choice with what training has found."""
         choice = self
         if self.goal:
-            choice = replace(self, goal=self.goal.ready(points, metric, _build_exact, n_jobs))
+            choice = replace(self, goal=self.goal.ready(points, metric, _build_scan, n_jobs))
         if choice.goal and choice.goal.is_approximate:
             return choice.goal.index(points, rows, _build_exact, n_jobs), choice
         return self.exact.build(points if rows is None else points[rows], metric, n_jobs), choice
@@ -182,6 +182,11 @@ class IndexChoice:
 
 def _build_exact(points: Points, metric: Metric, n_jobs: int | None) -> Index:
     return IndexChoice()._build_in_memory(points, metric, n_jobs)
+
+
+def _build_scan(points: Points, metric: Metric, n_jobs: int | None) -> Index:
+    """Training asks each block of rows too few queries to repay the trials of other indexes."""
+    return IndexChoice("brute")._build_in_memory(points, metric, n_jobs)
 
 
 def build_index(points: Points, metric: Metric, algorithm: str = "auto", n_jobs: int | None = None) -> Index:

@@ -330,17 +330,21 @@ class Store(Generic[Learned]):
     def added(self, batch: Batch, n_jobs: int | None = None) -> Self:
         """Return a snapshot with more rows. A row whose id is stored already takes the old row's place."""
         points, columns = self.conform(batch.points), _with_ids(batch, self.next_id)
-        rows = self.rows_of(columns["ids"]) if "ids" in batch.columns else np.full(points.shape[0], -1)
-        is_new = rows < 0
-        slots = np.where(is_new, self.slot_count + np.cumsum(is_new) - 1, self.slots_of(rows))
-        labels = batch.labels
-        if labels and not is_new.all():
-            labels = tuple(map(Labels.without_rows, labels, self._label_codes(rows[~is_new])))
+        slots, labels = np.arange(self.slot_count, self.slot_count + points.shape[0]), batch.labels
+        new_rows = len(slots)
+        rows = self.rows_of(columns["ids"]) if "ids" in batch.columns else _NO_SLOTS
+        is_stored = rows >= 0
+        if is_stored.any():
+            new_rows -= int(is_stored.sum())
+            slots[~is_stored] = np.arange(self.slot_count, self.slot_count + new_rows)
+            slots[is_stored] = self.slots_of(rows[is_stored])
+            if labels:
+                labels = tuple(map(Labels.without_rows, labels, self._label_codes(rows[is_stored])))
         recent, recent_slots = self._recent_with(points, columns, slots)
         changed = self.replace(
             segments=[self.segments[0], recent],
             recent_slots=recent_slots,
-            slot_count=self.slot_count + int(is_new.sum()),
+            slot_count=self.slot_count + new_rows,
             labels=labels,
             next_id=_id_after(columns["ids"], self.next_id),
         )
@@ -394,7 +398,9 @@ class Store(Generic[Learned]):
 
     def _after_change(self, n_jobs: int | None) -> Self:
         """Compact the store if that is due. An approximate index is then renewed at once, so no query waits for it."""
-        store = self.replace(id_history=self.id_history._replace(has_changed=True))
+        store = self
+        if not self.id_history.has_changed:
+            store = self.replace(id_history=self.id_history._replace(has_changed=True))
         tolerated = min(len(store) // 16, 4 * math.isqrt(len(store)))
         if max(len(store.empty_slots), len(store.recent_slots)) <= tolerated:
             return store
