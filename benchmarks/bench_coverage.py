@@ -17,6 +17,7 @@ from nearkin import TableClassifier, TableRegressor
 
 LEVEL = 0.9
 MOST_QUERIES = 5000
+MOST_BLANKED = 1500
 
 
 def regression_tables():
@@ -66,16 +67,17 @@ def measure_intervals(splits):
     results = []
     for X, y, all_queries, all_truths in splits:
         model, queries, truths = TableRegressor().fit(X, y), all_queries[:MOST_QUERIES], all_truths[:MOST_QUERIES]
-        ours, blanked = model.predict_interval(queries), model.predict_interval(without_weightiest(model, queries))
-        results.append((truths, model.predict(queries), ours, blanked, cqr_intervals(X, y, queries)))
-    truths, predictions, ours, blanked, theirs = map(np.concatenate, zip(*results, strict=True))
+        blanked = model.predict_interval(without_weightiest(model, queries[:MOST_BLANKED]))
+        ours, theirs = model.predict_interval(queries), cqr_intervals(X, y, queries)
+        results.append((truths, model.predict(queries), ours, holds(blanked, truths[:MOST_BLANKED]), theirs))
+    truths, predictions, ours, blanked_hits, theirs = map(np.concatenate, zip(*results, strict=True))
     fifths = np.array_split(np.argsort(predictions, kind="stable"), 5)
     cells = []
     for intervals in (ours, theirs):
         hits = holds(intervals, truths)
         worst = min(hits[fifth].mean() for fifth in fifths)
         cells += [f"{hits.mean():.1%}", f"{worst:.1%}", f"{interval_score(intervals, truths):.5g}"]
-    return [*cells, f"{holds(blanked, truths).mean():.1%}"]
+    return [*cells, f"{blanked_hits.mean():.1%}"]
 
 
 def measure_sets(splits):
