@@ -30,7 +30,7 @@ def add_tree_scores(
     over a tree's nodes, parents first. At each node one loop passes all the rows, and the CPU takes eight at a time.
     """
     rows = columns.shape[1]
-    previous_root = -1
+    previous_root = np.int64(-1)
     for tree in range(len(roots)):
         root = np.int64(roots[tree])
         for row in range(rows):

@@ -331,7 +331,7 @@ def _fit_effects(
         held_out[folds == fold] = points[folds == fold] @ slopes + model.intercept_
         return np.vstack([slopes, model.intercept_])
 
-    coefficients = np.mean(run(fit, range(_RIDGE_FOLDS), supervision.n_jobs), axis=0, dtype=np.float64)
+    coefficients = np.array(run(fit, range(_RIDGE_FOLDS), supervision.n_jobs), np.float64).mean(axis=0)
     return coefficients[:-1], LinearEffects.of(coefficients[-1], digests[is_rare], held_out[is_rare])
 
 

@@ -36,7 +36,7 @@ class Comparables(NamedTuple):
         return whole.take(np.lexsort((whole.rows, whole.distances, whole.queries)))
 
     def take(self, entries: IntArray) -> Self:
-        return type(self)(*(values[entries] for values in self))
+        return type(self)(*(values[entries] for values in self))  # type: ignore[arg-type]
 
 
 def find_comparables(lookup: TableLookup) -> tuple[Comparables, FloatArray]:
@@ -83,7 +83,9 @@ def _voting_rows(store: TableStore, queries: Queries, found: Neighborhoods) -> t
     tally = predictor.tally(store, vote_weights)
     estimates = predictor.conclude(store, queries, tally)
 
-    votes = vote_weights.influence()
+    votes: FloatArray = vote_weights.influence()
+    weights: FloatArray
+    adjusted: FloatArray
     has_place = votes > 0 if store.labels else vote_weights.shares > 0
     found, votes = found.where(has_place), votes[has_place]
     if store.labels:

@@ -178,7 +178,7 @@ def _usual_rows(store: TableStore) -> Table:
     sample = stored_cells(store, rows)
     spaced = ((np.arange(_USUAL_ROWS) + 0.5) * len(rows) / _USUAL_ROWS).astype(np.int64)
     by_target = np.argsort(store.take("targets", rows).reshape(len(rows), -1)[:, 0], kind="stable")[spaced]
-    columns = {}
+    columns: dict[str, Column] = {}
     for names in store.learned.predictor.attributes_by_importance:
         first = sample.columns[names[0]]
         keys = first.distinct[0] if first.is_text else first.values.reshape(len(rows), -1)[:, 0]

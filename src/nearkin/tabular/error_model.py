@@ -52,7 +52,7 @@ class _Binning(NamedTuple):
         return cls(edges, {label: 2 + at for at, label in enumerate(levels)})
 
     @property
-    def count(self) -> int:
+    def n_bins(self) -> int:
         return 2 + len(self.edges) + len(self.levels)
 
     def bins(self, column: Column) -> IntArray:
@@ -104,10 +104,10 @@ class ErrorModel:
 
         # Columns join the regression one at a time, as long as one of them clearly tells more about the errors.
         regression = _GammaRegression(sizes, _log_terms(evidence, floors))
-        chosen = []
+        chosen: list[str | None] = []
         while len(chosen) < _MOST_FACTORS and (best := _most_telling_column(regression.ratios(), candidates)):
             name, penalty = best
-            regression.add_factor(candidates.pop(name), binnings[name].count, penalty)
+            regression.add_factor(candidates.pop(name), binnings[name].n_bins, penalty)
             chosen.append(name)
         coefficients, *logs = np.split(regression.coefficients, regression.first_of_factors)
         factors, scores = [], errors / regression.left_out_sizes()
@@ -164,7 +164,9 @@ class ErrorModel:
 
 
 def _with_predictions(cells: Table, evidence: Evidence) -> dict[str | None, Column]:
-    return {None: Column("prediction", evidence.estimates), **cells.columns}
+    columns: dict[str | None, Column] = {None: Column("prediction", evidence.estimates)}
+    columns.update(cells.columns.items())
+    return columns
 
 
 def _quantities(evidence: Evidence) -> FloatArray:

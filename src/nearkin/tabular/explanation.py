@@ -140,7 +140,7 @@ class TableExplanation(Explanation):
         amounts, rest = split_adjustments(self._lookup, comparables.queries, comparables.rows, comparables.adjusted)
         amounts[unused_name("other", amounts)] = rest
         table = np.stack(list(amounts.values()), axis=1)
-        is_listed = table.any(axis=2)
+        is_listed = np.count_nonzero(table, axis=2) > 0
         is_listed[:, -1] = True
         entries, columns = np.nonzero(is_listed)
         return pd.DataFrame(

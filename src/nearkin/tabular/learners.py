@@ -275,7 +275,8 @@ def fit_network(fold: Fold, relevance: FloatArray, *, is_rough: bool = False) ->
         training=fold.training.take(slice(_METRIC_ROWS)), held_out=fold.held_out.take(slice(_METRIC_ROWS))
     )
 
-    metric, step, rounds = np.diag(scales[chosen] ** 2), _FIRST_RIDGE_STEP, []
+    metric: FloatArray = np.diag(scales[chosen] ** 2)
+    step, rounds = _FIRST_RIDGE_STEP, []
     for _ in range(1 if is_rough else 1 + _METRIC_ROUNDS):
         basis = _basis(small, metric, _METRIC_CENTRES // 4 if is_rough else _METRIC_CENTRES, random)
         fit = _fit_ridge(small, basis, step)

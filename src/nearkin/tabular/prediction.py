@@ -49,7 +49,7 @@ class Queries(NamedTuple):
     exposure: FloatArray
 
     def take(self, queries: slice | AnyArray) -> Self:
-        return type(self)(*(each[queries] for each in self))
+        return type(self)(self.points[queries], self.scores[queries], self.folds[queries], self.exposure[queries])
 
 
 class Tally(NamedTuple):
@@ -279,7 +279,7 @@ class Predictor:
     def class_evidence(self, labels: Labels, queries: Queries, tally: Tally) -> tuple[IntArray, ClassEvidence]:
         """The positions of the classes that have rows and are known to the guess, and the evidence for them."""
         if self.first_guess is None:
-            classes = np.flatnonzero(labels.sizes)
+            classes: IntArray = np.flatnonzero(labels.sizes)
             counts = labels.sizes[classes] + 1
             frequencies = counts / counts.sum()
             return classes, ClassEvidence(np.log(frequencies), tally.observed[:, classes], np.ones(1), np.zeros(1))

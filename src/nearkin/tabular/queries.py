@@ -264,7 +264,7 @@ class _Vocabulary:
 
     def codes(self, table: Table) -> IntArray:
         """Each row's level in each category, and then its pairs of levels. Each of those has a code of its own."""
-        codes = [np.empty((table.rows, 0), np.int64)]
+        codes: list[IntArray] = [np.empty((table.rows, 0), np.int64)]
         first_code = 0
         for name, known in self._labels.items():
             of_row, labels = table.columns[name].labels()
@@ -337,7 +337,7 @@ def _rows_by_values(columns: list[AnyArray]) -> dict[tuple[str | None, ...], Int
     codes = np.column_stack([codes for codes, _ in coded])
     order = np.lexsort(codes.T)
     changes = np.flatnonzero(np.diff(codes[order], axis=0).any(axis=1))
-    by_values = {}
+    by_values: dict[tuple[str | None, ...], IntArray] = {}
     for rows in np.split(order, changes + 1):
         values = tuple(None if codes[rows[0]] < 0 else labels[codes[rows[0]]] for codes, labels in coded)
         by_values[values] = rows

@@ -178,7 +178,7 @@ def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
 
 def _useful_inputs(fold: Fold) -> IntArray:
     """All the inputs of a narrow table, and those of a wide one that gain most in a short run of trees."""
-    candidates = np.arange(len(fold.signs))
+    candidates: IntArray = np.arange(len(fold.signs))
     if len(candidates) <= _MOST_INPUTS:
         return candidates
     if len(candidates) > _MOST_PILOT_INPUTS:
@@ -378,17 +378,17 @@ def _fit_inputs(sample: Sample, levels: IntArray, contrasted: IntArray) -> tuple
         statistics[fold, :-1] = _statistics(sums(sample.folds != fold), (_INNER_FOLDS - 1) / _INNER_FOLDS)
     counts = np.bincount(places.ravel(), minlength=len(keys) + 1)
     inputs = inputs._replace(keys=keys, counts=counts, statistics=statistics)
-    is_cross_fitted = levels[inputs.pairs[:, 0]] > _FEW_LEVELS + 1
+    cross_fitted = np.flatnonzero(levels[inputs.pairs[:, 0]] > _FEW_LEVELS + 1)
     inner_folds = sample.groups % _INNER_FOLDS
 
     @functools.lru_cache(maxsize=2)  # The first two folds also serve to choose the scale and the trend.
     def inputs_of_fold(fold: int) -> AnyArray:
         of_rows, is_training = statistics[fold, places[: len(learned)]], sample.folds != fold
-        if is_cross_fitted.any():
+        if len(cross_fitted):
             totals = sums(is_training)
             for inner in range(_INNER_FOLDS):
                 rows = np.flatnonzero(is_training & (inner_folds == inner))
-                cells = np.ix_(rows[rows < len(learned)], is_cross_fitted)
+                cells = np.ix_(rows[rows < len(learned)], cross_fitted)
                 of_rows[cells] = _statistics((totals - sums(rows))[places[cells]], 1.0)
         values = inputs.without_statistics(learned)
         inputs.fill(values, of_rows)

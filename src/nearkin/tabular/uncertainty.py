@@ -217,7 +217,7 @@ def _queries_by_gaps(lookup: TableLookup) -> dict[_Gaps, IntArray]:
     rounded = 2.0 ** np.ceil(np.log2(np.clip(shares, _LEAST_BLANK_SHARE, 1)))
     shares = np.where(shares < _LEAST_BLANK_SHARE / 4, 0.0, rounded)
     patterns, of_query = np.unique(np.column_stack([*lacks, shares]), axis=0, return_inverse=True)
-    groups = {}
+    groups: dict[_Gaps, IntArray] = {}
     for number, (*is_lacking, share) in enumerate(patterns.tolist()):
         lacking = tuple(names for names, lacks_it in zip(weightiest, is_lacking, strict=True) if lacks_it)
         groups[_Gaps(lacking, share)] = np.flatnonzero(of_query.reshape(-1) == number)

@@ -436,6 +436,6 @@ def _extents(store: TableStore) -> dict[str, _Extent]:
         positions = positions_on_line(column)
         low, high = -np.inf, np.inf
         if positions is not None and np.count_nonzero(~column.missing) >= _FEWEST_IN_CLASS:
-            low, high = np.nanmin(positions), np.nanmax(positions)
+            low, high = float(np.nanmin(positions)), float(np.nanmax(positions))
         extents[name] = _Extent(low, high, float(column.missing.mean()))
     return extents
