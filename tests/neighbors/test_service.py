@@ -66,6 +66,22 @@ def test_places_that_where_leaves_empty_have_no_row(search):
     assert search.kneighbors(Q[:1], 2, where={"day": (None, "2024-01-03")}, among=[2, 9])[1].tolist() == [[2, -1]]
 
 
+def test_long_integers_in_metadata_take_a_range():
+    model = NearestNeighbors(n_neighbors=2).fit(X[:2], metadata={"nanoseconds": [2**60, 2**61]})
+    model.add(X[2:3], metadata={"nanoseconds": [2**62]})
+    assert sorted(model.kneighbors(Q[:1], where={"nanoseconds": (2**61, None)})[1][0]) == [1, 2]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev"])
+def test_one_query_is_checked_and_answered_as_a_batch_is(metric):
+    model, queries = NearestNeighbors(metric=metric).fit(X), np.vstack([Q, Q[:1] * 1e200, Q[:1] * 1e-200, Q[:1] * 0])
+    singly = np.concatenate([model.kneighbors(query[None]) for query in queries], axis=1)
+    assert_array_equal(singly, model.kneighbors(queries.tolist()))
+    for cell, message in ((np.nan, "NaN"), (np.inf, "infinity")):
+        with pytest.raises(ValueError, match=message):
+            model.kneighbors(np.array([[0.5, cell, 0.5]]))
+
+
 def test_metadata_follows_its_rows_through_changes_and_files(tmp_path):
     model = NearestNeighbors(n_neighbors=2).fit(X[:100], metadata=pl.from_pandas(CELLS[:100]))
     model.add(X[100:101], metadata={"tenant": "new", "year": 1999}).upsert(Q[:1], ids=[5], metadata=[{"year": 1999}])
