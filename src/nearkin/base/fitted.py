@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from nearkin._arrays import Data, FloatArray, State
@@ -70,8 +69,10 @@ def _takes(model: BaseEstimator, name: str) -> bool:
     """Whether ``fit`` has this parameter, and the user has not declined it with ``set_fit_request``."""
     if not (hasattr(model, "fit") and has_fit_parameter(model, name)):
         return False
-    routing = get_routing_for_object(model)
-    return not (isinstance(routing, MetadataRequest) and routing.fit.requests.get(name) is False)
+    if not isinstance(model, BaseEstimator):
+        return True
+    # The base class's method gives the estimator's own requests, where a subclass's may give those of its parts.
+    return BaseEstimator.get_metadata_routing(model).fit.requests.get(name) is not False
 
 
 def to_state(record: Any, keys: Sequence[str]) -> dict[str, Any]:

@@ -159,7 +159,7 @@ class Column:
             if not self.spelling.na:
                 return self.values
             marks = parse_moments(self.spelling.na, self.spelling.date_order or "dmy")[0]
-            return np.where(np.isin(self.values, marks), np.datetime64("NaT"), self.values)
+            return np.where(np.isin(self.values, marks), np.datetime64("NaT", "us"), self.values)
         if strict:
             self.refuse(self.strays(np.isnat(self._parsed_dates)), "a date such as 2024-03-31")
         return self._parsed_dates
@@ -280,7 +280,7 @@ class Column:
 
     @functools.cached_property
     def _parsed_dates(self) -> AnyArray:
-        return np.append(self.spelling.moments(self.texts), np.datetime64("NaT"))[self.distinct[0]]
+        return np.append(self.spelling.moments(self.texts), np.datetime64("NaT", "us"))[self.distinct[0]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,7 +122,7 @@ def _like(column: Column, fitted: Column) -> AnyArray:
 def _kept_cells(cells: AnyArray, is_missing: BoolArray) -> AnyArray:
     if not is_missing.any():
         return cells
-    by_kind: dict[str, Any] = {"M": np.datetime64("NaT"), "i": np.nan, "u": np.nan, "f": np.nan}
+    by_kind: dict[str, Any] = {"M": np.datetime64("NaT", "us"), "i": np.nan, "u": np.nan, "f": np.nan}
     return np.where(is_missing, by_kind.get(cells.dtype.kind, np.array(None)), cells)
 
 
