@@ -132,10 +132,14 @@ def linkage():
 
 
 def false_joins():
-    print_header("Rows joined in tables without exact copies", "table", "rows", "rows in groups")
+    """The last column tells true copies: in `concrete`, some mixes were entered again with their numbers rounded."""
+    print_header("Rows joined in tables without exact copies", "table", "rows", "rows in groups", "largest difference")
     for name, table in suite_tables():
         distinct = table.drop_duplicates()
-        print_row(name, f"{len(distinct):,}", len(nearkin.near_duplicates(distinct)))
+        found = nearkin.near_duplicates(distinct)
+        groups = distinct.select_dtypes("number").iloc[found["id"]].groupby(found["group"].to_numpy())
+        largest = (groups.max() - groups.min()).max(axis=None) if len(found) else ""
+        print_row(name, f"{len(distinct):,}", len(found), largest)
 
 
 def outliers():

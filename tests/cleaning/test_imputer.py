@@ -133,6 +133,12 @@ def test_what_identifies_someone_is_not_filled(name, cells):
     assert TableImputer(column_types={name: "category"}).fit_transform(table)[name].notna().all()
 
 
+@pytest.mark.parametrize("name", ["addr_state", "country_name", "phone_type"])
+def test_what_many_people_share_is_filled(name):
+    table = pd.DataFrame({name: [None, *(["ab", "cd", "ef", "gh"][row // 10] for row in ROWS[1:])], "x": ROWS / 7})
+    assert TableImputer().fit_transform(table)[name][0] == "ab"
+
+
 def test_fills_go_to_the_right_column_beside_a_column_of_records():
     table = pl.DataFrame(
         {"place": [{"a": row / 2, "b": row % 3} for row in ROWS], "x": [None, *(ROWS[1:] / 7)], "y": 1}

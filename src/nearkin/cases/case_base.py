@@ -107,7 +107,7 @@ class CaseBase(HasState):
             for name, each in self._cases.attributes.items()
         }
 
-    def retrieve(self, query: ByColumn, k: int = 5, where: Where = None) -> Data:
+    def retrieve(self, query: ByColumn, k: int = 5, where: Where = None) -> Any:
         """The cases most similar to a query, best first.
 
         Parameters
@@ -131,7 +131,7 @@ class CaseBase(HasState):
         first = {"id": cases.ids[matches.rows], "similarity": matches.similarity}
         return native_table(_with_cells(first, cases, cases.attributes, matches.rows), self._library)
 
-    def breakdown(self, query: ByColumn, k: int = 5, where: Where = None) -> Data:
+    def breakdown(self, query: ByColumn, k: int = 5, where: Where = None) -> Any:
         """Why the cases that :meth:`retrieve` returns score as they do.
 
         Parameters
@@ -241,7 +241,7 @@ class CaseBase(HasState):
             self._cases = self._cases.with_case(_record("case", case))
             return self._cases.ids[-1:].tolist()[0]
 
-    def remove(self, ids: Data) -> "CaseBase":
+    def remove(self, ids: Hashable | Iterable[Hashable]) -> "CaseBase":
         """Forget cases. Numbered ids are never used again.
 
         Parameters
@@ -250,11 +250,12 @@ class CaseBase(HasState):
         """
         with _changing:
             cases = self._cases
-            rows = [cases.row_of(each) for each in (ids if pd.api.types.is_list_like(ids) else [ids])]
+            listed = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+            rows = [cases.row_of(each) for each in listed]
             self._cases = cases.take(np.delete(np.arange(len(cases.ids)), rows))
         return self
 
-    def to_frame(self) -> Data:
+    def to_frame(self) -> Any:
         """All the cases, as a table with the columns that the case base was made from."""
         columns = self._cases.table.columns
         return native_table({name: column.shown() for name, column in columns.items()}, self._library)
@@ -280,7 +281,7 @@ def library_of(table: Data) -> str:
     return name if name in _LIBRARIES else "pandas"
 
 
-def native_table(columns: Mapping[str, AnyArray], library: Any) -> Data:
+def native_table(columns: Mapping[str, AnyArray], library: Any) -> Any:
     """A table of that library, which shares no memory with ``columns``."""
     if library == "pandas":
         return pd.DataFrame(columns, copy=True)

@@ -155,7 +155,9 @@ def match_rows(
     our_ids, their_ids = row_ids(ours, our_id), row_ids(theirs, their_id)
     columns = _stacked_columns(ours, theirs, our_id, their_id, column_types or {})
 
-    first, second, probabilities = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+    first: IntArray = np.empty(0, np.int64)
+    second: IntArray = np.empty(0, np.int64)
+    probabilities = np.empty(0)
     if columns:
         linkage = link_two_tables([comparison_of(column) for column in columns], ours.rows, one_to_one, n_jobs)
         pairs, chosen = linkage.candidates, _likeliest_first(linkage.log_odds, threshold)
@@ -276,7 +278,8 @@ def _duplicate_labels(
         return np.zeros(rows, np.int64), np.ones(rows)
     codes = np.column_stack([exact_codes(column) for column in columns])
     distinct_rows, places = first_copies(row_digests(codes))
-    labels, probabilities = np.arange(len(distinct_rows)), np.zeros(len(distinct_rows))
+    labels: IntArray = np.arange(len(distinct_rows))
+    probabilities: FloatArray = np.zeros(len(distinct_rows))
     if len(distinct_rows) > 1 and max_differences != 0:
         linkage = link_one_table([comparison_of(column.take(distinct_rows)) for column in columns], n_jobs)
         labels, probabilities = _Grouping(linkage, threshold, codes[distinct_rows], max_differences).groups()
@@ -305,7 +308,7 @@ class _Grouping:
         labels = self._joined(links, self._to_keep_apart(self._candidates, self._log_odds))
 
         # A chain may have brought together rows that were never compared. We compare them now, and split their groups.
-        apart = [np.empty((0, 2), np.int64)]
+        apart: list[IntArray] = [np.empty((0, 2), np.int64)]
         order = np.argsort(labels, kind="stable")
         later_members = np.searchsorted(labels[order], labels[order], side="right") - np.arange(len(order)) - 1
         for span in blocks(len(order), _ROWS_CHECKED_AT_ONCE):

@@ -35,7 +35,7 @@ class NewCells(NamedTuple):
         return self._replace(rows=positions[self.rows], example_row=example_row)
 
 
-def frame_or_array(X: Data) -> Data:
+def frame_or_array(X: Data) -> Any:
     """The table in the form in which it is returned. Records and dicts become a pandas frame, and lists an array."""
     if isinstance(X, pd.DataFrame):
         return X
@@ -47,16 +47,16 @@ def frame_or_array(X: Data) -> Data:
     return np.asanyarray(X) if hasattr(X, "__array__") else X
 
 
-def column_names(frame: Data) -> list[str]:
+def column_names(frame: Any) -> list[str]:
     """A frame's columns, under the names that a ``Table`` gives them."""
     names = frame.columns if isinstance(frame, pd.DataFrame) else nw.from_native(frame, eager_only=True).columns
     return unique_names([str(name) for name in names])
 
 
-def filled_copy(table: Data, columns: list[NewCells]) -> Data:
+def filled_copy(table: Any, columns: list[NewCells]) -> Any:
     """A copy of a frame or an array, with the new cells."""
     # Tables of polars and Arrow never change, so they need no copy.
-    result = table.copy() if isinstance(table, np.ndarray | pd.DataFrame) else table
+    result: Any = table.copy() if isinstance(table, np.ndarray | pd.DataFrame) else table
     for new in columns:
         if isinstance(table, np.ndarray):
             example = None if new.example_row is None else table[new.example_row, new.position]
@@ -93,7 +93,7 @@ def _filled_series(series: pd.Series, new: NewCells) -> pd.Series:
     return pd.Series(values, series.index).infer_objects()
 
 
-def _filled_polars_or_arrow(table: Data, new: NewCells) -> Data:
+def _filled_polars_or_arrow(table: Any, new: NewCells) -> Any:
     """Append the new cells to the column, and then take each row's cell from the old or the new ones."""
     frame = nw.from_native(table, eager_only=True)
     series = frame.get_column(frame.columns[new.position])

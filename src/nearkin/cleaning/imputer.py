@@ -107,7 +107,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
         self._settle(rows, imputation, level_cells)
         return self
 
-    def transform(self, X: Data) -> Data:
+    def transform(self, X: Data) -> Any:
         """A copy of the table with its gaps filled. Its other cells, its types and its index stay as they are.
 
         A column of integers gets integers. A column that had no value in ``fit`` stays empty, with a warning.
@@ -198,7 +198,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
             if isinstance(variable, Category) and CELL_KINDS.get(schema.kinds[name]) == "text"
         }
         clean = schema.clean(given, levels=levels, adding=True)
-        gaps = {}
+        gaps: dict[str, IntArray] = {}
         for name, column in given.columns.items():
             if name not in schema.kept and name not in self._why_unfilled:
                 continue

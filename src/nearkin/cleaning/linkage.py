@@ -291,12 +291,12 @@ def _starting_model(
     unrelated[:, Level.DIFFERENT] += _PRIOR_UNRELATED_PAIRS
     u = _among_present(unrelated)
     rows = len(comparisons[0].codes)
-    numbers = [each.first * rows + each.second for each in (random_pairs, candidates)]
+    is_candidate = np.isin(random_pairs.first * rows + random_pairs.second, candidates.first * rows + candidates.second)
     return Model(
         comparisons,
         m=np.array([each.assumed_chances(chances) for each, chances in zip(comparisons, u, strict=True)]),
         u=u,
-        column_weights=_column_weights(comparisons, random_pairs.levels[:, ~np.isin(*numbers)]),
+        column_weights=_column_weights(comparisons, random_pairs.levels[:, ~is_candidate]),
         all_pairs=all_pairs,
         class_sizes=np.full(1 + len(_USUAL_SHARING), max(1, rows / 100)),
     )
@@ -372,9 +372,9 @@ def _fit(start: Model, candidates: Pairs, rivalry: _Rivalry | None) -> Linkage:
             of_matches = _lead_shares(rivalry.leads, chances[0], _LEADS_OF_MATCHES)
             lead_ratios = of_matches / _lead_shares(rivalry.leads, 1 - chances[0], _LEADS_OF_OTHERS)
         counts = candidates.level_counts(chances[0])
-        if rivalry is None and counts[np.ix_(~may_change, CONFLICTS)].sum() < _PRIOR_PAIRS:
+        if rivalry is None and counts[~may_change][:, CONFLICTS].sum() < _PRIOR_PAIRS:
             # While conflicts are this few, a few relatives could teach the model that copies have different names.
-            counts[np.ix_(is_name, CONFLICTS)] = 0
+            counts[:, CONFLICTS] = np.where(is_name[:, None], 0, counts[:, CONFLICTS])
         counts += _PRIOR_PAIRS * start.m
         model = replace(model, m=_with_few_conflicts(_among_present(counts)), class_sizes=chances.sum(axis=1) + 1)
         if np.allclose(model.class_sizes, linkage.model.class_sizes, rtol=_EM_TOLERANCE, atol=0):

@@ -40,6 +40,8 @@ _WORDS_FOR_PEOPLE = {
     "owner",
     "author",
 }
+# These words show that a column such as addr_state or phone_type holds something that many people share.
+_WORDS_FOR_GROUPS = {"city", "town", "county", "state", "region", "country", "type", "status", "brand", "provider"}
 _EMAIL_OR_PHONE = re.compile(r"[^@\s]+@[^@\s]+\.\w+|\+\d[\d ()./-]{7,}|\(?\d{3}\)?[ ./-]+\d{3}[ .-]\d{4}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _LEAST_PHONE_NUMBER = 100_000
@@ -53,6 +55,8 @@ def personal_detail(column: Column) -> PersonalDetail | None:
         return None
     words = set(name_words(without_accents(column.name)))
     detail = next((detail for detail, known in _PERSONAL_WORDS.items() if words.intersection(known.split())), None)
+    if words & _WORDS_FOR_GROUPS:
+        detail = None
     if not column.is_text:
         # A phone number is long, unlike the numbers in phone_calls or years_at_address.
         values = column.values[~column.missing]
