@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from nearkin._arrays import AnyArray, IntArray, Points, State
+from nearkin._arrays import AnyArray, BoolArray, IntArray, Points, State
 from nearkin._compiled.search.codes import FARTHEST, TERMS
 from nearkin.search.approximate.cell_index import CellIndex, Effort
 from nearkin.search.approximate.partition import Codes, Partition, record_length
@@ -48,6 +48,8 @@ class RecallGoal:
     partition: Partition | None = None
     effort: Effort | None = None
     codes: Codes | None = None
+    # These rows are newer than the last training. They may be unlike the others, so the next one tests them apart.
+    is_new: BoolArray | None = None
     # A retraining works on the rows as they were when it began. Each row's number then is kept, or -1 if it is newer.
     retraining: Training | None = None
     rows_in_retraining: IntArray | None = None
@@ -82,6 +84,8 @@ class RecallGoal:
     def for_rows(self, sources: IntArray, changes: int) -> Self:
         """Carry the goal over to other rows. Each was the row ``sources[row]`` before, or is new if that is -1."""
         goal = replace(self, changes_left=self.changes_left - changes, retraining=None, rows_in_retraining=None)
+        is_new = sources < 0 if self.is_new is None else (sources < 0) | self.is_new[sources]
+        goal = replace(goal, is_new=is_new)
         if self.codes is not None:
             goal = replace(goal, codes=self.codes.of_rows(sources))
         # After a change that pays for a whole retraining, one on the older rows is not worth finishing.
@@ -96,12 +100,13 @@ class RecallGoal:
             return self
         training, rows = self.retraining, self.rows_in_retraining
         if training is None or rows is None:
-            training = Training(points, metric, self.target, self.k, self.queries, exact, n_jobs)
+            training = Training(points, metric, self.target, self.k, self.queries, self.is_new, exact, n_jobs)
             rows = np.arange(points.shape[0])
         training.advance(-self.changes_left / (_RETRAINING_SHARE * points.shape[0]) if self.is_trained else 1.0)
         if not training.is_done:
             return replace(self, retraining=training, rows_in_retraining=rows)
         goal = replace(self.untrained(), is_trained=True, changes_left=int(_RETRAINING_SHARE * points.shape[0]) + 1)
+        goal = replace(goal, is_new=rows < 0)
         if training.result is None:
             return goal
         partition, effort, codes, measured = training.result

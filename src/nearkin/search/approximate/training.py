@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
+from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
 from nearkin.search.approximate.cell_index import FEWEST_WANTED, CellIndex, Effort
 from nearkin.search.approximate.partition import Codes, Partition
 from nearkin.search.approximate.projection import Projection, is_typical
@@ -58,6 +58,7 @@ class Training:
         target: float,
         k: int,
         queries: AnyArray | None,
+        is_new: BoolArray | None,
         exact: BuildIndex,
         n_jobs: int | None,
     ) -> None:
@@ -66,6 +67,7 @@ class Training:
         self._target = target
         self._k = k
         self._given_queries = queries
+        self._is_new = is_new
         self._exact = exact
         self._n_jobs = n_jobs
         self._steps: Steps[Trained | None] | None = None
@@ -117,7 +119,8 @@ class Training:
     def _trial(self, held_out: IntArray, projection: Projection, random: np.random.Generator) -> Steps[Trial]:
         """Choose the queries to tune on, and find their exact neighbours, one block of rows after another."""
         points, wanted = self._points, max(self._k, FEWEST_WANTED)
-        chosen = TrialQueries.choose(points, held_out, self._given_queries, self._k, random)
+        new_rows = held_out[:0] if self._is_new is None else random.permutation(np.flatnonzero(self._is_new))
+        chosen = TrialQueries.choose(points, held_out, new_rows, self._given_queries, self._k, random)
         # More rows are fetched than are wanted, to leave enough once a stored row's copies are set aside.
         request, found = Request.of(len(chosen.queries), wanted + 2 * FEWEST_WANTED + 2), None
         for span in row_blocks(points):

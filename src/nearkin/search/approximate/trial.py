@@ -34,7 +34,13 @@ class TrialQueries(NamedTuple):
 
     @classmethod
     def choose(
-        cls, points: AnyArray, held_out: IntArray, given: AnyArray | None, k: int, random: np.random.Generator
+        cls,
+        points: AnyArray,
+        held_out: IntArray,
+        new_rows: IntArray,
+        given: AnyArray | None,
+        k: int,
+        random: np.random.Generator,
     ) -> Self:
         # Under a large k, each query tests so many neighbours that fewer queries are needed.
         most = max(_QUERIES_PER_KIND, MOST_TUNING_QUERIES * 50 // max(k, 50))
@@ -44,6 +50,9 @@ class TrialQueries(NamedTuple):
         distinct = {points[row].tobytes(): row for row in held_out}
         own = np.array(list(distinct.values()))[: most if given is None else _QUERIES_PER_KIND]
         by_kind.append(points[own])
+        if len(new_rows) >= _QUERIES_PER_KIND:
+            by_kind.append(points[new_rows[:_QUERIES_PER_KIND]])
+            own = np.concatenate([own, new_rows[:_QUERIES_PER_KIND]])
         for count in _ROWS_PER_MEAN:
             rows = random.integers(len(points), size=(_QUERIES_PER_KIND, count))
             with np.errstate(over="ignore", invalid="ignore"):
