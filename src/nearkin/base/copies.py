@@ -213,7 +213,7 @@ def group_sizes(store: Store, groups: IntArray) -> IntArray:
 
 def near_copy_notes(store: Store, n_jobs: int | None) -> list[str]:
     """A note for the user if rows of different groups seem to be near copies, and otherwise an empty list."""
-    sample = evenly_drawn(len(store), _ROWS_FOR_GAPS)
+    sample = fixed_sample(len(store), _ROWS_FOR_GAPS)
     found = replace(Lookup.of_stored(store, n_jobs, sample), k=NEAR_COPY_NEIGHBORS).all()
     is_full = np.diff(found.starts) == NEAR_COPY_NEIGHBORS
     share = near_copy_share(found.distances[is_full[found.queries]].reshape(-1, NEAR_COPY_NEIGHBORS))
@@ -248,7 +248,7 @@ def near_copy_share(distances: FloatArray) -> float:
     return share if share > 0.1 + 2 * chance else 0.0
 
 
-def evenly_drawn(rows: int, most: int) -> IntArray:
+def fixed_sample(rows: int, most: int) -> IntArray:
     """The positions of all the rows or, if there are more than ``most``, of the same random sample every time."""
     if rows <= most:
         return np.arange(rows)

@@ -29,7 +29,7 @@ def check_coefficients(*arrays: FloatArray) -> None:
         raise ValueError("The model's coefficients cannot be represented in float64. Rescale y.")
 
 
-def check_span(points: FloatArray) -> FloatArray:
+def check_finite_distances(points: FloatArray) -> FloatArray:
     """``points``, if the distances between them are finite."""
     # Each column's range is slow to find, so it is looked at only if some value is huge.
     is_huge = max(float(points.max()), -float(points.min())) > 1e300
@@ -92,7 +92,7 @@ def explain_sum(
     return Explanation(columns, predictions, shown=shown, note=note)
 
 
-def every_weight(sample_weight: Data, rows: int) -> FloatArray:
+def weights_or_ones(sample_weight: Data, rows: int) -> FloatArray:
     """The checked row weights, or ones."""
     weights = check_row_weights(sample_weight, rows)
     return np.ones(rows) if weights is None else weights
@@ -115,7 +115,7 @@ def weighted_rows(
     sample_weight: Data, points: FloatArray, targets: AnyArray
 ) -> tuple[FloatArray, AnyArray, FloatArray]:
     """The points, targets and weights of the rows whose weight is not zero."""
-    weights = every_weight(sample_weight, len(points))
+    weights = weights_or_ones(sample_weight, len(points))
     kept = slice(None) if weights.all() else weights > 0
     return points[kept], targets[kept], weights[kept]
 

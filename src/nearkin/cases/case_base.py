@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, Data, IntArray, State
-from nearkin._locks import Lock
 from nearkin.base.explanation import Explanation
 from nearkin.base.validation import check_choice, check_count, check_positive
 from nearkin.cases.retrieval import ByColumn, Cases, cases_from
@@ -16,6 +15,7 @@ from nearkin.cases.reuse import Rule, propose
 from nearkin.cases.similarity import read_measure
 from nearkin.data.conditions import Where
 from nearkin.data.table import label_of, read_column, to_table
+from nearkin.search.threads import Lock
 from nearkin.storage.pickling import HasState
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")

@@ -186,7 +186,7 @@ def _kind_of(column: Column, types: ColumnTypes, is_graded: bool) -> str:
     name, column_type = column.name, types.kinds[column.name]
     if column_type == "vector":
         raise ValueError(f"Column {name!r} holds lists, which a case base cannot compare. Leave it out.")
-    kind = "number" if name in types.codes else _KIND_OF_TYPE.get(column_type, column_type)
+    kind = "number" if name in types.numbered_categories else _KIND_OF_TYPE.get(column_type, column_type)
     if column_type in ("id", "ignore") or (is_graded and kind == "category"):
         holds_numbers = not len(column.strays(np.isnan(column.numbers(strict=False))))
         kind = "number" if holds_numbers and (is_graded or not column.is_text) else "category"

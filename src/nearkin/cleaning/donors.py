@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from nearkin._arrays import FloatArray, IntArray, Points
-from nearkin.base.copies import evenly_drawn
+from nearkin.base.copies import fixed_sample
 from nearkin.encoding.vectors import dense
 from nearkin.search.metric import Metric
 from nearkin.store.lookup import Lookup
@@ -78,7 +78,7 @@ def tuned_rule(donors: Donors, first_weights: FloatArray, k: int | None, n_jobs:
     donor_count = len(donors.points)
     if donor_count < _FEWEST_TRIAL_ROWS:
         return DonorRule(first_weights, k or _DONOR_COUNTS[0])
-    trial = evenly_drawn(donor_count, _MOST_TRIAL_ROWS)
+    trial = fixed_sample(donor_count, _MOST_TRIAL_ROWS)
 
     def nearest_others(weights: FloatArray, k: int) -> tuple[FloatArray, IntArray]:
         lookup = donors.lookup(weights, donors.points_with_gaps[trial], k + 1, n_jobs)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray, Points
-from nearkin.base.copies import evenly_drawn
+from nearkin.base.copies import fixed_sample
 from nearkin.cleaning.donors import DonorRule, Donors, tuned_rule
 from nearkin.data.table import Column, Table
 from nearkin.linear.covariance import Covariance
@@ -196,7 +196,7 @@ class Imputation:
     @cached_property
     def covariance(self) -> Covariance:
         most_rows = max(_FEWEST_FITTED_ROWS, _MOST_FITTED_CELLS // max(1, self.feature_starts[-1]))
-        sample = self._cells.take(evenly_drawn(self._cells.rows, most_rows))
+        sample = self._cells.take(fixed_sample(self._cells.rows, most_rows))
         return Covariance.fit(self._features(sample), self.feature_starts, self._n_jobs)
 
     def estimates(self, table: Table, gaps: Mapping[str, IntArray]) -> Iterator[Estimates]:
@@ -265,7 +265,7 @@ class Imputation:
 
     def _donors(self, name: str) -> tuple[IntArray, Donors]:
         rows = np.flatnonzero(~self._cells[name].missing)
-        rows = rows[evenly_drawn(len(rows), _MOST_DONORS)]
+        rows = rows[fixed_sample(len(rows), _MOST_DONORS)]
         table, variable = self._cells.take(rows), self.variables[name]
         features, guessed_features = self._stored_features
         guesses = variable.guesses(guessed_features[rows, self._spans[name]])

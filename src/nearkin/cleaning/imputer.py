@@ -204,7 +204,7 @@ class TableImputer(TableReading, OneToOneFeatureMixin, TransformerMixin, HasStat
                 continue
             is_missing = clean[name].missing if name in schema.kept else column.tidied().missing
             rows = np.flatnonzero(is_missing)
-            if name in schema.typed:
+            if name in schema.parsed_from_text:
                 # A word among numbers, such as "<5", is a cell that is present.
                 rows = np.setdiff1d(rows, column.spelled(schema.spellings[name]).strays(is_missing))
             if len(rows) and name in self._why_unfilled:

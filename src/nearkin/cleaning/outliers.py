@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points, State
-from nearkin.base.copies import evenly_drawn
+from nearkin.base.copies import fixed_sample
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import saved_array
 from nearkin.base.validation import check_count, check_jobs
@@ -121,7 +121,7 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
         table = to_table(X)
         table, types, schema = self._read(table, _types_of_constants(table))
         rows = StoredRows.of(schema, table)
-        scorer = _Scorer(rows.take(evenly_drawn(table.rows, _MOST_STORED_ROWS)), types, self.n_neighbors, self.n_jobs)
+        scorer = _Scorer(rows.take(fixed_sample(table.rows, _MOST_STORED_ROWS)), types, self.n_neighbors, self.n_jobs)
         self._settle(scorer, scorer.scores(rows.cells, self.n_jobs))
         return self
 
@@ -260,7 +260,7 @@ class _Scorer:
         self._rarities = {at: _Rarity.of(columns[at], _RARE_SHARE / len(categories)) for at in categories}
         points = self._points(cells)
         self._store: Store = Store(Batch(points, {}), Metric("minkowski"))
-        self._sampled = evenly_drawn(cells.rows, _GLOBAL_SAMPLE_ROWS)
+        self._sampled = fixed_sample(cells.rows, _GLOBAL_SAMPLE_ROWS)
         self._sample: Store = Store(Batch(points[self._sampled], {}), Metric("minkowski"))
 
         self._usual_remoteness = float(np.median(self._remoteness(points[self._sampled], n_jobs)[0]))

@@ -47,9 +47,9 @@ def similar(
       nearkin similar cars.csv --like Type=Small Price=12 'MPG.city>=30' -k 3
     """
     from nearkin.cli.conditions import terms
-    from nearkin.cli.examples import named_columns, row_ids
     from nearkin.cli.model import is_model_file
     from nearkin.cli.output import check_destination, emit, frame_of
+    from nearkin.cli.training_data import named_columns, row_ids
     from nearkin.io.reading import read_file
 
     check_destination(destination, [path])
@@ -101,7 +101,7 @@ def _case_base(
     table: "Table", asked: Collection[str], wanted: "list[Term]", weights: dict[str, str], types: dict[str, str]
 ) -> "nearkin.CaseBase":
     """Only the columns that are asked about are read, so the others need not make sense."""
-    from nearkin.cli.examples import feature_columns
+    from nearkin.cli.training_data import feature_columns
 
     features, column_types = feature_columns(table, (), types, without=table.columns.keys() - asked)
     declared = {table.find(name) for name in types}

@@ -38,8 +38,8 @@ def fill(
     Example:
       nearkin fill survey.csv -o filled.csv --donors donors.csv
     """
-    from nearkin.cli.examples import row_ids
     from nearkin.cli.output import check_destination, emit, frame_of, written_back
+    from nearkin.cli.training_data import row_ids
     from nearkin.io.reading import read_file
     from nearkin.io.writing import check_ending
 
@@ -87,8 +87,8 @@ def outliers(
     """
     import numpy as np
 
-    from nearkin.cli.examples import row_ids
     from nearkin.cli.output import check_destination, emit, frame_of, listing, written_back
+    from nearkin.cli.training_data import row_ids
     from nearkin.io.reading import read_file
 
     check_destination(destination, [path])
@@ -137,8 +137,8 @@ def duplicates(
       nearkin duplicates customers.csv --ignore entered_at
     """
     from nearkin.cli.cases import rows_after
-    from nearkin.cli.examples import row_ids
     from nearkin.cli.output import check_destination, emit, frame_of
+    from nearkin.cli.training_data import row_ids
     from nearkin.io.reading import read_file
 
     check_destination(destination, [path])
@@ -178,8 +178,8 @@ def match(
     Example:
       nearkin match customers.csv subscribers.xlsx --id customer --right-id member -o pairs.csv
     """
-    from nearkin.cli.examples import row_ids
     from nearkin.cli.output import check_destination, emit, frame_of, listing
+    from nearkin.cli.training_data import row_ids
     from nearkin.io.reading import read_file
 
     check_destination(destination, [left_path, right_path])
@@ -210,7 +210,7 @@ def _column_types(
 ) -> dict[str, Any]:
     """The ``column_types`` for ``--id``, ``--ignore`` and ``--type``. A table without rows is refused here too."""
     from nearkin._errors import InputError
-    from nearkin.cli.examples import feature_columns, named_columns
+    from nearkin.cli.training_data import feature_columns, named_columns
 
     if not table.rows:
         raise InputError(f"{table.name} has a header but no rows.")

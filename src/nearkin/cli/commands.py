@@ -150,8 +150,8 @@ def fit(
     """
     from nearkin.cli import model_files, training
     from nearkin.cli.conditions import conditions_for
-    from nearkin.cli.examples import read_examples
     from nearkin.cli.output import write_json
+    from nearkin.cli.training_data import read_examples
     from nearkin.io.reading import read_file
 
     model_files.check_model_output(output, [train])
@@ -256,8 +256,8 @@ def evaluate(
       nearkin evaluate flats.csv --target rent --report rent.html
     """
     from nearkin.cli import evaluation
-    from nearkin.cli.examples import read_examples
     from nearkin.cli.output import check_destination
+    from nearkin.cli.training_data import read_examples
     from nearkin.io.reading import format_of, read_file
 
     _check_level(level)
@@ -369,8 +369,8 @@ def add(
     Example:
       nearkin add rent.nearkin this-week.csv
     """
-    from nearkin.cli.examples import Roles
     from nearkin.cli.model_files import add_rows, changing, report_change
+    from nearkin.cli.training_data import Roles
     from nearkin.cli.vectors import Vectors, add_vectors, takes_vectors
     from nearkin.io.reading import read_file
 

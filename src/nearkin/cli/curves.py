@@ -14,11 +14,11 @@ from nearkin._errors import InputError, listed, warn_caller
 from nearkin.base.conversion import span_in_seconds
 from nearkin.base.targets import TargetCodec, answering_in_numbers
 from nearkin.cli import terminal
-from nearkin.cli.examples import read_like
 from nearkin.cli.model import as_numbers
 from nearkin.cli.options import estimator_name
 from nearkin.cli.output import as_targets, frame_of, picture, written_back
 from nearkin.cli.training import configured
+from nearkin.cli.training_data import read_like
 from nearkin.data.reader import Reader
 from nearkin.data.table import Table
 from nearkin.io.writing import Rows

@@ -8,11 +8,11 @@ import numpy as np
 import nearkin
 from nearkin._errors import InputError
 from nearkin.cli import terminal
-from nearkin.cli.examples import read_examples
 from nearkin.cli.options import Recipe
 from nearkin.cli.output import listing, write_out
 from nearkin.cli.prediction import Predictor, Queries, summary
 from nearkin.cli.training import train
+from nearkin.cli.training_data import read_examples
 from nearkin.io.options import ReadOptions
 from nearkin.io.penguins import PENGUINS_CREDIT, PENGUINS_PATH
 from nearkin.io.reading import read_file

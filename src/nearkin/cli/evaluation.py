@@ -8,11 +8,11 @@ from nearkin._arrays import FloatArray
 from nearkin._errors import InputError
 from nearkin.cli import terminal
 from nearkin.cli.conditions import read_within
-from nearkin.cli.examples import Examples, as_y, with_test_rows
 from nearkin.cli.model import Model, as_numbers
 from nearkin.cli.options import Destination, Recipe
 from nearkin.cli.output import emit, frame_of, goes_to_terminal, write_json, write_out
 from nearkin.cli.training import unfitted
+from nearkin.cli.training_data import Examples, as_y, with_test_rows
 from nearkin.data.reader import Reader
 from nearkin.data.table import Table
 from nearkin.diagnostics import Evaluation, evaluate

@@ -15,7 +15,7 @@ from nearkin._arrays import AnyArray, IntArray, State
 from nearkin._errors import InputError
 from nearkin.base.explanation import target_columns
 from nearkin.base.fitted import fit_arguments
-from nearkin.cli.examples import Examples, Roles, as_y, stacked, stacked_tables
+from nearkin.cli.training_data import Examples, Roles, as_y, stacked, stacked_tables
 from nearkin.data.inference import USED_KINDS
 from nearkin.data.reader import Reader
 from nearkin.data.spelling import Spelling, export_spellings, restore_spellings

@@ -14,7 +14,9 @@ from filelock import FileLock, Timeout
 from nearkin._arrays import AnyArray
 from nearkin._errors import CellWarning, InputError, printable, quoted
 from nearkin.cli import terminal
-from nearkin.cli.examples import (
+from nearkin.cli.model import Model, StoredRows
+from nearkin.cli.output import check_outputs, write_json
+from nearkin.cli.training_data import (
     Roles,
     as_y,
     read_known_labels,
@@ -25,8 +27,6 @@ from nearkin.cli.examples import (
     rows_with_targets,
     typed_ids,
 )
-from nearkin.cli.model import Model, StoredRows
-from nearkin.cli.output import check_outputs, write_json
 from nearkin.data.inference import checked_levels
 from nearkin.data.reader import Reader
 from nearkin.data.table import Column, Table, matching_columns

@@ -15,9 +15,9 @@ from nearkin._errors import InputError, listed, quoted, warn_caller
 from nearkin.base.contract import IsConformal
 from nearkin.base.targets import answering_in_numbers, codec_of
 from nearkin.cli import terminal
-from nearkin.cli.examples import read_amounts
 from nearkin.cli.model import Model
 from nearkin.cli.output import as_targets, frame_of, series_of, write_out, written_back
+from nearkin.cli.training_data import read_amounts
 from nearkin.data.table import Table, label_of, matching_columns
 from nearkin.io.writing import Rows
 

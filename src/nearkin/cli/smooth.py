@@ -54,8 +54,8 @@ def smooth(
     """
     from nearkin.base.validation import check_level
     from nearkin.cli.curves import Curves, unfitted_curve
-    from nearkin.cli.examples import named_columns
     from nearkin.cli.output import check_destination, check_picture, emit
+    from nearkin.cli.training_data import named_columns
     from nearkin.io.reading import read_batches, read_file
 
     check_level(level)

@@ -16,9 +16,9 @@ from nearkin.base.contract import ChangesRows
 from nearkin.base.conversion import span_in_seconds
 from nearkin.base.fitted import fit_arguments
 from nearkin.cli import terminal
-from nearkin.cli.examples import Examples, named_columns, read_examples
 from nearkin.cli.model import Model, StoredRows, as_numbers, is_model_file
 from nearkin.cli.options import Recipe, estimator_name
+from nearkin.cli.training_data import Examples, named_columns, read_examples
 from nearkin.data.spelling import folded
 from nearkin.data.table import Column
 from nearkin.io.options import ReadOptions

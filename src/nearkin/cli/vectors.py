@@ -14,9 +14,9 @@ from nearkin._errors import InputError
 from nearkin.base.conversion import vectors_of
 from nearkin.cli import terminal
 from nearkin.cli.conditions import Term, read_where
-from nearkin.cli.examples import Roles, named_columns, row_ids
 from nearkin.cli.model import Model
 from nearkin.cli.output import series_of
+from nearkin.cli.training_data import Roles, named_columns, row_ids
 from nearkin.data.reader import Reader
 from nearkin.data.table import Source, Table
 from nearkin.io.options import ReadOptions

@@ -72,7 +72,7 @@ class ColumnTypes:
     notes: list[str] = field(default_factory=list)
     spellings: dict[str, Spelling] = field(default_factory=dict)
     # The categories that hold a few whole numbers and a word.
-    codes: set[str] = field(default_factory=set)
+    numbered_categories: set[str] = field(default_factory=set)
     # The columns whose types the user gave.
     given: set[str] = field(default_factory=set)
     # The notes on columns that are left out or in doubt, which a fit raises as warnings too.
@@ -100,8 +100,8 @@ def infer_types(table: Table, overrides: Mapping[Any, Any] | None = None, id_col
                 column = settled[name] = _settled(column, CELL_KINDS.get(kind or ""), reader)
                 if column.spelling.kind not in ("text", "vector"):
                     _note_strays(column, reader, types)
-            types.kinds[name] = kind or _kind_of(column, table.named, name in reader.codes, types)
-    types.spellings, types.codes = reader.spellings, reader.codes
+            types.kinds[name] = kind or _kind_of(column, table.named, name in reader.numbered_categories, types)
+    types.spellings, types.numbered_categories = reader.spellings, reader.numbered_categories
     if not set(types.kinds.values()) & set(USED_KINDS):
         # With nothing else to go by, a column that looks like an id must be meant as a predictor.
         for name, kind in types.kinds.items():

@@ -70,7 +70,7 @@ class Reader:
         self.table = table or Table({}, 0)
         self.like = like or {}
         # These columns hold a few whole numbers and a word, so that a sample of their rows may look numeric.
-        self.codes: set[str] = set()
+        self.numbered_categories: set[str] = set()
         self._source = self.table.source
         self._advice = _FLAGS if self._source else _ARGUMENTS
         self._is_quiet = quiet
@@ -207,7 +207,7 @@ class Reader:
         is_typed = self._source is not None and self._source.is_typed
         kind, culprit, reason, has_codes = infer_kind(column, is_typed)
         if has_codes:
-            self.codes.add(column.name)
+            self.numbered_categories.add(column.name)
         if culprit is not None:
             # Whoever holds codes as text in a data frame or in Parquet has chosen to.
             if reason != "a code" or (self._source and not is_typed):
@@ -259,12 +259,12 @@ class Reader:
             return customary
         if beside in choices:
             return beside
-        points_may_group = self._source is not None and self._source.points_may_group
+        dot_may_mean_thousands = self._source is not None and self._source.dot_may_mean_thousands
         if fitted in choices:
-            if fitted == "." and points_may_group:
+            if fitted == "." and dot_may_mean_thousands:
                 self._remark_on(column, text, f"which is read with a decimal point, as the model's were. {advice}")
             return fitted
-        if convention is DECIMAL and not (points_may_group or re.search("[,€]", text)):
+        if convention is DECIMAL and not (dot_may_mean_thousands or re.search("[,€]", text)):
             return None
         readings = " or ".join(convention.choices[choice] for choice in choices)
         doubt = f" holds {quoted(text)}, which could have {readings}. {advice}"

@@ -30,7 +30,7 @@ class Schema:
     kinds: dict[str, str]
     named: bool
     # These columns held numbers or dates as text at fit, so in a frame a stray word in them is only a warning.
-    typed: list[str]
+    parsed_from_text: list[str]
     # These columns held integers.
     whole: list[str]
     # This column gives the rows' ids.
@@ -46,7 +46,7 @@ class Schema:
         for warning in types.warnings if warn else ():
             warn_caller(warning)
         parsed = [name for name, kind in types.kinds.items() if CELL_KINDS.get(kind, "text") != "text"]
-        typed = [name for name in parsed if table.columns[name].is_text]
+        from_text = [name for name in parsed if table.columns[name].is_text]
         whole = [name for name in parsed if table.columns[name].values.dtype.kind in "iu"]
         # A column that only looks like an id may identify people, so it is stored only if the user names it.
         kept = [
@@ -54,13 +54,13 @@ class Schema:
             for name, kind in types.kinds.items()
             if kind != "ignore" and name != id_column and (kind != "id" or name in types.given)
         ]
-        return cls(types.kinds, table.named, typed, whole, id_column, types.notes, types.spellings, kept)
+        return cls(types.kinds, table.named, from_text, whole, id_column, types.notes, types.spellings, kept)
 
     def export(self) -> dict[str, Any]:
         return {
             "kinds": self.kinds,
             "named": self.named,
-            "typed": self.typed,
+            "typed": self.parsed_from_text,
             "whole": self.whole,
             "id_column": self.id_column,
             "notes": self.notes,
@@ -75,7 +75,7 @@ class Schema:
         return cls(
             kinds=state["kinds"],
             named=state["named"],
-            typed=state["typed"],
+            parsed_from_text=state["typed"],
             whole=state["whole"],
             id_column=state["id_column"],
             notes=state["notes"],
@@ -193,7 +193,7 @@ class Schema:
         column = reader.settle(column, CELL_KINDS[kind])
         if kind == "vector":
             return Column(name, column.vectors())
-        values = reader.quantities(column, lenient=name in self.typed)
+        values = reader.quantities(column, lenient=name in self.parsed_from_text)
         if kind in _DEGREE_LIMITS:
             limit = _DEGREE_LIMITS[kind]
             if (is_outside := np.abs(values) > limit).any():

@@ -307,7 +307,7 @@ class Source:
     # This is true of formats such as Parquet, which tell text from numbers and have a null of their own.
     is_typed: bool = False
     # Semicolons come from places where 1.234 may mean a thousand.
-    points_may_group: bool = False
+    dot_may_mean_thousands: bool = False
     # These place the cells in a workbook. Rows and columns count from 1.
     path: Path | None = None
     sheet: str | None = None

@@ -19,7 +19,7 @@ import nearkin
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
 from nearkin._errors import CellWarning, RowError, warn_caller
 from nearkin.base.batches import group_codes
-from nearkin.base.copies import evenly_drawn, leave_out_groups, table_codes
+from nearkin.base.copies import fixed_sample, leave_out_groups, table_codes
 from nearkin.base.fitted import fit_arguments
 from nearkin.base.held_out import Fold, fold_labels, folds_of, shuffled_rows, standard_error
 from nearkin.base.targets import check_same_order
@@ -238,7 +238,7 @@ class Problem:
             yield self.encoded(self.fitted_encoder(learn_weights=False)), np.arange(len(self))
             return
         for seen, unseen in self.folds(2, rng):
-            encoder = self.take(seen[evenly_drawn(len(seen), _MOST_ROWS_FOR_ENCODER)]).fitted_encoder()
+            encoder = self.take(seen[fixed_sample(len(seen), _MOST_ROWS_FOR_ENCODER)]).fitted_encoder()
             if encoder is not None and self.has_text:
                 # The vocabulary is fitted again to all the rows, without their targets. Otherwise the words that only
                 # the unseen rows use would share an axis, and so draw those rows together.

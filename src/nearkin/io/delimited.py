@@ -169,7 +169,7 @@ def _read_at_once(
     except pl.exceptions.PolarsError:
         return None
     source = header.source(file, cells, header.start + 1)
-    source = replace(source, declared={**source.declared, **declared}, points_may_group=separator == ";")
+    source = replace(source, declared={**source.declared, **declared}, dot_may_mean_thousands=separator == ";")
     return source if cells.height == rows else None
 
 
@@ -204,7 +204,7 @@ class _Splitter:
                 cells = self._split(piece, header, width)
                 named = pl.DataFrame({name: cells.to_series(at) for at, name in header.names.items()})
                 source = header.source(self._file, named, self._row)
-                yield replace(source, points_may_group=self._separator == ";")
+                yield replace(source, dot_may_mean_thousands=self._separator == ";")
                 self._row += cells.height
             if not (block := self.next_block()):
                 return

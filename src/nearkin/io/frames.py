@@ -198,4 +198,4 @@ def _typed(reader: Reader, name: str, given: str | Sequence[object] | None) -> C
     else:
         kind = CELL_KINDS.get(check_choice(f"The type of column {name!r}", given, [*CELL_KINDS, "id"]), "text")
     column = reader.read(name, kind, finite=False)
-    return replace(column, categorical=True) if given == "category" or name in reader.codes else column
+    return replace(column, categorical=True) if given == "category" or name in reader.numbered_categories else column

@@ -110,7 +110,7 @@ def table_of(source: Source, options: ReadOptions) -> Table:
     def column_of(series: pl.Series) -> Column:
         spelling = with_options(source.declared.get(series.name, Spelling()), options)
         # Polars would take a name such as ^a$ for a pattern, so the cells go without theirs.
-        return _column(series.name, series.alias(""), spelling, source.points_may_group)
+        return _column(series.name, series.alias(""), spelling, source.dot_may_mean_thousands)
 
     # Polars parses a column on one core, without holding Python's lock.
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
@@ -163,7 +163,7 @@ def _check_size(path: Path, cells: int, size: int) -> None:
         )
 
 
-def _column(name: str, cells: pl.Series, spelling: Spelling, points_may_group: bool) -> Column:
+def _column(name: str, cells: pl.Series, spelling: Spelling, dot_may_mean_thousands: bool) -> Column:
     """Make a column of a file's cells. Bare numbers and timestamps are parsed here, as polars does that in bulk."""
     if records.holds_objects(cells.dtype):
         return _text(name, records.as_text(cells), replace(spelling, kind="text"))
@@ -171,7 +171,7 @@ def _column(name: str, cells: pl.Series, spelling: Spelling, points_may_group: b
         first = [text for text in _first_filled(cells) if not spelling.is_missing(text)]
         parsed = None
         if first and spelling.kind in (None, "number") and not spelling.na and is_number(first[0]):
-            parsed = _bare_numbers(name, cells, first, spelling, points_may_group)
+            parsed = _bare_numbers(name, cells, first, spelling, dot_may_mean_thousands)
         elif first and spelling.kind in (None, "date") and (form := _ISO_TIMESTAMP.fullmatch(first[0])):
             parsed = _timestamps(name, cells, form, spelling)
         return parsed or _text(name, cells, spelling)
@@ -203,7 +203,7 @@ def _text(name: str, cells: pl.Series, spelling: Spelling) -> Column:
 
 
 def _bare_numbers(
-    name: str, cells: pl.Series, first: list[str], spelling: Spelling, points_may_group: bool
+    name: str, cells: pl.Series, first: list[str], spelling: Spelling, dot_may_mean_thousands: bool
 ) -> Column | None:
     """Parse a column of nothing but digits, signs and marks. Return None wherever the reader must judge the text."""
     with_marks = list(filter(DECIMAL.shape.search, first))
@@ -224,7 +224,7 @@ def _bare_numbers(
     is_guess = decimal is None
     is_assumed = False
     if decimal is None:
-        if points_may_group or not with_marks:
+        if dot_may_mean_thousands or not with_marks:
             return None
         decimal = "."
         is_assumed = bool(cells.str.contains(_PROVES_NO_MARK).all())

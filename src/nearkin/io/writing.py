@@ -280,15 +280,15 @@ def _sheet_cells(column: pl.Series, source: Source | None) -> Iterator[_SheetCel
     is_meant_as_text = source is not None and source.is_typed and source.sheet is None
     if column.dtype != pl.String or is_meant_as_text or column.alias("").str.contains(_NOT_FOR_NUMBER_CELLS).any():
         return map(_cell_of_value, column)
-    points_may_group = source is not None and source.points_may_group
-    return ((None, None) if text is None else _cell_of_text(text, points_may_group) for text in column)
+    dot_may_mean_thousands = source is not None and source.dot_may_mean_thousands
+    return ((None, None) if text is None else _cell_of_text(text, dot_may_mean_thousands) for text in column)
 
 
-def _cell_of_text(text: str, points_may_group: bool) -> _SheetCell:
+def _cell_of_text(text: str, dot_may_mean_thousands: bool) -> _SheetCell:
     """A number or a date with the format that shows it as it was typed, or else the text itself."""
     if found := _NUMBER_TEXT.fullmatch(text):
         decimals = len(found["decimals"] or "")
-        if points_may_group and decimals == 3:
+        if dot_may_mean_thousands and decimals == 3:
             return text, None
         number_format = "0." + "0" * decimals if decimals else "0"
         if found["percent"]:

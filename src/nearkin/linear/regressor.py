@@ -16,9 +16,9 @@ from nearkin.base.eager import (
     check_coefficients,
     check_explained,
     complete_by_refits,
-    every_weight,
     explain_sum,
     weighted_rows,
+    weights_or_ones,
 )
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
@@ -278,7 +278,7 @@ class LeastSquaresRegressor(MultiOutputMixin, Regressor, HasState, BaseEstimator
     ) -> Iterator[FloatArray]:
         """Each row's prediction from the others, for each setting. The rows are reduced once for all ridges."""
         points, columns = check_points(self, X, reset=False), self._columns(X, reset=False)
-        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        targets, weights = check_targets(self, y, len(points)), weights_or_ones(sample_weight, len(points))
         problem, kept = self._problem(*weighted_rows(weights, columns, targets)), weights > 0
         for setting in settings:
             model, unsure = clone(self).set_params(**setting), np.zeros(len(points), dtype=bool)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, State
-from nearkin.base.copies import evenly_drawn, with_copies_grouped
+from nearkin.base.copies import fixed_sample, with_copies_grouped
 from nearkin.base.validation import check_flag, check_level
 from nearkin.neighbors.vote import Weighting
 from nearkin.store.lookup import Lookup
@@ -181,7 +181,7 @@ def left_out_records(
     def measure() -> list[Record]:
         if len(store) < 2:
             raise ValueError("Uncertainty is measured by leaving rows out, which needs at least 2 stored rows.")
-        rows = evenly_drawn(len(store), MOST_RECORDED)
+        rows = fixed_sample(len(store), MOST_RECORDED)
         evidence = evidence_of(Lookup.of_stored(with_copies_grouped(store), n_jobs, rows))
         return [Record.of(rows, each, truths(store, rows, output)) for output, each in enumerate(evidence)]
 
@@ -237,7 +237,7 @@ def familiarities(store: Store, record: Record, remoteness: FloatArray, n_jobs: 
     if len(crowded):
         # Rows that coincide with all their neighbours would make a stranger of a query that is a hair away. So they
         # count as spread evenly up to the usual distance between distinct points.
-        rows = record.rows[crowded[evenly_drawn(len(crowded), _SPACINGS_MEASURED)]]
+        rows = record.rows[crowded[fixed_sample(len(crowded), _SPACINGS_MEASURED)]]
         spacing = store.cached("spacing", lambda: _spacing(store, rows, n_jobs))
         recorded[crowded] = spacing * np.arange(1, len(crowded) + 1) / (len(crowded) + 1)
     ranked = np.sort(recorded[np.isfinite(recorded)])

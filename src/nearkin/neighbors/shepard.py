@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin._arrays import FloatArray, IntArray, State
 from nearkin.base.contract import Setting
-from nearkin.base.copies import evenly_drawn, with_copies_grouped, with_copies_merged
+from nearkin.base.copies import fixed_sample, with_copies_grouped, with_copies_merged
 from nearkin.base.validation import check_count, check_distance, check_positive, refuse_bare_number_among_dates
 from nearkin.neighbors.base import MetricArgument, NeighborsBase
 from nearkin.neighbors.combiners import ClassVote, Mean, estimate_each
@@ -234,7 +234,7 @@ def best_power(store: Store, reach: InverseDistance, combiner: Mean | ClassVote,
 def trial_rows(rows: int, pairs_per_row: int) -> IntArray:
     """The rows to leave out in turn: all, or a fixed sample where that would be slow."""
     count = min(max(_PAIRS_PER_TRIAL // pairs_per_row, 500), 20_000)
-    return evenly_drawn(rows, count)
+    return fixed_sample(rows, count)
 
 
 def _squared_error(store: Store, rows: IntArray, means: list[FloatArray]) -> FloatArray:

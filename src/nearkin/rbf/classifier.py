@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin.base.contract import Responses, Setting
-from nearkin.base.eager import every_weight, weighted_rows
+from nearkin.base.eager import weighted_rows, weights_or_ones
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
 from nearkin.base.validation import check_labels, check_points
@@ -216,7 +216,7 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
     ) -> Iterator[Responses | None]:
         points = self._queries(X)
         _, codes = self._encode_labels(y, len(points))
-        weights = every_weight(sample_weight, len(points))
+        weights = weights_or_ones(sample_weight, len(points))
         for scores in held_out_outputs(self, settings, y, Rows.as_given(points, codes, weights, self._coding.encode)):
             if scores is None:
                 yield None

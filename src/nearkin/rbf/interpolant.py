@@ -12,7 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin._arrays import Data, FloatArray, IntArray, State
 from nearkin._errors import warn_caller
 from nearkin.base.contract import Setting
-from nearkin.base.eager import check_answers, check_explained, check_span, every_weight, explain_sum, unless_auto
+from nearkin.base.eager import (
+    check_answers,
+    check_explained,
+    check_finite_distances,
+    explain_sum,
+    unless_auto,
+    weights_or_ones,
+)
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
 from nearkin.base.targets import Regressor
@@ -164,9 +171,9 @@ class RBFInterpolant(MultiOutputMixin, Regressor, HasState, BaseEstimator):
             A row's weight divides its smoothing, and is its share of a repeated site's value.
         """
         with fitting(self, X, y):
-            points = check_span(check_points(self, X, reset=True))
+            points = check_finite_distances(check_points(self, X, reset=True))
             targets = check_targets(self, y, len(points))
-            weights = every_weight(sample_weight, len(points))
+            weights = weights_or_ones(sample_weight, len(points))
             settings = self._checked_settings(points.shape[1])
             if 0 <= settings.degree < settings.kernel.least_degree:
                 least = settings.kernel.least_degree

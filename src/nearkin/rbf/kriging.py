@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, State
 from nearkin._errors import CellWarning, RowError, warn_caller
 from nearkin.base.contract import Setting
-from nearkin.base.eager import check_answers, check_explained, check_span, unless_auto
+from nearkin.base.eager import check_answers, check_explained, check_finite_distances, unless_auto
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
 from nearkin.base.targets import Regressor
@@ -168,7 +168,7 @@ class KrigingRegressor(Regressor, HasState, BaseEstimator):
         """
         with fitting(self, X, y):
             check_jobs(self.n_jobs)
-            coordinates = check_span(check_points(self, X, reset=True))
+            coordinates = check_finite_distances(check_points(self, X, reset=True))
             values = _check_variance(column_or_1d(check_targets(self, y, len(coordinates)), warn=True))
             given = self._given(coordinates.shape[1])
             rows = Sites.of_rows(_places(coordinates, given.on_globe).copy(), values.astype(np.float64), self.n_jobs)

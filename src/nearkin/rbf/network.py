@@ -17,11 +17,11 @@ from nearkin.base.eager import (
     check_answers,
     check_coefficients,
     check_explained,
-    check_span,
-    every_weight,
+    check_finite_distances,
     explain_sum,
     unless_auto,
     weighted_rows,
+    weights_or_ones,
 )
 from nearkin.base.explanation import Explanation
 from nearkin.base.fitted import fitting, saved_array
@@ -127,7 +127,7 @@ class RBFNetwork(MultiOutputMixin, ClassNamePrefixFeaturesOutMixin, TransformerM
         random = self.random_state
         if not isinstance(random, np.random.Generator):
             random = np.random.default_rng(check_random_state(random).randint(2**31 - 1))
-        points = check_span(given.all_points)
+        points = check_finite_distances(given.all_points)
         # Dividing by a power of two keeps sums of the weights finite, and rounds nothing.
         weight_unit = 2.0 ** int(binary_exponents(given.weights) - 1)
         rows, sites = replace(given, weights=given.weights / weight_unit).distinct(random)
@@ -346,7 +346,7 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
         self, settings: Sequence[Setting], X: Data, y: Data, sample_weight: Data = None
     ) -> Iterator[FloatArray | None]:
         points = self._queries(X)
-        targets, weights = check_targets(self, y, len(points)), every_weight(sample_weight, len(points))
+        targets, weights = check_targets(self, y, len(points)), weights_or_ones(sample_weight, len(points))
         rows, offsets, spreads = _standardised_rows(points, targets, weights)
         for outputs in held_out_outputs(self, settings, y, rows):
             yield None if outputs is None else (offsets + outputs * spreads).reshape(targets.shape)

@@ -13,7 +13,6 @@ from nearkin._compiled.search.bytes import HAS_BYTE_GAPS
 from nearkin._compiled.search.kdtree import LEAF
 from nearkin._compiled.search.panels import ABSOLUTES, LARGEST, SQUARES
 from nearkin._compiled.simd import HAS_PAIR_PRODUCTS
-from nearkin._locks import Lock
 from nearkin.search.approximate.goal import RecallGoal
 from nearkin.search.embedding import MOST_COLUMNS, Embedding, embed
 from nearkin.search.index import (
@@ -35,6 +34,7 @@ from nearkin.search.neighborhoods import Neighborhoods, Request
 from nearkin.search.outlying import OutlyingRowsApart, bound_on_ordinary_cells
 from nearkin.search.principal import PrincipalAxes, could_pay, useful_axes
 from nearkin.search.scan import LARGEST_P, PowerScan, ProductScan, Scan, scan_cost
+from nearkin.search.threads import Lock
 from nearkin.storage.container import is_mapped
 
 ALGORITHMS = ("auto", "ball_tree", "brute", "in_place", "kd_tree")
@@ -105,7 +105,7 @@ class IndexChoice:
         """Tell whether an exact index must keep no copy of the rows: the user said so, or processes share them."""
         if self.is_in_place:
             return True
-        return is_mapped(points) and points.shape[1] >= _NARROWEST_MAPPED
+        return points.shape[1] >= _NARROWEST_MAPPED and is_mapped(points)
 
     def untrained(self) -> Self:
         return replace(self, goal=self.goal.untrained()) if self.goal else self

@@ -13,13 +13,12 @@ from nearkin._compiled.search.bytes import pack_bytes, scan_bytes, widen_ranges
 from nearkin._compiled.search.candidates import Candidates
 from nearkin._compiled.search.panels import PADDING_BASE, SQUARES, round_panels, round_queries
 from nearkin._compiled.search.scan import PANEL, TILE_QUERIES
-from nearkin._locks import Lock
 from nearkin.search.embedding import Embedding, aligned_empty
 from nearkin.search.metric import Metric, as_float64, read_only
 from nearkin.search.neighborhoods import Neighborhoods, Request, assemble
 from nearkin.search.scan import Scan, tiled
 from nearkin.search.screen import Block, Margin, empty_candidates
-from nearkin.search.threads import blocks, run
+from nearkin.search.threads import Lock, blocks, run
 
 # These are the largest norms of a rounded row and query. Euclidean screen values stay below |x|²/2 + |q||x| < 2**30.
 # Manhattan's lie between -|q|/2 and |q| + |x|/2, a range that starts above -2**14 and is shorter than 2**16.

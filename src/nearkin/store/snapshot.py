@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray, Points
-from nearkin._locks import Lock
 from nearkin.search.choice import IndexChoice
 from nearkin.search.index import QUERIES_PER_PASS, Index, PreparedSearch
 from nearkin.search.metric import Metric
 from nearkin.search.neighborhoods import Neighborhoods, Request
+from nearkin.search.threads import Lock
 from nearkin.store.copies import Copies, find_copies
 from nearkin.store.labels import Labels
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from nearkin._arrays import AnyArray, FloatArray, IntArray
-from nearkin.base.copies import evenly_drawn
+from nearkin.base.copies import fixed_sample
 from nearkin.data.table import Column, Table
 from nearkin.search.threads import blocks
 from nearkin.tabular.queries import TableLookup
@@ -87,7 +87,7 @@ def split_adjustments(
 
 def usual_values(store: TableStore, name: str) -> AnyArray:
     """Round steps across the range of a column, or its commonest levels. None of them gives a single row away."""
-    column = stored_cells(store, evenly_drawn(len(store), _ROWS_SAMPLED)).columns[name]
+    column = stored_cells(store, fixed_sample(len(store), _ROWS_SAMPLED)).columns[name]
     positions = positions_on_line(column)
     if positions is None or store.learned.schema.kinds[name] == "boolean":
         codes, levels = column.distinct
@@ -174,7 +174,7 @@ def _usual_rows(store: TableStore) -> Table:
     They start as stored rows, evenly spaced by target. So few would misplace each column's mean. Each column therefore
     gets evenly spaced values of its own, dealt out in the order of the old ones, which keeps related columns related.
     """
-    rows = evenly_drawn(len(store), _ROWS_SAMPLED)
+    rows = fixed_sample(len(store), _ROWS_SAMPLED)
     sample = stored_cells(store, rows)
     spaced = ((np.arange(_USUAL_ROWS) + 0.5) * len(rows) / _USUAL_ROWS).astype(np.int64)
     by_target = np.argsort(store.take("targets", rows).reshape(len(rows), -1)[:, 0], kind="stable")[spaced]

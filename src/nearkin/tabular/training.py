@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
-from nearkin.base.copies import evenly_drawn, leave_out_groups, near_copy_notes, table_codes
+from nearkin.base.copies import fixed_sample, leave_out_groups, near_copy_notes, table_codes
 from nearkin.base.held_out import fold_labels, is_lower, log_losses, poisson_deviances, squared_losses
 from nearkin.data.inference import ColumnTypes
 from nearkin.data.schema import Schema
@@ -441,7 +441,7 @@ def _left_out(predictor: Predictor, table: Table, rows: TrainingRows, chosen: In
 
 def _record(predictor: Predictor, table: Table, rows: TrainingRows, grouped: Store, n_jobs: int | None) -> Record:
     """How the rows fare when each is predicted without itself, which is what calibrates intervals and sets."""
-    chosen = evenly_drawn(table.rows, _trial_size(MOST_RECORDED, predictor.k))
+    chosen = fixed_sample(table.rows, _trial_size(MOST_RECORDED, predictor.k))
     queries = _left_out(predictor, table, rows, chosen, n_jobs)
     evidence = predictor.evidence(Lookup(grouped, queries.points, n_jobs=n_jobs, left_out=chosen), queries)
     record = Record.of(chosen, evidence, rows.targets[chosen])

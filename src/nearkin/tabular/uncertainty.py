@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, BoolArray, FloatArray, IntArray
-from nearkin.base.copies import evenly_drawn, leave_out_groups, table_codes
+from nearkin.base.copies import fixed_sample, leave_out_groups, table_codes
 from nearkin.data.table import Column, Table
 from nearkin.neighbors.conformal import MOST_RECORDED, Evidence, Record, truths
 from nearkin.tabular.error_model import ErrorModel
@@ -172,7 +172,7 @@ def _measured_reference(lookup: TableLookup, gaps: _Gaps) -> _Reference:
         if len(record.rows) >= min(_FEWEST_RECORDED, len(store) // 2):
             return _as_reference(store, record)
     grouped = store.cached("with copies grouped", lambda: _with_copies_grouped(store))
-    rows = evenly_drawn(len(store), _RECORDED_ON_DEMAND)
+    rows = fixed_sample(len(store), _RECORDED_ON_DEMAND)
     trial = replace(TableLookup.of_stored(grouped, rows, lookup.n_jobs), conditions=lookup.conditions)
     trial = trial.with_cells(_blanked(trial, gaps))
     record = trial.record()
@@ -238,7 +238,7 @@ def _minor_attributes(store: TableStore) -> dict[tuple[str, ...], float]:
     One that is often empty in the stored rows is left out, since their own record allows for its gaps.
     """
     predictor = store.learned.predictor
-    sample = stored_cells(store, evenly_drawn(len(store), _RECORDED_ON_DEMAND))
+    sample = stored_cells(store, fixed_sample(len(store), _RECORDED_ON_DEMAND))
     minor = predictor.attributes_by_importance[_WEIGHTIEST:]
     variances = {names: predictor.importances[names[0]] ** 2 for names in minor}
     total = sum(variances.values())
@@ -273,7 +273,7 @@ def with_added_rows_recorded(store: TableStore, rows: IntArray, n_jobs: int | No
     """The store, once these newly stored rows have joined the record of added rows."""
     if len(store) < 2 or not len(rows):
         return store
-    trial = TableLookup.of_stored(store, rows[evenly_drawn(len(rows), _RECORDED_ON_DEMAND)], n_jobs)
+    trial = TableLookup.of_stored(store, rows[fixed_sample(len(rows), _RECORDED_ON_DEMAND)], n_jobs)
     record = store.learned.added_record.followed_by(trial.record())
     return store.replace(learned=replace(store.learned, added_record=record.take(slice(-MOST_RECORDED, None))))
 
@@ -284,7 +284,7 @@ def backtest(store: TableStore, fit_rows: Callable[[IntArray], TableStore], n_jo
     assert state.time_column is not None
     times = stored_column(store, state.time_column).seconds()
     dated = np.flatnonzero(~np.isnan(times))
-    rows = dated[evenly_drawn(len(dated), _BACKTEST_ROWS)]
+    rows = dated[fixed_sample(len(dated), _BACKTEST_ROWS)]
     # Rows of one date stay on one side of the cut.
     cut = np.quantile(times[rows], _BACKTEST_EARLY_SHARE, method="higher") if len(rows) else 0.0
     early, late = rows[times[rows] < cut], rows[times[rows] >= cut]

@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state
 
 from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
 from nearkin._errors import DriftWarning, LeakWarning, RowError, warn_caller
-from nearkin.base.copies import evenly_drawn
+from nearkin.base.copies import fixed_sample
 from nearkin.base.targets import check_same_order
 from nearkin.base.validation import check_choice, check_jobs, check_positive
 from nearkin.data.inference import ColumnTypes, infer_types
@@ -322,7 +322,7 @@ def leaking_columns(table: Table, names: Iterable[str], targets: AnyArray, group
     if table.rows < _FEWEST_ROWS or len(names) < 2:  # A sole column is meant to give the target.
         return []
     # Rows with equal cells must meet in a random order, even if the table is sorted by its target.
-    rows = np.random.default_rng(0).permutation(evenly_drawn(table.rows, _MOST_ROWS_CHECKED))
+    rows = np.random.default_rng(0).permutation(fixed_sample(table.rows, _MOST_ROWS_CHECKED))
     groups = rows if groups is None else groups[rows]
     has_classes = targets.dtype.kind != "f"
     # On ranks, a few wild targets cannot pass for most of the variance.
@@ -429,7 +429,7 @@ def _drift(column: Column, extent: _Extent, *, is_time: bool) -> str | None:
 
 
 def _extents(store: TableStore) -> dict[str, _Extent]:
-    cells = stored_cells(store, evenly_drawn(len(store), _MOST_ROWS_CHECKED))
+    cells = stored_cells(store, fixed_sample(len(store), _MOST_ROWS_CHECKED))
     extents = {}
     for name in store.learned.predictor.columns_by_importance:
         column = cells.columns[name]

@@ -155,7 +155,7 @@ def feature_columns(
     kinds = {name: CELL_KINDS["ordered" if isinstance(each, list) else each] for name, each in column_types.items()}
     reader = Reader(table)
     features = replace(table, columns={name: reader.read(name, kinds.get(name)) for name in names})
-    column_types = dict.fromkeys(reader.codes, "category") | column_types
+    column_types = dict.fromkeys(reader.numbered_categories, "category") | column_types
     return features.spelled(reader.spellings), {name: column_types[name] for name in names if name in column_types}
 
 
