@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import nearkin
 from benchmarks.cleaning_sets import SUITES, outlier_auc, sets_of
 from nearkin import TableOutlierDetector
+from nearkin.storage import release2
 
 
 def ordinary_rows(width):
@@ -125,3 +126,13 @@ def test_rows_with_nothing_to_tell_them_apart_are_ordinary(table):
     detector = TableOutlierDetector().fit(table)
     assert_allclose(detector.scores_, -1)
     assert not detector.explain(table).to_frame()["outlier"].any()
+
+
+def test_an_old_detector_gets_its_copies_back_in_their_places():
+    table = pd.DataFrame({"x": [1.0, 2.0, 1.0, 50.0, 2.0, 1.0, 3.5]})
+    distinct = TableOutlierDetector().fit(table.drop_duplicates())._export()["rows"]
+    scores = [-0.8, -0.9, -0.8, -9.0, -0.9, -0.8, -1.1]
+    old = {"rows": distinct, "copies": [3, 2, 1, 1], "scores": scores, "encoding": {"codings": []}, "n_neighbors": 3}
+    detector = TableOutlierDetector()
+    detector._restore(release2.upgrade("TableOutlierDetector", {}, old))
+    assert_allclose(detector.scores_, TableOutlierDetector().fit(table).scores_)

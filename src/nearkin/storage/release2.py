@@ -79,16 +79,8 @@ def _column_types(encoding: State) -> State:
 
 
 def _outlier_detector_to_refit(state: State) -> State:
-    """The score has been replaced, so the detector is fitted again to its stored rows.
-
-    Format 2 stored each distinct row once, with a count. A copy goes back to its place among the fitted rows, which
-    its old score reveals, so that ``scores_`` stays in their order.
-    """
-    old_scores, copies = np.asarray(state["scores"]), np.asarray(state["copies"], np.int64)
-    stored_rows = np.empty(len(old_scores), np.int64)
-    repeated = np.repeat(np.arange(len(copies)), copies)
-    repeated_scores = -np.asarray(state["factors"])[repeated]
-    stored_rows[np.argsort(old_scores, kind="stable")] = repeated[np.argsort(repeated_scores, kind="stable")]
+    """The score has been replaced, so the detector is fitted again to its stored rows, copies included."""
+    stored_rows = _stored_row_of_each_fitted_row(state)
     old = state["rows"]
     cells = {name: np.asarray(values)[stored_rows] for name, values in old["cells"].items()}
     return {
@@ -97,6 +89,25 @@ def _outlier_detector_to_refit(state: State) -> State:
         "n_neighbors": state["n_neighbors"],
         "scores": None,
     }
+
+
+def _stored_row_of_each_fitted_row(state: State) -> list[int]:
+    """Format 2 stored each distinct row once, in order, with a count. A copy is known by having its row's score.
+
+    If two different rows with copies had the very same score, the order may be off, but every row is still there.
+    """
+    copies = np.asarray(state["copies"], np.int64).tolist()
+    unplaced_copies: dict[float, list[int]] = {}
+    stored_rows, next_row = [], 0
+    for score in np.asarray(state["scores"]).tolist():
+        if unplaced_copies.get(score):
+            stored_rows.append(unplaced_copies[score].pop())
+        elif next_row < len(copies):
+            stored_rows.append(next_row)
+            unplaced_copies.setdefault(score, []).extend([next_row] * (copies[next_row] - 1))
+            next_row += 1
+    left_over = [row for rows in unplaced_copies.values() for row in rows]
+    return stored_rows + left_over
 
 
 def _encoding_with_folds(state: State) -> State:
