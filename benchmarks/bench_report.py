@@ -1,36 +1,32 @@
-"""The time to write the report on California housing, step by step, and the diagnostics on large arrays."""
+"""The time to write the report, beside that of one fit, and the diagnostics on large arrays."""
 
 import tempfile
-import time
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.harness import DATA, best_time, print_header, print_row
-from nearkin import diagnostics, write_report
+from nearkin import TableRegressor, diagnostics, write_report
 
 
 def california():
-    X = pd.read_csv(DATA / "california_housing.csv.gz")
-    y, steps = X.pop("median_house_value"), []
-
-    def note(step):
-        steps.append((step, time.perf_counter()))
-
+    """Above 5,000 rows the report scores one fold, and below that five, so both sizes are timed."""
+    houses = pd.read_csv(DATA / "california_housing.csv.gz").sample(frac=1, random_state=0)
+    print_header("The report on California housing", "rows", "one fit, s", "report, s", "in fits", "`full=True`, s")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "report.html"
-        first, _ = best_time(lambda: write_report(X, y, path), repeats=1)
-        result = write_report(X, y, path, progress=note)
-        note("end")
-        page = path.read_text(encoding="utf-8")
-    assert result.score > 0.8 and "could not be worked out" not in page
-    print_header("The report on California housing (20,640 rows)", "step", "seconds")
-    for (step, start), (_, end) in pairwise(steps):
-        print_row(step, end - start)
-    print_row(f"**all** ({len(page) / 1000:.0f} kB)", steps[-1][1] - steps[0][1])
-    print_row("all, in the process's first run, with any compiling", first)
+        prices = houses.pop("median_house_value")
+        # A first report loads the libraries and the compiled code, and is not timed.
+        write_report(houses[:300], prices[:300], path, full=True)
+        for rows in (3000, len(houses)):
+            X, y = houses[:rows], prices[:rows]
+            fit, _ = best_time(partial(TableRegressor().fit, X, y), repeats=1)
+            default, result = best_time(partial(write_report, X, y, path), repeats=1)
+            full, _ = best_time(partial(write_report, X, y, path, full=True), repeats=1)
+            assert result.score > 0.7 and "could not be worked out" not in path.read_text(encoding="utf-8")
+            print_row(f"{rows:,}", fit, default, f"{default / fit:.1f}", full)
 
 
 def large_arrays(rows=200_000):
