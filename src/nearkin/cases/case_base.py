@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -14,11 +13,10 @@ from nearkin.cases.retrieval import ByColumn, Cases, cases_from
 from nearkin.cases.reuse import Rule, propose
 from nearkin.cases.similarity import read_measure
 from nearkin.data.conditions import Where
-from nearkin.data.table import label_of, read_column, to_table
+from nearkin.data.table import LIBRARIES, library_of, native_table, read_column, to_table
 from nearkin.search.threads import Lock
 from nearkin.storage.pickling import HasState
 
-_LIBRARIES = ("pandas", "polars", "pyarrow")
 # Readers need no lock: a change builds a new set of cases and swaps it in.
 _changing = Lock()
 
@@ -270,31 +268,8 @@ class CaseBase(HasState):
         return {**self._cases.export(), "library": self._library}
 
     def _restore(self, state: State) -> None:
-        self._library = check_choice("library", state["library"], _LIBRARIES)
+        self._library = check_choice("library", state["library"], LIBRARIES)
         self._cases = Cases.restore(state)
-
-
-def library_of(table: Data) -> str:
-    """The library whose tables the caller uses: pandas, unless ``table`` is from polars or Arrow."""
-    frame = nw.from_native(table, pass_through=True)
-    name = str(frame.implementation) if isinstance(frame, nw.DataFrame | nw.LazyFrame) else "pandas"
-    return name if name in _LIBRARIES else "pandas"
-
-
-def native_table(columns: Mapping[str, AnyArray], library: Any) -> Any:
-    """A table of that library, which shares no memory with ``columns``."""
-    if library == "pandas":
-        return pd.DataFrame(columns, copy=True)
-    frame = nw.from_dict({name: _of_one_type(values) for name, values in columns.items()}, backend=library)
-    return frame.with_columns(nw.selectors.by_dtype(nw.Float64, nw.Float32).fill_nan(None)).to_native()
-
-
-def _of_one_type(values: AnyArray) -> Any:
-    """A column of polars or Arrow has one type, so mixed cells become text."""
-    if values.dtype.kind != "O":
-        return values.copy()
-    is_mixed = len({type(cell) for cell in values if cell is not None}) > 1
-    return [label_of(cell) if is_mixed and cell is not None else cell for cell in values]
 
 
 def _items(name: str, given: object) -> Iterable[tuple[Any, Any]]:

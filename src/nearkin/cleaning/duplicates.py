@@ -14,13 +14,12 @@ from nearkin._arrays import AnyArray, BoolArray, Data, FloatArray, IntArray
 from nearkin._errors import InputError, RowError, listed, warn_caller
 from nearkin.base.copies import first_copies, row_digests
 from nearkin.base.validation import check_count, check_jobs
-from nearkin.cases.case_base import library_of, native_table
 from nearkin.cleaning.comparison import comparison_of, exact_codes
 from nearkin.cleaning.linkage import Linkage, Pairs, link_one_table, link_two_tables
 from nearkin.cleaning.rows import cell_words, personal_detail, python_cells, row_ids
 from nearkin.data.inference import CELL_KINDS, infer_types, names_an_id
 from nearkin.data.reader import Reader
-from nearkin.data.table import Column, Table, matching_columns, to_table
+from nearkin.data.table import Column, Table, library_of, matching_columns, native_table, to_table
 from nearkin.search.neighborhoods import ranges
 from nearkin.search.threads import blocks
 

@@ -34,6 +34,7 @@ from nearkin.data.spelling import (
 if TYPE_CHECKING:
     import polars as pl
 
+LIBRARIES = ("pandas", "polars", "pyarrow")
 # A float64 holds every integer below this size.
 EXACT_INTEGERS = 2**53
 # A pandas frame remembers how its file was written under this key of its ``attrs``.
@@ -486,6 +487,29 @@ def native_frame(X: Any) -> nw.DataFrame[Any] | None:
     if isinstance(frame, nw.LazyFrame):
         return frame.collect()
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def library_of(table: Data) -> str:
+    """The library whose tables the caller uses: pandas, unless ``table`` is from polars or Arrow."""
+    frame = nw.from_native(table, pass_through=True)
+    name = str(frame.implementation) if isinstance(frame, nw.DataFrame | nw.LazyFrame) else "pandas"
+    return name if name in LIBRARIES else "pandas"
+
+
+def native_table(columns: Mapping[str, AnyArray], library: Any) -> Any:
+    """A table of that library, which shares no memory with ``columns``."""
+    if library == "pandas":
+        return pd.DataFrame(columns, copy=True)
+    frame = nw.from_dict({name: _of_one_type(values) for name, values in columns.items()}, backend=library)
+    return frame.with_columns(nw.selectors.by_dtype(nw.Float64, nw.Float32).fill_nan(None)).to_native()
+
+
+def _of_one_type(values: AnyArray) -> Any:
+    """A column of polars or Arrow has one type, so mixed cells become text."""
+    if values.dtype.kind != "O":
+        return values.copy()
+    is_mixed = len({type(cell) for cell in values if cell is not None}) > 1
+    return [label_of(cell) if is_mixed and cell is not None else cell for cell in values]
 
 
 def as_record(X: Any, wanted: Collection[str] | None, vectors: Collection[str] = ()) -> dict[str, Any] | None:
