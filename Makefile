@@ -15,7 +15,7 @@ demo: .venv/has-base
 test: .venv/has-test
 	$(TEST_SETTINGS) $(BIN)/pytest $(SIDE_BY_SIDE) -m "not slow" $(PYTEST_FLAGS)
 
-# The wheel, the docs site, the code for other CPUs, and scikit-learn's own tests.
+# The wheel, the manual, the code for other CPUs and its cache, Dask clusters, and scikit-learn's own tests.
 test-slow: .venv/has-test
 	$(TEST_SETTINGS) $(BIN)/pytest $(SIDE_BY_SIDE) -m slow $(PYTEST_FLAGS)
 

@@ -16,8 +16,12 @@ gc.set_threshold(20_000)
 LONGEST = ["test_warm_up.py", "test_sklearn_suite.py", "test_docs.py", "test_cache.py", "test_cpus.py"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Long files first, so that no process is left working alone at the end."""
+    for item in items:
+        if item.path.parent.name == "distributed":  # These start clusters of processes.
+            item.add_marker(pytest.mark.slow)
     sizes = Counter(item.path for item in items)
     items.sort(key=lambda item: ([*LONGEST, item.path.name].index(item.path.name), -sizes[item.path]))
 

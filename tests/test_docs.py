@@ -33,6 +33,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [each for each in WITH_EXAMPLES if each.stem != "tutorial"], ids=lambda page: page.name
 )

@@ -63,6 +63,7 @@ def install(tmp_path):
     return Install(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_or_a_changed_helper_compiles_again(install):
     assert install.run("1") == "compiled 2"
     (cached,) = install.compiled.glob("__pycache__/*.nbc")
@@ -72,6 +73,7 @@ def test_a_damaged_cache_or_a_changed_helper_compiles_again(install):
     assert install.run("1") == "compiled 6"
 
 
+@pytest.mark.slow
 def test_shipped_code_serves_only_the_cpu_and_the_libraries_that_it_was_made_for(install):
     assert install.run("1") == "compiled 2"
     (install.compiled / "__pycache__").rename(install.compiled / "machine_code")
@@ -80,6 +82,7 @@ def test_shipped_code_serves_only_the_cpu_and_the_libraries_that_it_was_made_for
     assert install.run(PRELUDE=OTHER_VERSIONS) == "True False False"
 
 
+@pytest.mark.slow
 def test_four_processes_on_a_cold_cache_share_the_work_and_do_not_cross_their_writes(install):
     processes = [install.start(*values) for values in [("1", "0.5"), ("0.5", "1")] * 2]
     outputs = [process.communicate()[0] for process in processes]
@@ -88,6 +91,7 @@ def test_four_processes_on_a_cold_cache_share_the_work_and_do_not_cross_their_wr
     assert install.run("0.5", "1") == "1.5 2"
 
 
+@pytest.mark.slow
 def test_a_read_only_install_caches_at_home_or_not_at_all(install):
     # A file in a folder's place stops even root, whom permissions do not.
     (install.compiled / "__pycache__").touch()
@@ -124,10 +128,12 @@ for work in (lambda: entry(1), use_llvm):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_child_that_is_forked_while_another_thread_compiles_can_compile_and_load(install):
     assert install.run(PRELUDE=FORK) == "4 4 compiled"
 
 
+@pytest.mark.slow
 def test_portable_code_serves_another_cpu_of_the_same_level(install):
     if not (levels := runnable_targets(current_target())[1:]):
         pytest.skip("needs an x86 CPU with AVX2")

@@ -38,6 +38,7 @@ HOST = LANES, REGISTERS, HAS_PAIR_PRODUCTS
 AVX2 = {} if HOST == (8, 16, True) else {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "shape", "panel"),
     [

@@ -16,23 +16,12 @@ def assert_as_recorded(given, name):
     pd.testing.assert_frame_equal(given[recorded.columns], recorded, rtol=1e-7, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("model", "flags"),
-    [
-        ("rent", "--target rent --id flat --group building --ignore band"),
-        ("band", "--target band --ignore rent,building"),
-    ],
-)
-def test_an_old_table_model_answers_as_a_fresh_fit_to_its_rows(run, model, flags):
-    """The table models now learn in another way, so an old one is fitted again when it is opened."""
+@pytest.mark.parametrize(("model", "columns"), [("rent", ["prediction"]), ("band", ["prediction", "probability"])])
+def test_an_old_table_model_that_was_a_plain_vote_predicts_as_it_did(run, model, columns):
+    """Its intervals and sets are not compared, since the old ones fell short of their level."""
     found = run("predict", OLD / f"{model}.nearkin", OLD / "offers.csv").table
-    fresh = run(f"predict {flags} --na -999", OLD / "flats.csv", OLD / "offers.csv").table
-    pd.testing.assert_frame_equal(found, fresh)
     recorded = pd.read_csv(OLD / f"{model}.predict.csv")
-    if model == "band":
-        assert found["prediction"].equals(recorded["prediction"])
-    else:
-        assert found["prediction"].between(recorded["lower"], recorded["upper"]).all()
+    pd.testing.assert_frame_equal(found[columns], recorded[columns], rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("model", ["band-knn", "rent-knn"])

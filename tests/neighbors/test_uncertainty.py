@@ -22,7 +22,10 @@ def test_intervals_cover_and_adapt(model):
     for level in (0.8, 0.9, 0.95):
         low, high = model.predict_interval(X[TEST], level).T
         assert np.mean((low <= NUMBERS[TEST]) & (NUMBERS[TEST] <= high)) == pytest.approx(level, abs=0.02)
-    assert_allclose((low + high) / 2, model.predict(X[TEST]), atol=1e-9)
+    predictions = model.predict(X[TEST])
+    assert ((low < predictions) & (predictions < high)).all()
+    if isinstance(model, KNeighborsRegressor):  # A table model's intervals follow the skew of its errors.
+        assert_allclose((low + high) / 2, predictions, atol=1e-9)
     assert (high - low)[X[TEST, 0] > 0.5].mean() > 2 * (high - low)[X[TEST, 0] < -0.5].mean()
 
 

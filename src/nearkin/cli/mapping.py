@@ -42,7 +42,6 @@ _NO_CELL_INSIDE = "No cell lies inside the mask. Check that --x runs east, and t
 def check_map_outputs(
     destination: Destination, plot: Path | None, may_krige: bool, exceed: float | None, inputs: list[Path | None]
 ) -> None:
-    check_picture(plot)
     if destination.path is None or not _is_raster(destination):
         check_destination(destination, inputs, plot)
     elif _is_geotiff(destination):
@@ -50,6 +49,7 @@ def check_map_outputs(
         check_outputs([destination.path, plot], inputs)
     else:
         check_outputs([*_ascii_paths(destination.path, _further_bands(may_krige, exceed)), plot], inputs)
+    check_picture(plot)
 
 
 def check_projection(destination: Destination, crs: "CRS | None") -> None:
