@@ -170,9 +170,10 @@ class LeaveOneOutSearch(MetaEstimatorMixin, HasState, BaseEstimator):
         with sklearn.config_context(enable_metadata_routing=False):
             for_folds = _with_numbers_as_covariates(fit_params, len(np.asarray(targets)))
             self._search(settings, _Training(X, targets, fold_groups, groups is not None, for_folds))
-            vars(self).pop("best_estimator_", None)  # That of an earlier fit must not answer beside the new scores.
             if self.refit:
                 self.best_estimator_ = self._with(self.best_params_).fit(X, given, **fit_params)
+            elif hasattr(self, "best_estimator_"):
+                del self.best_estimator_  # That of an earlier fit must not answer beside the new scores.
         return self
 
     def _search(self, settings: Sequence[Setting], data: _Training) -> None:

@@ -90,7 +90,8 @@ class Record(NamedTuple):
         return type(self)(*(values[entries] for values in self))  # type: ignore[arg-type]
 
     def followed_by(self, other: Self) -> Self:
-        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
+        fields: list[Any] = [np.concatenate(pair) for pair in zip(self, other, strict=True)]
+        return type(self)(*fields)
 
     def without(self, removed: IntArray) -> Self:
         """The record once these ascending rows are gone from the store, and the rest are renumbered."""
