@@ -60,6 +60,12 @@ def _in_range(column: Column, ends: tuple[Any, ...]) -> BoolArray:
     high = np.inf if ends[1] is None else _position(column, ends[1])
     if low is None or high is None:
         raise ValueError(complaint)
+    if column.values.dtype.kind in "iu" and all(end is None or isinstance(end, numbers.Integral) for end in ends):
+        # Long integers, such as times in nanoseconds, would become equal to their neighbours in float64.
+        limits = np.iinfo(column.values.dtype)
+        first = limits.min if ends[0] is None else int(ends[0])
+        last = limits.max if ends[1] is None else int(ends[1])
+        return (column.values >= first) & (column.values <= last)
     positions = _positions(column, column)
     return (low <= positions) & (positions <= high)
 

@@ -22,7 +22,7 @@ from nearkin.search.threads import serial_blas
 
 # The likelihood is exact for a sample of this many sites.
 _SAMPLED_SITES = 250
-# In a larger survey, this many more sites are each predicted from this many neighbours.
+# In a larger survey, up to this many sites are also each predicted from this many neighbours.
 _PREDICTED_SITES = 1_000
 _NEIGHBORS = 16
 # Predicting each site from the others meets each pair of neighbours twice.
