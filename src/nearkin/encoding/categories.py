@@ -55,7 +55,7 @@ class CategoryCoding(Coding):
         return [level, Part("effect", 2 * self._effect_count, prior=2.0, size=0.35)]
 
     def encode(self, table: Table, p: int) -> list[Points]:
-        slot = self._slot_of_record(table)
+        slot = self._slot_of_single_row(table)
         if slot is not None and self.levels.capacity <= _MOST_CACHED_LEVELS:
             if p not in self._cached_blocks:
                 self._cached_blocks[p] = self._blocks_of_labels(self.levels.words(), p)
@@ -81,7 +81,7 @@ class CategoryCoding(Coding):
 
     def features(self, table: Table, blocks: list[Points]) -> list[Points]:
         """One code for each row: 1 more than its level's slot, or 0 for a level that was not seen at fit."""
-        slot = self._slot_of_record(table)
+        slot = self._slot_of_single_row(table)
         if slot is not None:
             return [np.array([[slot + 1 if slot < self.levels.fitted else 0]])]
         codes, labels = _labels(table.columns[self.columns[0]])
@@ -119,11 +119,11 @@ class CategoryCoding(Coding):
 
     @functools.cached_property
     def _cached_blocks(self) -> dict[int, list[Points]]:
-        """For each order p, the blocks of all levels, from which one record is encoded in microseconds."""
+        """For each order p, the blocks of all levels, from which a single row is encoded in microseconds."""
         return {}
 
-    def _slot_of_record(self, table: Table) -> int | None:
-        """The slot of a single row's cell, if that is spelled exactly as a level."""
+    def _slot_of_single_row(self, table: Table) -> int | None:
+        """A fast path for a table of one row: the slot of its cell, if that is spelled exactly as a level."""
         if table.rows != 1:
             return None
         cell = table.columns[self.columns[0]].values[0]
@@ -132,7 +132,9 @@ class CategoryCoding(Coding):
 
     def _blocks_of_labels(self, labels: list[str], p: int) -> list[Points]:
         slots, width = self.levels.lookup(labels), self.parts[0].width
-        is_hashed = slots >= (width - 1 if self.one_hot else 0)
+        # An unseen level has the slot -1, so it is never hashed, and lands on axis 0.
+        first_hashed_slot = width - 1 if self.one_hot else 0
+        is_hashed = slots >= first_hashed_slot
         identities = np.zeros((len(labels), width))
         identities[~is_hashed, slots[~is_hashed] + 1] = 1
         identities[is_hashed, 1:] = _unit_vectors(_hashes(labels, is_hashed, width - 1) - 0.5, p)
@@ -187,7 +189,9 @@ def _level_effects(codes: IntArray, levels: int, supervision: Supervision) -> Fl
     total_squares = (weights @ targets**2).sum() - rows * mean @ mean
     between = np.trace(scatter) / (levels - 1)
     within = max(total_squares - np.trace(scatter), 0) / (rows - levels)
-    if between <= max(within * (1 + 2 * np.sqrt(2 / (levels - 1))), 1e-12):
+    # By chance alone, between / within is about 1, with a standard deviation of about sqrt(2 / (levels - 1)).
+    largest_chance_ratio = 1 + 2 * np.sqrt(2 / (levels - 1))
+    if between <= max(within * largest_chance_ratio, 1e-12):
         return np.empty((levels, 0))
     typical_size = (rows - sizes @ sizes / rows) / (levels - 1)
     prior_rows = max(within * typical_size / (between - within), 0.1)

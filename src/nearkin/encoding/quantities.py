@@ -156,6 +156,7 @@ class PlaceCoding(Coding):
             present = np.eye(3)
         x, y, z = present.mean(axis=0)
         north, east = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+        # These are the unit vectors that point north, east and up at the middle of the data.
         axes = _on_sphere(np.array([north + 90, 0, north]), np.array([east, east + 90, east]))
         # A few rows at (0, 0), the usual stand-in for "unknown", must not shrink a city to a point.
         spans = np.linalg.norm(present - np.median(present, axis=0), axis=1)
@@ -195,8 +196,10 @@ def _numbers(column: Column, order: tuple[str, ...] | None) -> FloatArray:
 
 def _straightening_asinh(summary: FloatArray) -> tuple[float, float] | None:
     """The origin and unit of the mildest asinh that straightens a skewed column, or ``None`` if it needs none."""
-    body = summary[len(summary) // 50 : len(summary) - len(summary) // 50]
-    if np.count_nonzero(np.diff(body)) < 9:
+    tail = len(summary) // 50  # The body omits 2% of the values at each end.
+    body = summary[tail : len(summary) - tail]
+    distinct_values = 1 + np.count_nonzero(np.diff(body))
+    if distinct_values < 10:
         return None
     skew = _skewness(body)
     if abs(skew) < 1:
@@ -215,7 +218,7 @@ def _straightening_asinh(summary: FloatArray) -> tuple[float, float] | None:
 
 def _skewness(values: FloatArray) -> float:
     deviations = values - values.mean()
-    deviations /= np.abs(deviations).max()  # No power of these vanishes.
+    deviations /= np.abs(deviations).max()  # The cubes of tiny deviations would otherwise underflow.
     squares = deviations**2
     return float(squares @ deviations / squares.sum() ** 1.5 * np.sqrt(len(values)))
 
@@ -223,9 +226,10 @@ def _skewness(values: FloatArray) -> float:
 def _centre_and_scale(summary: FloatArray) -> tuple[float, float]:
     """The mean and standard deviation of ascending values, once their outliers have been pulled in."""
     if np.count_nonzero(np.diff(summary)) == 1:
-        # However rare one of two values is, a mismatch counts as it does in a category.
+        # A column of two values puts them 1.7 apart, however rare one is, so that a mismatch counts as in a category.
         return float(summary.mean()), float(np.ptp(summary)) / 1.7
     low, lower, median, upper, high = np.interp([0.1, 0.25, 0.5, 0.75, 0.9], np.linspace(0, 1, len(summary)), summary)
+    # If ties make the quartiles equal, the deciles set the reach. If those are equal too, nothing is clipped.
     reach = 3 * (upper - lower) or 2 * (high - low) or np.inf
     winsorized = np.clip(summary, median - reach, median + reach)
     return float(winsorized.mean()), float(winsorized.std()) or 1.0

@@ -32,7 +32,8 @@ def distance_columns(
     asked, instances = encoding.points(queries, queries=True), encoding.points(stored)
     owners = encoding.attributes[encoding.owners]
     column_counts = np.array([len(coding.columns) for coding in encoding.codings], np.intp)
-    for span in blocks(len(asking), _CELLS_PER_BLOCK // (instances.size // stored.rows + len(names) + 1)):
+    cells_per_pair = instances.size // stored.rows + len(names) + 1
+    for span in blocks(len(asking), _CELLS_PER_BLOCK // cells_per_pair):
         ours, theirs = asked[asking[span]].astype(np.float64), instances[answering[span]].astype(np.float64)
         scores = part_scores(ours, theirs, owners, len(encoding.codings), encoding.p)
         shares[:, span] = (scores / _totals(scores)[:, None] / column_counts).T.repeat(column_counts, axis=0)
@@ -55,7 +56,8 @@ def largest_shares(names: list[str], shares: FloatArray) -> AnyArray:
         largest = remaining.argmax(axis=0)
         percents = np.rint(100 * remaining[largest, pairs]).astype(int)
         remaining[largest, pairs] = 0
-        # There are far fewer distinct phrases than pairs, so each is written only once.
+        # There are far fewer distinct phrases than pairs, so each is written only once. A percentage has 101
+        # possible values, so one integer key holds both the column and the percentage.
         keys, phrase_of_pair = np.unique(largest * 101 + percents, return_inverse=True)
         separator = ", " if place else ""
         phrases = [

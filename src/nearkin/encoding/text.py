@@ -24,7 +24,8 @@ _TERM = re.compile(f"[{UNSPACED}$£€¥%]|[^\\W{UNSPACED}]+")
 _UNKNOWN_AXIS, _EMPTY_AXIS, _FIRST_TERM_AXIS = range(3)
 # Any two texts lie within √2 of each other, so at this length an empty text is the farthest of all.
 _EMPTY_LENGTH = 1.25
-# Beside other columns, terms make each query visit every row, which is cheap only in a small table.
+# When a text stands beside other columns, a coordinate for each term makes each query visit every row. A table with
+# more rows than this therefore describes its texts by a few topics, which are the main axes of the tf-idf vectors.
 _MOST_SPARSE_ROWS = 2000
 _TOPICS = 8
 _MOST_ROWS_FOR_TOPICS = 20_000
@@ -310,11 +311,12 @@ def _fit_effects(
     """
     from sklearn.linear_model import Ridge
 
-    _, values, counts = np.unique(digests, return_inverse=True, return_counts=True)
+    _, value_codes, counts = np.unique(digests, return_inverse=True, return_counts=True)
     # A value that many rows share is learned like a category's level, since one row has little say in its effect.
-    is_rare = counts[values] <= _MOST_ROWS_OF_RARE_VALUE
-    own_labels = len(counts) + np.arange(len(values))
-    groups = joined_labels(supervision.groups, np.where(is_rare, values, own_labels))
+    is_rare = counts[value_codes] <= _MOST_ROWS_OF_RARE_VALUE
+    # Rows that share a rare value are held out together. Every other row gets a label of its own, which joins nothing.
+    own_labels = len(counts) + np.arange(len(value_codes))
+    groups = joined_labels(supervision.groups, np.where(is_rare, value_codes, own_labels))
     if np.bincount(groups).max() > len(groups) / 3:  # Equal values have chained most of the groups together.
         groups = supervision.groups
     if groups.max() < _FEWEST_GROUPS or not points.shape[1]:

@@ -206,6 +206,7 @@ class Encoding:
         for at in self.used:
             coding = self.codings[at]
             if not isinstance(coding, CategoryCoding):
+                # Plain numbers are encoded below, all in one batch.
                 encoded[at] = [] if coding.kind == "number" else coding.encode(table, self.p)
             elif at in compared and folds is None:
                 encoded[at] = coding.encode(table, self.p)
@@ -242,6 +243,7 @@ def fit_encoding(
     names = [name for name in columns if kinds[name] not in ("id", "constant", "longitude")]
     used = [name for name in names if name not in unused]
     categories = max(1, sum(kinds[name] == "category" for name in used))
+    # A category is one-hot up to 24 levels. A large table lowers that limit, as far as 6, to bound the points' size.
     most_one_hot = int(np.clip(4 * _MOST_FLOAT64_CELLS // (table.rows * categories), 6, 24))
     codings: list[Coding] = []
     for name in names:
@@ -261,8 +263,10 @@ def fit_encoding(
 
     numbers = [coding for coding in codings if type(coding) is NumberCoding]
     is_source = np.array([each.columns[0] not in unused and each.columns[0] not in isolated for each in numbers], bool)
-    encoding = Encoding(tuple(codings), np.empty(0), 2, _fit_imputation(numbers, is_source, table), False, (*unused,))
-    encoding = encoding.weighted(np.isin(np.arange(len(codings)), encoding.used).astype(float))
+    imputation = _fit_imputation(numbers, is_source, table)
+    encoding = Encoding(tuple(codings), multipliers=np.empty(0), p=2, imputation=imputation, unused=tuple(unused))
+    is_used = np.isin(np.arange(len(codings)), encoding.used)
+    encoding = encoding.weighted(is_used.astype(float))
     return replace(encoding, compact=table.rows * len(encoding.owners) > _MOST_FLOAT64_CELLS)
 
 

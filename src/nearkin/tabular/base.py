@@ -54,7 +54,7 @@ from nearkin.tabular.validation import (
 # A value this many standard deviations from those of all its nearest rows starts to make a query unfamiliar.
 _TOLERATED_GAP = 6.0
 _NEAREST_FOR_FAMILIARITY = 5
-_CELLS_PER_WAVE = 2**20
+_CELLS_PER_WAVE = 2**20  # A wave is a batch of queries that are searched together.
 _BACKTEST_FOLDS = 2  # Few folds keep the backtest quick, and make its errors slightly larger, which is the safe side.
 
 
@@ -130,9 +130,9 @@ class TableModel(TableInput, LazyEstimator):
             else:
                 distances[queries], nearest_rows = nearest(in_pool, k)
                 rows[queries] = named_rows(in_pool.store, nearest_rows, False)
-        longest = np.count_nonzero((rows >= 0).any(axis=0))
-        if n_neighbors is None and longest:
-            distances, rows = distances[:, :longest], rows[:, :longest]
+        most_found = np.count_nonzero((rows >= 0).any(axis=0))
+        if n_neighbors is None and most_found:
+            distances, rows = distances[:, :most_found], rows[:, :most_found]
         names: AnyArray = rows
         if return_ids:
             names = lookup.store.take("ids", np.maximum(rows, 0).ravel()).reshape(rows.shape)
@@ -162,7 +162,8 @@ class TableModel(TableInput, LazyEstimator):
             for span, voters in search.voters(_CELLS_PER_WAVE // (len(encoding.codings) + 1)):
                 found, wave = voters.found, queries[span]
                 remoteness[wave] = Evidence.of(voters, np.zeros(len(found)), np.zeros(len(found))).remoteness
-                # Distances play down far tails and idle columns, but a wild value there is unfamiliar all the same.
+                # The distance understates an extreme value, since it compresses tails and gives some columns little
+                # weight. So each quantity is also compared, in standard deviations, with the closest neighbour's value.
                 ours = encoding.deviations(lookup.table.take(wave))[found.queries]
                 theirs = encoding.deviations(stored_cells(in_pool.store, found.rows))
                 least_gaps = np.fmin.reduceat(np.abs(ours - theirs), found.starts[:-1])
@@ -221,7 +222,8 @@ class TableModel(TableInput, LazyEstimator):
                 columns["exposure"] = check_exposure(exposure, table.rows, X)
             if (index := _frame_index(X)) is not None and not np.array_equal(index, np.arange(table.rows)):
                 columns["index"] = index
-            kept = np.flatnonzero(columns["weights"])[-(self.max_instances or table.rows) :]
+            most_rows = self.max_instances or table.rows
+            kept = np.flatnonzero(columns["weights"])[-most_rows:]
             columns = {name: values[kept] for name, values in columns.items()}
             cells = schema.clean(table, warn=False).take(kept)  # This is a copy, since the caller keeps X.
             name = getattr(y, "name", None)
@@ -354,8 +356,9 @@ class TableModel(TableInput, LazyEstimator):
         points, features = state.predictor.encoding.points_and_features(cells)
         further = state.predictor.further_columns(cells, features, columns, self.n_jobs)
         ids = columns.get("ids", store.next_id + np.arange(cells.rows))
-        old_rows = store.rows_of(ids)
-        if len(old_rows := old_rows[old_rows >= 0]):
+        positions = store.rows_of(ids)
+        old_rows = positions[positions >= 0]
+        if len(old_rows):
             store = store.replace(learned=state.with_rows_replaced(stored_cells(store, old_rows), old_rows))
         store = store.added(Batch(points, cell_columns(cells) | columns | further, labels))
         has_weight = columns["weights"] > 0

@@ -108,7 +108,10 @@ def _adjusted(
     votes: FloatArray,
     voted: FloatArray,
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """A regressor's votes, the weights of the comparables' own targets, and their adjusted targets."""
+    """A regressor's votes, the weights of the comparables' own targets, and their adjusted targets.
+
+    ``voted`` holds each comparable's targets and then, if there is a first guess, what that guess expected of them.
+    """
     owners = found.queries
     exposure = queries.exposure[owners, None]
     if predictor.first_guess is None:
@@ -123,10 +126,10 @@ def _adjusted(
     # This is the query's guess, unless the prediction was held at zero.
     guesses = estimates / queries.exposure[:, None] - (tally.observed - tally.expected)
     adjusted = (targets + (guesses[owners] - expected)) * exposure
-    return votes, _tilted(found, votes, targets, estimates), adjusted
+    return votes, _target_weights(found, votes, targets, estimates), adjusted
 
 
-def _tilted(found: Neighborhoods, votes: FloatArray, targets: FloatArray, estimates: FloatArray) -> FloatArray:
+def _target_weights(found: Neighborhoods, votes: FloatArray, targets: FloatArray, estimates: FloatArray) -> FloatArray:
     """The weights nearest to the votes under which the comparables' own targets sum to the estimates.
 
     They sum to one, except where the targets are all equal, so that only scaling the votes can reach the estimate.
@@ -139,6 +142,7 @@ def _tilted(found: Neighborhoods, votes: FloatArray, targets: FloatArray, estima
     deviations = targets - targets[firsts][owners]
     deviations -= np.add.reduceat(votes[:, None] * deviations, firsts)[owners]
     weights = votes
+    # A step along the deviations keeps the weights' sum. The step along the targets then closes any gap that is left.
     for directions in (deviations, targets):
         gaps = estimates - np.add.reduceat(weights[:, None] * targets, firsts)
         moments = np.add.reduceat(votes[:, None, None] * directions[:, :, None] * directions[:, None, :], firsts)

@@ -21,7 +21,7 @@ from nearkin.tabular.state import TableStore, positions_on_line, stored_cells, s
 # An attribute is a column, or a latitude with its longitude.
 Attributes = list[tuple[str, ...]]
 
-_USUAL_ROWS = 12
+_USUAL_ROWS = 12  # Effects are measured against this many background rows, which stand for all the stored ones.
 _ROWS_SAMPLED = 600
 # In a wider table, the attributes beyond these change in one step, which they share by their importance.
 _MOST_STEPS = 48
@@ -147,20 +147,22 @@ def _path_credits(
     """What each step adds to a function on the way from one row to another, of shape (pairs, steps, outputs).
 
     ``starts`` and ``ends`` are each a table, and its row for every pair. ``orders[pair, step]`` says when the step is
-    taken. The function gets the rows along the paths, after the pair that each of them belongs to.
+    taken. ``function(pairs, table)`` gets a table of the rows along the paths, and the pair that each belongs to.
     """
     count = len(steps)
     pieces = []
-    for span in blocks(len(orders), _CELLS_AT_ONCE // (2 * (count + 1) * len(ends[0].columns) + 1) + 1):
+    cells_per_pair = 2 * (count + 1) * len(ends[0].columns)
+    for span in blocks(len(orders), _CELLS_AT_ONCE // (cells_per_pair + 1) + 1):
         # The axes are the pair, the direction, and then the step or the number of steps that have been taken.
         step_order = np.stack([orders[span], count - 1 - orders[span]], axis=1)
         pairs = np.repeat(np.arange(span.start, span.stop), 2 * (count + 1))
         columns = dict(ends[0].take(ends[1][pairs]).columns)
         for step, names in enumerate(steps):
-            is_ahead = (step_order[:, :, step, None] >= np.arange(count + 1)).reshape(-1)
+            # Until a step is taken, its columns keep the values of the path's starting row.
+            is_pending = (step_order[:, :, step, None] >= np.arange(count + 1)).reshape(-1)
             for name in names:
                 values = columns[name].values
-                values[is_ahead] = starts[0].columns[name].values[starts[1][pairs[is_ahead]]]
+                values[is_pending] = starts[0].columns[name].values[starts[1][pairs[is_pending]]]
                 columns[name] = Column(name, values)
         results = function(pairs, Table(columns, len(pairs))).reshape(len(step_order), 2, count + 1, -1)
         changes = np.take_along_axis(np.diff(results, axis=2), step_order[..., None], axis=2)
@@ -171,8 +173,9 @@ def _path_credits(
 def _usual_rows(store: TableStore) -> Table:
     """A few rows that stand for all the stored ones.
 
-    They start as stored rows, evenly spaced by target. So few would misplace each column's mean. Each column therefore
-    gets evenly spaced values of its own, dealt out in the order of the old ones, which keeps related columns related.
+    They start as stored rows at evenly spaced quantiles of the target. So few rows would misplace each column's mean,
+    so each column's values are replaced by evenly spaced quantiles of that column. The row with the lowest value gets
+    the lowest quantile, and so on, which keeps the rank correlations between columns.
     """
     rows = fixed_sample(len(store), _ROWS_SAMPLED)
     sample = stored_cells(store, rows)

@@ -21,9 +21,9 @@ _MOST_FACTORS = 8
 _SIGNIFICANCE = 0.03
 # An error counts for at most this many times its expected size, so that a wild one widens no interval.
 _LARGEST_RATIO = 6.0
-_BLUR = 0.1
-_POWER_PENALTY = 2.0
-_SCORING_STEPS = 5
+_PREDICTION_NOISE = 0.1  # The noise that is added to the predictions, as a share of the median error.
+_POWER_PENALTY = 2.0  # The ridge penalty on the exponents of the spread, the remoteness and the prediction.
+_FISHER_SCORING_STEPS = 5
 _ROWS_PER_BAND = 150
 _MOST_BANDS = 10
 # A tail of the errors is estimated on its own only from this many rows in it.
@@ -96,7 +96,7 @@ class ErrorModel:
             return cls(floors, np.zeros(1 + len(floors)), [], np.zeros(len(errors)), errors, symmetric)
         # Leaving a row out moves its prediction slightly away from its target. Where predictions hardly vary, their
         # last digits would thus betray the errors, as a query's cannot. A little noise hides those digits.
-        noise = _BLUR * np.median(sizes) * np.random.default_rng(0).standard_normal(len(errors))
+        noise = _PREDICTION_NOISE * np.median(sizes) * np.random.default_rng(0).standard_normal(len(errors))
         evidence = evidence._replace(estimates=evidence.estimates + noise)
         columns = _with_predictions(cells, evidence)
         binnings = {name: _Binning.of(column) for name, column in columns.items()}
@@ -174,7 +174,7 @@ def _quantities(evidence: Evidence) -> FloatArray:
 
 
 def _floors(evidence: Evidence) -> FloatArray:
-    """What is added to the spread, the remoteness and the prediction, so that a value of 0 promises no exact answer."""
+    """What is added to the spread, the remoteness and the prediction, so that a 0 among them predicts no error of 0."""
     usual = [np.median(values[values > 0]) if values.any() else 1.0 for values in _quantities(evidence).T]
     return np.array([0.25, 0.25, 0.05]) * usual
 
@@ -187,8 +187,8 @@ def _log_terms(evidence: Evidence, floors: FloatArray) -> FloatArray:
 class _GammaRegression:
     """A penalised regression of the errors' sizes with a log link, fitted by Fisher scoring.
 
-    It starts with a constant and some powers. No power may be negative, so a far query is never the surer for being
-    far. A factor adds a coefficient for each bin of a column, and these are shrunk as random effects are.
+    It starts with a constant and some powers. No power may be negative, so a greater distance never lowers the expected
+    error. A factor adds a coefficient for each bin of a column, and these are shrunk as random effects are.
     """
 
     def __init__(self, sizes: FloatArray, terms: FloatArray) -> None:
@@ -217,7 +217,7 @@ class _GammaRegression:
 
     def _fit(self) -> None:
         gram = self._design.T @ self._design
-        for _ in range(_SCORING_STEPS):
+        for _ in range(_FISHER_SCORING_STEPS):
             ratios = self.ratios()
             moments = gram @ self.coefficients + self._design.T @ (ratios - 1)
             self._solve(gram + np.diag(self._penalties), moments)
@@ -254,9 +254,10 @@ def _most_telling_column(ratios: FloatArray, bins: dict[str | None, IntArray]) -
         sizes = np.bincount(of_row)
         degrees = np.count_nonzero(sizes) - 1
         chi_square = np.sum(np.bincount(of_row, deviations) ** 2 / np.maximum(sizes, 1)) / variance
-        gain = chi_square - 2 * degrees
+        gain = chi_square - 2 * degrees  # As in Akaike's criterion, each further coefficient costs 2.
         # The more columns there are, the more one of them will stand out by chance.
         if degrees and gain > best_gain and special.chdtrc(degrees, chi_square) < _SIGNIFICANCE / np.sqrt(len(bins)):
-            best = name, (len(ratios) - sizes @ sizes / len(ratios)) / (chi_square - degrees)
+            penalty = (len(ratios) - sizes @ sizes / len(ratios)) / (chi_square - degrees)
+            best = name, penalty
             best_gain = gain
     return best

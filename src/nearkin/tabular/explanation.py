@@ -93,6 +93,7 @@ class TableExplanation(Explanation):
         rows = len(self._comparables.rows)
         if self.classes is not None and not voters_only:
             rows += self._estimates.size
+        # A frame has about 8 columns of its own. Each of the table's adds two: its cells and its share of the distance.
         width = 8 + 2 * len(self._lookup.table.columns) if cells else 8
         if rows * width > MOST_CELLS:
             raise ValueError(
@@ -141,7 +142,7 @@ class TableExplanation(Explanation):
         amounts[unused_name("other", amounts)] = rest
         table = np.stack(list(amounts.values()), axis=1)
         is_listed = np.count_nonzero(table, axis=2) > 0
-        is_listed[:, -1] = True
+        is_listed[:, -1] = True  # The amount under "other" is listed even if it is 0.
         entries, columns = np.nonzero(is_listed)
         return pd.DataFrame(
             {

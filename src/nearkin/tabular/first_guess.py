@@ -18,7 +18,7 @@ from nearkin.search.threads import blocks, run
 # This many rows' inputs stay in the CPU's cache while all the trees pass over them.
 _ROWS_PER_TASK = 256
 _ROWS_COUNTED_AT_ONCE = 8192
-_LARGEST_LOG = 50.0
+_LARGEST_LOG = 50.0  # Scores on the log scale are clipped to this size, so that exp cannot overflow.
 _CODE_BITS = 24  # The key of a pair of levels gives each level's code this many bits.
 _LINK_KEYS = ("name", "centre", "unit")
 _TREND_KEYS = ("attribute", "feature", "dates", "values", "slopes", "growth", "recent_change")
@@ -121,7 +121,8 @@ class Trend(NamedTuple):
 
     def scores(self, seconds: FloatArray) -> FloatArray:
         elapsed = self.elapsed(seconds)
-        # The later a query lies, the more of the recent change is already in the year that stands in for it.
+        # A future date is scored as the same day of the last stored year. Just after the last date, that day is a year
+        # old and lacks all of the recent change. A year later, it is the last date itself and lacks none.
         years_ahead = (seconds - self.dates[-1]) / YEAR
         missed = np.where((years_ahead > 0) & (years_ahead < 1), 1 - years_ahead, 0.0)
         return self.slopes * elapsed + np.log1p(self.growth * elapsed) + self.recent_change * missed[:, None]

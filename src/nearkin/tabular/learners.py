@@ -50,7 +50,7 @@ _PILOT_ROUNDS = 30
 _PATIENCE = 24
 _LEAST_GAIN = 3e-5
 _LEAST_SPLIT_GAIN = 1e-3
-_ROWS_OF_PLAIN_STYLE = 6400  # The styles are meant for up to this many rows.
+_ROWS_OF_PLAIN_STYLE = 6400  # Beyond this many rows, a style's number of leaves and learning rate are scaled up.
 
 # These bound the size of the network.
 _MOST_INPUTS = 96
@@ -64,9 +64,10 @@ _METRIC_ROWS = 5000
 _GRADIENT_ROWS = 1500
 _NEIGHBOR_POOL = 4000  # A centre's row finds its neighbours among this many rows.
 _RIDGES = (0.002, 0.01, 0.04, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)
-_FIRST_RIDGE_STEP = 4
+_FIRST_RIDGE_STEP = 4  # The search for the best ridge starts at this position among them.
 _LIKELIHOOD_STEPS = 15
-# For numbers, the linear term is this many times as large as the units. The ridge then leaves a plane to it alone.
+# For numeric targets, the linear term's inputs are scaled up by this factor. The ridge then penalises their slopes
+# less, so a linear trend is fitted by that term and not by the radial units.
 _LINEAR_SIZE = 3.0
 
 
@@ -316,7 +317,8 @@ def _basis(fold: Fold, metric: FloatArray, count: int, random: np.random.Generat
     strengths, directions = np.linalg.eigh(metric[np.ix_(is_free, is_free)])
     axes = (directions * np.sqrt(np.maximum(strengths, 0)))[:, ::-1][:, :_MOST_AXES]
     # The compiled loop takes four axes at a time, so some are left as zeros.
-    projection = np.zeros((len(metric), axes.shape[1] + -axes.shape[1] % 4), np.float32)
+    padding = -axes.shape[1] % 4
+    projection = np.zeros((len(metric), axes.shape[1] + padding), np.float32)
     projection[is_free, : axes.shape[1]] = axes
     projection /= _root_mean_square(inputs @ projection)
     linear_scales = np.sqrt(np.diag(metric)).astype(np.float32)
@@ -330,7 +332,8 @@ def _blended_centres(points: AnyArray, count: int, random: np.random.Generator) 
     """Centres near randomly drawn rows. None is a row, so a saved network holds no row that was later removed."""
     drawn = points[random.permutation(len(points))[:count]]
     distances = _multiquadrics(drawn, points)
-    distances[distances**2 < MULTIQUADRIC_FLOOR + 1e-5] = np.inf  # A row's own copies would not disguise it.
+    # Each drawn row moves part of the way to its two nearest rows. Its own copies would not move it, and are skipped.
+    distances[distances**2 < MULTIQUADRIC_FLOOR + 1e-5] = np.inf
     centres = drawn.copy()
     for _ in range(2):
         nearest = distances.argmin(axis=1)
@@ -415,7 +418,8 @@ def _maximum_likelihood(rows: Examples, link: Link, fit: _RidgeFit) -> tuple[Flo
         frequencies = np.clip(frequencies, 0.02, 0.98)
         curvature = float(np.mean(frequencies * (1 - frequencies)))
     outputs, root_total = rows.outcomes.shape[1], np.sqrt(rows.weights.sum())
-    first_losses = link.losses(rows.outcomes, rows.offsets)  # The optimiser's tolerance is relative to the gain.
+    # The starting losses are subtracted below, so that the optimiser's relative tolerance applies to the improvement.
+    first_losses = link.losses(rows.outcomes, rows.offsets)
 
     def parameters(variables: FloatArray) -> tuple[FloatArray, FloatArray]:
         scaled = variables.reshape(-1, outputs) / np.sqrt(curvature)
@@ -426,9 +430,10 @@ def _maximum_likelihood(rows: Examples, link: Link, fit: _RidgeFit) -> tuple[Flo
         solution, intercepts = parameters(variables)
         scores = rows.offsets + intercepts + fit.design @ solution.astype(np.float32)
         errors = rows.weights[:, None] * (link.inverse(scores) - rows.outcomes)
-        restoring = curvature * (fit.penalty @ solution)
-        loss = rows.weights @ (link.losses(rows.outcomes, scores) - first_losses) + (solution * restoring).sum() / 2
-        by_solution = fit.design.T @ errors.astype(np.float32) + restoring
+        penalty_gradient = curvature * (fit.penalty @ solution)
+        penalty = (solution * penalty_gradient).sum() / 2
+        loss = rows.weights @ (link.losses(rows.outcomes, scores) - first_losses) + penalty
+        by_solution = fit.design.T @ errors.astype(np.float32) + penalty_gradient
         by_variables = linalg.solve_triangular(fit.factor, by_solution, lower=True, check_finite=False)
         return loss, np.vstack([errors.sum(axis=0) / root_total, by_variables]).ravel() / np.sqrt(curvature)
 

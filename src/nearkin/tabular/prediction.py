@@ -35,7 +35,7 @@ _LEAST_WEIGHT = 1e-12
 # A vote begins to overrule the guess once the G-test of its departure from the expected vote is above this.
 _SURPRISE = 12.0
 _RARE_SHARE = 0.005  # In that test, no class is expected to be much rarer than this.
-# These are the usual sharpness, trust and log smoothing, and how strongly a calibration is drawn towards each.
+# These are Gaussian priors on a calibration's sharpness, trust and log smoothing: a row of means, then of precisions.
 _PRIOR_AFTER_GUESS = np.array([[1.0, 0.2, np.log(0.02)], [200.0, 25.0, 0.5]])
 _PRIOR_OF_PLAIN_VOTE = np.array([[0.0, 1.0, np.log(0.02)], [8.0, 8.0, 0.2]])
 
@@ -94,7 +94,7 @@ class Calibration(NamedTuple):
         wanted = np.full((rows, classes), doubt / classes)
         wanted[np.arange(rows), truths] += 1 - doubt
         weights = weights[:, None] / weights.mean()
-        usual, pulls = _PRIOR_AFTER_GUESS if is_adjusted else _PRIOR_OF_PLAIN_VOTE
+        usual, precisions = _PRIOR_AFTER_GUESS if is_adjusted else _PRIOR_OF_PLAIN_VOTE
 
         def loss_and_gradient(parameters: FloatArray) -> tuple[float, FloatArray]:
             sharpness, trust, smoothing = parameters[0], parameters[1], np.exp(parameters[2])
@@ -105,8 +105,8 @@ class Calibration(NamedTuple):
             by_sharpness = errors * evidence.log_guesses
             by_trust = errors * (1 - evidence.surprise) * np.log(observed / expected)
             by_smoothing = errors * (trust + evidence.surprise * (1 - trust)) * added * (1 / observed - 1 / expected)
-            loss = pulls @ (parameters - usual) ** 2 / 2 - (weights * wanted * log_probabilities).sum()
-            return loss, pulls * (parameters - usual) + [by_sharpness.sum(), by_trust.sum(), by_smoothing.sum()]
+            loss = precisions @ (parameters - usual) ** 2 / 2 - (weights * wanted * log_probabilities).sum()
+            return loss, precisions * (parameters - usual) + [by_sharpness.sum(), by_trust.sum(), by_smoothing.sum()]
 
         # The vote always keeps some say, so that adding and removing rows changes the answers.
         bounds = [(0.05, 5), (0.05, 20), (-10, 0)] if is_adjusted else [(-5, 5), (0.05, 20), (-10, 4)]
@@ -335,6 +335,7 @@ class Predictor:
         return table.columns[self.encoding.codings[self.first_guess.trend.attribute].columns[0]].seconds()
 
     def _voted(self, columns: Mapping[str, AnyArray], scores: FloatArray) -> FloatArray:
+        """The numbers that the vote averages: guessed probabilities, or the targets and then the guessed targets."""
         assert self.first_guess is not None
         expected = self.first_guess.link.expected(scores)
         if self.first_guess.link.name == "logit":
@@ -355,7 +356,7 @@ class Predictor:
         return voting
 
     def _fold_lookups(self, asked: Lookup, queries: Queries) -> Iterator[tuple[IntArray, Lookup]]:
-        """The positions of each fold's queries, and those queries put to rows that are scored by the same model."""
+        """The positions of each fold's queries, and a lookup in which that fold's model also scores the stored rows."""
         folds = queries.folds if self.first_guess is not None else np.full(len(asked), -1)
         for fold, positions in _by_fold(folds):
             part = asked if len(positions) == len(asked) else asked.part(positions)

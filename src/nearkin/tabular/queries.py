@@ -177,7 +177,7 @@ class TableLookup:
             is_answered[queries] = True
             lookup, part = whole.part(queries), encoded.take(queries)
             if len(pool) < len(self.store):
-                part = self._without_words_beyond(pool, queries, part)
+                part = self._encoded_for_pool(pool, queries, part)
                 lookup = replace(lookup, queries=part.points).among(pool)
             yield queries, lookup, part
         if warn and len(unanswered := np.flatnonzero(~is_answered)):
@@ -220,7 +220,10 @@ class TableLookup:
         return np.where(is_missing, np.array(None), labels) if is_missing.any() else labels
 
     def _pools(self, whole: Lookup) -> Iterator[tuple[IntArray, IntArray]]:
-        """The pools of the conditions, less each stored row whose own group is all that its pool holds."""
+        """Batches of queries, each with its pool: the stored rows that the conditions allow to answer it.
+
+        A stored row that is left out skips its own group, so it is dropped from a batch whose pool holds nothing else.
+        """
         store = self.store
         for queries, rows in self.conditions.pools(store, self.original or self.table):
             if self.left_out is not None:
@@ -230,8 +233,8 @@ class TableLookup:
             if len(queries):
                 yield queries, rows
 
-    def _without_words_beyond(self, pool: IntArray, queries: IntArray, encoded: Queries) -> Queries:
-        """The encoded queries, once the levels and terms that no row of their pool has are forgotten."""
+    def _encoded_for_pool(self, pool: IntArray, queries: IntArray, encoded: Queries) -> Queries:
+        """The queries, encoded as if the levels and terms that occur only outside their pool had never been seen."""
         rows = self._vocabulary.rows_beyond(pool, self._level_codes[queries], encoded.points)
         if not len(rows):
             return encoded

@@ -36,7 +36,7 @@ _PICKED_INPUTS = 80
 _PICKED_GAIN = 0.99
 _ROWS_PER_PICKED_INPUT = 10
 _MOST_PILOT_INPUTS = 500  # The pilot run that picks them sees only those that say most on their own.
-_ROWS_FOR_SCALE = 3000
+_ROWS_FOR_SCALE = 3000  # This many rows decide between the linear and the log scale.
 _ROWS_FOR_CORRELATIONS = 3000
 _ROWS_FOR_TREND = 20_000
 _TREND_DATES = 50
@@ -45,17 +45,17 @@ _MOST_RECENT_ROWS = 500
 _MOST_HELD_OUT_ROWS = 15_000  # This many rows of a fold are enough to judge its learners by.
 # The mix is drawn towards equal shares by a prior that is worth about this many rows.
 _MIX_PRIOR = 20.0
-_LEAST_SHARE = 0.03
+_LEAST_SHARE = 0.03  # A learner with a smaller share is dropped from the mix.
 _SHUFFLED_CELLS = 4000  # Importances are measured by shuffling about this many cells in all.
 
-_CONTRASTED_CORRELATION = 0.9
+_CONTRASTED_CORRELATION = 0.9  # Above this rank correlation, the gap between two quantities may become an input too.
 _MOST_CONTRASTS = 32
 _FEWEST_CONTRASTED_VALUES = 20
 _MOST_INDICATED_LEVELS = 24
 _FEW_LEVELS = 16  # With more levels, one row can sway its level's statistics.
 _MANY_LEVELS = 32  # Categories with more levels are also described in pairs.
 _MOST_PAIRED = 8
-_MOST_MEANS = 3
+_MOST_MEANS = 3  # A level's target statistics cover at most this many outputs or classes.
 _INNER_FOLDS = 8
 _MOST_COUNTED_KEYS = 2**22  # This counts the rows that statistics come from, times their categories and pairs.
 
@@ -167,7 +167,7 @@ def permutation_importances(
 def _fit_members(fold: Fold, has_trees: bool) -> list[FoldModel]:
     """Two styles of trees and a network, or the network alone. The trees tell the network which inputs matter."""
     if not has_trees:
-        return [fit_network(fold, _correlations(fold.training))]
+        return [fit_network(fold, _explained_variances(fold.training))]
     picked = _useful_inputs(fold)
     narrow = fold.of_inputs(picked)
     greedy, greedy_gains = fit_trees(narrow, GREEDY)
@@ -182,7 +182,7 @@ def _useful_inputs(fold: Fold) -> IntArray:
     if len(candidates) <= _MOST_INPUTS:
         return candidates
     if len(candidates) > _MOST_PILOT_INPUTS:
-        candidates = _largest(_correlations(fold.training), _MOST_PILOT_INPUTS)
+        candidates = _largest(_explained_variances(fold.training), _MOST_PILOT_INPUTS)
     gains = pilot_gains(fold.of_inputs(candidates))
     running_gains = np.cumsum(np.sort(gains)[::-1])
     needed = 1 + int(np.searchsorted(running_gains, _PICKED_GAIN * running_gains[-1]))
@@ -195,9 +195,10 @@ def _largest(values: FloatArray, count: int) -> IntArray:
     return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
-def _correlations(rows: Examples) -> FloatArray:
+def _explained_variances(rows: Examples) -> FloatArray:
     """The share of the outcomes' variance that each input explains alone, by a parabola."""
     straight = _standardised(rows.inputs[:_ROWS_FOR_CORRELATIONS].astype(np.float64))
+    # This is the square less its regression on the input, so that the two terms' shares can be added.
     curved = _standardised(straight**2 - straight * (straight**2 * straight).mean(axis=0))
     outcomes = _standardised(rows.outcomes[:_ROWS_FOR_CORRELATIONS])
     return ((outcomes.T @ straight) ** 2 + (outcomes.T @ curved) ** 2).mean(axis=0) / len(outcomes) ** 2
@@ -261,7 +262,7 @@ def _choose_link(
         fold = _fold(
             rows.take(slice(_ROWS_FOR_SCALE)), sample.folds[:_ROWS_FOR_SCALE] == number, link, signs, options.seed
         )
-        network = fit_network(fold, _correlations(fold.training), is_rough=True)
+        network = fit_network(fold, _explained_variances(fold.training), is_rough=True)
         expected = link.expected(network.scores(fold.held_out.inputs)) / log.unit
         return np.hstack([expected, (link.centre + link.unit * fold.held_out.outcomes) / log.unit - expected])
 
@@ -315,11 +316,13 @@ def _fit_trend(
     flat = Trend(options.time_attribute, feature, dates, values, np.zeros(len(base)), 0.0, np.zeros(len(base)))
     offsets = np.broadcast_to(base, (len(seconds), len(base)))
     rows = _examples(sample, inputs_of_fold(0), link, offsets).take(slice(_ROWS_FOR_TREND))
-    others = _largest(_correlations(rows), _PICKED_INPUTS)
-    # The date's own feature would take a part of the slope. The quantities come first among the inputs.
-    others = others[others != np.count_nonzero(layout.levels[:feature] == 0)]
-    # At ten times its size, time escapes the ridge, so a column that merely rises with it does not share its slope.
+    others = _largest(_explained_variances(rows), _PICKED_INPUTS)
+    # The quantities come first among the inputs, so the date's position there is the number of quantities before it.
+    date_input = np.count_nonzero(layout.levels[:feature] == 0)
+    others = others[others != date_input]  # It would take a part of the slope.
     seconds = seconds[:_ROWS_FOR_TREND]
+    # Time is multiplied by 10 so that the ridge hardly penalises its slope. Otherwise a column that merely rises with
+    # time would take a part of that slope.
     design = np.hstack([10 * flat.elapsed(seconds), rows.inputs[:, others]], dtype=np.float32)
     slopes = fit_slopes(rows._replace(inputs=design), link)
     trend = flat._replace(slopes=10 * slopes[0])
@@ -450,4 +453,6 @@ def _statistics(sums: FloatArray, counted_share: float) -> FloatArray:
     Both are scaled to vary about as much as a standardised number.
     """
     counts = np.maximum(sums[..., -1:], 0)
-    return np.concatenate([2 * sums[..., :-1] / (counts + 3), 0.4 * np.log1p(counted_share * counts)], axis=-1)
+    means = 2 * sums[..., :-1] / (counts + 3)  # They are shrunk as if each level had 3 more rows whose outcome is 0.
+    log_counts = 0.4 * np.log1p(counted_share * counts)
+    return np.concatenate([means, log_counts], axis=-1)

@@ -65,7 +65,7 @@ _COUNTS_FOR_NUMBERS = (200, 60, 20, 8)
 _COUNTS_FOR_CLASSES = (100, 25, 8)  # The calibration damps the noise of a vote among classes, so fewer rows will do.
 _COUNTS_OF_PLAIN_VOTE = (1, 2, 3, 4, 6, 10, 15, 25, 40, 70, 120)
 _WEIGHTINGS = ("triangular", "inverse_square")
-_MOST_VARIANCE_SHARE = 0.4
+_MOST_VARIANCE_SHARE = 0.4  # Averaging the folds' models is credited with at most this share of the squared error.
 # A ratio rests on the comparables whose amount is not zero. If fewer than this share are, it takes more comparables.
 _USUAL_NONZERO_SHARE = 0.25
 _LEAST_NONZERO_SHARE = 0.025
@@ -317,7 +317,8 @@ def _can_learn(encoding: Encoding, rows: TrainingRows) -> bool:
         len(encoding.feature_layout.levels)
         and len(targets) >= _FEWEST_ROWS_TO_LEARN
         and (targets != targets[0]).any()
-        and len(np.unique(rows.folds[rows.shuffled])) == rows.folds.max() + 1 > 1
+        and len(np.unique(rows.folds[rows.shuffled])) == rows.folds.max() + 1  # Every fold has a row.
+        and rows.folds.max() > 0
         and outputs <= (_MOST_CLASSES if rows.has_classes else _MOST_OUTPUTS)
         and outputs * len(targets) <= _MOST_STORED_GUESSES
     )
@@ -454,7 +455,7 @@ def _record(predictor: Predictor, table: Table, rows: TrainingRows, grouped: Sto
 
 
 def _error_ratio(link: Link, guesses: AnyArray, queries: Queries, errors: FloatArray) -> float:
-    """How large a query's error is, beside that of a row that was left out.
+    """The ratio of a new query's error to that of a stored row that was left out.
 
     That row is scored by one fold's model, and a query by the mean of all. The mean has the squared error of one model,
     less the variance among them.

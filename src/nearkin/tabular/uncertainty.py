@@ -27,7 +27,8 @@ _FEWEST_RECORDED = 200
 _RECORDED_ON_DEMAND = 1500
 _FEWEST_RECENT = 50
 _MOST_RECENT = 500
-# Gaps in this many of the weightiest attributes are calibrated exactly. Gaps in the rest count by their share.
+# A gap is a missing cell. For this many of the weightiest attributes, a query is ranked among rows with just the same
+# gaps. For the rest, the rows lack only about the same share of the attributes' weight.
 _WEIGHTIEST = 4
 _LEAST_BLANK_SHARE = 1 / 16
 _RARELY_BLANK = 0.1
@@ -76,7 +77,7 @@ def intervals(lookup: TableLookup, evidence: Evidence, level: float) -> FloatArr
             ends = model.interval(found[output], cells, level)
             low[output, queries] = np.minimum(low[output, queries], ends[:, 0])
             high[output, queries] = np.maximum(high[output, queries], ends[:, 1])
-    return _possible(lookup.store, np.stack([low.T, high.T], axis=-1))
+    return _clipped_at_zero(lookup.store, np.stack([low.T, high.T], axis=-1))
 
 
 def quantiles(lookup: TableLookup, evidence: Evidence, levels: FloatArray) -> FloatArray:
@@ -92,7 +93,7 @@ def quantiles(lookup: TableLookup, evidence: Evidence, levels: FloatArray) -> Fl
             is_wider = np.sign(ascending - 0.5) * (new - old) > 0
             values[queries, output] = np.where(np.isnan(old) | is_wider, new, old)
     values[..., order] = np.sort(values, axis=-1)
-    return _possible(lookup.store, values)
+    return _clipped_at_zero(lookup.store, values)
 
 
 def set_members(
@@ -121,7 +122,7 @@ def _evidence_by_output(evidence: Evidence) -> list[Evidence]:
     return [Evidence(estimates, spreads, evidence.remoteness) for estimates, spreads in pairs]
 
 
-def _possible(store: TableStore, values: FloatArray) -> FloatArray:
+def _clipped_at_zero(store: TableStore, values: FloatArray) -> FloatArray:
     """Values of shape (queries, outputs, any), in the targets' shape, and not negative if no stored target is."""
     is_signed = store.cached("has negative targets", lambda: (_by_output(store.column("targets")) < 0).any(axis=1))
     floors = np.where(is_signed, -np.inf, 0.0)
@@ -165,7 +166,7 @@ def _measured_reference(lookup: TableLookup, gaps: _Gaps) -> _Reference:
     if len(store) < 2:
         return _as_reference(store, Record.empty(store.target_shape))
     if lookup.conditions.allow_all and not gaps.share_of_rest:
-        # Recorded rows that lack the same cells of their own accord are the best witnesses, if there are enough.
+        # If enough recorded rows already lack the same cells, they are used, and no cell has to be blanked.
         record = state.record.followed_by(state.added_record)
         for names in gaps.attributes:
             record = record.take(stored_column(store, names[0]).missing[record.rows])

@@ -298,7 +298,7 @@ def wild_targets(targets: FloatArray, exposure: FloatArray | None) -> BoolArray:
 
 def _lie_beyond_a_gap(values: FloatArray) -> BoolArray:
     """Mark the few values that a wide gap divides from all the others. A long tail has no such gap."""
-    distances = np.abs(values / 2 - np.median(values / 2))  # Halves cannot overflow.
+    distances = np.abs(values / 2 - np.median(values / 2))  # The values are halved so that no difference overflows.
     descending = np.sort(distances[distances > 0])[::-1]
     most_wild = max(2, len(descending) // _ROWS_PER_WILD_TARGET)
     most_wild = max(0, min(most_wild, len(descending) - _FEWEST_ORDINARY_TARGETS))
@@ -338,7 +338,7 @@ def leaking_columns(table: Table, names: Iterable[str], targets: AnyArray, group
         else:
             # A quantity that changes slowly, such as a share price, is nearly equal on adjacent dates without a leak.
             adjacent_rows_agree = column.values.dtype.kind != "M" and _ranks_agree(outcomes, first, second)
-        if adjacent_rows_agree or (has_classes and _gaps_mark_a_class(column.missing, outcomes, groups)):
+        if adjacent_rows_agree or (has_classes and _missingness_marks_a_class(column.missing, outcomes, groups)):
             leaking.append(name)
     return leaking
 
@@ -364,8 +364,9 @@ def _classes_agree(classes: IntArray, first: IntArray, second: IntArray) -> bool
     shares = np.bincount(classes[first]) / len(first)
     disagreements_by_chance = len(first) * (1 - shares @ shares)
     # Even a column that sorts the classes perfectly has a pair that disagrees at each border between two of them.
-    disagreements = np.count_nonzero(classes[first] != classes[second]) - (np.count_nonzero(shares) - 1)
-    is_telling = disagreements_by_chance >= _FEWEST_IN_CLASS * (np.count_nonzero(shares) - 1) > 0
+    borders = np.count_nonzero(shares) - 1
+    disagreements = np.count_nonzero(classes[first] != classes[second]) - borders
+    is_telling = borders > 0 and disagreements_by_chance >= _FEWEST_IN_CLASS * borders
     return bool(is_telling and disagreements <= _LEAKED_DISAGREEMENT * disagreements_by_chance)
 
 
@@ -374,7 +375,7 @@ def _ranks_agree(ranks: AnyArray, first: IntArray, second: IntArray) -> bool:
     return bool((unexplained < _LEAKED_VARIANCE * ranks[first].var(axis=0)).any())
 
 
-def _gaps_mark_a_class(is_missing: BoolArray, classes: IntArray, groups: IntArray) -> bool:
+def _missingness_marks_a_class(is_missing: BoolArray, classes: IntArray, groups: IntArray) -> bool:
     """Whether the column is filled, or empty, for much of one class and for hardly any other row."""
     if not is_missing.any():
         return False
