@@ -133,7 +133,8 @@ def rows_with_ids(store: Store, ids: Data) -> IntArray:
         raise ValueError(f"No stored row has the id {wanted.tolist()[rows.argmin()]!r}.")
     # np.unique takes twenty times as long as this on half a million rows.
     rows.sort()
-    return np.concatenate([rows[:1], rows[1:][rows[1:] > rows[:-1]]])
+    differs_from_previous = rows[1:] > rows[:-1]
+    return np.concatenate([rows[:1], rows[1:][differs_from_previous]])
 
 
 def allowed_rows(store: Store, among: Data) -> IntArray:

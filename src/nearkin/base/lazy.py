@@ -215,6 +215,7 @@ class LazyEstimator(HasState, BaseEstimator):
     def _changeable(self) -> Store:
         store = self._snapshot()
         points = store.segments[0].points
+        # A read-only array that is searched in place still belongs to the caller.
         is_borrowed = store.choice.is_in_place and not (store.is_sparse or points.flags.writeable or is_mapped(points))
         if store.metric.name == "precomputed" or is_borrowed:
             raise ValueError("Rows cannot be added or removed with precomputed distances or in place. Fit again.")

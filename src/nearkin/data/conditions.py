@@ -44,6 +44,7 @@ def _matching_cells(column: Column, condition: Any) -> BoolArray:
         # The function is called once for each distinct cell, and never for a missing one.
         codes, cells = column.distinct
         verdicts = [bool(condition(cell)) for cell in cells]
+        # A missing cell has the code -1, which picks the False at the end.
         return np.array([*verdicts, False])[codes]
     if isinstance(condition, tuple) and _scale_of(column) is not None:
         return _in_range(column, condition)
@@ -123,7 +124,11 @@ def _positions(cells: Column, column: Column) -> FloatArray:
 
 
 def _position(column: Column, value: Any) -> float | None:
-    """Place one value on a column's scale. A word that is compared by name, like "rotary" among cylinders, has none."""
+    """Place one value on a column's scale.
+
+    Returns ``None`` for a value that is no level of an ordered category, and for a word that the column holds among
+    its numbers or dates, such as "rotary" in a column of cylinder counts.
+    """
     scale, given = _scale_of(column), read_column(column.name, [value])
     if scale != "rank":
         kind: Any = scale

@@ -47,9 +47,9 @@ class Metadata:
         columns = {}
         for name, fitted in self.columns.items():
             if name in given:
-                cells = _like(given[name], fitted)
+                cells = _as_fitted_type(given[name], fitted)
             else:
-                cells = _kept_cells(store.take(_PREFIX + name, np.maximum(old_rows, 0)), old_rows < 0)
+                cells = _with_missing(store.take(_PREFIX + name, np.maximum(old_rows, 0)), old_rows < 0)
             _check_integers_survive(name, [*(each.columns[_PREFIX + name] for each in store.segments), cells])
             columns[_PREFIX + name] = cells
         return columns
@@ -86,7 +86,7 @@ class Metadata:
 
 
 def _checked(column: Column) -> Column:
-    """Refuse cells that are lists. Long integers arrive as Python objects, and become numbers that take a range."""
+    """Refuse cells that are lists. Long integers arrive as Python objects, and become int64 so that ranges work."""
     if column.values.ndim != 1:
         raise ValueError(f"The metadata's column {column.name!r} holds lists. Each cell must be a single value.")
     if column.is_text and all(type(cell) is int and abs(cell) < 2**63 for cell in column.values):
@@ -106,7 +106,7 @@ def _typed(column: Column) -> Column:
     return replace(column, values=column.dates() if kind == "date" else column.numbers())
 
 
-def _like(column: Column, fitted: Column) -> AnyArray:
+def _as_fitted_type(column: Column, fitted: Column) -> AnyArray:
     """Convert later cells to the type that their column had at ``fit``."""
     column = _checked(column)
     kind, reader = fitted.values.dtype.kind, Reader(like={fitted.name: fitted.spelling})
@@ -119,7 +119,8 @@ def _like(column: Column, fitted: Column) -> AnyArray:
     return np.where(column.missing, np.array(None), column.values.astype(object))
 
 
-def _kept_cells(cells: AnyArray, is_missing: BoolArray) -> AnyArray:
+def _with_missing(cells: AnyArray, is_missing: BoolArray) -> AnyArray:
+    """Put the missing value that suits the dtype (NaT, NaN or None) in the marked cells."""
     if not is_missing.any():
         return cells
     by_kind: dict[str, Any] = {"M": np.datetime64("NaT", "us"), "i": np.nan, "u": np.nan, "f": np.nan}

@@ -495,7 +495,8 @@ def checked_k(k: object, lookup: Lookup) -> int:
     if store.origins is not None:
         return min(k, len(store))
     leaves_out = lookup.left_out is not None
-    if k > len(store) - leaves_out:
+    available = len(store) - 1 if leaves_out else len(store)
+    if k > available:
         raise ValueError(
             f"Expected n_neighbors {'<' if leaves_out else '<='} n_samples_fit, but n_neighbors = {k}, "
             f"n_samples_fit = {len(store)}, n_samples = {len(lookup)}"
@@ -545,7 +546,8 @@ def _with_metadata(batch: Batch, columns: dict[str, AnyArray]) -> Batch:
 
 
 def _positive_k(k: object) -> int:
-    """The messages are scikit-learn's. Testing for the usual type first takes a tenth of the time."""
+    """Refuse a k that is not a positive integer, with scikit-learn's messages."""
+    # Testing for a plain int takes a tenth of the time that ``isinstance`` does, so it comes first.
     if not (type(k) is int or isinstance(k, numbers.Integral)):
         raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
     if int(k) <= 0:

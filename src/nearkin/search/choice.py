@@ -144,9 +144,12 @@ class IndexChoice:
             return False
         rows = points.shape[0]
         share = allowed / rows
-        if share < 1 / 64 or self.reads_in_place(points):
-            return share < 1 / 64
+        if share < 1 / 64:
+            return True
+        if self.reads_in_place(points):
+            return False
         width = points.size // rows
+        # Each test below compares the estimated cost of gathering, on the left, with the search time that it saves.
         if sparse.issparse(points):
             return allowed * (100 + 30 * width) < queries * rows * (1.15 - share)
         scanning = max(queries, QUERIES_PER_PASS) * scan_cost(rows, width)
@@ -241,6 +244,7 @@ class Adaptive(Index):
         scoring_all = self._exhaustive.cost(count, request)
         if scoring_all < SCREEN_OVERHEAD:
             return self._exhaustive
+        # Values of k within about a factor of four share a size class: 1, 2 to 7, 8 to 31, and so on.
         size_class = min(request.k, len(self.points)).bit_length() // 2
         with self._lock:
             self._queries_seen += count
@@ -298,6 +302,7 @@ class Adaptive(Index):
     def _try_tree(self, sample: AnyArray, request: Request, n_jobs: int | None) -> BlockIndex | None:
         # Holding the scan and the tree at once takes a third copy of the data.
         is_large = self.points.nbytes > _LARGE_BYTES
+        # Cutting each column once divides the space into 2**width orthants.
         rows_per_orthant = len(self.points) >> min(self._embedding.width, 60)
         if rows_per_orthant >= 400 + 10 * request.k:
             # With so many rows, a tree prunes well even where all the columns are independent.

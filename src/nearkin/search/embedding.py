@@ -97,10 +97,10 @@ class Embedding:
         vectors = self._centred_and_scaled(self.lift_queries(queries))
         norms = self.norms(vectors)
         longest = longest or (_LONGEST_IN_FLOAT64 if dtype == np.float64 else _LONGEST_IN_FLOAT32)
-        is_lost = ~(norms < longest)
-        if is_lost.any():
-            vectors[is_lost] = 0
-            norms[is_lost] = np.inf
+        is_long_or_nan = ~(norms < longest)
+        if is_long_or_nan.any():
+            vectors[is_long_or_nan] = 0
+            norms[is_long_or_nan] = np.inf
         return vectors.astype(dtype, copy=False), norms
 
     def norms(self, vectors: FloatArray) -> FloatArray:

@@ -1,5 +1,6 @@
 """What an index is, and the indexes that need no structure of their own: they score all rows, or read them in place."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -123,7 +124,8 @@ class BlockIndex(Index):
         per_block = self.cost(spans[0].stop, request)
         for_threads = min(thread_count(n_jobs) // len(spans), int(per_block / SHORTEST_TASK))
         parts = max(int(per_block / LONGEST_TASK), for_threads, 1)
-        size = -(-rows // (parts * self.row_step)) * self.row_step
+        steps_per_part = math.ceil(rows / (parts * self.row_step))
+        size = steps_per_part * self.row_step
         return spans, [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
 
 
@@ -209,7 +211,7 @@ class Exhaustive(BlockIndex):
     def search_block(self, queries: Points, request: Request, part: slice) -> Neighborhoods:
         if self._scoring is not None:
             return Neighborhoods(*self._routine(request, part)(as_float64(queries)))
-        # Another library copies the rows as float64, so wide rows are taken fewer at a time.
+        # SciPy or scikit-learn copies the rows as float64, so wide rows are taken fewer at a time.
         size = _DISTANCES_AT_ONCE // max(queries.shape[0], self._width // 8)
         answers = []
         for span in blocks(part.stop - part.start, size):
@@ -283,7 +285,7 @@ def is_searchable(points: Points) -> bool:
 
 
 def _is_readable(points: AnyArray, metric: Metric) -> bool:
-    """Compiled code does not recognise NaN in float16."""
+    """As ``is_searchable``, except for float16 rows that may hold NaN, which compiled code does not recognise."""
     return is_searchable(points) and not (points.dtype == np.float16 and metric.name == "nan_euclidean")
 
 

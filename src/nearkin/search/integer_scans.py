@@ -58,6 +58,7 @@ class CoarseScan(Scan):
         return super().search(queries, request, n_jobs)
 
     def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
+        # Each 32-bit word holds two rounded cells, as its 16-bit halves.
         halves = np.zeros((len(queries), 2 * self._panels.shape[1]), np.int16)
         measures = np.empty((3, len(queries)))
         lifted = as_float64(self.embedding.lift_queries(queries))

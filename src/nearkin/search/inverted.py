@@ -14,8 +14,8 @@ from nearkin.search.metric import Metric, as_lists
 from nearkin.search.neighborhoods import EVERY_ROW, Request, starts_of
 from nearkin.search.screen import Margin, ScreenedIndex
 
-# A term that occurs in one row of this many is *common*. It is quicker to add as a full column, which is at most four
-# times the size of its postings.
+# A term that occurs in at least one row of this many is *common*. It is quicker to add as a full column, which is at
+# most four times the size of its *postings*, the list of the rows that hold it with their values.
 _COMMON_SHARE = 8
 # So many queries share a pass over the rows, and so many strips of rows have their sums in the cache at once.
 _QUERIES_TOGETHER = 8
@@ -101,7 +101,9 @@ class InvertedIndex(ScreenedIndex):
         strips, common_terms = self._common.shape[:2]
         passes = math.ceil(strips / _STRIPS_AT_ONCE)
         sums = np.zeros((min(count, _QUERIES_TOGETHER), math.ceil(strips / passes) * STRIP + STAGGER), np.float32)
-        first_rare_terms = queries.starts[:-1] + np.diff(starts_of(queries.members < common_terms)[queries.starts])
+        # A query's terms are sorted by falling frequency, so its rare terms follow its common ones.
+        common_per_query = np.diff(starts_of(queries.members < common_terms)[queries.starts])
+        first_rare_terms = queries.starts[:-1] + common_per_query
         scan_postings(
             self.metric.name == "jaccard",
             self._is_manhattan,

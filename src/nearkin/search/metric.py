@@ -39,7 +39,8 @@ _PARAMETERS = {
 }
 _ALIASES = {**dict.fromkeys([*_POWERS, "p"], "minkowski"), "sokalmichener": "rogerstanimoto"}
 METRIC_NAMES = frozenset({*_PARAMETERS, *_ALIASES, "pyfunc"})
-# Other libraries use these names, some for the product and some for one minus it. So they are only pointed to ours.
+# Other libraries use these names, some for the product and some for one minus it. So they are refused, with an error
+# that suggests "inner_product".
 _PRODUCT_NAMES = ("ip", "dot", "dot_product", "dotproduct", "mips")
 _FORMULAS = {
     "minkowski": distance.MINKOWSKI,

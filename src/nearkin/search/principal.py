@@ -21,11 +21,13 @@ from nearkin.search.scan import Scan, float_limits, scan_cost, tiled
 from nearkin.search.screen import Block, Margin, ScreenedIndex
 from nearkin.search.threads import blocks, run, serial_blas
 
+# The axes are tried only on rows whose width lies between these two bounds.
 _NARROWEST = 96
 _WIDEST = 8192
 # The bound is tested after these numbers of axes.
 _STAGES = (10, 24, 56, 112, 192)
 _GROUPING_AXES = 8
+# The axes are fitted to this many rows, and tested on as many others.
 _SAMPLE = 2048
 _CELLS_PER_TASK = 2**18
 # The first radius comes from this share of the rows, which lie around the query.

@@ -179,7 +179,7 @@ class PowerScan(Scan):
 
     def _pack(self, n_jobs: int | None) -> None:
         super()._pack(n_jobs)
-        # Multiplying keeps the NaN of the rows that pad the last panel.
+        # The bases must be zero. Multiplying by zero keeps the NaN of the rows that pad the last panel.
         self._bases *= 0
         # Gaps are divided by two to this power, so that their powers stay within float32.
         self._shift = max(0, math.ceil(TOP_EXPONENT + 1 - GREATEST_EXPONENT / self.metric.p))

@@ -91,7 +91,7 @@ class ScreenedIndex(BlockIndex):
     def search_block(self, queries: Points, request: Request, part: slice) -> Neighborhoods:
         block = Block(queries, request, part, *self.prepare(queries))
         limits = block.margin.limits(self.scores(request.radii))
-        # With k = 0, the limits stay as they are given.
+        # If k takes in the whole part, the screen gets k = 0, which tells it to leave the limits as they are given.
         k = request.k if request.k < part.stop - part.start else 0
         if k and self.loose:
             # Any k rows give a radius, and a first pass for those that look nearest gives a good one.
@@ -99,6 +99,8 @@ class ScreenedIndex(BlockIndex):
             self.collect(block.prepared, request, part, likely)
             limits, k = self._limits_from(block, _by_screen_value(likely)), 0
         offset, absolute, relative = block.margin
+        # The screen lowers each limit to growth * (the k-th smallest value so far) + slack. That applies the margin
+        # twice: from the k-th value to its largest score, and from that score to the largest value of a row as near.
         growth = (1 + relative) / (1 - relative)
         slack = (growth - 1) * offset + (growth + 1) * absolute
         found = empty_candidates(block, k, growth, slack, limits)
@@ -113,7 +115,9 @@ class ScreenedIndex(BlockIndex):
         sizes = (found.counts + found.dropped)[overflowed]
         found.counts[overflowed] = 0
         pieces: list[tuple[slice | IntArray, Neighborhoods]] = [(slice(None), self._score(block, found))]
-        breaks = np.flatnonzero(np.diff(starts_of(sizes)[:-1] // _ENTRIES_AT_ONCE)) + 1
+        # The queries that overflowed are screened in batches of about _ENTRIES_AT_ONCE candidates.
+        batch_of_query = starts_of(sizes)[:-1] // _ENTRIES_AT_ONCE
+        breaks = np.flatnonzero(np.diff(batch_of_query)) + 1
         entries = 0
         for which, places in zip(np.split(overflowed, breaks), np.split(sizes, breaks), strict=True):
             few = block.only(which)

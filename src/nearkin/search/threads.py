@@ -50,6 +50,7 @@ def thread_count(n_jobs: int | None) -> int:
         return int(n_jobs)
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     cores = min(_usable_cores(), int(cap)) if cap.isdigit() and int(cap) > 0 else _usable_cores()
+    # As in joblib, -1 means all the cores, -2 all but one, and so on.
     return max(1, cores + 1 + (n_jobs or -1))
 
 
@@ -142,7 +143,10 @@ class Lock:
 
 
 def _renew_property_locks() -> None:
-    """Python 3.11 computes each ``cached_property`` under a lock that all instances share."""
+    """Give a forked child new locks for each ``cached_property``, since a thread of its parent may have held one.
+
+    Python 3.11 computes such a property under a lock that all instances share.
+    """
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("nearkin.")]
     for kind in {each for module in modules for each in vars(module).values() if isinstance(each, type)}:
         for member in vars(kind).values():

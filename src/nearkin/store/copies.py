@@ -73,15 +73,17 @@ def find_copies(points: Points, labels: list[IntArray]) -> Copies | None:
     count = points.shape[0]
     if count < _FEWEST_ROWS or _estimated_copies_per_row(points) < _MANY_COPIES:
         return None
-    _, firsts, alike = np.unique(_fingerprints(points, labels), return_index=True, return_inverse=True)
-    leaders = firsts[alike]
+    _, firsts, inverse = np.unique(_fingerprints(points, labels), return_index=True, return_inverse=True)
+    # A row's *leader* is the first row that equals it, which may be the row itself.
+    leaders = firsts[inverse]
     # Equal fingerprints prove nothing, so each row is compared with the first that has its fingerprint.
     for span in _spans(points):
         same = _equal_rows(points[span], points[leaders[span]])
         for each in labels:
             same &= _equal_rows(each[span], each[leaders[span]])
         leaders[span] = np.where(same, leaders[span], np.arange(span.start, span.stop))
-    point_of = (np.cumsum(leaders == np.arange(count)) - 1)[leaders]
+    is_leader = leaders == np.arange(count)
+    point_of = (np.cumsum(is_leader) - 1)[leaders]
     # NumPy sorts narrow integers by radix, which is several times quicker.
     narrow = point_of.astype(np.min_scalar_type(point_of.max()))
     return Copies(point_of, starts_of(np.bincount(point_of)), np.argsort(narrow, kind="stable"))

@@ -80,7 +80,7 @@ class Lookup:
         narrowed = replace(self, store=self.store.among(rows, len(self), self.n_jobs))
         if self.left_out is None:
             return narrowed
-        # The last place serves the queries that leave out row -1.
+        # The extra last element stays -1, so a query that leaves out nothing (row -1) still leaves out nothing.
         places = np.full(len(self.store) + 1, -1)
         places[rows] = np.arange(len(rows))
         groups = self.skipped() if self.store.has_groups else None
@@ -267,7 +267,9 @@ def _search_segments(
     parts[1:] = [recent.with_rows(recent.rows + len(store.segments[0])) for recent in parts[1:]]
     found = merge(parts, replace(request, ties=True))
     copies = _copy_lists(store, found.rows, filters)
-    needed = _up_to_kth_row(found, copies.counts, request.k + (_own_rows(store, request) is not None))
+    # A query's own row may still be among the copies, so such a query needs one row more.
+    k = request.k if _own_rows(store, request) is None else request.k + 1
+    needed = _up_to_kth_row(found, copies.counts, k)
     return found.where(needed), copies._replace(of_entry=copies.of_entry[needed])
 
 
@@ -315,7 +317,10 @@ def _up_to_kth_row(found: Neighborhoods, counts: IntArray, k: int) -> BoolArray:
 
 
 def _own_rows(store: Store, request: Request) -> IntArray | None:
-    """Return the row that each query leaves out, if it must be taken from among its copies. Copies share a group."""
+    """Return the row that each query leaves out, which must be taken from among its copies after the search.
+
+    With groups there is none to take out: copies share a group, so the search has skipped them all.
+    """
     return None if store.has_groups or not len(request.filter.skipped) else request.filter.skipped
 
 

@@ -247,7 +247,8 @@ class Store(Generic[Learned]):
 
     def conform(self, points: Points) -> Points:
         """Make points sparse or dense, as the stored ones are."""
-        if isinstance(points, np.ndarray) != self.is_sparse or self.metric.name == "precomputed":
+        is_sparse = not isinstance(points, np.ndarray)
+        if is_sparse == self.is_sparse or self.metric.name == "precomputed":
             return points
         return sparse.csr_array(points, dtype=np.float64) if self.is_sparse else points.toarray()
 

@@ -93,7 +93,9 @@ def pooled(store: Store, found: Neighborhoods, copies: CopyLists, own_rows: IntA
     if targets.dtype.kind in "iu":
         shared = targets[firsts]
     else:
-        shared = (pool((targets.T * weights).T).T / np.where(totals > 0, totals, 1)).T
+        # This is the weighted mean. The transposes let a weight per row broadcast over one output or several.
+        weighted_sums = pool((targets.T * weights).T)
+        shared = (weighted_sums.T / np.where(totals > 0, totals, 1)).T
     keep = counts > 0
     return Voters(found.with_rows(copies.members[firsts]).where(keep), counts[keep], totals[keep], shared[keep])
 
@@ -123,6 +125,7 @@ def with_disjoint_rows(store: Store, near: Voters, request: Request, own_rows: I
         return near
     firsts, totals = store.cached("sums by label", lambda: _sums_by_label(store))
     request.allowance.spend(len(short) * len(firsts))
+    # The axes are the short queries, the labels, and the summands: the count, the weight and any weighted targets.
     rest = np.tile(totals, (len(short), 1, 1))
     place_of_query = np.full(len(found), -1)
     place_of_query[short] = np.arange(len(short))

@@ -17,7 +17,8 @@ from nearkin.search.metric import as_float64, read_only, scoring_arguments
 from nearkin.search.neighborhoods import Allowance, Neighborhoods, Request, assemble, ranges, starts_of
 from nearkin.search.threads import blocks, run
 
-# A walk looks for at least so many rows, since the distance to fewer is too much a matter of chance to steer by.
+# A *walk* is a query's visit to one cell after another, nearest first. It looks for at least this many rows, since
+# with fewer, the k-th distance that guides it depends too much on chance.
 FEWEST_WANTED = 10
 # The search is exact unless there are this many allowed rows for each one wanted, and this share of all is allowed.
 _ROWS_PER_WANTED = 100
@@ -131,8 +132,9 @@ class CellIndex(BlockIndex):
         """Answer a request under a plan. Also counts the rows that were tested by signs, by digits and exactly."""
         starts, rows, distances, work = self._routine(request, plan)(as_float64(queries))
         found = Neighborhoods(starts, rows, distances)
-        if work[3]:
-            # The cells have left some queries unanswered. Any other that found nothing will find nothing now either.
+        unanswered_queries = work[3]
+        if unanswered_queries:
+            # The exact search takes every query with an empty list. One whose answer is truly empty stays empty.
             left = np.flatnonzero(found.sizes == 0)
             for_these = request.part(left)
             for_these.allowance = Allowance(request.allowance.left)

@@ -42,8 +42,9 @@ class RecallGoal:
     # The user's queries to tune on, if there are any.
     queries: AnyArray | None = None
     is_trained: bool = False
-    # Retraining begins when this reaches zero. Below zero, it counts the changes that have paid for retraining.
+    # Retraining begins when this reaches zero. The further it falls below zero, the more of the retraining is due.
     changes_left: int = 0
+    # This is the recall that the index reached in tuning.
     measured: float = 1.0
     partition: Partition | None = None
     effort: Effort | None = None
@@ -88,7 +89,7 @@ class RecallGoal:
         goal = replace(goal, is_new=is_new)
         if self.codes is not None:
             goal = replace(goal, codes=self.codes.of_rows(sources))
-        # After a change that pays for a whole retraining, one on the older rows is not worth finishing.
+        # A change this large makes a whole retraining due, so one that began on the older rows is dropped.
         if self.rows_in_retraining is not None and changes < _RETRAINING_SHARE * len(sources):
             rows = np.where(sources < 0, -1, self.rows_in_retraining[sources])
             goal = replace(goal, retraining=self.retraining, rows_in_retraining=rows)
@@ -102,7 +103,11 @@ class RecallGoal:
         if training is None or rows is None:
             training = Training(points, metric, self.target, self.k, self.queries, self.is_new, exact, n_jobs)
             rows = np.arange(points.shape[0])
-        training.advance(-self.changes_left / (_RETRAINING_SHARE * points.shape[0]) if self.is_trained else 1.0)
+        if self.is_trained:
+            changes_since_due = -self.changes_left
+            training.advance(changes_since_due / (_RETRAINING_SHARE * points.shape[0]))
+        else:
+            training.advance(1.0)
         if not training.is_done:
             return replace(self, retraining=training, rows_in_retraining=rows)
         goal = replace(self.untrained(), is_trained=True, changes_left=int(_RETRAINING_SHARE * points.shape[0]) + 1)

@@ -74,7 +74,7 @@ class Projection:
             placed = placed[is_typical(np.vecdot(placed, placed))]
         if len(placed) <= _PAIRS:
             return None
-        axes = _telling_axes(placed, random)
+        axes = _axes_to_keep(placed, random)
         # A random rotation spreads each strong axis over all the columns. One step then suits all of a code's digits,
         # and the error of a code is independent of the query.
         rotation = np.linalg.qr(random.standard_normal((padded(axes.shape[1]), axes.shape[1]), np.float32))[0]
@@ -214,7 +214,7 @@ def _origin_and_scale(rows: FloatArray, metric: Metric) -> tuple[FloatArray, Flo
     return origin, factors / np.median(np.linalg.norm((rows - origin) * factors, axis=1))
 
 
-def _telling_axes(vectors: FloatArray, random: np.random.Generator) -> FloatArray:
+def _axes_to_keep(vectors: FloatArray, random: np.random.Generator) -> FloatArray:
     """Find the fewest principal axes for which the dropped ones hardly blur the distances between near rows.
 
     Dropping an axis loses twice the product of the query's coordinate with the near rows' differences along it.

@@ -29,10 +29,12 @@ Steps = Generator[float, None, Value]
 _FEWEST_ROWS = 5000
 _NARROWEST = 12
 _AXES_SAMPLE = 4096
-# Each step of k-means takes so many rows per cell. Both kinds take the first steps, and the better one the last.
+# Each step of k-means samples this many rows per cell. Plain and spherical k-means both take the first steps, and only
+# the better of the two takes the last.
 _FIRST_STEPS = (16, 16, 32)
 _LAST_STEPS = (48, 64)
-_CELLS_PER_STEP = 2**23
+# One step of training codes a block of rows that holds about this many numbers.
+_VALUES_PER_STEP = 2**23
 # A temperature or a reach is sought between these bounds. Typical vectors have the length 1.
 _LEAST_SETTING = 1e-4
 _GREATEST_SETTING = 100.0
@@ -79,9 +81,10 @@ class Training:
         """Work until this share of the training is done."""
         with serial_blas():
             while not self.is_done and (self._progress < share or share >= 1):
-                # A generator that an error or Ctrl-C has stopped cannot go on. It is then left out, and begins again.
-                steps, self._steps = self._steps or self._all_steps(), None
-                progress, self._progress = self._progress, -1.0
+                # A generator that an error or Ctrl-C has stopped cannot go on. So the state is cleared here, and put
+                # back only after a step has succeeded. After a failure, the next call starts the training again.
+                steps, progress = self._steps or self._all_steps(), self._progress
+                self._steps, self._progress = None, -1.0
                 try:
                     self._progress = max(progress, next(steps))
                 except StopIteration as finished:
@@ -106,7 +109,7 @@ class Training:
         if reaches.visited > 0.7 * rows:
             return None
         codes = Codes.empty(rows, projection.axes.shape[1])
-        for span in blocks(rows, _CELLS_PER_STEP // width):
+        for span in blocks(rows, _VALUES_PER_STEP // width):
             partition.write_codes(points, np.arange(span.start, span.stop), codes, self._n_jobs)
             yield 0.6 + 0.2 * span.stop / rows
         # A query with one near cell walks log(cells) temperatures beyond it, and most queries a little less.

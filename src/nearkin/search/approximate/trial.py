@@ -82,6 +82,7 @@ class Outcome:
     neighbours: int
     # This is the mean recall at the user's own k.
     recall: float
+    # These count the rows that were tested by their signs, by their whole codes, and by their exact distances.
     visited: float
     refined: float
     scored: float
@@ -97,7 +98,8 @@ class Outcome:
             recalls = self.recalls[self.kinds == kind]
             variance = max(recalls.var(), target * (1 - target) / self.neighbours)
             error = math.sqrt(variance / len(recalls))
-            # The main kind is likely above the target, and all but surely within 0.01 of it. The others likely are too.
+            # The main kind must exceed the target by one standard error, and the target less 0.01 by four of them.
+            # Each other kind must reach the target, and exceed the target less 0.01 by two standard errors.
             margin = max(error, 4 * error - 0.01) if kind == 0 else max(0.0, 2 * error - 0.01)
             if recalls.mean() < min(target + margin, 1.0):
                 return False
