@@ -43,8 +43,9 @@ _WITH_GREAT_CIRCLES = ("kriging", "shepard", "knn")
 _MOST_SITES_WEIGHED = 20_000
 _NEIGHBORS_OF_A_LARGE_SURVEY = 32
 
-# Leaving out one site is a fair test unless the cells lie this many times farther from the sites than these do.
-_FARTHER = 1.5
+# Leaving out one site is a fair test unless the map's cells lie this many times farther from the nearest site than the
+# sites lie from each other.
+_MOST_GAP_RATIO = 1.5
 _FOLDS = 5
 _MOST_BLOCKS = 1_000
 _SAMPLED_POINTS = 4_000
@@ -253,7 +254,7 @@ def _folds_with_gaps(points: FloatArray, cells: FloatArray) -> tuple[IntArray | 
     cell_gaps = sites.nearest(cells[random.permutation(len(cells))[:_SAMPLED_POINTS]], 1)[0][:, 0]
     sample = random.permutation(len(points))[:_SAMPLED_POINTS]
     site_gaps = sites.nearest_others(sample, 1)[0][:, 0]
-    if cell_gaps.mean() <= _FARTHER * site_gaps.mean() or len(points) < 4 * _FOLDS:
+    if cell_gaps.mean() <= _MOST_GAP_RATIO * site_gaps.mean() or len(points) < 4 * _FOLDS:
         return None, None
     centres = _spread_out(points[sample], min(len(points) // 2, _MOST_BLOCKS))
     shares = np.linspace(0.05, 0.95, 19)

@@ -17,6 +17,7 @@ from nearkin.data.table import Column, Table, label_of, read_column
 # Values under the names of columns, as the user's table has them.
 ByColumn = Mapping[Any, Any]
 
+# These column types have another name as kinds of attribute. `Attribute.declared_kind` explains "open".
 _KIND_OF_TYPE = {"latitude": "number", "longitude": "number", "boolean": "category", "constant": "open"}
 # Sums of weighted similarities that agree to this many decimals are tied.
 _DECIMALS = 12
@@ -84,9 +85,9 @@ class Cases:
 
         kth_best = np.partition(similarity, -k)[-k] if k < len(rows) else 0
         best = np.flatnonzero(similarity >= kth_best)
-        lacking = np.round(weights @ np.isnan(unclipped[:, best]), _DECIMALS)
+        missing_weight = np.round(weights @ np.isnan(unclipped[:, best]), _DECIMALS)
         out_of_range = -weights @ np.fmin(unclipped[:, best], 0)
-        best = best[np.lexsort((out_of_range, lacking, -similarity[best]))[:k]]
+        best = best[np.lexsort((out_of_range, missing_weight, -similarity[best]))[:k]]
         return Matches(
             rows=rows[best],
             similarity=similarity[best],

@@ -13,6 +13,7 @@ from nearkin.data.table import Column, read_column
 
 Rule = Callable[[dict[str, Any], dict[str, Any]], Any]
 
+# The slopes that adapt a solution are fitted to at least this many cases, and this many for each attribute asked for.
 _FEWEST_FOR_SLOPES = 20
 _CASES_PER_SLOPE = 5
 # The ridges run from no adaptation at all to so little shrinkage that an exactly linear relation is kept.

@@ -164,7 +164,10 @@ class Attribute:
         """
         kind = self.measure.kind
         if (shortfalls := self.shortfalls(asked)) is not None:
-            return 1 - np.abs(shortfalls) / self.scale if self.scale else 1 - np.sign(np.abs(shortfalls))
+            if self.scale:
+                return 1 - np.abs(shortfalls) / self.scale
+            # Without a range to divide by, a case scores 1 if it meets the value, and otherwise 0.
+            return 1 - np.sign(np.abs(shortfalls))
         if kind == "callable":
             function, source = self.measure.detail, f"the function for {self.name!r}"
             asked = self._as_stored([asked]).cell(0)

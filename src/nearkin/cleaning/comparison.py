@@ -68,8 +68,8 @@ _MOST_WORDS_OF_A_NAME = 3  # In a longer text, one word in place of another may 
 _LEAST_SIMILARITY_OF_WORDS = 0.6
 _MOST_USES_OF_A_TYPO = 3
 _SHORTEST_PHONE_NUMBER = 9
-_SHORTEST_WITHOUT_CHANCE_SLIPS = 8
-_LEAST_RARE_SHARE = 0.05
+_SHORTEST_WITHOUT_CHANCE_SLIPS = 8  # Texts of this median length are seldom a typo apart by chance.
+_LEAST_RARE_SHARE = 0.05  # A column may identify rows if this share of them have a text that occurs once or twice.
 _TRIGRAM_BUCKETS = 2**22
 _TRIGRAMS_AT_ONCE = 2**22
 
@@ -80,6 +80,7 @@ _JOINING_MARKS = re.compile(r"(?<=[^\W\d])['’.-](?=\w)|(?<=\d)['’.-](?=[^\W\
 _SEPARATING_MARKS = re.compile(r"""[,;:'’"()\[\]/_]|\.(?!\d)|(?<=[\w ])-(?=[^\W\d]| )|(?<=\w)-(?=\d)""")
 _DIGITS = re.compile(r"\d+")
 
+# These are the units, in seconds, to which a date may have been rounded.
 _CLOCK_STEPS = (1e-6, 1e-3, 1.0, 60.0, 3600.0, 86400.0)
 _DECIMAL_STEPS = 10.0 ** np.arange(-12, 10)
 _COARSE_BINS = 32
@@ -186,7 +187,9 @@ class TextComparison(Comparison):
         levels = np.full(len(ours), Level.DIFFERENT)
         for level, least in _LEAST_SIMILARITY.items():
             levels[similarity >= least] = level
-        is_typo = edits <= np.searchsorted([_SHORTEST_WITH_A_TYPO, _SHORTEST_WITH_TWO_TYPOS], longer, side="right")
+        # This is 0, 1 or 2, by how many of the two lengths the longer text reaches.
+        allowed_typos = np.searchsorted([_SHORTEST_WITH_A_TYPO, _SHORTEST_WITH_TWO_TYPOS], longer, side="right")
+        is_typo = edits <= allowed_typos
         is_reordered = (cosines >= _REORDERED) & (self._lengths[ours] == self._lengths[theirs])
         levels[is_typo | is_reordered] = Level.SLIP
         alike = np.flatnonzero(levels <= Level.PARTLY_SIMILAR)
@@ -241,6 +244,7 @@ class QuantityComparison(Comparison):
             self._chance_of_conflict = _CHANCE_OF_OTHER_NAME_OR_MEASUREMENT
         # Halving the values first keeps their difference from overflowing.
         lower, upper = np.quantile(self._values[codes[codes >= 0]] / 2, [0.25, 0.75])
+        # The quartiles are halved, so the spread here is 1.5 times the values' interquartile range.
         self._close = _CLOSE_SHARE_OF_SPREAD * 3 * (upper - lower)
         self._steps = self._last_digit_units()
         self._texts = self._written(values)

@@ -17,7 +17,7 @@ _DONOR_COUNTS = (2, 5, 11, 23, 47)
 _DISTANCE_POWERS = (0, 2)
 _MOST_TRIAL_ROWS = 800
 _FEWEST_TRIAL_ROWS = 5
-_PRIOR_MIX = np.array([0.7, 0.3, 0.3])
+_PRIOR_MIX = np.array([0.7, 0.3, 0.3])  # `DonorRule.mix` is shrunk towards this.
 _PRIOR_ROWS = 3  # The prior mix weighs as much as this many rows.
 _MOST_DENSE_LEVELS = 128
 
@@ -166,21 +166,22 @@ def _soft_neighbor_loss(
     votes /= votes.sum(axis=1, keepdims=True)
 
     estimates = _row_products(votes, outcomes)
+    # Below, d_x is the derivative of the loss with respect to x.
     if has_levels:
         losses = -np.log(estimates + _LEAST_PROBABILITY)
-        by_estimate = -1 / (estimates + _LEAST_PROBABILITY)
+        d_estimate = -1 / (estimates + _LEAST_PROBABILITY)
     else:
         # This is the squared error, which turns linear beyond one standard deviation.
         roots = np.sqrt(1 + estimates**2)
         losses = estimates**2 / (1 + roots)
-        by_estimate = estimates / roots
+        d_estimate = estimates / roots
 
     # The chain rule leads back through the softmax, and then through the spread.
-    by_distance = -rate * by_estimate * votes * (outcomes - estimates)
-    by_log_sharpness = _row_products(by_distance, centred)
-    by_distance -= by_log_sharpness / (candidates * variance) * (centred + _LEAST_SPREAD**2 * mean)
-    by_log_weight = weights * (by_distance.reshape(-1) @ squares)
-    return float(losses.sum()), np.append(by_log_weight, by_log_sharpness.sum())
+    d_distance = -rate * d_estimate * votes * (outcomes - estimates)
+    d_log_sharpness = _row_products(d_distance, centred)
+    d_distance -= d_log_sharpness / (candidates * variance) * (centred + _LEAST_SPREAD**2 * mean)
+    d_log_weight = weights * (d_distance.reshape(-1) @ squares)
+    return float(losses.sum()), np.append(d_log_weight, d_log_sharpness.sum())
 
 
 def _row_products(left: FloatArray, right: FloatArray) -> FloatArray:

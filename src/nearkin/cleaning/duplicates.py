@@ -161,7 +161,7 @@ def match_rows(
         linkage = link_two_tables([comparison_of(column) for column in columns], ours.rows, one_to_one, n_jobs)
         pairs, chosen = linkage.candidates, _likeliest_first(linkage.log_odds, threshold)
         if one_to_one:
-            chosen = chosen[_are_first_for_both_rows(pairs.first[chosen], pairs.second[chosen])]
+            chosen = chosen[_greedy_one_to_one(pairs.first[chosen], pairs.second[chosen])]
         chosen = np.sort(chosen)
         first, second = pairs.first[chosen], pairs.second[chosen]
         probabilities = expit(linkage.log_odds[chosen])
@@ -312,7 +312,9 @@ class _Grouping:
         later_members = np.searchsorted(labels[order], labels[order], side="right") - np.arange(len(order)) - 1
         for span in blocks(len(order), _ROWS_CHECKED_AT_ONCE):
             places = np.arange(span.start, span.stop)
-            first, second = np.repeat(order[span], later_members[span]), order[ranges(places + 1, later_members[span])]
+            # Each row is paired with every later member of its group.
+            first = np.repeat(order[span], later_members[span])
+            second = order[ranges(places + 1, later_members[span])]
             pairs = Pairs.compared(self._model.comparisons, first, second)
             apart.append(self._to_keep_apart(pairs, self._model.log_odds(pairs)))
         labels = self._joined(links[labels[links[:, 0]] == labels[links[:, 1]]], np.concatenate(apart))
@@ -360,7 +362,7 @@ def _likeliest_first(log_odds: FloatArray, threshold: float) -> IntArray:
     return likely[np.argsort(-log_odds[likely], kind="stable")]
 
 
-def _are_first_for_both_rows(first: IntArray, second: IntArray) -> BoolArray:
+def _greedy_one_to_one(first: IntArray, second: IntArray) -> BoolArray:
     """Go through pairs in order, and keep each one whose rows are both still free."""
     taken: set[int] = set()
     is_kept = np.zeros(len(first), bool)

@@ -31,14 +31,15 @@ _FEWEST_FITTED_ROWS = 3000
 _RANK_KNOTS = 128
 _CURVE_SIZE = 0.4  # The curved features are small, so that the ridge holds them back more than the straight one.
 _MOST_ONE_HOT_LEVELS = 12
-_SCATTERED_WIDTH = 8
+_SCATTERED_WIDTH = 8  # A category of more levels gets this many coordinates.
+# A filled date is rounded to the first of these units, in seconds, that divides all the column's dates.
 _CLOCK_STEPS = (86400, 60, 1)
 
 
 class Quantity:
     """A column of numbers or dates. Its features are its standard score and some smooth functions of its rank."""
 
-    # An estimate is a standard score, and so is a coordinate as it stands.
+    # This matrix turns estimates into coordinates. It is the identity, since a standard score serves as both.
     coordinates_of_estimates = np.ones((1, 1))
     estimated_width = 1
 

@@ -47,14 +47,17 @@ _USUAL_CONFLICTS = 0.7  # A column in which more of the look-alikes differ is wh
 _IMPOSSIBLE = 1e-30
 # Two rows clearly differ if their cells are this many times likelier between unrelated rows than between copies.
 _CLEAR_DIFFERENCE = 50
-_SLIPS_PER_LOOSER_LIKENESS = 0.2  # Among different things, a slip is at most this common beside the next two levels.
+# Between different things, we expect at most this many slips for each pair that is VERY_SIMILAR or SIMILAR.
+_SLIPS_PER_LOOSER_LIKENESS = 0.2
 _MOST_LEARNED_RELATIVES = 3
 # These are the chances that two relatives share a cell: housemates, namesakes, and nearly equal measurements.
 _USUAL_SHARING = (0.5, 0.2)
 _CLOSE_SHARING = 0.9
 
-# A pair's lead is its cosine over that of the best rival for either of its rows. These edges sort leads into bins.
+# A pair's lead is its cosine divided by that of the best other pair that has one of its rows. These edges sort leads
+# into bins.
 _LEAD_EDGES = (0.7, 0.85, 0.95, 1.0, 1.1, 1.25, 1.5)
+# These are the shares of the bins among matches and among other pairs, as we assume them before EM.
 _LEADS_OF_MATCHES = np.array([0.01, 0.01, 0.02, 0.03, 0.1, 0.18, 0.25, 0.4])
 _LEADS_OF_OTHERS = np.array([0.4, 0.3, 0.15, 0.06, 0.05, 0.025, 0.01, 0.005])
 _LEAST_UNMATCHED_SHARE = 0.05
@@ -103,12 +106,14 @@ class Model:
 
     def class_log_odds(self, pairs: Pairs) -> FloatArray:
         """The log odds of each class against unrelated rows, with a row for each class."""
-        ratios = _of_pairs(self.m / self.u, pairs) * pairs.rarities
+        ratios = _factors_by_pair(self.m / self.u, pairs) * pairs.rarities
         weights = self.column_weights.astype(np.float32)
         is_possible = ratios.min(axis=0) > np.sqrt(_IMPOSSIBLE)
         evidence = [np.where(is_possible, weights @ np.log(ratios), -np.inf)]
         evidence += [weights @ np.log(share * ratios + (1 - share)) for share in self.sharing]
-        evidence += [weights @ np.log(_of_pairs(each / self.u, pairs) * pairs.rarities) for each in self.relatives]
+        evidence += [
+            weights @ np.log(_factors_by_pair(each / self.u, pairs) * pairs.rarities) for each in self.relatives
+        ]
         return np.array(evidence) + np.log(self.class_sizes / self.all_pairs)[:, None]
 
     def log_odds(self, pairs: Pairs) -> FloatArray:
@@ -117,12 +122,12 @@ class Model:
 
     def clearly_differ(self, pairs: Pairs) -> BoolArray:
         """Which pairs have one column, or several together, that speak strongly against their being copies."""
-        evidence = np.log(_of_pairs(self.m / self.u, pairs))
+        evidence = np.log(_factors_by_pair(self.m / self.u, pairs))
         strongest = np.minimum(evidence.min(axis=0), self.column_weights @ evidence)
         return np.asarray(strongest < -np.log(_CLEAR_DIFFERENCE))
 
 
-def _of_pairs(by_level: FloatArray, pairs: Pairs) -> FloatArray:
+def _factors_by_pair(by_level: FloatArray, pairs: Pairs) -> FloatArray:
     """Look up a factor for each column and pair by its level. A missing cell has the factor 1."""
     by_level = by_level.astype(np.float32)
     by_level[:, Level.MISSING] = 1
@@ -155,7 +160,8 @@ def link_one_table(comparisons: Sequence[Comparison], n_jobs: int | None) -> Lin
     model = _starting_model(comparisons, candidates, random_pairs, all_pairs=rows * (rows - 1) / 2)
     if len(comparisons) > 1 or not comparisons[0].has_long_texts:
         return _fit_with_guards(model, candidates, None)
-    # A lone column has no other to bear it out, and its exact copies are gone. So a copy can only be a slip.
+    # The only column is a long text, and exact copies were removed before. With no other column to confirm a looser
+    # likeness, two rows count as copies only at the level SLIP.
     m = np.full(model.m.shape, _IMPOSSIBLE)
     m[:, Level.SLIP] = 1
     return _fit(replace(model, m=m, sharing=(), class_sizes=np.ones(1)), candidates, None)
@@ -249,7 +255,8 @@ def _nearest(
     by_term = stored.tocsc()
     postings = by_term.indptr.astype(np.int64), by_term.indices.astype(np.int32, copy=False), by_term.data
     starts, terms = queries.indptr.astype(np.int64), queries.indices.astype(np.int32, copy=False)
-    # A query that shares terms with fewer than k rows keeps some of these, so that a short table has all its pairs.
+    # The result starts as k arbitrary rows. They remain where a query shares terms with fewer than k rows, so that
+    # every pair of a short table is a candidate.
     found = (np.arange(query_count)[:, None] + np.arange(k)[::-1]) % stored_count
 
     def search(span: slice) -> None:

@@ -42,12 +42,12 @@ _GLOBAL_SAMPLE_ROWS = 1000
 _GLOBAL_SHARE = 0.1
 _USUAL_LOCAL_RATIO = 1.15  # Ordinary rows reach this ratio by chance, so the local part counts only the excess.
 _NEGLIGIBLE_SHARE = 0.15  # A gap between neighbours hardly matters if it is below this share of the usual distance.
-_DENSEST_SHARE = 0.1
-_RARE_SHARE = 0.05
-_MAGNITUDE_STEP = 100
+_DENSEST_SHARE = 0.1  # This quantile of the stored rows' spacings is their floor.
+_RARE_SHARE = 0.05  # Rare levels together hold less than this share of the rows, divided among the categorical columns.
+_MAGNITUDE_STEP = 100  # A nearly constant column's unit is at most this times max(|its usual value|, 1).
 _LEAST_OUTLYING_SCORE = 2.0
 _MOST_TAIL_GROWTH = 10.0
-_WIDE_GAP = 2.5
+_WIDE_GAP = 2.5  # Two successive scores have a wide gap between them if their ratio is above this.
 _MOST_SHARE_BETWEEN_FENCES = 0.004
 _ROWS_AT_ONCE = 20_000
 _CELLS_AT_ONCE = 2**22
@@ -233,14 +233,14 @@ class TableOutlierDetector(TableReading, OutlierMixin, HasState, BaseEstimator):
 class _Parts(NamedTuple):
     """The global and the local part of each query's score, and the stored rows behind each, nearest first."""
 
-    of_table: FloatArray
-    of_neighbors: FloatArray
+    global_part: FloatArray
+    local_part: FloatArray
     sampled_rows: IntArray
     neighbors: IntArray
 
     @property
     def scores(self) -> FloatArray:
-        return -(self.of_table + self.of_neighbors)
+        return -(self.global_part + self.local_part)
 
 
 class _Scorer:
@@ -276,7 +276,7 @@ class _Scorer:
         """The columns of an explanation. A row is compared with the rows behind the greater of its two parts."""
         points = self._points(table)
         parts = self._parts(points, n_jobs)
-        is_local = parts.of_neighbors > np.maximum(parts.of_table - 1, 0)
+        is_local = parts.local_part > np.maximum(parts.global_part - 1, 0)
         names = [name for coding in self.encoding.codings for name in coding.columns]
         shares = np.zeros((len(names), table.rows))
         leading, value, typical = np.full((3, table.rows), None)
@@ -304,12 +304,13 @@ class _Scorer:
     def _parts(self, points: Points, n_jobs: int | None) -> _Parts:
         remoteness, sampled = self._remoteness(points, n_jobs)
         spacings, neighbors = self._spacings(points, n_jobs)
-        # Distances well below a column's spread hardly matter. Adding to both sides of each ratio says so.
+        # Distances well below 1, which is a column's spread, hardly matter. So each ratio has a constant added to its
+        # numerator and its denominator.
         usual = self._usual_remoteness + 1
         negligible = _NEGLIGIBLE_SHARE * usual
         ratios = (spacings + negligible) / (self._stored_spacings[neighbors].mean(axis=1) + negligible)
-        of_neighbors = np.maximum(ratios - _USUAL_LOCAL_RATIO, 0)
-        return _Parts((remoteness + 1) / usual, of_neighbors, self._sampled[sampled], neighbors)
+        local_part = np.maximum(ratios - _USUAL_LOCAL_RATIO, 0)
+        return _Parts((remoteness + 1) / usual, local_part, self._sampled[sampled], neighbors)
 
     def _remoteness(self, points: Points, n_jobs: int | None) -> tuple[FloatArray, IntArray]:
         """The mean distance to the nearest tenth of the sample, and those rows of the sample."""
@@ -366,6 +367,7 @@ class _Rarity:
         counts = np.bincount(codes[codes >= 0], minlength=len(labels)).tolist()
         # A level is rare only if few rows have a level as rare. In a column of names, none is.
         by_count, rows_so_far = {}, 0
+        # The extra count of 1 stands for a level that is not seen until a query has it.
         for count, levels in sorted(Counter([1, *counts]).items()):
             rows_so_far += count * levels
             by_count[count] = max(0.0, 2 * float(np.log(rare_share * len(codes) / rows_so_far)))

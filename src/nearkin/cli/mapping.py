@@ -330,6 +330,7 @@ class Map:
                 is_wanted &= self._has_measured_level(column)
         bands = np.full((len(points), len(self.band_names)), np.nan)
         if is_wanted.any():
+            # Inside `locating`, an error about a row gives the file's name and the row's number there.
             with (Table({}, 0) if table is None else table.take(is_wanted)).locating():
                 asked = covariates and covariates.take(is_wanted)
                 bands[is_wanted] = self.fitted.predict(points[is_wanted], asked, self.exceed).to_numpy()
@@ -365,7 +366,7 @@ class Map:
             shown = self._gathered.points if layout.degrees else np.vstack([self._gathered.points, points])
             margin = np.ptp(shown, axis=0).max() / 30 or 1.0
             box = (*shown.min(axis=0) - margin, *shown.max(axis=0) + margin)
-        model, is_kriging = _Drawn(self, self._gathered), self.fitted.method == "kriging"
+        model, is_kriging = _MapAsEstimator(self, self._gathered), self.fitted.method == "kriging"
         panels = len(self.band_names) + 1 if is_kriging else 1
         with picture(path, (5.2 * panels, 5) if is_kriging else (7, 5)) as figure:
             axes = figure.subplots(1, panels, squeeze=False)[0]
@@ -451,8 +452,8 @@ class Map:
             )
 
 
-class _Drawn(BaseEstimator):
-    """A map as the plots ask for it. With ``gathered`` cells, it exists only around those."""
+class _MapAsEstimator(BaseEstimator):
+    """A map with the methods that ``nearkin.plots`` calls. With ``gathered`` cells, it is blank outside those."""
 
     def __init__(self, the_map: Map, gathered: _Cells | None) -> None:
         self.the_map, self.gathered = the_map, gathered

@@ -55,7 +55,8 @@ def transformed(points: FloatArray, source: "CRS", target: "CRS") -> FloatArray:
             moved = np.column_stack(rasterio.warp.transform(source, target, *np.nan_to_num(points).T))
     except Exception as error:  # GDAL's errors have no public class.
         raise InputError(f"The map's places cannot be moved from {source} to {target}: {error}") from None
-    moved[~np.isfinite(moved + points).all(axis=1)] = np.nan
+    has_place = np.isfinite(moved + points).all(axis=1)  # The sum also catches the points that came in as NaN.
+    moved[~has_place] = np.nan
     return moved
 
 
@@ -103,7 +104,9 @@ class Mask:
                 raise InputError(f"{path} is in degrees, but the sites are not. Name their system with --crs.")
         else:
             return cls(area, on_globe)
-        if crs is None and not (on_globe and own_system != LONGITUDE_LATITUDE):
+        # Without --crs, the map's system is known only if it is in degrees. Then only another system needs a transform.
+        needs_transform = crs is not None or (on_globe and own_system != LONGITUDE_LATITUDE)
+        if not needs_transform:
             return cls(area, on_globe)
         own = parse_crs(own_system)
         return cls(area, own.is_geographic, (crs or parse_crs(LONGITUDE_LATITUDE), own))

@@ -200,6 +200,7 @@ def _read_cells(file: Any, bands: list[int], rows: FloatArray, columns: FloatArr
     values = np.full((len(rows), len(bands)), np.nan)
     inside = np.flatnonzero((rows >= 0) & (rows < file.height) & (columns >= 0) & (columns < file.width))
     cells = np.column_stack([rows[inside], columns[inside]]).astype(np.int64)
+    # The product turns each tile's (row, column) into one number that no other tile has.
     tiles = (cells // _TILE_SIDE) @ [file.width, 1]
     for tile in np.unique(tiles):
         in_tile = tiles == tile
@@ -229,7 +230,7 @@ def write_geotiff(
         "crs": crs,
         "transform": rasterio.Affine(raster.size, 0, raster.west, 0, -raster.size, north),
         "compress": "deflate",
-        "predictor": 3,
+        "predictor": 3,  # This is TIFF's floating-point predictor, which helps the compression.
     }
     # GDAL only logs a write that fails as it closes the file, so it writes to memory, and Python to the disk.
     with rasterio.MemoryFile() as memory:

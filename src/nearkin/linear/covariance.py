@@ -16,8 +16,8 @@ Result = TypeVar("Result")
 _PRIOR_ROWS = 8
 _EM_STEPS = 4
 _CELLS_AT_ONCE = 2**20
-# Leaving a row out enlarges its residual by one over this at most.
-_LEAST_SLACK = 0.3
+# A leave-one-out residual is the residual divided by 1 - leverage. This floor limits how much it can grow.
+_LEAST_ONE_MINUS_LEVERAGE = 0.3
 
 
 class _Conditioned(NamedTuple):
@@ -107,7 +107,7 @@ class Covariance:
                 residuals = np.linalg.solve(precisions, gradients[has, own, None])[:, :, 0]
                 own_share = (residuals * gradients[has, own]).sum(axis=1)
                 leverages = (1 + squared_distances[has] - own_share) / len(features)
-                expected[rows[has], own] -= residuals / np.maximum(1 - leverages, _LEAST_SLACK)[:, None]
+                expected[rows[has], own] -= residuals / np.maximum(1 - leverages, _LEAST_ONE_MINUS_LEVERAGE)[:, None]
 
         self._for_blocks(features, expect, n_jobs)
         return filled + self.mean, expected + self.mean

@@ -150,6 +150,7 @@ class PolynomialProblem:
     def _with_constant(self, slopes: FloatArray) -> FloatArray:
         """All coefficients as (outputs, terms, 2) pairs of high and low parts."""
         constant = self._offsets + (self._system.target_means - self._system.means @ slopes)
+        # In double-double, a number is the sum of a float and of a much smaller one that holds its further digits.
         pairs = np.zeros((slopes.shape[1], 1 + len(slopes), 2))
         pairs[:, 0, 0], pairs[:, 1:, 0] = constant, slopes.T
         return pairs

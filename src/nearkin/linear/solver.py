@@ -17,7 +17,7 @@ Block = tuple[FloatArray, FloatArray, FloatArray]
 # With a ridge below this share of the trace of X'X, the normal equations keep fewer than about six digits.
 _LEAST_RIDGE_FOR_GRAM = 1e-11
 # A row whose leverage is nearer to 1 than this cannot be left out by formula.
-_LEAST_SLACK = 1e-9
+_LEAST_ONE_MINUS_LEVERAGE = 1e-9
 # The ridges that are tried, as shares of that trace.
 _STRENGTHS = np.logspace(0, -14, 29)
 
@@ -245,7 +245,7 @@ class RidgePath:
         slopes = (shrinkage[:, :, None] * self.moments[:, None]).reshape(len(shrinkage), len(alphas) * targets.shape[1])
         residuals = deviations[:, None] - (rotated @ slopes).reshape(len(targets), len(alphas), -1)
         leverages = weights[:, None] * (self.constant_variance + np.square(rotated, out=rotated) @ shrinkage)
-        is_guess = 1 - leverages < _LEAST_SLACK
-        residuals /= np.maximum(1 - leverages, _LEAST_SLACK)[:, :, None]
+        is_guess = 1 - leverages < _LEAST_ONE_MINUS_LEVERAGE
+        residuals /= np.maximum(1 - leverages, _LEAST_ONE_MINUS_LEVERAGE)[:, :, None]
         residuals[is_guess] = deviations[np.nonzero(is_guess)[0]]
         return residuals, is_guess

@@ -56,7 +56,7 @@ _MOST_SHARPENINGS = 4
 _GREATEST_EXPONENT = 900
 # The surface overshoots if it leaves the values' range by this many times that range.
 _OVERSHOOT = 5
-_STEEPEST_PAIRS = 32
+_STEEPEST_PAIRS = 32  # A global fit is checked for overshoot around this many pairs of sites.
 
 
 class _TrainingRows(NamedTuple):

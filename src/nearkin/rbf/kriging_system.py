@@ -282,6 +282,7 @@ class LocalSystems:
     ) -> tuple[FloatArray, FloatArray, BoolArray]:
         """Solve all the systems, and the singular ones again with a tiny nugget."""
         results, weights = self._solve(self._nuggets, queries, neighbors, weight_columns)
+        # The columns of `results` are the prediction, its variance and the least pivot. A NaN pivot counts as singular.
         singular = ~(results[:, 2] > _LEAST_PIVOT)
         if singular.any():
             nuggets = self._nuggets + 10 * _LEAST_PIVOT

@@ -147,12 +147,14 @@ class GroupedSites(NearestSites):
         count, width = sites.points.shape
         offsets = self._offsets(sites.points)
         self._order = np.arange(count, dtype=np.int64)
+        # The groups form a binary tree of 2 x count - 1 nodes. The sites are its first nodes, and the root comes next.
         self._starts, self._sizes = np.empty((2, 2 * count - 1), dtype=np.int64)
         self._children = np.empty((count - 1, 2), dtype=np.int64)
         split_sites(offsets, self._order, self._starts, self._sizes, self._children)
 
         means = np.zeros((2 * count - 1, width + 1 + sites.values.shape[1]))
         means[:count] = np.column_stack([offsets, sites.noise_factors, sites.values])
+        # Each node has two radii: the greatest and the root mean square distance of its members from their mean.
         radii = np.zeros((2 * count - 1, 2))
         summarise_groups(self._order, self._starts, self._sizes, width, means, radii)
         centres, noise_factors = means[:, :width], means[:, width]
@@ -202,7 +204,7 @@ class GroupedSites(NearestSites):
         return weights @ sparse.csr_array(entries, shape=(len(self.candidates), len(self.sites)))
 
     def _condense(self, radii: FloatArray, count: int) -> IntArray:
-        """So many candidates that together hold every site. Starting from the root, the widest group is split."""
+        """Up to ``count`` candidates that together hold every site. From the root on, the widest group is split."""
         root = len(self.sites)
         widest_first = [(-radii[root], root)]
         while len(widest_first) < count and widest_first[0][0] < 0:

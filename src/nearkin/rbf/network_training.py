@@ -24,7 +24,7 @@ _SCORED_ROWS_IN_A_TRIAL = 4_000
 # Where one column's spread is this many times another's, networks of this many units try the ways to scale them.
 _UNLIKE_SPREADS = 3.0
 _TRIAL_UNITS = 100
-# A less plain choice must bring the error below this share of the plain one's.
+# Scaled columns, or a width for each unit, are chosen only if the error falls below this share of the simpler choice's.
 _CLEAR_GAIN = 0.97
 # Widths stay below two to this power, so that a sum of two of them is finite.
 _WIDEST_EXPONENT = 1022.9
@@ -143,7 +143,7 @@ class OutputLayer:
 def train(rows: Rows, sites: Rows, options: NetworkOptions, random: np.random.Generator) -> OutputLayer:
     """``sites`` are the distinct points among ``rows``."""
     scales = _column_scales(rows, sites, options, random)
-    units = _design(rows, sites, options, scales, random)
+    units = _choose_units(rows, sites, options, scales, random)
     if options.refine_iterations:
         units = _refine(_trial_sample(rows, units), units, options)
     return _fit_output(rows, units, options, SCORED_ROWS if options.alpha is None else 0)
@@ -213,7 +213,7 @@ def _column_scales(rows: Rows, sites: Rows, options: NetworkOptions, random: np.
     sample = rows.sample(20 * _TRIAL_UNITS)
     losses = []
     for position, scales in enumerate(candidates):
-        units = _design(sample, sites.sample(len(sample)), small, scales, random)
+        units = _choose_units(sample, sites.sample(len(sample)), small, scales, random)
         losses.append(_trial_loss(sample, units, small) / _CLEAR_GAIN**position)
     return candidates[np.argmin(losses)]
 
@@ -241,20 +241,22 @@ class _Frame:
         return self.origin + points * (self.scales * self.radius)
 
 
-def _design(
+def _choose_units(
     rows: Rows, sites: Rows, options: NetworkOptions, scales: FloatArray, random: np.random.Generator
 ) -> GaussianUnits:
     """Choose the units' centres, and then their widths."""
     frame = _Frame.of(sites, scales)
     if not isinstance(options.centers, str):
-        return _size(rows, options.centers, None, options, frame)
+        return _units_with_widths(rows, options.centers, None, options, frame)
     count = options.count or _automatic_count(len(sites), options.centers)
     centers, deviations = _place(sites, options.centers, count, frame, random, options.n_jobs)
     if options.centers == "greedy":
         # Selection needs a width, which it takes from a network of as many k-means centres.
-        trial = _size(rows, centers, None, replace(options, width="shared") if options.tunes_width else options, frame)
+        trial = _units_with_widths(
+            rows, centers, None, replace(options, width="shared") if options.tunes_width else options, frame
+        )
         centers = _select_greedily(rows, sites, trial, options)
-    return _size(rows, centers, deviations, options, frame)
+    return _units_with_widths(rows, centers, deviations, options, frame)
 
 
 def _automatic_count(sites: int, placement: str) -> int:
@@ -281,7 +283,7 @@ def _place(
     return frame.outward(means), deviations
 
 
-def _size(
+def _units_with_widths(
     rows: Rows, centers: FloatArray, deviations: FloatArray | None, options: NetworkOptions, frame: _Frame
 ) -> GaussianUnits:
     """Give the centres their widths."""
@@ -380,10 +382,11 @@ def _objective_and_gradient(
         activations = units.activations(points, n_jobs)
         residuals = block.targets - intercepts - activations @ slopes
         objective += weights @ np.square(residuals).sum(axis=1)
-        by_exponent = (-2 * weights[:, None] * residuals) @ slopes.T * activations
+        # This is the objective's derivative with respect to the exponent of each activation.
+        d_exponent = (-2 * weights[:, None] * residuals) @ slopes.T * activations
         if units.normalize:
-            by_exponent -= activations * by_exponent.sum(axis=1, keepdims=True)
-        gradient[:, 0] += np.einsum("iu,iu->u", by_exponent, np.square(units.distances(points) / units.widths))
-        by_center = by_exponent.T @ (points - origin) - by_exponent.sum(axis=0)[:, None] * (units.centers - origin)
-        gradient[:, 1:] += by_center / units.scales / units.widths[:, None]
+            d_exponent -= activations * d_exponent.sum(axis=1, keepdims=True)
+        gradient[:, 0] += np.einsum("iu,iu->u", d_exponent, np.square(units.distances(points) / units.widths))
+        d_center = d_exponent.T @ (points - origin) - d_exponent.sum(axis=0)[:, None] * (units.centers - origin)
+        gradient[:, 1:] += d_center / units.scales / units.widths[:, None]
     return objective, gradient

@@ -25,7 +25,7 @@ _NEIGHBORS = 8
 _TIMES_USUAL_DIFFERENCE = 4.0  # times the difference that nine readings in ten stay within,
 _TIMES_LOCAL_SPREAD = 3.0  # times the neighbours' interquartile range, so that a well-measured peak is none,
 _TIMES_OVERALL_SPREAD = 1.5  # and times the survey's interquartile range, so that it matters to the map.
-_FURTHER_LOOKS = 3
+_FURTHER_LOOKS = 3  # The search for outliers is repeated at most this often, without those found so far.
 
 # A hot spot is at most this many times as long as it is wide.
 _MOST_ELONGATION = 5.0
@@ -40,7 +40,7 @@ _SHIFTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0, 4.0)
 _MOST_SCORED_ROWS = 5_000
 
 # A normal distribution has next to nothing beyond this many standard errors.
-_MANY_ERRORS = 6.0
+_TAIL_STANDARD_ERRORS = 6.0
 _BISECTIONS = 24
 
 
@@ -236,12 +236,12 @@ class HotSpots:
         outliers = nearest[queries, places]
         offsets = (self._rows.points[self._rivals[outliers]] - points[queries, None]) / self._rows.extent
         lengths = np.linalg.norm(offsets @ self._metrics[outliers], axis=2) / self._radii[outliers, None]
-        pulls = (1 / np.clip(lengths, 1e-100, 1) - 1) ** 2
+        inverse_distance_weights = (1 / np.clip(lengths, 1e-100, 1) - 1) ** 2
         if left_out is not None:
-            pulls[self._rivals[outliers] == left_out[queries, None]] = 0
+            inverse_distance_weights[self._rivals[outliers] == left_out[queries, None]] = 0
         weights = np.zeros(nearest.shape)
         # The constant makes the weight fade towards the radius, even on a side that has no other site.
-        weights[queries, places] = pulls[:, 0] / (pulls.sum(axis=1) + 1)
+        weights[queries, places] = inverse_distance_weights[:, 0] / (inverse_distance_weights.sum(axis=1) + 1)
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
         return OutlierWeights(self._outliers.ids[nearest], weights)
 
@@ -324,10 +324,10 @@ class Forecast:
             return self.kriged
         floor, errors = math.log(self.scale.shift), np.sqrt(self.variances)
         centres = self.kriged.copy()
-        rows = np.flatnonzero((errors > 0) & (self.kriged < floor + _MANY_ERRORS * errors))
+        rows = np.flatnonzero((errors > 0) & (self.kriged < floor + _TAIL_STANDARD_ERRORS * errors))
         errors, means = errors[rows], self._ordinary_mean[rows] / self.scale.shift
         # Bisection finds each height above the floor, in standard errors.
-        low, high = np.full(len(rows), -_MANY_ERRORS), (self.kriged[rows] - floor) / errors
+        low, high = np.full(len(rows), -_TAIL_STANDARD_ERRORS), (self.kriged[rows] - floor) / errors
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             mean = np.exp(middle * errors + errors**2 / 2) * special.ndtr(middle + errors) - special.ndtr(middle)
@@ -344,7 +344,7 @@ class Forecast:
 
 
 def _quartiles(table: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Those of each row of eight values. Two outliers on each side leave them untouched."""
+    """The quartiles of each row of eight values. Two outliers on each side leave them untouched."""
     ordered = np.sort(table, axis=1)
     return ordered[:, 2], (ordered[:, 3] + ordered[:, 4]) / 2, ordered[:, 5]
 

@@ -175,7 +175,10 @@ def _local_error(sites: Sites, k: int) -> Callable[[Settings], float]:
 
 
 def _absolute_errors(sites: Sites, predictions: FloatArray, value_ranges: FloatArray) -> FloatArray:
-    """Squared errors would let the few sites at the edge, which the others must extrapolate to, decide alone."""
+    """Each site's absolute error, in units of the values' ranges. Noisier sites count for less.
+
+    Squared errors would let the few sites at the edge, which the others must extrapolate to, decide alone.
+    """
     errors = np.abs((predictions - sites.values) / value_ranges).sum(axis=1)
     if sites.noise_factors.all():
         errors *= sites.noise_factors.min() / sites.noise_factors

@@ -36,10 +36,10 @@ _LONGEST_RANGE = 10.0
 _GREATEST_ANISOTROPY = 20.0
 _FEWEST_SITES_FOR_ANISOTROPY = 30
 
-# How far the logarithm of the curve's mean over the pairs of some sites is expected to lie above that of their own.
+# This is the standard deviation of a prior on log(the variogram's mean over pairs of sites / the data's variance).
 _PAIRS_TOLERANCE = 0.15
 _PAIRED_SITES = 100
-# How far the logarithm of the sill is expected to lie above that of the data's variance.
+# This is the same for log(sill / the data's variance). `_penalty` applies both priors, and only to ratios above 1.
 _SILL_TOLERANCE = math.log(2)
 
 # The search's coordinates are the logarithms of range / the survey's width and of nugget / partial sill. Any further
@@ -296,7 +296,8 @@ class _Search:
         noise_ratio = math.exp(position[_NOISE])
         if given.nugget:
             return replace(variogram, partial_sill=given.nugget / noise_ratio)
-        return replace(variogram, nugget=noise_ratio * sill or 1.0, partial_sill=sill)
+        nugget = noise_ratio * sill or 1.0  # With a given partial sill of 0, the nugget is 1 until it is scaled.
+        return replace(variogram, nugget=nugget, partial_sill=sill)
 
 
 def _penalty(ratio: float, tolerance: float) -> float:
