@@ -327,6 +327,6 @@ def _in_space(degrees: FloatArray) -> FloatArray:
 
 
 def _middle_longitude(degrees: FloatArray) -> float:
-    """The longitude amid the sites, written as the first site's own is."""
+    """The longitude amid the sites, shifted by whole turns to lie within 180° of the first site's."""
     middle = centre_on_globe(_in_space(degrees))[1]
     return float(middle + 360 * np.round((degrees[0, 0] - middle) / 360))

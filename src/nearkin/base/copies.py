@@ -196,6 +196,7 @@ def with_copies_merged(store: Store) -> Store:
     total_weights = np.bincount(places, weights / (weights.max() or 1))
     if store.has_groups:
         store = with_copies_grouped(store)
+    # Without `origins`, the result counts as a whole store, and not as a part of this one that keeps its row numbers.
     return store.among(firsts, len(firsts)).with_columns(weights=total_weights).replace(origins=None)
 
 

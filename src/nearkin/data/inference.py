@@ -71,7 +71,7 @@ class ColumnTypes:
     # Sentences for the user. They are saved with a model and outlive its rows, so they quote no cell.
     notes: list[str] = field(default_factory=list)
     spellings: dict[str, Spelling] = field(default_factory=dict)
-    # The categories that hold a few whole numbers and a word.
+    # The columns that count as categories because they mix a few whole numbers with a word, such as 1, 2 and "more".
     numbered_categories: set[str] = field(default_factory=set)
     # The columns whose types the user gave.
     given: set[str] = field(default_factory=set)
@@ -146,7 +146,10 @@ def names_an_id(name: str) -> bool:
 
 
 def _settled(column: Column, kind: Kind | None, reader: Reader) -> Column:
-    """Settle the column's spelling. An ambiguous cell is an error in a file, but makes a frame's column text."""
+    """Decide the column's ``Spelling``: what its cells are read as, and with which decimal mark, date order and so on.
+
+    An ambiguous cell is an error in a file or under a given kind. Otherwise it makes the column text.
+    """
     try:
         return reader.settle(column, kind)
     except AmbiguousCell as error:

@@ -75,6 +75,7 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
 
     __module__ = "nearkin"
 
+    # Leave-one-out can try many values of these parameters without fitting again.
     _swept = frozenset({"span", "degree", "n_neighbors", "bandwidth", "kernel"})
 
     def __init__(
@@ -240,6 +241,11 @@ class LoessRegressor(MultiOutputMixin, Regressor, LocalEstimator):
         return points, store.take("targets", fit.rows), fit.influence
 
     def _model(self, store: Store[Scales] | None = None) -> Loess:
+        """The fit to a store's rows, cached in that store.
+
+        Its smoother holds a second snapshot of the rows. ``store.learned`` is the predictors' ``Scales``, whereas
+        ``model.smoother.store.learned`` is the ``Exponents`` of two that targets and weights were multiplied by.
+        """
         store, settings = store or self._snapshot(), self._settings
         return store.cached(
             ("loess", self.n_jobs),

@@ -51,8 +51,9 @@ class Scales:
             trimmed = _deviations_without_each(column, math.ceil(0.1 * (len(column) - 1)))
             if not trimmed.all():
                 trimmed = np.where(trimmed > 0, trimmed, _deviations_without_each(column, 0))
-            constant = 1.0 if column[0] == column[-1] else 1 / self.divisor[feature]
-            stretch[order, feature] = 1 / np.where(trimmed > 0, trimmed, constant)
+            # That 1 is in the data's units, so it is normalised too. A column that is already constant is left alone.
+            fallback = 1.0 if column[0] == column[-1] else 1 / self.divisor[feature]
+            stretch[order, feature] = 1 / np.where(trimmed > 0, trimmed, fallback)
         return stretch
 
 

@@ -316,6 +316,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
     @property
     def metadata_columns_(self) -> list[str]:
         """The names of the columns that ``where`` can use."""
+        # In this class, a store's `learned` is the description of the metadata, or None if fit was given none.
         metadata = self._snapshot().learned
         return [] if metadata is None else list(metadata.columns)
 
@@ -492,7 +493,7 @@ def checked_k(k: object, lookup: Lookup) -> int:
     k, store = _positive_k(k), lookup.store
     if lookup.allowed is not None:
         return min(k, int(np.count_nonzero(lookup.allowed)))
-    if store.origins is not None:
+    if store.origins is not None:  # The store holds only the rows that `among` allows.
         return min(k, len(store))
     leaves_out = lookup.left_out is not None
     available = len(store) - 1 if leaves_out else len(store)

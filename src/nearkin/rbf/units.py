@@ -101,7 +101,10 @@ class GaussianUnits:
 
     @cached_property
     def _frame(self) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-        """Coordinates from the middle of the centres, in about one width, where squares cannot overflow."""
+        """The origin and divisors of coordinates in which squares cannot overflow, and the centres and factors there.
+
+        The origin is the median centre, and the unit of length is the median width.
+        """
         origin, unit = np.median(self.centers, axis=0), np.median(self.widths)
         divisors = self.scales * unit
         return origin, divisors, (self.centers - origin) / divisors, 0.5 * (unit / self.widths) ** 2

@@ -17,8 +17,9 @@ from nearkin.search.screen import Margin, ScreenedIndex
 # A term that occurs in at least one row of this many is *common*. It is quicker to add as a full column, which is at
 # most four times the size of its *postings*, the list of the rows that hold it with their values.
 _COMMON_SHARE = 8
-# So many queries share a pass over the rows, and so many strips of rows have their sums in the cache at once.
+# This many queries share a pass over the rows.
 _QUERIES_TOGETHER = 8
+# A *strip* is STRIP consecutive rows. This many strips have their sums in the cache at once.
 _STRIPS_AT_ONCE = 128
 # No product of two values this large underflows in float32, so a sum of zero means that no term is shared.
 _LEAST_VALUE = 2.0**-60
@@ -146,7 +147,8 @@ class InvertedIndex(ScreenedIndex):
             # The sizes of the products sum to at most |q| |x|. Some of them may underflow.
             underflow = 2.0**-70 + 2.0**-1040 * self._unit * self._unit
             return Margin(np.zeros(count), 2 * rounding * np.sqrt(sizes * self._largest_size) + underflow, 0.0)
-        # As in the scan, the sizes of the summands add up to at most 5 |q| + 3 S, in the units of the score S.
+        # Rounding grows with the magnitudes of what is summed. They total at most 5 times the query's size plus 3 times
+        # the pair's score, which gives the absolute and the relative part of the margin.
         underflow = 2.0**-80 + 2.0**-1000 * self._unit
         return Margin(sizes, 5 * rounding * sizes + underflow, min(3 * rounding, 0.5))
 
@@ -191,7 +193,10 @@ def _by_row(reduction: np.ufunc, matrix: Points, values: FloatArray) -> FloatArr
 
 
 def _distinct_terms(terms: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-    """Do what ``np.unique`` does with its inverse and counts. If the terms are few, unused ones are listed too."""
+    """Do what ``np.unique`` does with its inverse and counts.
+
+    If the highest term is below the number of cells, counting replaces sorting, and unused terms are listed too.
+    """
     if not 0 < terms.max(initial=0) < len(terms):
         return np.unique(terms, return_inverse=True, return_counts=True)
     counts = np.bincount(terms)

@@ -31,12 +31,13 @@ class BitScan(ScreenedIndex):
         words = np.concatenate([*(_packed(points[span]) for span in _spans(points)), padding])
         self._panels = np.ascontiguousarray(words.reshape(-1, BIT_PANEL, words.shape[1]).transpose(0, 2, 1))
         self._bit_counts = _bit_counts(words).astype(np.float32)
-        # The rows that pad the last panel pass no limit.
+        # A panel is BIT_PANEL rows that are scanned together. NaN keeps the last panel's padding from being found.
         self._bit_counts[len(points) :] = np.nan
         self.query_cost = (words.size + len(points)) / 3
 
     def prepare(self, queries: AnyArray) -> tuple[IntArray, Margin]:
-        # Under Hamming, a value other than 0 and 1 differs from every row, whatever its bit says.
+        # Under Hamming, a value other than 0 and 1 differs from every row, whatever its bit says. So each such cell may
+        # put the count of differing bits off by 1, and the margin allows for that.
         doubtful = np.zeros(len(queries)) if self._is_jaccard else (~_is_binary(queries)).sum(axis=1)
         return _packed(queries), Margin(np.zeros(len(queries)), doubtful + 1e-12, 2.0**-21)
 
@@ -96,7 +97,8 @@ class IncompleteScan(ScreenedIndex):
         self._rows = scattered_rows(len(points))
         is_present = ~is_missing[self._rows] & (self._rows >= 0)[:, None]
         is_present = is_present.reshape(-1, PANEL, width).transpose(0, 2, 1)
-        # Each column of a panel is followed by its mask, which is -1 for a cell that is present.
+        # Each column of a panel is followed by its mask: -1 for a cell that is present, and 0 for a missing one. Then
+        # cell + mask * query is the gap, or 0 where the cell is missing.
         self._panels = aligned_empty((len(is_present), width, 2, PANEL), np.float32)
         self._panels[:, :, 0] = np.where(is_present, embedding.pack(filled, self._rows, PANEL, np.float32, n_jobs), 0)
         self._panels[:, :, 1] = np.where(is_present, np.float32(-1), np.float32(0))

@@ -4,6 +4,7 @@ import numpy as np
 
 from nearkin._arrays import State
 
+# The texts that are now read as missing cells. In an old model they may be levels, and must stay so.
 _MARKS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}
 _MARKS |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
@@ -59,6 +60,7 @@ def _table_model(state: State) -> State:
         "first_guess": None,
         "k": rule["k"],
         "weights": rule["weights"],
+        # The names have moved: the old "bias" was the power of the class frequencies, and "sharpness" that of the vote.
         "calibration": {"sharpness": old["bias"], "trust": old["sharpness"], "smoothing": old["smoothing"]},
         "classes": [],
         "importances": None,

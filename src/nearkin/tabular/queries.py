@@ -78,7 +78,7 @@ class Conditions:
         return sentences
 
     def pools(self, store: TableStore, table: Table) -> Iterator[tuple[IntArray, IntArray]]:
-        """Some of a table's queries, and the ascending rows that may answer them. A query without any never comes."""
+        """Batches of queries, each with the ascending rows that may answer it. A query with no such row is in none."""
         if not self.within:
             yield from self._pools_with_same_values(store, table)
             return
@@ -238,6 +238,7 @@ class TableLookup:
         rows = self._vocabulary.rows_beyond(pool, self._level_codes[queries], encoded.points)
         if not len(rows):
             return encoded
+        # Counting these rows as removed makes the predictor forget those levels and terms.
         predictor, asked = self.store.learned.predictor.counted(stored_cells(self.store, rows), -1), self.take(queries)
         return predictor.encode(asked.table, asked.exposure, asked.folds, self.n_jobs)
 
@@ -280,7 +281,10 @@ class _Vocabulary:
         return np.hstack(codes)
 
     def rows_beyond(self, pool: IntArray, codes: IntArray, points: Points) -> IntArray:
-        """The rows that share a level or a term with some queries, which no row of the queries' pool has."""
+        """The stored rows that hold a level or a term which the queries have but their pool lacks.
+
+        ``codes`` and ``points`` are those of the queries.
+        """
         is_lacking = np.zeros(max(self._highest_code, codes.max(initial=0)) + 1, bool)
         is_lacking[codes] = True
         is_lacking[self._codes[pool]] = False

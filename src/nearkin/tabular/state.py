@@ -1,5 +1,7 @@
 """What a table model holds: a store of encoded rows with their original cells, and all that was learned from them."""
 
+# A "clean" table is one from `Schema.clean`: its cells have been parsed into floats, dates, vectors or labels.
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
