@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin._arrays import AnyArray, FloatArray
+from nearkin._compiled.distance import EARTH_RADIUS_KM
 from nearkin.pages.drawings import (
     MOST_BARS,
     PERCENTAGE,
@@ -48,7 +49,6 @@ _WHAT_IF_KINDS = ("number", "date", "boolean", "category", "ordered")
 _NOTABLE_SHARE = 0.01
 # Free text may say anything about a person, so it is quoted only if it has this larger share.
 _NOTABLE_SHARE_OF_TEXT = 0.1
-_EARTH_RADIUS_KM = 6371.0088
 
 
 class Line(NamedTuple):
@@ -245,7 +245,7 @@ class _QueryEvidence:
         ends = np.radians(self.cells[list(self.place)].to_numpy(np.float64, na_value=np.nan))
         (lat0, lon0), (lat, lon) = start, ends.T
         haversine = np.sin((lat - lat0) / 2) ** 2 + np.cos(lat0) * np.cos(lat) * np.sin((lon - lon0) / 2) ** 2
-        distances = 2 * _EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.minimum(haversine, 1)))
+        distances = 2 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.minimum(haversine, 1)))
         east = np.sin(lon - lon0) * np.cos(lat)
         north = np.cos(lat0) * np.sin(lat) - np.sin(lat0) * np.cos(lat) * np.cos(lon - lon0)
         return distances * np.exp(1j * np.arctan2(north, east))

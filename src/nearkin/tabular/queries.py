@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from nearkin._arrays import AnyArray, Data, FloatArray, IntArray, Points
+from nearkin._compiled.distance import EARTH_RADIUS_KM
 from nearkin._errors import warn_caller
 from nearkin.base.batches import allowed_rows
 from nearkin.base.conversion import span_in_seconds
@@ -23,8 +24,6 @@ from nearkin.tabular.state import TableStore, all_cells, positions_on_line, stor
 
 # For each of some columns, how far a comparable may be from the query's own value.
 Within = Mapping[Any, Any] | None
-
-_EARTH_RADIUS_KM = 6371.0088
 
 
 @dataclass(frozen=True)
@@ -321,7 +320,7 @@ def _checked_limit(store: TableStore, name: Any, amount: Any) -> tuple[str, floa
     limit = check_positive(label, amount, allow_zero=True, allow_infinity=True)
     if kind == "latitude":
         # The straight line between two points on the unit sphere grows with the angle between them.
-        angle = limit / _EARTH_RADIUS_KM
+        angle = limit / EARTH_RADIUS_KM
         limit = 2 * np.sin(angle / 2) if angle < np.pi else np.inf
     return name, limit
 
